@@ -1,0 +1,1 @@
+//! What the parts of metes share when they talk to the API server.
