@@ -1,6 +1,43 @@
+// Command ccm is a cloud controller manager as a vendor would write it: the
+// unmodified upstream library plus a provider. It knows nothing of metes.
 package main
+
 import (
- _ "k8s.io/cloud-provider/app"
- _ "k8s.io/component-base/cli"
+	"io"
+	"os"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	cloudprovider "k8s.io/cloud-provider"
+	"k8s.io/cloud-provider/app"
+	"k8s.io/cloud-provider/app/config"
+	"k8s.io/cloud-provider/names"
+	"k8s.io/cloud-provider/options"
+	"k8s.io/component-base/cli"
+	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/klog/v2"
 )
-func main(){}
+
+func main() {
+	for _, vendor := range []string{"alpha", "beta"} {
+		cloudprovider.RegisterCloudProvider(vendor, func(config io.Reader) (cloudprovider.Interface, error) {
+			return newProvider(vendor, config)
+		})
+	}
+	opts, err := options.NewCloudControllerManagerOptions()
+	if err != nil {
+		klog.Fatalf("default options: %v", err)
+	}
+	os.Exit(cli.Run(app.NewCloudControllerManagerCommand(
+		opts, initCloud, app.DefaultInitFuncConstructors, names.CCMControllerAliases(),
+		cliflag.NamedFlagSets{}, wait.NeverStop,
+	)))
+}
+
+func initCloud(completed *config.CompletedConfig) cloudprovider.Interface {
+	chosen := completed.ComponentConfig.KubeCloudShared.CloudProvider
+	cloud, err := cloudprovider.InitCloudProvider(chosen.Name, chosen.CloudConfigFile)
+	if err != nil || cloud == nil {
+		klog.Fatalf("cannot start cloud provider %q: %v", chosen.Name, err)
+	}
+	return cloud
+}

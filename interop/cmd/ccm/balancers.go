@@ -1,0 +1,51 @@
+package main
+
+import (
+	"context"
+
+	v1 "k8s.io/api/core/v1"
+	cloudprovider "k8s.io/cloud-provider"
+
+	"metes.dev/interop/internal/cloudapi"
+)
+
+type balancers struct{ cloud *client }
+
+// call returns a nil status if the load balancer does not exist afterwards.
+func (b balancers) call(ctx context.Context, op string, service *v1.Service, nodes []*v1.Node) (*v1.LoadBalancerStatus, error) {
+	request := cloudapi.LoadBalancerRequest{
+		Name:    cloudprovider.DefaultLoadBalancerName(service),
+		Service: service.Namespace + "/" + service.Name,
+	}
+	for _, node := range nodes {
+		request.Nodes = append(request.Nodes, nodeRef(node))
+	}
+	var balancer *cloudapi.LoadBalancer
+	if err := b.cloud.call(ctx, op, request, &balancer); err != nil || balancer == nil {
+		return nil, err
+	}
+	return &v1.LoadBalancerStatus{Ingress: []v1.LoadBalancerIngress{{IP: balancer.Address}}}, nil
+}
+
+func (b balancers) GetLoadBalancerName(_ context.Context, _ string, service *v1.Service) string {
+	return cloudprovider.DefaultLoadBalancerName(service)
+}
+
+func (b balancers) GetLoadBalancer(ctx context.Context, _ string, service *v1.Service) (*v1.LoadBalancerStatus, bool, error) {
+	status, err := b.call(ctx, "GetLoadBalancer", service, nil)
+	return status, status != nil, err
+}
+
+func (b balancers) EnsureLoadBalancer(ctx context.Context, _ string, service *v1.Service, nodes []*v1.Node) (*v1.LoadBalancerStatus, error) {
+	return b.call(ctx, "EnsureLoadBalancer", service, nodes)
+}
+
+func (b balancers) UpdateLoadBalancer(ctx context.Context, _ string, service *v1.Service, nodes []*v1.Node) error {
+	_, err := b.call(ctx, "UpdateLoadBalancer", service, nodes)
+	return err
+}
+
+func (b balancers) EnsureLoadBalancerDeleted(ctx context.Context, _ string, service *v1.Service) error {
+	_, err := b.call(ctx, "EnsureLoadBalancerDeleted", service, nil)
+	return err
+}

@@ -1,0 +1,166 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"metes.dev/interop/internal/cloudapi"
+)
+
+// Each account has a /16 of 10.0.0.0/10 for machines and one of 100.64.0.0/10 for load balancers.
+const maxAccounts = 64
+
+// behaviour is how the cloud misbehaves, and which vendors' quirks it has.
+type behaviour struct {
+	LatencyMicros   int64 `json:"latencyMicros"`
+	Failing         bool  `json:"failing"`
+	Amnesia         bool  `json:"amnesia"`
+	StrictBackends  bool  `json:"strictBackends"`
+	SkipAddressless bool  `json:"skipAddressless"`
+}
+
+type counts struct {
+	Created int `json:"created"`
+	Deleted int `json:"deleted"`
+}
+
+// account is the state of the cloud. The server's lock guards it.
+type account struct {
+	vendor, name string
+	index        byte
+	behaviour    behaviour
+	counts       counts
+	machinesMade int
+	byName       map[string]*cloudapi.Machine
+	byProviderID map[string]*cloudapi.Machine
+	balancers    map[string]*cloudapi.LoadBalancer
+	routes       map[string]cloudapi.Route
+}
+
+func newAccount(vendor, name string, index byte) *account {
+	return &account{
+		vendor:       vendor,
+		name:         name,
+		index:        index,
+		byName:       map[string]*cloudapi.Machine{},
+		byProviderID: map[string]*cloudapi.Machine{},
+		balancers:    map[string]*cloudapi.LoadBalancer{},
+		routes:       map[string]cloudapi.Route{},
+	}
+}
+
+func address(first, second byte, serial int) (string, error) {
+	if serial > 0xffff {
+		return "", errors.New("the account has run out of addresses")
+	}
+	return netip.AddrFrom4([4]byte{first, second, byte(serial >> 8), byte(serial)}).String(), nil
+}
+
+func (a *account) addMachine(name string) (*cloudapi.Machine, error) {
+	if a.byName[name] != nil {
+		return nil, fmt.Errorf("machine %q exists", name)
+	}
+	a.machinesMade++
+	ip, err := address(10, a.index, a.machinesMade)
+	if err != nil {
+		return nil, err
+	}
+	machine := &cloudapi.Machine{
+		ProviderID:   fmt.Sprintf("%s://m-%02x%04x", a.vendor, a.index, a.machinesMade),
+		Address:      ip,
+		InstanceType: a.vendor + "-small",
+		Region:       a.name,
+		Zone:         a.name + "-a",
+	}
+	a.byName[name], a.byProviderID[machine.ProviderID] = machine, machine
+	return machine, nil
+}
+
+func (a *account) removeMachine(name string) error {
+	machine := a.byName[name]
+	if machine == nil {
+		return fmt.Errorf("no machine %q", name)
+	}
+	delete(a.byName, name)
+	delete(a.byProviderID, machine.ProviderID)
+	return nil
+}
+
+func (a *account) setStopped(name string, stopped bool) error {
+	machine := a.byName[name]
+	if machine == nil {
+		return fmt.Errorf("no machine %q", name)
+	}
+	machine.Stopped = stopped
+	return nil
+}
+
+func (a *account) machineOf(node cloudapi.NodeRef) *cloudapi.Machine {
+	switch {
+	case a.behaviour.Amnesia:
+		return nil
+	case node.ProviderID != "":
+		return a.byProviderID[node.ProviderID]
+	}
+	return a.byName[node.Name]
+}
+
+func (a *account) backends(nodes []cloudapi.NodeRef) ([]string, error) {
+	names := []string{}
+	for _, node := range nodes {
+		if a.behaviour.StrictBackends && a.machineOf(node) == nil {
+			return nil, fmt.Errorf("backend %q is not a machine of this account", node.Name)
+		}
+		if node.HasAddress || !a.behaviour.SkipAddressless {
+			names = append(names, node.Name)
+		}
+	}
+	slices.Sort(names)
+	return names, nil
+}
+
+func (a *account) ensureBalancer(request cloudapi.LoadBalancerRequest) (*cloudapi.LoadBalancer, error) {
+	backends, err := a.backends(request.Nodes)
+	if err != nil {
+		return nil, err
+	}
+	balancer := a.balancers[request.Name]
+	if balancer == nil {
+		// Addresses are never reused, so a load balancer that was made anew shows.
+		ip, err := address(100, 64+a.index, a.counts.Created+1)
+		if err != nil {
+			return nil, err
+		}
+		a.counts.Created++
+		balancer = &cloudapi.LoadBalancer{Service: request.Service, Address: ip}
+		a.balancers[request.Name] = balancer
+	}
+	balancer.Backends = backends
+	return balancer, nil
+}
+
+func (a *account) updateBalancer(request cloudapi.LoadBalancerRequest) (*cloudapi.LoadBalancer, error) {
+	if a.balancers[request.Name] == nil {
+		return nil, fmt.Errorf("no load balancer %q", request.Name)
+	}
+	return a.ensureBalancer(request)
+}
+
+func (a *account) deleteBalancer(name string) {
+	if a.balancers[name] != nil {
+		delete(a.balancers, name)
+		a.counts.Deleted++
+	}
+}
+
+// values returns a map's values in the order of their keys, and never nil, which JSON would make null.
+func values[V any](m map[string]V) []V {
+	sorted := make([]V, 0, len(m))
+	for _, key := range slices.Sorted(maps.Keys(m)) {
+		sorted = append(sorted, m[key])
+	}
+	return sorted
+}
