@@ -1,1 +1,34 @@
-//! A real control plane and stock cloud controller managers on loopback, for tests, the demo and benchmarks.
+//! A real control plane, pretend clouds and stock cloud controller managers, all on loopback.
+//!
+//! Start with [`Cluster::shared`] and [`Cloud::start`], and await outcomes with [`wait`].
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `KUBEBUILDER_ASSETS`, `PATH` | searched for etcd and the Kubernetes binaries; what is missing is installed under `target/testbed` |
+//! | `METES_TEST_KUBERNETES` | installs and uses this version of Kubernetes, such as `1.33.4`, whatever is on the path |
+//! | `METES_TEST_FROM_SOURCE` | if set, builds Kubernetes from its Go modules even where conda is at hand |
+
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "only tests use this crate: a helper that cannot do its job fails the test"
+)]
+
+mod binaries;
+mod cloud;
+mod cluster;
+mod node;
+mod port;
+mod process;
+mod service;
+pub mod wait;
+mod watchdog;
+
+pub use cloud::{Call, Cloud, Counts, LoadBalancer, Machine, Route};
+pub use cluster::{Cluster, Write};
+pub use node::{NewNode, UNINITIALIZED_TAINT};
+pub use port::Port;
+pub use process::Process;
+pub use rustix::process::Signal;
+pub use service::NewService;

@@ -1,0 +1,47 @@
+//! Finds the programs that tests run, and installs or builds those that are missing.
+
+mod etcd;
+mod install;
+mod interop;
+mod kubernetes;
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Binary {
+    Etcd,
+    ApiServer,
+    ControllerManager,
+    Kubectl,
+    Ccm,
+    Cloud,
+}
+
+impl Binary {
+    /// Resolves once per test process. A failure is remembered too, so that each test does not repeat a long build.
+    pub(crate) async fn path(self) -> PathBuf {
+        static RESOLVED: [OnceLock<Result<PathBuf, String>>; 6] = [const { OnceLock::new() }; 6];
+        let resolve =
+            move || RESOLVED[self as usize].get_or_init(|| self.resolve().map_err(|error| format!("{error:#}")));
+        tokio::task::spawn_blocking(resolve).await.unwrap().clone().unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    fn resolve(self) -> anyhow::Result<PathBuf> {
+        match self {
+            Self::Etcd => etcd::resolve(),
+            Self::ApiServer => kubernetes::resolve("kube-apiserver"),
+            Self::ControllerManager => kubernetes::resolve("kube-controller-manager"),
+            Self::Kubectl => kubernetes::resolve("kubectl"),
+            Self::Ccm => interop::build("ccm"),
+            Self::Cloud => interop::build("cloud"),
+        }
+    }
+}
+
+/// Every `name` in `KUBEBUILDER_ASSETS` and on the `PATH`, best first.
+fn search(name: &str) -> impl Iterator<Item = PathBuf> {
+    let lists = ["KUBEBUILDER_ASSETS", "PATH"].into_iter().filter_map(std::env::var_os);
+    let dirs = lists.flat_map(|list| std::env::split_paths(&list).collect::<Vec<_>>());
+    dirs.map(move |dir| dir.join(name)).filter(|path| path.is_file())
+}

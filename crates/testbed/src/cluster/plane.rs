@@ -1,0 +1,152 @@
+//! etcd and kube-apiserver. Nothing here is tied to a tokio runtime, so a plane can pass from test to test.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Mutex;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use kube::{Client, Config};
+use serde_json::{Value, json};
+
+use super::pki::Pki;
+use super::{ADMIN, ADMIN_GROUPS, audit};
+use crate::binaries::Binary;
+use crate::watchdog::Scratch;
+use crate::{Port, Process, wait};
+
+pub(super) struct ControlPlane {
+    // Fields drop in order: processes before their ports and files.
+    api_server: Mutex<Option<Process>>,
+    etcd: Process,
+    api_port: Port,
+    etcd_port: Port,
+    _peer_port: Port,
+    pki: Pki,
+    dir: Scratch,
+}
+
+impl ControlPlane {
+    pub(super) async fn start() -> Self {
+        let (dir, pki) = (Scratch::new(), Pki::new());
+        let serving = pki.server();
+        dir.write("ca.crt", &pki.ca);
+        dir.write("serving.crt", serving.certificate);
+        dir.write("serving.key", serving.key);
+        let signing = rcgen::KeyPair::generate().unwrap();
+        dir.write("service-account.key", signing.serialize_pem());
+        dir.write("service-account.pub", signing.public_key_pem());
+        dir.write("audit-policy.json", audit::policy().to_string());
+
+        let (etcd_port, peer_port) = (Port::reserve(), Port::reserve());
+        let [clients, peers] = [&etcd_port, &peer_port].map(|port| format!("http://127.0.0.1:{}", port.number()));
+        let mut command = Command::new(Binary::Etcd.path().await);
+        command.current_dir(dir.path()).args([
+            "--data-dir=etcd",
+            "--unsafe-no-fsync",
+            // The only member still waits for an election.
+            "--heartbeat-interval=20",
+            "--election-timeout=200",
+            &format!("--listen-client-urls={clients}"),
+            &format!("--advertise-client-urls={clients}"),
+            &format!("--listen-peer-urls={peers}"),
+            &format!("--initial-advertise-peer-urls={peers}"),
+            &format!("--initial-cluster=default={peers}"),
+        ]);
+        let etcd = Process::spawn("etcd", command, dir.path()).quiet();
+        // The API server would back off for a second if it came first.
+        wait::for_("etcd to serve", async || {
+            etcd.assert_running();
+            etcd.log().contains("ready to serve client requests")
+        })
+        .await;
+
+        let api_port = Port::reserve();
+        let plane = Self { api_server: Mutex::default(), etcd, api_port, etcd_port, _peer_port: peer_port, pki, dir };
+        plane.start_api_server().await;
+        plane
+    }
+
+    pub(super) async fn start_api_server(&self) {
+        assert!(self.api_server.lock().unwrap().is_none(), "the API server is already running");
+        let mut command = Command::new(Binary::ApiServer.path().await);
+        command.current_dir(self.dir.path()).args([
+            &format!("--etcd-servers=http://127.0.0.1:{}", self.etcd_port.number()),
+            &format!("--secure-port={}", self.api_port.number()),
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--cert-dir=.",
+            "--tls-cert-file=serving.crt",
+            "--tls-private-key-file=serving.key",
+            "--client-ca-file=ca.crt",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=service-account.pub",
+            "--service-account-signing-key-file=service-account.key",
+            "--authorization-mode=Node,RBAC",
+            "--enable-admission-plugins=NodeRestriction",
+            "--feature-gates=WatchList=true",
+            "--audit-policy-file=audit-policy.json",
+            "--audit-log-path=audit.log",
+            // In megabytes. The log is read by offset, so it must not rotate.
+            "--audit-log-maxsize=1000000",
+        ]);
+        let server = Process::spawn("kube-apiserver", command, self.dir.path()).quiet();
+
+        let admin = self.client(ADMIN, ADMIN_GROUPS);
+        // Readiness does not cover the system namespaces.
+        for path in ["/readyz", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-node-lease"] {
+            wait::for_(&format!("the API server to serve {path}"), async || {
+                self.etcd.assert_running();
+                server.assert_running();
+                admin.request_text(http::Request::get(path).body(Vec::new()).unwrap()).await.is_ok()
+            })
+            .await;
+        }
+        *self.api_server.lock().unwrap() = Some(server);
+    }
+
+    pub(super) fn stop_api_server(&self) {
+        self.api_server.lock().unwrap().take();
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.etcd.is_running() && self.api_server.lock().unwrap().as_ref().is_some_and(Process::is_running)
+    }
+
+    pub(super) fn file(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub(super) fn url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.api_port.number())
+    }
+
+    pub(super) fn client(&self, user: &str, groups: &[&str]) -> Client {
+        let mut config = Config::new(self.url().parse().unwrap());
+        config.root_cert = Some(vec![self.pki.ca_der.clone()]);
+        config.auth_info = serde_json::from_value(self.auth_info(user, groups)).unwrap();
+        Client::try_from(config).expect("cannot make a client")
+    }
+
+    pub(super) fn kubeconfig(&self, user: &str, groups: &[&str]) -> Value {
+        let cluster = json!({"server": self.url(), "certificate-authority-data": BASE64_STANDARD.encode(&self.pki.ca)});
+        json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "testbed",
+            "contexts": [{"name": "testbed", "context": {"cluster": "testbed", "user": user}}],
+            "clusters": [{"name": "testbed", "cluster": cluster}],
+            "users": [{"name": user, "user": self.auth_info(user, groups)}],
+        })
+    }
+
+    fn auth_info(&self, user: &str, groups: &[&str]) -> Value {
+        let credential = self.pki.user(user, groups);
+        json!({
+            "client-certificate-data": BASE64_STANDARD.encode(credential.certificate),
+            "client-key-data": BASE64_STANDARD.encode(credential.key),
+        })
+    }
+}

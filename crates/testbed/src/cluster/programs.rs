@@ -1,0 +1,55 @@
+//! The other Kubernetes programs that a test can point at its cluster.
+
+use std::process::{Command, Output, Stdio};
+
+use tokio::io::AsyncWriteExt;
+
+use super::Cluster;
+use crate::Process;
+use crate::binaries::Binary;
+use crate::watchdog::Group;
+
+impl Cluster {
+    /// Runs kubectl to its end, as the admin unless `args` has a `--kubeconfig`.
+    pub async fn kubectl(&self, args: &[&str], stdin: Option<&str>) -> Output {
+        let mut command = tokio::process::Command::new(Binary::Kubectl.path().await);
+        let group = Group::new();
+        let mut child = command
+            .args(args)
+            .env("KUBECONFIG", self.admin_kubeconfig())
+            .env("KUBECACHEDIR", self.dir().join("kubectl-cache"))
+            .env("KUBERC", "off")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(group.id())
+            .spawn()
+            .expect("cannot run kubectl");
+        let mut pipe = child.stdin.take().unwrap();
+        // If kubectl ends without reading, its own output says why.
+        let feed = async move { pipe.write_all(stdin.unwrap_or_default().as_bytes()).await.ok() };
+        tokio::join!(feed, child.wait_with_output()).1.expect("cannot wait for kubectl")
+    }
+
+    /// Starts kube-controller-manager with a ServiceAccount per controller, as kubeadm does.
+    /// `extra_args` may override any flag. The cluster is not reused afterwards.
+    pub async fn start_controller_manager(&self, extra_args: &[&str]) -> Process {
+        self.discard();
+        let mut command = Command::new(Binary::ControllerManager.path().await);
+        for (flag, path) in [
+            ("--kubeconfig", self.kubeconfig_as("system:kube-controller-manager", &[])),
+            ("--root-ca-file", self.ca_file()),
+            ("--service-account-private-key-file", self.plane.file("service-account.key")),
+            // It creates this directory, by default under /usr.
+            ("--flex-volume-plugin-dir", self.dir().join("flex-volumes")),
+        ] {
+            command.arg(flag).arg(path);
+        }
+        command.args(["--use-service-account-credentials", "--leader-elect=false"]);
+        command.args(["--bind-address=127.0.0.1", "--secure-port=0", "--kube-api-qps=1000", "--kube-api-burst=2000"]);
+        command.args(extra_args);
+        let process = Process::spawn("kube-controller-manager", command, self.dir());
+        process.wait_for_log("Caches are synced").await;
+        process
+    }
+}

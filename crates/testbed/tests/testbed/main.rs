@@ -1,0 +1,5 @@
+//! The testbed keeps the promises that other tests rely on.
+
+mod ccm;
+mod cluster;
+mod process;
