@@ -1,1 +1,30 @@
-//! The CloudClass API of metes, and the labels and conditions that it writes.
+//! The [`CloudClass`] API of metes, and the labels and conditions that it writes.
+//!
+//! ```
+//! use metes_api::{CloudClassSpec, ControllerType};
+//!
+//! let spec: CloudClassSpec = serde_json::from_str(
+//!     r#"{"controller": {"identities": ["ccm-eu"]}, "nodes": {"providerIDs": ["aws:///eu-*"]}}"#,
+//! )?;
+//! assert_eq!(spec.controller.kind, ControllerType::Scoped);
+//! assert_eq!(spec.nodes.deletion.grace_period_seconds, 120);
+//! # Ok::<(), serde_json::Error>(())
+//! ```
+
+#[allow(unreachable_pub, reason = "KubeSchema derives a private copy of each struct")]
+mod class;
+mod deletion;
+pub mod keys;
+mod name;
+#[allow(unreachable_pub, reason = "KubeSchema derives a private copy of each struct")]
+mod selector;
+mod status;
+
+pub use class::{
+    CloudClass, CloudClassSpec, Controller, ControllerType, NodeMatch, Nodes, Pattern, ServiceMatch, Services, Switch,
+    UninitializedTaint,
+};
+pub use deletion::{Deletion, NodeBudget};
+pub use name::{ClassName, InvalidClassName};
+pub use selector::{LabelSelector, Operator, Requirement};
+pub use status::{CloudClassStatus, ConditionType, Reason};

@@ -1,0 +1,90 @@
+//! The settings of the delete lock.
+
+use std::{borrow::Cow, fmt};
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+/// Limits on the owner's own Node deletions. They hold when the cloud is wrong: a failed login can read as "not found".
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct Deletion {
+    /// How long a Node's Lease must have been silent before the Node may be deleted. With no Lease it counts from the
+    /// Node's creation.
+    #[schemars(range(max = 604_800))]
+    pub grace_period_seconds: u32,
+    /// How many Nodes may be deleted in one period: a number, or a percentage of the class's Nodes, which is at least 3.
+    /// Further deletions wait for the next period. Nodes that an autoscaler has marked for removal do not count.
+    pub max_nodes: NodeBudget,
+    /// The length of a period, which starts with its first deletion.
+    #[schemars(range(min = 1, max = 604_800))]
+    pub period_seconds: u32,
+}
+
+impl Default for Deletion {
+    fn default() -> Self {
+        Self { grace_period_seconds: 120, max_nodes: NodeBudget::Percent(20), period_seconds: 600 }
+    }
+}
+
+/// A number of Nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "IntOrString", into = "IntOrString")]
+pub enum NodeBudget {
+    /// Exactly so many.
+    Count(u32),
+    /// So many hundredths of the class's Nodes.
+    Percent(u8),
+}
+
+impl TryFrom<IntOrString> for NodeBudget {
+    type Error = &'static str;
+
+    fn try_from(value: IntOrString) -> Result<Self, Self::Error> {
+        match value {
+            IntOrString::Int(count) => count.try_into().ok().map(Self::Count),
+            IntOrString::String(text) => {
+                text.strip_suffix('%').and_then(|number| number.parse().ok()).filter(|n| *n <= 100).map(Self::Percent)
+            }
+        }
+        .ok_or(BUDGET_FORM)
+    }
+}
+
+impl From<NodeBudget> for IntOrString {
+    fn from(budget: NodeBudget) -> Self {
+        match budget {
+            NodeBudget::Count(count) => Self::Int(count.try_into().unwrap_or(i32::MAX)),
+            NodeBudget::Percent(_) => Self::String(budget.to_string()),
+        }
+    }
+}
+
+impl fmt::Display for NodeBudget {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Count(count) => write!(formatter, "{count}"),
+            Self::Percent(percent) => write!(formatter, "{percent}%"),
+        }
+    }
+}
+
+const BUDGET_FORM: &str = "must be a number from 0 to 1000000 without quotes, or a percentage from 1% to 100%";
+
+impl JsonSchema for NodeBudget {
+    fn schema_name() -> Cow<'static, str> {
+        "NodeBudget".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "x-kubernetes-int-or-string": true,
+            "x-kubernetes-validations": [{
+                "rule": "type(self) == int ? self >= 0 && self <= 1000000 : self.matches('^(100|[1-9][0-9]?)%$')",
+                "message": BUDGET_FORM,
+            }],
+        })
+    }
+}

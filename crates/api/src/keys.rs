@@ -1,0 +1,77 @@
+//! The names of the labels, taints, finalizers, conditions and objects that metes reads and writes.
+
+use crate::ClassName;
+
+/// Labels with this prefix hold a Node's stamp. NodeRestriction keeps kubelets from writing them.
+pub const STAMP_PREFIX: &str = "metes.node-restriction.kubernetes.io/";
+/// The Node label by which a provisioner, or `metes assign`, asks for a class.
+pub const REQUESTED_CLASS: &str = "metes.node-restriction.kubernetes.io/requested-class";
+/// The Node label that holds `Owned`, `Pending`, `Unclaimed` or `Ignored`.
+pub const STATE: &str = "metes.node-restriction.kubernetes.io/state";
+/// The Node label that names its owner.
+pub const OWNER: &str = "metes.node-restriction.kubernetes.io/owner";
+/// The Node label that names the first class to set its providerID or lift its uninitialized taint.
+pub const CLAIMED_BY: &str = "metes.node-restriction.kubernetes.io/claimed-by";
+/// With a class's name after it, the Node label that holds that class's rights.
+pub const RIGHTS_PREFIX: &str = "rights.metes.node-restriction.kubernetes.io/";
+
+/// The Node label that hides it from every CCM, whatever else is set. No kubelet can write it.
+pub const EXCLUDE_NODE: &str = "service.beta.kubernetes.io/exclude-node";
+/// The Node label that hides it from every CCM, unless its value is `false` or a class was requested.
+pub const IGNORE: &str = "metes.dev/ignore";
+/// Alibaba's label with the meaning of [`IGNORE`], whatever its value.
+pub const ALIBABA_EXCLUDE_NODE: &str = "service.alibabacloud.com/exclude-node";
+/// The Node label that names a class, or a `--cloud-provider`.
+pub const CLOUD_PROVIDER: &str = "node.kubernetes.io/cloud-provider";
+/// The Node label that keeps it out of load balancers.
+pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+
+/// The taint of a Node that waits for a CCM.
+pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+/// The taint of a Node whose machine is stopped.
+pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
+
+/// The Service label that asks for a class. On objects that the controller keeps, it names the class they serve.
+pub const CLASS: &str = "metes.dev/class";
+/// With a class's name after it, the `spec.loadBalancerClass` that asks for that class.
+pub const LOAD_BALANCER_CLASS_PREFIX: &str = "metes.dev/";
+/// With a class's name after it, the type of the Service condition that names its owner.
+pub const OWNER_CONDITION_PREFIX: &str = "owner.metes.dev/";
+/// The type of the Service condition whose message lists the owner's finalizers, so that a lost one can be put back.
+pub const CLEANUP_OWED_CONDITION: &str = "metes.dev/CleanupOwed";
+/// The finalizer that a stock CCM puts on a Service.
+pub const STOCK_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
+/// What [`STOCK_FINALIZER`] is stored as on a Service with a `metes.dev/` load balancer class.
+pub const CLEANUP_FINALIZER: &str = "metes.dev/cleanup";
+
+/// The finalizer that holds a class while it owns something.
+pub const CLASS_FINALIZER: &str = "metes.dev/in-use";
+/// The namespace of the Leases of metes.
+pub const NAMESPACE: &str = "metes-system";
+/// The ClusterRole with what a gateway needs beyond its CCM's own rights.
+pub const GATEWAY_ROLE: &str = "metes:gateway";
+
+/// The key of the Node label that holds `class`'s rights.
+pub fn rights(class: &ClassName) -> String {
+    format!("{RIGHTS_PREFIX}{class}")
+}
+
+/// The type of the Service condition that names `class` as the owner.
+pub fn owner_condition(class: &ClassName) -> String {
+    format!("{OWNER_CONDITION_PREFIX}{class}")
+}
+
+/// The Lease that `class`'s gateways renew.
+pub fn heartbeat_lease(class: &ClassName) -> String {
+    format!("{class}.gateway")
+}
+
+/// The Lease that records `class`'s Node deletions in the present period.
+pub fn deletions_lease(class: &ClassName) -> String {
+    format!("{class}.deletions")
+}
+
+/// The Lease for the leader election of `class`'s CCM.
+pub fn leader_lease(class: &ClassName) -> String {
+    format!("{class}.leader")
+}

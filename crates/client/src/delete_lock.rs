@@ -1,0 +1,121 @@
+//! The reads and writes around [`metes_policy::delete_lock`].
+
+use jiff::Timestamp;
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
+use kube::{Api, Client, ResourceExt, api::ListParams};
+use metes_api::{ClassName, Deletion, keys};
+use metes_policy::{
+    Finding,
+    delete_lock::{AUTOSCALER_TAINTS, Candidate, Hold, Ledger, check_grace},
+};
+use tokio::sync::Mutex;
+
+use crate::{PAGE_SIZE, Recorder, Subject, code, timed};
+
+/// The annotation on a class's deletions Lease that holds its [`Ledger`].
+const LEDGER: &str = "metes.dev/deletions";
+
+/// Why a deletion may not go ahead.
+#[derive(Debug, thiserror::Error)]
+pub enum DeleteError {
+    /// The lock holds it.
+    #[error(transparent)]
+    Held(#[from] Hold),
+    /// The lock could not be consulted.
+    #[error("{}", crate::describe(.0))]
+    Api(#[from] kube::Error),
+    /// The record of earlier deletions cannot be read, so the budget is unknown.
+    #[error("the annotation {LEDGER} on the Lease {namespace}/{0} is damaged; remove it to start afresh", namespace = keys::NAMESPACE)]
+    Damaged(String),
+}
+
+/// The ledger on a class's deletions Lease, if it has begun one.
+pub fn read_ledger(lease: &Lease) -> Result<Option<Ledger>, DeleteError> {
+    let stored = lease.annotations().get(LEDGER).map(|text| serde_json::from_str(text));
+    stored.transpose().map_err(|_| DeleteError::Damaged(lease.name_any()))
+}
+
+/// One class's delete lock.
+pub struct DeleteLock {
+    client: Client,
+    class: ClassName,
+    events: Recorder,
+    /// Spares this process's own deletions from conflicting on the ledger.
+    turn: Mutex<()>,
+}
+
+impl DeleteLock {
+    /// The lock of `class`.
+    pub fn new(client: Client, class: ClassName, events: Recorder) -> Self {
+        Self { client, class, events, turn: Mutex::new(()) }
+    }
+
+    /// Decides whether `node` may be deleted now, and unless `dry_run` charges it to the budget.
+    ///
+    /// The caller must make its deletion conditional on the Node's UID.
+    pub async fn admit(&self, rules: &Deletion, node: &Node, dry_run: bool) -> Result<(), DeleteError> {
+        let name = node.name_any();
+        let lease = timed(Api::<Lease>::namespaced(self.client.clone(), "kube-node-lease").get_opt(&name)).await?;
+        let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+        let candidate = Candidate {
+            name,
+            uid: node.uid().unwrap_or_default(),
+            created: node.creation_timestamp().map_or(Timestamp::MAX, |time| time.0),
+            last_heartbeat: lease.and_then(|lease| lease.spec?.renew_time).map(|time| time.0),
+            expected: node.metadata.deletion_timestamp.is_some()
+                || taints.any(|taint| AUTOSCALER_TAINTS.contains(&taint.key.as_str())),
+        };
+        check_grace(rules, &candidate, Timestamp::now())?;
+        if candidate.expected {
+            return Ok(());
+        }
+        let _turn = self.turn.lock().await;
+        let mut conflicts = 0;
+        loop {
+            match self.spend(rules, &candidate, dry_run).await {
+                Err(DeleteError::Api(error)) if code(&error) == Some(409) && conflicts < 3 => conflicts += 1,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn spend(&self, rules: &Deletion, node: &Candidate, dry_run: bool) -> Result<(), DeleteError> {
+        let leases = Api::<Lease>::namespaced(self.client.clone(), keys::NAMESPACE);
+        let name = keys::deletions_lease(&self.class);
+        let mut lease = timed(leases.get(&name)).await?;
+        let stored = read_ledger(&lease)?;
+        let mut ledger = match stored.clone().filter(|ledger| ledger.is_current(rules, Timestamp::now())) {
+            Some(ledger) => ledger,
+            None => Ledger::open(Timestamp::now(), self.count_nodes().await?),
+        };
+        let verdict = ledger.spend(rules, node);
+        if !dry_run && stored.as_ref() != Some(&ledger) {
+            let text = serde_json::to_string(&ledger).map_err(kube::Error::SerdeError)?;
+            lease.annotations_mut().insert(LEDGER.into(), text);
+            timed(leases.replace(&name, &Default::default(), &lease)).await?;
+            if let Err(hold) = &verdict {
+                let message = format!("Class {} wants to delete it, and metes holds that: {hold}.", self.class);
+                tracing::warn!("Node {}: {message}", node.name);
+                let subject = Subject { namespace: None, name: node.name.clone(), uid: node.uid.clone() };
+                self.events.record(subject, Finding { reason: "DeletionHeld", message, needs_attention: true }, "");
+            }
+        }
+        Ok(verdict?)
+    }
+
+    /// Counted afresh, since the class's status is stale while the controller is down.
+    async fn count_nodes(&self) -> kube::Result<u32> {
+        let nodes = Api::<Node>::all(self.client.clone());
+        let selector = format!("{} in (All,Lifecycle)", keys::rights(&self.class));
+        let mut params = ListParams::default().labels(&selector).limit(PAGE_SIZE);
+        let mut count = 0;
+        loop {
+            let page = timed(nodes.list_metadata(&params)).await?;
+            count += page.items.len();
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(count.try_into().unwrap_or(u32::MAX));
+            }
+        }
+    }
+}

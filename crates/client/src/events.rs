@@ -1,0 +1,88 @@
+//! Kubernetes Events, sent one at a time in the background so that they never hold up a stamp.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use k8s_openapi::{
+    api::core::v1::{Event, EventSource, ObjectReference},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
+use kube::{Api, Client, api::ObjectMeta};
+use metes_policy::Finding;
+use tokio::sync::mpsc;
+
+use crate::{code, describe, timed};
+
+/// Events past this many are dropped. `metes status` reads the objects, so it misses nothing.
+const QUEUE: usize = 4096;
+
+/// The Node or Service that an Event is about.
+#[derive(Clone, Debug, Hash)]
+pub struct Subject {
+    /// `None` for a Node.
+    pub namespace: Option<String>,
+    /// Its name.
+    pub name: String,
+    /// Its UID.
+    pub uid: String,
+}
+
+/// Sends Events.
+#[derive(Clone)]
+pub struct Recorder(mpsc::Sender<(Subject, Finding, u64)>);
+
+impl Recorder {
+    /// Starts the task that sends them in `component`'s name. It ends with the last clone of the recorder.
+    pub fn start(client: Client, component: &'static str) -> Self {
+        let (sender, mut queue) = mpsc::channel(QUEUE);
+        tokio::spawn(async move {
+            while let Some((subject, finding, id)) = queue.recv().await {
+                let event = event(component, subject, finding, id);
+                let events = Api::namespaced(client.clone(), event.metadata.namespace.as_deref().unwrap_or_default());
+                match timed(events.create(&Default::default(), &event)).await {
+                    Err(error) if code(&error) != Some(409) => {
+                        tracing::warn!("an Event was lost: {}", describe(&error))
+                    }
+                    _ => {}
+                }
+            }
+        });
+        Self(sender)
+    }
+
+    /// Records `finding` once per `occasion`: the Event's name is made from both, so a restart repeats nothing.
+    pub fn record(&self, subject: Subject, finding: Finding, occasion: &str) {
+        let mut hasher = DefaultHasher::new();
+        (&subject, &finding.message, occasion).hash(&mut hasher);
+        if self.0.try_send((subject, finding, hasher.finish())).is_err() {
+            tracing::debug!("an Event was dropped: too many are waiting");
+        }
+    }
+}
+
+fn event(component: &str, subject: Subject, finding: Finding, id: u64) -> Event {
+    let now = Time(jiff::Timestamp::now());
+    let stem: String = subject.name.chars().take(200).collect();
+    Event {
+        metadata: ObjectMeta {
+            name: Some(format!("{}.{id:016x}", stem.trim_end_matches(['.', '-']))),
+            namespace: Some(subject.namespace.clone().unwrap_or_else(|| "default".into())),
+            ..ObjectMeta::default()
+        },
+        involved_object: ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some(if subject.namespace.is_some() { "Service" } else { "Node" }.into()),
+            namespace: subject.namespace,
+            name: Some(subject.name),
+            uid: Some(subject.uid),
+            ..ObjectReference::default()
+        },
+        type_: Some(if finding.needs_attention { "Warning" } else { "Normal" }.into()),
+        reason: Some(finding.reason.into()),
+        message: Some(finding.message),
+        source: Some(EventSource { component: Some(component.into()), host: None }),
+        count: Some(1),
+        first_timestamp: Some(now.clone()),
+        last_timestamp: Some(now),
+        ..Event::default()
+    }
+}

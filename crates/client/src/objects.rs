@@ -1,0 +1,182 @@
+//! Nodes, Services and Namespaces read as just what the decisions need. Images and managed fields are never kept.
+
+use std::{borrow::Cow, fmt::Debug};
+
+use k8s_openapi::api::core::v1 as core;
+use kube::{Resource, api::ObjectMeta};
+use metes_api::keys;
+use metes_policy::{Labels, node::Node, service::Service};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
+
+/// An object with only its identity and its facts.
+#[derive(Clone, Debug)]
+pub struct Slim<F> {
+    /// Its name, namespace, UID and resourceVersion.
+    pub metadata: ObjectMeta,
+    /// What the decisions read of it.
+    pub facts: F,
+}
+
+/// What the decisions read of one kind of object.
+pub trait Facts: Clone + Debug + Send + 'static {
+    /// The kind.
+    type Full: Resource<DynamicType = ()>;
+
+    #[doc(hidden)]
+    fn read(object: Wire) -> Self;
+}
+
+/// What the decisions read of a Namespace.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Namespace {
+    /// Its labels.
+    pub labels: Labels,
+}
+
+/// The fields of all three kinds that matter.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Wire {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    namespace: Option<String>,
+    uid: Option<String>,
+    resource_version: Option<String>,
+    deletion_timestamp: Option<IgnoredAny>,
+    labels: Labels,
+    finalizers: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    #[serde(rename = "providerID")]
+    provider_id: Option<Box<str>>,
+    taints: Vec<Taint>,
+    #[serde(rename = "type")]
+    kind: String,
+    load_balancer_class: Option<Box<str>>,
+}
+
+#[derive(Deserialize)]
+struct Taint {
+    key: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    load_balancer: LoadBalancer,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct LoadBalancer {
+    ingress: Vec<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    #[serde(rename = "type")]
+    kind: String,
+    reason: String,
+    message: String,
+}
+
+impl Facts for Node {
+    type Full = core::Node;
+
+    fn read(Wire { metadata, spec, .. }: Wire) -> Self {
+        Self {
+            name: metadata.name.into(),
+            labels: metadata.labels,
+            provider_id: spec.provider_id.filter(|id| !id.is_empty()),
+            uninitialized: spec.taints.iter().any(|taint| taint.key == keys::UNINITIALIZED_TAINT),
+        }
+    }
+}
+
+impl Facts for Service {
+    type Full = core::Service;
+
+    fn read(Wire { metadata, spec, status }: Wire) -> Self {
+        let mut service = Self {
+            namespace: metadata.namespace.unwrap_or_default().into(),
+            name: metadata.name.into(),
+            labels: metadata.labels,
+            is_load_balancer: spec.kind == "LoadBalancer",
+            class: spec.load_balancer_class,
+            has_address: !status.load_balancer.ingress.is_empty(),
+            terminating: metadata.deletion_timestamp.is_some(),
+            finalizers: metadata.finalizers,
+            stamp: None,
+            owed: Vec::new(),
+        };
+        for condition in &status.conditions {
+            service.read_condition(&condition.kind, &condition.reason, &condition.message);
+        }
+        service.finalizers.shrink_to_fit();
+        service.owed.shrink_to_fit();
+        service
+    }
+}
+
+impl Facts for Namespace {
+    type Full = core::Namespace;
+
+    fn read(object: Wire) -> Self {
+        Self { labels: object.metadata.labels }
+    }
+}
+
+impl<'de, F: Facts> Deserialize<'de> for Slim<F> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut object = Wire::deserialize(deserializer)?;
+        let metadata = ObjectMeta {
+            name: Some(object.metadata.name.clone()),
+            namespace: object.metadata.namespace.clone(),
+            uid: object.metadata.uid.take(),
+            resource_version: object.metadata.resource_version.take(),
+            ..ObjectMeta::default()
+        };
+        Ok(Self { metadata, facts: F::read(object) })
+    }
+}
+
+impl<F: Facts> Resource for Slim<F> {
+    type DynamicType = ();
+    type Scope = <F::Full as Resource>::Scope;
+
+    fn kind(kind: &()) -> Cow<'_, str> {
+        F::Full::kind(kind)
+    }
+
+    fn group(kind: &()) -> Cow<'_, str> {
+        F::Full::group(kind)
+    }
+
+    fn version(kind: &()) -> Cow<'_, str> {
+        F::Full::version(kind)
+    }
+
+    fn plural(kind: &()) -> Cow<'_, str> {
+        F::Full::plural(kind)
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}

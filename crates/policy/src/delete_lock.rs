@@ -1,0 +1,168 @@
+//! The delete lock: owners are wrong too, so their deletions wait for silence and keep to a budget.
+
+use jiff::{SignedDuration, Timestamp};
+use metes_api::{Deletion, NodeBudget};
+use serde::{Deserialize, Serialize};
+
+/// The taints by which the cluster autoscaler and Karpenter mark a Node whose machine they are about to remove.
+pub const AUTOSCALER_TAINTS: [&str; 3] =
+    ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption"];
+
+/// A percentage never allows fewer, so that a small class can still lose a rack.
+const LEAST_BY_PERCENT: u32 = 3;
+/// Bounds the lists in a [`Ledger`], which is stored in an annotation.
+const REMEMBERED: usize = 64;
+
+/// A Node that its owner wants to delete.
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    /// Its name.
+    pub name: String,
+    /// Its UID.
+    pub uid: String,
+    /// When it was created.
+    pub created: Timestamp,
+    /// When its Lease was last renewed.
+    pub last_heartbeat: Option<Timestamp>,
+    /// Whether an autoscaler has marked it for removal, or somebody has already deleted it.
+    pub expected: bool,
+}
+
+/// A class's deletions in one period. It is stored in the cluster, so that a restart does not refill the budget.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ledger {
+    /// When the period began.
+    pub since: Timestamp,
+    /// How many Nodes the class had then. Deletions must not shrink the base of a percentage.
+    pub nodes: u32,
+    /// How many deletions were allowed.
+    pub spent: u32,
+    /// The UIDs of the latest, so that a repeated request spends nothing.
+    #[serde(default)]
+    pub deleted: Vec<String>,
+    /// The names of the first Nodes whose deletion was held.
+    #[serde(default)]
+    pub held: Vec<String>,
+}
+
+/// Why a deletion must wait.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Hold {
+    /// The Node has not been silent for long enough.
+    #[error("it has not been silent for {seconds} s yet (spec.nodes.deletion.gracePeriodSeconds)")]
+    Grace {
+        /// The grace period.
+        seconds: u32,
+    },
+    /// The period's budget is spent.
+    #[error(
+        "the class has used its {limit} deletions for this period, which ends at {until:.0}. If the machines are really \
+         gone, wait or raise spec.nodes.deletion.maxNodes; if not, check the CCM's credentials"
+    )]
+    Budget {
+        /// How many deletions a period allows.
+        limit: u32,
+        /// When the period ends.
+        until: Timestamp,
+    },
+}
+
+fn after(start: Timestamp, seconds: u32) -> Timestamp {
+    start.checked_add(SignedDuration::from_secs(seconds.into())).unwrap_or(Timestamp::MAX)
+}
+
+/// Whether the Node has been silent for the grace period.
+pub fn check_grace(rules: &Deletion, node: &Candidate, now: Timestamp) -> Result<(), Hold> {
+    // A Lease can outlive an earlier Node of the same name.
+    let silent_since = node.last_heartbeat.map_or(node.created, |heartbeat| heartbeat.max(node.created));
+    let seconds = rules.grace_period_seconds;
+    if seconds == 0 || after(silent_since, seconds) <= now { Ok(()) } else { Err(Hold::Grace { seconds }) }
+}
+
+impl Ledger {
+    /// A period that begins `now`, for a class with so many Nodes.
+    pub fn open(now: Timestamp, nodes: u32) -> Self {
+        Self { since: now, nodes, spent: 0, deleted: Vec::new(), held: Vec::new() }
+    }
+
+    /// Whether its period is still running.
+    pub fn is_current(&self, rules: &Deletion, now: Timestamp) -> bool {
+        now < after(self.since, rules.period_seconds)
+    }
+
+    /// Records the deletion of `node`, or that it was held.
+    pub fn spend(&mut self, rules: &Deletion, node: &Candidate) -> Result<(), Hold> {
+        if node.expected || self.deleted.contains(&node.uid) {
+            return Ok(());
+        }
+        let limit = match rules.max_nodes {
+            NodeBudget::Count(count) => count,
+            NodeBudget::Percent(percent) => (self.nodes.saturating_mul(percent.into()) / 100).max(LEAST_BY_PERCENT),
+        };
+        if self.spent >= limit {
+            if self.held.len() < REMEMBERED && !self.held.contains(&node.name) {
+                self.held.push(node.name.clone());
+            }
+            return Err(Hold::Budget { limit, until: after(self.since, rules.period_seconds) });
+        }
+        self.spent += 1;
+        self.held.retain(|name| *name != node.name);
+        self.deleted.insert(0, node.uid.clone());
+        self.deleted.truncate(REMEMBERED);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn node(number: u32) -> Candidate {
+        let (name, uid) = (format!("n{number}"), format!("u{number}"));
+        Candidate { name, uid, created: at(1000), last_heartbeat: None, expected: false }
+    }
+
+    fn allowed(max_nodes: NodeBudget, nodes: u32) -> usize {
+        let mut rules = Deletion::default();
+        rules.max_nodes = max_nodes;
+        let mut ledger = Ledger::open(at(0), nodes);
+        (0..nodes).filter(|number| ledger.spend(&rules, &node(*number)).is_ok()).count()
+    }
+
+    #[test]
+    fn silence_counts_from_the_later_of_heartbeat_and_creation() {
+        for (heartbeat, first_allowed) in [(None, 1120), (Some(5), 1120), (Some(2000), 2120)] {
+            let node = Candidate { last_heartbeat: heartbeat.map(at), ..node(0) };
+            let check = |now| check_grace(&Deletion::default(), &node, at(now));
+            assert_eq!(check(first_allowed - 1), Err(Hold::Grace { seconds: 120 }));
+            assert_eq!(check(first_allowed), Ok(()));
+        }
+    }
+
+    #[test]
+    fn a_percentage_is_at_least_three_and_a_count_is_exact() {
+        assert_eq!(allowed(NodeBudget::Percent(20), 12), 3);
+        assert_eq!(allowed(NodeBudget::Percent(20), 104), 20);
+        assert_eq!(allowed(NodeBudget::Count(1), 12), 1);
+        assert_eq!(allowed(NodeBudget::Count(0), 12), 0);
+    }
+
+    #[test]
+    fn repeats_and_expected_removals_spend_nothing() {
+        let (rules, mut ledger) = (Deletion::default(), Ledger::open(at(0), 12));
+        for number in [0, 0, 1, 2, 0] {
+            assert_eq!(ledger.spend(&rules, &node(number)), Ok(()));
+        }
+        assert_eq!(ledger.spend(&rules, &Candidate { expected: true, ..node(3) }), Ok(()));
+        for _ in 0..2 {
+            assert_eq!(ledger.spend(&rules, &node(4)), Err(Hold::Budget { limit: 3, until: at(600) }));
+        }
+        assert_eq!((ledger.spent, &ledger.held[..]), (3, &["n4".to_owned()][..]));
+        assert!(ledger.is_current(&rules, at(599)) && !ledger.is_current(&rules, at(600)));
+    }
+}

@@ -1,0 +1,88 @@
+//! A Node decision in words.
+
+use metes_api::keys;
+
+use super::{Decision, Doubt, Node, Why};
+use crate::{Finding, list};
+
+impl Decision {
+    /// Why `node` stands as it does, and what to do if that is not well.
+    pub fn finding(&self, node: &Node) -> Finding {
+        let assign = assign_command(node);
+        let label = |key| node.labels.get(key).unwrap_or_default();
+        let owner = self.stamp.owner.as_ref().map_or("", |owner| owner.as_str());
+        let owned = |cause: &str| Finding::normal("Owned", format!("Owned by class {owner}: {cause}."));
+        match (&self.why, &self.doubt) {
+            (Why::RequestRefused(refusal), _) => {
+                let outcome =
+                    if owner.is_empty() { "No class has it".into() } else { format!("It stays with {owner}") };
+                let requested = label(keys::REQUESTED_CLASS);
+                let message = format!("It asks for class {requested:?}, which {refusal}. {outcome}. Fix: {assign}");
+                Finding::warning("RequestRefused", message)
+            }
+            (_, Some(Doubt::Contested(rivals))) => Finding::warning(
+                "Contested",
+                format!(
+                    "Class {owner} has it by its rules alone, and those of {} match too. Nobody may delete it until \
+                     you run: {assign}",
+                    list(rivals)
+                ),
+            ),
+            (_, Some(Doubt::OwnerMissing)) => Finding::warning(
+                "OwnerMissing",
+                format!("Its owner, class {owner}, is gone. Create the class again, or run: {assign}"),
+            ),
+            (Why::Ignored(key), _) => Finding::normal("Ignored", format!("No CCM sees it: it has the label {key}.")),
+            (Why::Requested, _) => owned("its requested-class label names that class"),
+            (Why::Kept, _) => owned("an initialised Node keeps its owner"),
+            (Why::Provider, _) => {
+                owned(&format!("its label {} is {}", keys::CLOUD_PROVIDER, label(keys::CLOUD_PROVIDER)))
+            }
+            (Why::Claimed, _) => owned("that class's CCM found it in its cloud"),
+            (Why::Matched, _) => owned("that class's rules match it best"),
+            (Why::Offered, _) => Finding::normal(
+                "Pending",
+                format!("Offered to {}: the first CCM to find it in its cloud will own it.", self.candidates()),
+            ),
+            (Why::UnknownProvider, _) => Finding::warning(
+                "Unclaimed",
+                format!(
+                    "Its label {} is {:?}, and no class with that name or controller.provider can have it. Correct \
+                     the label, or run: {assign}",
+                    keys::CLOUD_PROVIDER,
+                    label(keys::CLOUD_PROVIDER)
+                ),
+            ),
+            (Why::Tie(tied), _) => Finding::warning(
+                "Unclaimed",
+                format!("The classes {} match it equally. Raise the priority of one, or run: {assign}", list(tied)),
+            ),
+            (Why::NoMatch, _) => Finding::warning(
+                "Unclaimed",
+                format!("No class matches it, so no CCM will touch it. Add a rule for it to a class, or run: {assign}"),
+            ),
+        }
+    }
+
+    /// What to do about a Node that has been `Pending` for too long.
+    pub fn overdue(&self, node: &Node) -> Finding {
+        Finding::warning(
+            "PendingOverdue",
+            format!(
+                "No CCM has found it yet (asked: {}), so it stays tainted. If it is in one of those clouds, read that \
+                 CCM's log. If it is in none, match it with a class that has controller.type: None and \
+                 nodes.uninitializedTaint: Remove, or run: {}",
+                self.candidates(),
+                assign_command(node)
+            ),
+        )
+    }
+
+    fn candidates(&self) -> String {
+        list(self.stamp.rights.iter().map(|(class, _)| class))
+    }
+}
+
+fn assign_command(node: &Node) -> String {
+    format!("metes assign node/{} CLASS", node.name)
+}

@@ -1,0 +1,35 @@
+//! Who owns a Node, and what the others see of it.
+
+mod decide;
+mod explain;
+mod stamp;
+
+pub use decide::{Decision, Doubt, Why, decide};
+use metes_api::keys;
+pub use stamp::{Stamp, State};
+
+use crate::Labels;
+
+/// What the decision reads of a Node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Node {
+    /// Its name.
+    pub name: Box<str>,
+    /// Its labels, the stamp included.
+    pub labels: Labels,
+    /// Its providerID, once it has one.
+    pub provider_id: Option<Box<str>>,
+    /// Whether it has the uninitialized taint.
+    pub uninitialized: bool,
+}
+
+/// Whether a CCM may take this Node as a load balancer backend.
+///
+/// The providerID arrives before the addresses, and a CCM updates its backends only for the first. Holding the Node
+/// back until it has an IP address makes that the update which counts.
+pub fn is_backend(state_label: Option<&str>, uninitialized: bool, has_ip_address: bool) -> bool {
+    state_label != Some(State::Pending.as_str()) && !uninitialized && has_ip_address
+}
+
+/// The labels that take a Node away from every CCM.
+pub const IGNORE_LABELS: [&str; 3] = [keys::EXCLUDE_NODE, keys::IGNORE, keys::ALIBABA_EXCLUDE_NODE];

@@ -1,0 +1,94 @@
+//! A Node's stamp, to and from its labels.
+
+use std::collections::BTreeMap;
+
+use metes_api::{ClassName, keys};
+
+use crate::{Labels, rights::Rights};
+
+/// Where a Node stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum State {
+    /// One class has it.
+    Owned,
+    /// It is offered to classes that may find it in their clouds.
+    Pending,
+    /// No class has it, and none is asked.
+    Unclaimed,
+    /// A label takes it away from every class.
+    Ignored,
+}
+
+impl State {
+    /// The value of the state label.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Owned => "Owned",
+            Self::Pending => "Pending",
+            Self::Unclaimed => "Unclaimed",
+            Self::Ignored => "Ignored",
+        }
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        [Self::Owned, Self::Pending, Self::Unclaimed, Self::Ignored].into_iter().find(|state| state.as_str() == text)
+    }
+}
+
+/// What a Node's labels say about who has it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stamp {
+    /// `None` until the controller has seen the Node.
+    pub state: Option<State>,
+    /// Its owner, which it keeps while it is ignored.
+    pub owner: Option<ClassName>,
+    /// The first class to initialise it.
+    pub claimed_by: Option<ClassName>,
+    /// The classes that see it, by name, and what each may do.
+    pub rights: Vec<(ClassName, Rights)>,
+}
+
+impl Stamp {
+    /// Reads the stamp. A label with a value that metes does not write counts as absent.
+    pub fn read<'a>(labels: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        let mut stamp = Self::default();
+        for (key, value) in labels {
+            match key {
+                keys::STATE => stamp.state = State::parse(value),
+                keys::OWNER => stamp.owner = value.parse().ok(),
+                keys::CLAIMED_BY => stamp.claimed_by = value.parse().ok(),
+                _ => {
+                    let class = key.strip_prefix(keys::RIGHTS_PREFIX).and_then(|class| class.parse().ok());
+                    stamp.rights.extend(class.and_then(|class| Some((class, Rights::parse(value)?))));
+                }
+            }
+        }
+        stamp.rights.sort();
+        stamp
+    }
+
+    /// What `class` may do.
+    pub fn rights_of(&self, class: &ClassName) -> Option<Rights> {
+        self.rights.iter().find_map(|(holder, rights)| (holder == class).then_some(*rights))
+    }
+
+    /// Whether it has an owner in which there is no doubt, so that some class may delete it.
+    pub fn is_settled(&self) -> bool {
+        self.rights.iter().any(|(_, rights)| matches!(rights, Rights::All | Rights::Lifecycle))
+    }
+
+    /// The labels to set, and with `None` to remove, so that `labels` hold this stamp and no other.
+    pub fn changes(&self, labels: &Labels) -> BTreeMap<String, Option<String>> {
+        let mut changes: BTreeMap<_, _> = labels
+            .iter()
+            .filter(|(key, _)| key.starts_with(keys::RIGHTS_PREFIX))
+            .map(|(key, _)| (key.to_owned(), None))
+            .collect();
+        changes.extend(self.rights.iter().map(|(class, rights)| (keys::rights(class), Some(rights.as_str().into()))));
+        changes.insert(keys::STATE.into(), self.state.map(|state| state.as_str().into()));
+        changes.insert(keys::OWNER.into(), self.owner.as_ref().map(ToString::to_string));
+        changes.insert(keys::CLAIMED_BY.into(), self.claimed_by.as_ref().map(ToString::to_string));
+        changes.retain(|key, value| labels.get(key) != value.as_deref());
+        changes
+    }
+}

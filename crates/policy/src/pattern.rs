@@ -1,0 +1,70 @@
+//! Patterns, in which `*` matches anything and every other character itself.
+
+use metes_api::Pattern;
+
+/// Whether all of `text` fits `pattern`.
+pub fn matches(pattern: &Pattern, text: &str) -> bool {
+    let mut parts = pattern.0.split('*');
+    let Some(mut rest) = parts.next().and_then(|first| text.strip_prefix(first)) else { return false };
+    let Some(last) = parts.next_back() else { return rest.is_empty() };
+    for part in parts {
+        match rest.split_once(part) {
+            Some((_, after)) => rest = after,
+            None => return false,
+        }
+    }
+    rest.ends_with(last)
+}
+
+/// Whether a class with these `providerIDs` may have this one. No patterns means any.
+pub fn allows(patterns: &[Pattern], provider_id: &str) -> bool {
+    patterns.is_empty() || patterns.iter().any(|pattern| matches(pattern, provider_id))
+}
+
+/// The RE2 expression that accepts what [`allows`] does.
+pub fn regex(patterns: &[Pattern]) -> String {
+    let translate = |pattern: &Pattern| {
+        let mut regex = String::new();
+        for character in pattern.0.chars() {
+            match character {
+                '*' => regex.push_str(".*"),
+                '\\' | '.' | '+' | '?' | '(' | ')' | '|' | '[' | ']' | '{' | '}' | '^' | '$' => {
+                    regex.extend(['\\', character]);
+                }
+                _ => regex.push(character),
+            }
+        }
+        regex
+    };
+    let any = if patterns.is_empty() { vec![".*".to_owned()] } else { patterns.iter().map(translate).collect() };
+    format!("(?s)^(?:{})$", any.join("|"))
+}
+
+/// The patterns as a message shows them: quoted, on one line.
+pub fn quoted(patterns: &[Pattern]) -> String {
+    crate::list(patterns.iter().map(|pattern| format!("{:?}", pattern.0)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_star_is_special() {
+        for (pattern, text, fits) in [
+            ("aws:///eu-*", "aws:///eu-west-1a/i-1", true),
+            ("aws:///eu-*", "aws:///us-east-1a/i-1", false),
+            ("*", "", true),
+            ("a", "ab", false),
+            ("a*a", "a", false),
+            ("a*b*c", "a-c-b-c", true),
+            ("a*b*b", "a-b", false),
+            ("a**", "a\nb", true),
+            ("a?[b]{c,d}", "a?[b]{c,d}", true),
+            ("a?", "ab", false),
+            ("\\*", "\\x", true),
+        ] {
+            assert_eq!(matches(&Pattern(pattern.into()), text), fits, "{pattern:?} on {text:?}");
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Who owns a LoadBalancer Service, what each CCM sees of it, and what each may do to it.
+
+mod decide;
+mod explain;
+mod patch;
+mod view;
+mod write;
+
+pub use decide::{Decision, Why, decide};
+use metes_api::{ClassName, keys};
+pub use view::{Role, View};
+pub use write::{Cause, Finalizers, check_create, check_delete, check_update, refusal};
+
+use crate::Labels;
+
+/// What the decisions read of a Service.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Service {
+    /// Its namespace.
+    pub namespace: Box<str>,
+    /// Its name.
+    pub name: Box<str>,
+    /// Its labels.
+    pub labels: Labels,
+    /// Whether its type is `LoadBalancer`.
+    pub is_load_balancer: bool,
+    /// Its `spec.loadBalancerClass`.
+    pub class: Option<Box<str>>,
+    /// Whether its status has a load balancer address.
+    pub has_address: bool,
+    /// Whether it has been deleted, and is held by a finalizer.
+    pub terminating: bool,
+    /// Its finalizers.
+    pub finalizers: Vec<String>,
+    /// Its owner.
+    pub stamp: Option<Stamp>,
+    /// The finalizers that its owner has added and not removed, as its `CleanupOwed` condition lists them.
+    pub owed: Vec<String>,
+}
+
+/// What a Service's conditions say about who has it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    /// Its owner.
+    pub owner: ClassName,
+    /// Whether the owner is to remove its load balancer and let go.
+    pub releasing: bool,
+}
+
+impl Stamp {
+    /// The reason of the owner condition.
+    pub fn reason(&self) -> &'static str {
+        if self.releasing { RELEASING } else { "Owned" }
+    }
+}
+
+/// The reason of the owner condition while the owner lets go.
+pub const RELEASING: &str = "Releasing";
+/// The finalizers that stand for a load balancer, whoever added them.
+pub const CLEANUP_FINALIZERS: [&str; 2] = [keys::STOCK_FINALIZER, keys::CLEANUP_FINALIZER];
+
+impl Service {
+    /// Takes in one of its conditions. Of several owner conditions, the first counts.
+    pub fn read_condition(&mut self, kind: &str, reason: &str, message: &str) {
+        if kind == keys::CLEANUP_OWED_CONDITION {
+            self.owed = message.split_whitespace().map(Into::into).collect();
+        } else if self.stamp.is_none()
+            && let Some(owner) = kind.strip_prefix(keys::OWNER_CONDITION_PREFIX).and_then(|name| name.parse().ok())
+        {
+            self.stamp = Some(Stamp { owner, releasing: reason == RELEASING });
+        }
+    }
+
+    /// Whether metes has anything to do with it.
+    pub fn is_relevant(&self) -> bool {
+        self.is_load_balancer || self.stamp.is_some() || self.cleanup().next().is_some()
+    }
+
+    /// Whether its owner's finalizer is gone although no cleanup has ended.
+    pub fn lost_finalizer(&self) -> bool {
+        self.owed.iter().any(|owed| !self.finalizers.contains(owed))
+    }
+
+    fn is_cleanup(&self, finalizer: &str) -> bool {
+        CLEANUP_FINALIZERS.contains(&finalizer) || self.owed.iter().any(|owed| owed == finalizer)
+    }
+
+    /// The finalizers that stand for its load balancer: those that it has, then those that it has lost.
+    fn cleanup(&self) -> impl Iterator<Item = &String> {
+        let present = self.finalizers.iter().filter(|finalizer| self.is_cleanup(finalizer));
+        present.chain(self.owed.iter().filter(|owed| !self.finalizers.contains(owed)))
+    }
+
+    /// Whether it should have a load balancer, whoever's.
+    fn wants_load_balancer(&self) -> bool {
+        self.is_load_balancer && !self.terminating
+    }
+
+    /// The class that its `loadBalancerClass` names, if that is one of metes'.
+    fn metes_class(&self) -> Option<&str> {
+        self.class.as_deref()?.strip_prefix(keys::LOAD_BALANCER_CLASS_PREFIX)
+    }
+
+    /// The name under which a finalizer is stored. A CCM without a gateway cleans up whatever has the stock name.
+    pub fn stored_name<'a>(&self, finalizer: &'a str) -> &'a str {
+        let renamed = self.metes_class().is_some() || self.cleanup().any(|it| it == keys::CLEANUP_FINALIZER);
+        // A terminating object takes no new finalizer, so one that has the stock name keeps it.
+        let fixed = self.terminating && self.finalizers.iter().any(|it| it == finalizer);
+        if finalizer == keys::STOCK_FINALIZER && renamed && !fixed { keys::CLEANUP_FINALIZER } else { finalizer }
+    }
+}
+
+/// The items in their order, each once.
+fn distinct<'a>(items: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+    let mut seen = Vec::<String>::new();
+    for item in items {
+        if !seen.iter().any(|earlier| earlier == item) {
+            seen.push(item.to_owned());
+        }
+    }
+    seen
+}

@@ -1,0 +1,54 @@
+//! The one write that changes a Service's stamp, finalizers and address together.
+
+use jiff::Timestamp;
+use metes_api::keys;
+use serde_json::{Value, json};
+
+use super::Service;
+
+impl Service {
+    /// The strategic merge patch for `/status` that turns this Service into `next`, and leaves other writers' finalizers
+    /// and conditions alone.
+    pub fn patch_to(&self, next: &Self, now: Timestamp) -> Value {
+        let now = format!("{now:.0}");
+        let set = |kind: &str, reason: &str, message: &str| json!({"type": kind, "status": "True", "reason": reason, "message": message, "lastTransitionTime": now});
+        let remove = |kind: &str| json!({"type": kind, "$patch": "delete"});
+
+        let mut conditions = Vec::new();
+        if self.stamp != next.stamp {
+            let owner = next.stamp.as_ref().map(|stamp| &stamp.owner);
+            let former = self.stamp.as_ref().map(|stamp| &stamp.owner).filter(|former| Some(*former) != owner);
+            conditions.extend(former.map(|former| remove(&keys::owner_condition(former))));
+            conditions.extend(next.stamp.as_ref().map(|stamp| {
+                let duty = if stamp.releasing { "is removing" } else { "serves" };
+                let message = format!("Class {} {duty} its load balancer.", stamp.owner);
+                set(&keys::owner_condition(&stamp.owner), stamp.reason(), &message)
+            }));
+        }
+        if self.owed != next.owed {
+            conditions.push(match next.owed.join(" ").as_str() {
+                "" => remove(keys::CLEANUP_OWED_CONDITION),
+                owed => set(keys::CLEANUP_OWED_CONDITION, "FinalizerAdded", owed),
+            });
+        }
+
+        let mut patch = json!({"metadata": {}, "status": {}});
+        let only_in = |one: &Self, other: &Self| -> Vec<String> {
+            one.finalizers.iter().filter(|name| !other.finalizers.contains(name)).cloned().collect()
+        };
+        for (key, names) in
+            [("finalizers", only_in(next, self)), ("$deleteFromPrimitiveList/finalizers", only_in(self, next))]
+        {
+            if !names.is_empty() {
+                patch["metadata"][key] = names.into();
+            }
+        }
+        if !conditions.is_empty() {
+            patch["status"]["conditions"] = conditions.into();
+        }
+        if self.has_address && !next.has_address {
+            patch["status"]["loadBalancer"] = json!({"ingress": null});
+        }
+        patch
+    }
+}

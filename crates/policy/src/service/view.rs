@@ -1,0 +1,73 @@
+//! What a class's CCM is shown of a Service. None is hidden, since some CCMs delete a load balancer on any DELETED event.
+
+use metes_api::{ClassName, keys};
+
+use super::{Service, distinct};
+
+/// What a Service is to one class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Its own.
+    Owned,
+    /// Its own, until it has removed the load balancer.
+    Releasing,
+    /// Another's, or undecided.
+    Foreign,
+    /// Nothing to do with load balancers.
+    Plain,
+}
+
+/// The fields of a Service that a class may see otherwise than they are stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct View {
+    /// If not, a LoadBalancer Service is shown as ClusterIP.
+    pub is_load_balancer: bool,
+    /// Whether `spec.loadBalancerClass` is shown.
+    pub shows_class: bool,
+    /// Whether `status.loadBalancer` is shown.
+    pub shows_address: bool,
+    /// The finalizers.
+    pub finalizers: Vec<String>,
+}
+
+pub(super) fn shown_name(finalizer: &str) -> &str {
+    if finalizer == keys::CLEANUP_FINALIZER { keys::STOCK_FINALIZER } else { finalizer }
+}
+
+impl Service {
+    /// What it is to `class`.
+    pub fn role(&self, class: &ClassName) -> Role {
+        match &self.stamp {
+            Some(stamp) if stamp.owner == *class && stamp.releasing => Role::Releasing,
+            Some(stamp) if stamp.owner == *class => Role::Owned,
+            _ if self.is_relevant() => Role::Foreign,
+            _ => Role::Plain,
+        }
+    }
+
+    /// How it is shown to a class for which it has this role.
+    pub fn view(&self, role: Role) -> View {
+        let own = || self.finalizers.iter().chain(&self.owed).map(|finalizer| shown_name(finalizer));
+        match role {
+            // A CCM skips a Service with a class, and deletes its load balancer if it has one.
+            Role::Owned | Role::Plain => View {
+                is_load_balancer: self.is_load_balancer,
+                shows_class: self.metes_class().is_none(),
+                shows_address: true,
+                finalizers: distinct(own()),
+            },
+            Role::Releasing => View {
+                is_load_balancer: false,
+                shows_class: false,
+                shows_address: true,
+                finalizers: distinct(own().chain(self.cleanup().next().is_none().then_some(keys::STOCK_FINALIZER))),
+            },
+            Role::Foreign => View {
+                is_load_balancer: false,
+                shows_class: false,
+                shows_address: false,
+                finalizers: self.finalizers.iter().filter(|finalizer| !self.is_cleanup(finalizer)).cloned().collect(),
+            },
+        }
+    }
+}

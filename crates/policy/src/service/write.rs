@@ -1,0 +1,112 @@
+//! What a CCM may do to a Service, and what its change of finalizers means.
+
+use metes_api::{ClassName, keys};
+
+use super::{Role, Service, distinct, view::shown_name};
+
+/// Why a write to a Service is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Cause {
+    /// It is another's, or undecided.
+    #[error("only its owner may")]
+    NotOwner,
+    /// The write would make or unmake a load balancer, or hand one to another class.
+    #[error("no CCM may change its type or its loadBalancerClass, or name another class")]
+    Reclass,
+    /// The write changes the owner condition, other than by ending its own cleanup.
+    #[error("no CCM may change its owner condition, but by ending its own cleanup")]
+    Restamp,
+}
+
+/// The words of every refusal. The guard passes placeholders, and fills them in with CEL.
+pub fn refusal(class: &str, verb: &str, service: &str, owner: &str, cause: Cause) -> String {
+    format!("metes: class {class} may not {verb} Service {service} (owner: {owner}): {cause}")
+}
+
+/// Judges `class`'s creation of a Service.
+pub fn check_create(class: &ClassName, new: &Service) -> Result<(), Cause> {
+    let asked = [new.metes_class(), new.labels.get(keys::CLASS)];
+    if asked.into_iter().flatten().all(|name| name == class.as_str()) { Ok(()) } else { Err(Cause::Reclass) }
+}
+
+/// Judges `class`'s deletion of a Service.
+pub fn check_delete(class: &ClassName, old: &Service) -> Result<(), Cause> {
+    if old.role(class) != Role::Foreign || is_fresh_from(class, old) { Ok(()) } else { Err(Cause::NotOwner) }
+}
+
+/// Whether it asks for `class` by label and has nothing yet, like one that the class's CCM has just created.
+fn is_fresh_from(class: &ClassName, service: &Service) -> bool {
+    service.stamp.is_none()
+        && service.class.is_none()
+        && !service.has_address
+        && service.cleanup().next().is_none()
+        && service.labels.get(keys::CLASS) == Some(class.as_str())
+}
+
+/// Judges `class`'s write that turns the stored Service `old` into `new`.
+pub fn check_update(class: &ClassName, old: &Service, new: &Service) -> Result<(), Cause> {
+    let allowed = match old.role(class) {
+        Role::Owned | Role::Releasing => true,
+        Role::Plain => new.cleanup().next().is_none(),
+        // Until it is stamped, nothing may be made for it: the controller could still refuse its namespace.
+        Role::Foreign => is_fresh_from(class, old) && !new.has_address && new.cleanup().next().is_none(),
+    };
+    let (old_label, new_label) = (old.labels.get(keys::CLASS), new.labels.get(keys::CLASS));
+    if !allowed {
+        Err(Cause::NotOwner)
+    } else if (old.is_load_balancer, &old.class) != (new.is_load_balancer, &new.class)
+        || (old_label != new_label && new_label.is_some_and(|name| name != class.as_str()))
+    {
+        Err(Cause::Reclass)
+    } else if old.stamp != new.stamp && (new.stamp.is_some() || new.cleanup().next().is_some() || !old.cleanup_is_due())
+    {
+        Err(Cause::Restamp)
+    } else {
+        Ok(())
+    }
+}
+
+/// What it means when the owner changes the finalizers that it sees.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Finalizers {
+    /// Nothing is to be stored.
+    Unchanged,
+    /// The Service is to become this, in one write. If it has no stamp, cleanup has ended and its address goes too.
+    Become(Box<Service>),
+    /// The owner cleaned up, but the Service wants its load balancer again. It must look again.
+    Stale,
+}
+
+impl Service {
+    fn cleanup_is_due(&self) -> bool {
+        !self.wants_load_balancer() || self.stamp.as_ref().is_some_and(|stamp| stamp.releasing)
+    }
+
+    /// Interprets the owner's wish that the finalizers, as it sees them in this role, be `wanted`.
+    ///
+    /// It can remove only its own: a CCM removes its last one by clearing the list, which may have grown since.
+    pub fn with_finalizers(&self, role: Role, wanted: &[String]) -> Finalizers {
+        let seen = self.view(role).finalizers;
+        let is_wanted = |stored: &str| wanted.iter().any(|name| name == shown_name(stored));
+        let added: Vec<_> = wanted.iter().filter(|name| !seen.contains(name)).map(|it| self.stored_name(it)).collect();
+        let removed: Vec<_> = seen.iter().filter(|name| self.is_cleanup(name) && !is_wanted(name)).collect();
+        if added.is_empty() && removed.is_empty() {
+            return Finalizers::Unchanged;
+        }
+        if removed.iter().any(|name| *name == keys::STOCK_FINALIZER) && !self.cleanup_is_due() {
+            return Finalizers::Stale;
+        }
+        let kept = self.finalizers.iter().map(String::as_str).filter(|name| !self.is_cleanup(name) || is_wanted(name));
+        let owed = self.cleanup().map(String::as_str).filter(|name| is_wanted(name));
+        let mut next = Self {
+            finalizers: distinct(kept.chain(added.iter().copied())),
+            owed: distinct(owed.chain(added.iter().copied())),
+            ..self.clone()
+        };
+        if next.owed.is_empty() && self.cleanup_is_due() {
+            next.stamp = None;
+            next.has_address = false;
+        }
+        Finalizers::Become(Box::new(next))
+    }
+}

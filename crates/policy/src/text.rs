@@ -1,0 +1,34 @@
+//! What decisions say to people.
+
+use std::fmt::Display;
+
+/// The reason for a decision, as an Event or `metes status` gives it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    /// One word in CamelCase, for programs.
+    pub reason: &'static str,
+    /// What was decided and why, and the fix if one is needed.
+    pub message: String,
+    /// Whether somebody should act.
+    pub needs_attention: bool,
+}
+
+impl Finding {
+    pub(crate) fn normal(reason: &'static str, message: String) -> Self {
+        Self { reason, message, needs_attention: false }
+    }
+
+    pub(crate) fn warning(reason: &'static str, message: String) -> Self {
+        Self { reason, message, needs_attention: true }
+    }
+}
+
+/// The first few items with commas between them, and a count of the rest.
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    let mut items = items.into_iter();
+    let shown = items.by_ref().take(8).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
