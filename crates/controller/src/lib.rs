@@ -1,1 +1,61 @@
 //! The metes controller: stamps each Node and Service with its owner, and keeps the guard.
+
+mod access;
+mod cache;
+mod classes;
+mod engine;
+mod guard;
+mod health;
+mod keeper;
+mod objects;
+mod plan;
+mod status;
+mod writes;
+
+use std::{sync::Arc, time::Duration};
+
+use kube::Client;
+use metes_api::keys;
+use metes_client::{Election, Recorder};
+use tokio::{net::TcpListener, sync::watch};
+
+/// The Lease, in [`keys::NAMESPACE`], that the leading controller holds.
+pub const LEASE: &str = "controller";
+
+/// How the controller runs.
+pub struct Options {
+    /// The API user that it runs as.
+    pub user: String,
+    /// Its name in the leader election, which no other process may share.
+    pub identity: String,
+    /// Where `/healthz` and `/readyz` are served.
+    pub health: TcpListener,
+    /// How long a Node may be `Pending` before a warning says what to do.
+    pub pending_warning: Duration,
+}
+
+/// Runs the controller until `shutdown` completes.
+pub async fn run(client: Client, options: Options, shutdown: impl Future<Output = ()>) {
+    let (mut election, leadership) = Election::new(client.clone(), keys::NAMESPACE, LEASE, options.identity);
+    let (ready, is_ready) = watch::channel(false);
+    let (wanted, is_wanted) = watch::channel(None::<Arc<[guard::Guarded]>>);
+    let (report, reported) = watch::channel(None);
+    let engine = engine::Engine::new(engine::Wiring {
+        client: client.clone(),
+        user: options.user,
+        leadership: leadership.clone(),
+        events: Recorder::start(client.clone(), "metes-controller"),
+        pending_warning: options.pending_warning,
+        ready,
+        wanted,
+        reported,
+    });
+    tokio::select! {
+        never = election.run() => match never {},
+        never = engine.run() => match never {},
+        never = keeper::run(client, leadership, is_wanted, report) => match never {},
+        never = health::serve(options.health, is_ready) => match never {},
+        () = shutdown => {}
+    }
+    election.resign().await;
+}

@@ -1,0 +1,60 @@
+//! What a class's gateway needs beyond its CCM's own rights: a few reads, and three Leases that are its alone.
+
+use metes_api::keys;
+use serde_json::{Value, json};
+
+use crate::guard::Guarded;
+
+/// The label, and its value, on the Leases that gateways renew.
+pub(crate) const HEARTBEAT: (&str, &str) = ("app.kubernetes.io/component", "heartbeat");
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// The objects to keep for `class`. The Leases are made here because RBAC cannot limit `create` to a name.
+pub(crate) fn objects(class: &Guarded) -> Vec<Value> {
+    if class.identities.is_empty() {
+        return Vec::new();
+    }
+    let role = format!("{}:{}", keys::GATEWAY_ROLE, class.name);
+    let leases = [keys::heartbeat_lease, keys::deletions_lease, keys::leader_lease].map(|name| name(&class.name));
+    let metadata = |name: &str, namespace: Option<&str>| {
+        let owner =
+            json!({"apiVersion": "metes.dev/v1alpha1", "kind": "CloudClass", "name": class.name, "uid": class.uid});
+        json!({"name": name, "namespace": namespace, "labels": {keys::CLASS: class.name}, "ownerReferences": [owner]})
+    };
+    let subjects: Vec<_> =
+        class.identities.iter().map(|user| json!({"apiGroup": RBAC, "kind": "User", "name": user})).collect();
+    let binding = |kind, namespace, role_kind, role_name: &str| {
+        json!({
+            "apiVersion": format!("{RBAC}/v1"),
+            "kind": kind,
+            "metadata": metadata(&role, namespace),
+            "roleRef": {"apiGroup": RBAC, "kind": role_kind, "name": role_name},
+            "subjects": subjects,
+        })
+    };
+
+    let mut objects = vec![
+        json!({
+            "apiVersion": format!("{RBAC}/v1"),
+            "kind": "Role",
+            "metadata": metadata(&role, Some(keys::NAMESPACE)),
+            "rules": [{
+                "apiGroups": ["coordination.k8s.io"],
+                "resources": ["leases"],
+                "resourceNames": leases,
+                "verbs": ["get", "update", "patch"],
+            }],
+        }),
+        binding("RoleBinding", Some(keys::NAMESPACE), "Role", &role),
+        binding("ClusterRoleBinding", None, "ClusterRole", keys::GATEWAY_ROLE),
+    ];
+    for name in &leases {
+        let mut metadata = metadata(name, Some(keys::NAMESPACE));
+        if *name == keys::heartbeat_lease(&class.name) {
+            metadata["labels"][HEARTBEAT.0] = HEARTBEAT.1.into();
+        }
+        objects.push(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}));
+    }
+    objects
+}

@@ -1,0 +1,109 @@
+//! The writes that classes need: their finalizer and their status.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use metes_api::{CloudClass, keys};
+use metes_policy::Classes;
+
+use crate::{
+    guard::Guarded,
+    keeper::Report,
+    objects::{Kind, Objects},
+    status::{Observed, Tally, status},
+    writes::Write,
+};
+
+/// Whether the class could vanish at once, leaving stamps that name nothing.
+pub(crate) fn lacks_finalizer(object: &CloudClass) -> bool {
+    object.metadata.deletion_timestamp.is_none() && !has_finalizer(object)
+}
+
+fn has_finalizer(object: &CloudClass) -> bool {
+    object.finalizers().iter().any(|name| name == keys::CLASS_FINALIZER)
+}
+
+pub(crate) fn guarded(object: &CloudClass, classes: &Classes) -> Option<Guarded> {
+    let class = classes.get(&object.name_any())?;
+    Some(Guarded {
+        name: class.name.clone(),
+        uid: object.uid()?,
+        identities: class.identities.clone(),
+        provider_ids: class.spec.nodes.provider_ids.clone(),
+    })
+}
+
+/// Everything that the classes' statuses depend on.
+pub(crate) struct Survey<'a> {
+    classes: &'a Classes,
+    report: Option<Report>,
+    tallies: BTreeMap<&'a str, Tally>,
+    unsynced: Option<String>,
+}
+
+fn label(kind: Kind, key: &str) -> String {
+    match kind {
+        Kind::Node => format!("node/{key}"),
+        Kind::Service => format!("service/{key}"),
+    }
+}
+
+impl<'a> Survey<'a> {
+    pub(crate) fn new(classes: &'a Classes, objects: &'a Objects, report: Option<Report>) -> Self {
+        let mut tallies = BTreeMap::<&str, Tally>::new();
+        for (key, entry) in objects.iter() {
+            if let Some(owner) = &entry.owner {
+                let tally = tallies.entry(owner.as_str()).or_default();
+                tally.in_use = true;
+                match entry.kind() {
+                    Kind::Node => tally.nodes += 1,
+                    Kind::Service => tally.services += 1,
+                }
+            }
+            for class in &entry.others {
+                let tally = tallies.entry(class.as_str()).or_default();
+                tally.in_use = true;
+                tally.pending_nodes += u32::from(entry.pending_since.is_some());
+            }
+            for class in &entry.blocks {
+                tallies.entry(class.as_str()).or_default().to_adopt.push(label(entry.kind(), key));
+            }
+        }
+        let unsynced = objects.first_unsynced().map(|(key, entry)| label(entry.kind(), key));
+        Self { classes, report, tallies, unsynced }
+    }
+
+    /// The one write that `object` needs next.
+    pub(crate) fn next_write(&self, object: &CloudClass, heartbeat: Option<Timestamp>) -> Option<Write> {
+        let name = object.name_any();
+        let class = self.classes.get(&name)?;
+        let nothing = Tally::default();
+        let tally = self.tallies.get(name.as_str()).unwrap_or(&nothing);
+
+        let mut finalizers = object.finalizers().to_vec();
+        if lacks_finalizer(object) {
+            finalizers.push(keys::CLASS_FINALIZER.into());
+            return Some(Write::ClassFinalizers { name, finalizers });
+        }
+        // Until the resync that its deletion began has ended, a stamp for it may still be on its way.
+        if class.terminating && has_finalizer(object) && !tally.in_use && self.unsynced.is_none() {
+            finalizers.retain(|name| name != keys::CLASS_FINALIZER);
+            return Some(Write::ClassFinalizers { name, finalizers });
+        }
+
+        // Before the first report, a restart would show every class as not programmed.
+        let report = self.report.as_ref()?;
+        let seen = Observed {
+            tally,
+            guard_in_force: guarded(object, self.classes).is_some_and(|wanted| report.in_force.contains(&wanted)),
+            guard_error: report.error.as_deref(),
+            unsynced: self.unsynced.as_deref(),
+            heartbeat,
+            now: Timestamp::now(),
+        };
+        let status = status(object, class, &seen);
+        (object.status.as_ref() != Some(&status))
+            .then(|| Write::ClassStatus { name, status: serde_json::json!(status) })
+    }
+}

@@ -1,0 +1,301 @@
+//! The controller's one loop: watch events in, conditional writes out.
+
+use std::{
+    collections::BTreeMap,
+    convert::Infallible,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{
+    Api, Client, ResourceExt,
+    runtime::watcher::{Config, Event},
+};
+use metes_api::{CloudClass, keys};
+use metes_client::{Leadership, Namespace, Recorder, Slim, Subject, backoff, watch as watch_all};
+use metes_policy::{Classes, Finding, Labels, node::Node, service::Service};
+use tokio::{sync::watch, task::JoinSet, time::Instant};
+
+use crate::{
+    access::HEARTBEAT,
+    cache::Cache,
+    classes::{Survey, guarded, lacks_finalizer},
+    guard::Guarded,
+    keeper::Report,
+    objects::{self, Key, Kind, Object, Objects},
+    plan::{self, Step},
+    writes::Outcome,
+};
+
+const CONCURRENT_WRITES: usize = 16;
+/// Objects to look at before the loop reads its watches again.
+const BATCH: usize = 128;
+/// Classes from one file arrive moments apart. Deciding in between would settle, for good, Nodes that tie.
+const NEW_CLASS_PAUSE: Duration = Duration::from_millis(300);
+/// How long a change of counts may wait to be written, so that a thousand joins are not a thousand status writes.
+const COUNT_DELAY: Duration = Duration::from_secs(1);
+/// How often statuses are looked at with no event, for heartbeats that have stopped.
+const SURVEY_PERIOD: Duration = Duration::from_secs(5);
+
+pub(crate) struct Wiring {
+    pub(crate) client: Client,
+    pub(crate) user: String,
+    pub(crate) leadership: Leadership,
+    pub(crate) events: Recorder,
+    pub(crate) pending_warning: Duration,
+    pub(crate) ready: watch::Sender<bool>,
+    pub(crate) wanted: watch::Sender<Option<Arc<[Guarded]>>>,
+    pub(crate) reported: watch::Receiver<Option<Report>>,
+}
+
+enum Finished {
+    Object { key: Key, version: Box<str>, event: Option<(Subject, Finding)>, result: Result<Outcome, String> },
+    Class { name: String, result: Result<Outcome, String> },
+}
+
+pub(crate) struct Engine {
+    wiring: Wiring,
+    class_objects: Cache<CloudClass>,
+    classes: Classes,
+    /// The version of each class that has been written to.
+    class_writes: BTreeMap<String, String>,
+    namespaces: Cache<Labels>,
+    heartbeats: Cache<Option<Timestamp>>,
+    objects: Objects,
+    nodes_listed: bool,
+    services_listed: bool,
+    writes: JoinSet<Finished>,
+    paused_until: Option<Instant>,
+    survey_at: Instant,
+}
+
+impl Engine {
+    pub(crate) fn new(wiring: Wiring) -> Self {
+        Self {
+            wiring,
+            class_objects: Cache::default(),
+            classes: Classes::default(),
+            class_writes: BTreeMap::new(),
+            namespaces: Cache::default(),
+            heartbeats: Cache::default(),
+            objects: Objects::default(),
+            nodes_listed: false,
+            services_listed: false,
+            writes: JoinSet::new(),
+            paused_until: None,
+            survey_at: Instant::now(),
+        }
+    }
+
+    pub(crate) async fn run(mut self) -> Infallible {
+        let client = self.wiring.client.clone();
+        let mut classes = watch_all(Api::<CloudClass>::all(client.clone()), Config::default());
+        let mut namespaces = watch_all(Api::<Slim<Namespace>>::all(client.clone()), Config::default());
+        let mut nodes = watch_all(Api::<Slim<Node>>::all(client.clone()), Config::default());
+        let mut services = watch_all(Api::<Slim<Service>>::all(client.clone()), Config::default());
+        let only_heartbeats = Config::default().labels(&format!("{}={}", HEARTBEAT.0, HEARTBEAT.1));
+        let mut heartbeats = watch_all(Api::<Lease>::namespaced(client, keys::NAMESPACE), only_heartbeats);
+        let mut was_active = false;
+        loop {
+            let listed = self.is_listed();
+            self.wiring.ready.send_replace(listed);
+            let active = listed && self.wiring.leadership.is_held();
+            if active && !was_active {
+                self.objects.resync_all();
+                self.survey_within(Duration::ZERO);
+            }
+            was_active = active;
+            let can_stamp = active
+                && self.paused_until.is_none()
+                && self.writes.len() < CONCURRENT_WRITES
+                && self.objects.has_work()
+                && !self.class_objects.values().any(lacks_finalizer);
+            let timers = [Some(self.survey_at), self.paused_until, self.objects.next_timer()];
+            let wake = timers.into_iter().flatten().min().unwrap_or(self.survey_at);
+            tokio::select! {
+                Some(event) = classes.next() => self.on_class(event),
+                Some(event) = namespaces.next() => {
+                    for name in self.namespaces.apply(event, |namespace| namespace.facts.labels) {
+                        self.objects.recheck_namespace(&name);
+                    }
+                }
+                Some(event) = nodes.next() => self.on_object(Kind::Node, event, |node| Some(Object::Node(node))),
+                Some(event) = services.next() => {
+                    self.on_object(Kind::Service, event, |it| it.is_relevant().then_some(Object::Service(it)));
+                }
+                Some(event) = heartbeats.next() => {
+                    self.heartbeats.apply(event, |lease| Some(lease.spec?.renew_time?.0));
+                    self.survey_within(COUNT_DELAY);
+                }
+                Some(Ok(finished)) = self.writes.join_next() => self.on_finished(finished),
+                Ok(()) = self.wiring.reported.changed() => self.survey_within(Duration::ZERO),
+                () = self.wiring.leadership.changed() => {}
+                () = tokio::time::sleep_until(wake) => self.on_timer(),
+                () = std::future::ready(()), if can_stamp => {
+                    self.stamp_batch();
+                    tokio::task::yield_now().await;
+                }
+            }
+        }
+    }
+
+    fn is_listed(&self) -> bool {
+        self.nodes_listed
+            && self.services_listed
+            && self.class_objects.is_listed()
+            && self.namespaces.is_listed()
+            && self.heartbeats.is_listed()
+    }
+
+    fn survey_within(&mut self, delay: Duration) {
+        self.survey_at = self.survey_at.min(Instant::now() + delay);
+    }
+
+    fn on_class(&mut self, event: Event<CloudClass>) {
+        self.class_objects.apply(event, |class| class);
+        if !self.class_objects.is_listed() {
+            return;
+        }
+        let classes = Classes::new(self.class_objects.values(), Some(&self.wiring.user));
+        if classes != self.classes {
+            if classes.iter().any(|class| !class.ready && self.classes.get(class.name.as_str()).is_none()) {
+                self.paused_until = Some(Instant::now() + NEW_CLASS_PAUSE);
+            }
+            self.classes = classes;
+            self.objects.resync_all();
+        }
+        let wanted = Some(self.class_objects.values().filter_map(|object| guarded(object, &self.classes)).collect());
+        self.wiring.wanted.send_if_modified(|present| std::mem::replace(present, wanted) != *present);
+        self.class_writes.retain(|name, _| self.class_objects.get(name).is_some());
+        self.survey_within(Duration::ZERO);
+    }
+
+    fn on_object<F>(&mut self, kind: Kind, event: Event<Slim<F>>, relevant: impl Fn(F) -> Option<Object>) {
+        let listed = if kind == Kind::Node { &mut self.nodes_listed } else { &mut self.services_listed };
+        let changed = match event {
+            Event::Init => {
+                *listed = false;
+                self.objects.begin_list(kind);
+                false
+            }
+            Event::InitDone => {
+                *listed = true;
+                self.objects.end_list(kind);
+                true
+            }
+            Event::InitApply(object) | Event::Apply(object) => match relevant(object.facts) {
+                Some(facts) => self.objects.put(object.metadata, facts),
+                None => self.objects.remove(&objects::key(&object.metadata)),
+            },
+            Event::Delete(object) => self.objects.remove(&objects::key(&object.metadata)),
+        };
+        if changed {
+            self.survey_within(COUNT_DELAY);
+        }
+    }
+
+    fn on_timer(&mut self) {
+        let now = Instant::now();
+        self.paused_until.take_if(|until| *until <= now);
+        self.objects.fire_timers();
+        if self.survey_at <= now {
+            self.survey_at = now + SURVEY_PERIOD;
+            if self.is_listed() && self.wiring.leadership.is_held() {
+                self.write_classes();
+            }
+        }
+    }
+
+    fn write_classes(&mut self) {
+        let survey = Survey::new(&self.classes, &self.objects, self.wiring.reported.borrow().clone());
+        for object in self.class_objects.values() {
+            let (name, version) = (object.name_any(), object.resource_version().unwrap_or_default());
+            let heartbeat = name.parse().ok().and_then(|name| *self.heartbeats.get(&keys::heartbeat_lease(&name))?);
+            if self.class_writes.get(&name) != Some(&version)
+                && let Some(write) = survey.next_write(object, heartbeat)
+            {
+                self.class_writes.insert(name.clone(), version.clone());
+                let client = self.wiring.client.clone();
+                self.writes.spawn(async move { Finished::Class { name, result: write.send(client, &version).await } });
+            }
+        }
+    }
+
+    fn stamp_batch(&mut self) {
+        for _ in 0..BATCH {
+            if self.writes.len() >= CONCURRENT_WRITES || !self.wiring.leadership.is_held() {
+                return;
+            }
+            let Some(key) = self.objects.pop() else { return };
+            self.stamp(key);
+        }
+    }
+
+    fn stamp(&mut self, key: Key) {
+        let Some(entry) = self.objects.get_mut(&key) else { return };
+        let until_overdue =
+            entry.pending_since.map(|since| self.wiring.pending_warning.saturating_sub(since.elapsed()));
+        let plan = match &entry.object {
+            Object::Node(node) => plan::for_node(node, &self.classes, until_overdue == Some(Duration::ZERO)),
+            Object::Service(service) => {
+                // Its namespace's own event, when it arrives, brings it back.
+                let Some(namespace) = self.namespaces.get(&service.namespace) else { return };
+                plan::for_service(service, namespace, &self.classes, Timestamp::now())
+            }
+        };
+        entry.blocks = plan.blocks;
+        match plan.step {
+            Step::Write(write, event) => {
+                entry.written = true;
+                let (client, version) = (self.wiring.client.clone(), entry.version.clone());
+                let event = event.map(|finding| (entry.subject(), finding));
+                self.writes.spawn(async move {
+                    let result = write.send(client, &version).await;
+                    Finished::Object { key, version, event, result }
+                });
+            }
+            Step::Rest(warning) => {
+                entry.failures = 0;
+                let hash = warning.as_ref().map(|it| BuildHasherDefault::<DefaultHasher>::new().hash_one(&it.message));
+                if std::mem::replace(&mut entry.warned, hash) != hash
+                    && let Some(warning) = warning
+                {
+                    self.wiring.events.record(entry.subject(), warning, "");
+                }
+                if self.objects.settle(&key) {
+                    self.survey_within(Duration::ZERO);
+                }
+                if let Some(wait) = until_overdue.filter(|wait| !wait.is_zero()) {
+                    self.objects.recheck_after(key, wait);
+                }
+            }
+        }
+    }
+
+    fn on_finished(&mut self, finished: Finished) {
+        match finished {
+            Finished::Object { key, version, event: Some((subject, finding)), result: Ok(Outcome::Stored) } => {
+                tracing::info!("{key}: {}", finding.message);
+                self.wiring.events.record(subject, finding, &version);
+            }
+            Finished::Object { key, result: Err(error), .. } => {
+                tracing::warn!("{key} could not be stamped, and will be retried: {error}");
+                if let Some(entry) = self.objects.get_mut(&key) {
+                    entry.failures = entry.failures.saturating_add(1);
+                    let wait = backoff(entry.failures);
+                    self.objects.recheck_after(key, wait);
+                }
+            }
+            Finished::Class { name, result: Err(error) } => {
+                tracing::warn!("class {name} could not be written, and will be retried: {error}");
+                self.class_writes.remove(&name);
+                self.survey_within(COUNT_DELAY);
+            }
+            Finished::Object { .. } | Finished::Class { .. } => {}
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Writing CEL. Users' text reaches an expression only through [`string`].
+
+use serde_json::{Value, json};
+
+/// A string literal that holds `text`, whatever is in it.
+pub(super) fn string(text: &str) -> String {
+    let mut literal = String::from('"');
+    for character in text.chars() {
+        match character {
+            '"' | '\\' => literal.extend(['\\', character]),
+            ' '..='~' => literal.push(character),
+            _ => literal.push_str(&format!("\\U{:08x}", u32::from(character))),
+        }
+    }
+    literal + "\""
+}
+
+/// A list of string literals.
+pub(super) fn list(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    format!("[{}]", items.into_iter().map(|item| string(item.as_ref())).collect::<Vec<_>>().join(", "))
+}
+
+/// The value for the expression `key` in a map of string literals, or the empty string.
+pub(super) fn lookup(entries: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>, key: &str) -> String {
+    let entries: Vec<_> = entries
+        .into_iter()
+        .map(|(key, value)| format!("{}: {}", string(key.as_ref()), string(value.as_ref())))
+        .collect();
+    if entries.is_empty() { "''".into() } else { format!("{{{}}}[?{key}].orValue('')", entries.join(", ")) }
+}
+
+/// Whether an update changes any of these fields, each a path of optional selections such as `spec.?taints`.
+pub(super) fn changes(fields: &[&str]) -> String {
+    let changed = |field| format!("variables.old.?{field} != variables.new.?{field}");
+    fields.iter().map(changed).collect::<Vec<_>>().join(" || ")
+}
+
+const HOLE: char = '\0';
+
+/// A place in a message that the API server fills with the value of `expression`.
+pub(super) fn hole(expression: &str) -> String {
+    format!("{HOLE}{expression}{HOLE}")
+}
+
+/// A rule that refuses a request unless `expression` holds. `message` is metes' own words, with [`hole`]s.
+pub(super) fn rule(expression: &str, message: &str) -> Value {
+    let parts = message.split(HOLE).enumerate();
+    let parts: Vec<_> =
+        parts.map(|(index, part)| if index % 2 == 0 { string(part) } else { format!("({part})") }).collect();
+    json!({
+        "expression": expression,
+        "messageExpression": parts.join(" + "),
+        "message": "metes: this write is beyond the rights of the CCM's class",
+        // The default is 422, which reads as a fault in the object.
+        "reason": "Forbidden",
+    })
+}
+
+/// `text`, or "none" where it is empty.
+pub(super) fn or_none(text: &str) -> String {
+    format!("{text} == '' ? 'none' : {text}")
+}

@@ -1,0 +1,90 @@
+//! The rules for Services as CEL: the counterpart of [`metes_policy::service::check_update`] and its siblings.
+
+use metes_api::keys::{CLASS, CLEANUP_OWED_CONDITION, LOAD_BALANCER_CLASS_PREFIX, OWNER_CONDITION_PREFIX};
+use metes_policy::service::{CLEANUP_FINALIZERS, Cause, RELEASING, refusal};
+
+use super::{
+    Rules,
+    cel::{changes, hole, list, or_none, rule},
+};
+
+pub(super) fn rules() -> Rules {
+    let conditions = |object| format!("variables.{object}.?status.?conditions.orValue([])");
+    let stamps = |object| {
+        let owners = format!("filter(it, it.type.startsWith('{OWNER_CONDITION_PREFIX}'))");
+        format!("{}.{owners}.map(it, [string(it.type), string(it.?reason.orValue(''))])", conditions(object))
+    };
+    let cleanup = |object| {
+        format!(
+            "variables.{object}.metadata.?finalizers.orValue([]).exists(name, name in {}) || \
+             {}.exists(it, it.type == '{CLEANUP_OWED_CONDITION}')",
+            list(CLEANUP_FINALIZERS),
+            conditions(object)
+        )
+    };
+    let address = |object| format!("size(variables.{object}.?status.?loadBalancer.?ingress.orValue([])) > 0");
+    let is_load_balancer = |object| format!("(variables.{object}.?spec.?type.orValue('') == 'LoadBalancer')");
+    let label = |object| format!("variables.{object}Labels[?'{CLASS}']");
+
+    let variables = vec![
+        ("oldStamps", stamps("old")),
+        ("newStamps", stamps("new")),
+        ("oldCleanup", cleanup("old")),
+        ("newCleanup", cleanup("new")),
+        (
+            "owner",
+            format!(
+                "size(variables.oldStamps) > 0 ? variables.oldStamps[0][0].substring({}) : ''",
+                OWNER_CONDITION_PREFIX.len()
+            ),
+        ),
+        ("plain", format!("!{} && size(variables.oldStamps) == 0 && !variables.oldCleanup", is_load_balancer("old"))),
+        (
+            "fresh",
+            format!(
+                "size(variables.oldStamps) == 0 && !variables.old.?spec.?loadBalancerClass.hasValue() && !({}) && \
+                 !variables.oldCleanup && {}.orValue('') == variables.class",
+                address("old"),
+                label("old")
+            ),
+        ),
+        ("labelIsOwn", format!("{}.orValue(variables.class) == variables.class", label("new"))),
+    ];
+
+    let message = |cause| {
+        refusal(
+            &hole("variables.class"),
+            &hole("{'CREATE': 'create', 'UPDATE': 'edit', 'DELETE': 'delete'}[request.operation]"),
+            &hole("request.namespace + '/' + variables.old.metadata.name"),
+            &hole(&or_none("variables.owner")),
+            cause,
+        )
+    };
+    let may_write = format!(
+        "request.operation == 'CREATE' || variables.owner == variables.class || \
+         (!variables.newCleanup && (variables.plain || (variables.fresh && !({}))))",
+        address("new")
+    );
+    let class = "variables.new.?spec.?loadBalancerClass.orValue('')";
+    let keeps_class = format!(
+        "request.operation == 'CREATE' ? variables.labelIsOwn && (!{class}.startsWith('{LOAD_BALANCER_CLASS_PREFIX}') || \
+         {class} == '{LOAD_BALANCER_CLASS_PREFIX}' + variables.class) : \
+         {} == {} && !({}) && (variables.labelIsOwn || {} == {})",
+        is_load_balancer("old"),
+        is_load_balancer("new"),
+        changes(&["spec.?loadBalancerClass"]),
+        label("old"),
+        label("new"),
+    );
+    let keeps_stamp = format!(
+        "variables.oldStamps == variables.newStamps || (size(variables.newStamps) == 0 && !variables.newCleanup && \
+         (!{} || has(variables.old.metadata.deletionTimestamp) || variables.oldStamps[0][1] == '{RELEASING}'))",
+        is_load_balancer("old")
+    );
+    let validations = vec![
+        rule(&may_write, &message(Cause::NotOwner)),
+        rule(&keeps_class, &message(Cause::Reclass)),
+        rule(&keeps_stamp, &message(Cause::Restamp)),
+    ];
+    Rules { variables, validations }
+}

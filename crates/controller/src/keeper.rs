@@ -1,0 +1,196 @@
+//! Keeps the guard and the gateways' rights in the cluster, and finds out when the guard is in force.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use futures::{FutureExt, StreamExt, stream};
+use k8s_openapi::api::{
+    admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding},
+    coordination::v1::Lease,
+    rbac::v1::{ClusterRoleBinding, Role, RoleBinding},
+};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, DynamicObject, ListParams, PostParams},
+    runtime::watcher,
+};
+use metes_api::keys;
+use metes_client::{Leadership, backoff, code, describe, timed};
+use serde_json::Value;
+use tokio::{sync::watch, time::Instant};
+
+use crate::{
+    access,
+    guard::{self, Guard, Guarded},
+};
+
+/// The label, and its value, on everything that is kept here. Whatever has it and is not wanted is deleted.
+const KEPT: (&str, &str) = ("app.kubernetes.io/managed-by", "metes-controller");
+/// An API server loads a policy in about a second.
+const LOAD_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What is in force.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Report {
+    pub(crate) in_force: Arc<[Guarded]>,
+    /// Why that is not what is wanted.
+    pub(crate) error: Option<String>,
+}
+
+struct Kind {
+    name: String,
+    api: Api<DynamicObject>,
+}
+
+/// The guard comes first, so that nobody gets rights before it is held to them.
+fn kinds(client: &Client) -> [Kind; 6] {
+    let global = |kind: ApiResource| Kind { api: Api::all_with(client.clone(), &kind), name: kind.kind };
+    let local =
+        |kind: ApiResource| Kind { api: Api::namespaced_with(client.clone(), keys::NAMESPACE, &kind), name: kind.kind };
+    [
+        global(ApiResource::erase::<ValidatingAdmissionPolicy>(&())),
+        global(ApiResource::erase::<ValidatingAdmissionPolicyBinding>(&())),
+        local(ApiResource::erase::<Lease>(&())),
+        local(ApiResource::erase::<Role>(&())),
+        local(ApiResource::erase::<RoleBinding>(&())),
+        global(ApiResource::erase::<ClusterRoleBinding>(&())),
+    ]
+}
+
+fn selector() -> String {
+    format!("{}={}", KEPT.0, KEPT.1)
+}
+
+pub(crate) async fn run(
+    client: Client,
+    mut leadership: Leadership,
+    mut wanted: watch::Receiver<Option<Arc<[Guarded]>>>,
+    report: watch::Sender<Option<Report>>,
+) -> Infallible {
+    let kinds = kinds(&client);
+    let mut drift = stream::select_all(kinds.iter().map(|kind| {
+        let is_lease = kind.name == "Lease";
+        let events = metes_client::watch(kind.api.clone(), watcher::Config::default().labels(&selector()));
+        events.filter(move |event| std::future::ready(!(is_lease && matches!(event, watcher::Event::Apply(_)))))
+    }));
+    let mut failures = 0_u8;
+    loop {
+        while drift.next().now_or_never().flatten().is_some() {}
+        let classes = wanted.borrow_and_update().clone();
+        let leads = leadership.is_held();
+        match classes.filter(|_| leads) {
+            None => drop(report.send_replace(None)),
+            Some(classes) => {
+                let outcome = keep(&client, &kinds, &classes, &report).await;
+                failures = if outcome.is_ok() { 0 } else { failures.saturating_add(1) };
+                let next = match outcome {
+                    Ok(()) => Report { in_force: classes, error: None },
+                    Err(error) => {
+                        tracing::warn!("{error}");
+                        Report { error: Some(error), ..report.borrow().clone().unwrap_or_default() }
+                    }
+                };
+                report.send_replace(Some(next));
+            }
+        }
+        let leadership_flips = async {
+            while leadership.is_held() == leads {
+                leadership.changed().await;
+            }
+        };
+        tokio::select! {
+            Ok(()) = wanted.changed() => {}
+            () = leadership_flips => {}
+            _ = drift.next() => {}
+            () = tokio::time::sleep(backoff(failures)), if failures > 0 => {}
+        }
+    }
+}
+
+async fn keep(
+    client: &Client,
+    kinds: &[Kind],
+    classes: &Arc<[Guarded]>,
+    report: &watch::Sender<Option<Report>>,
+) -> Result<(), String> {
+    let guards = guard::guards(classes);
+    let policies = guards.iter().flat_map(|guard| [guard.policy.clone(), guard.binding.clone()]);
+    let objects: Vec<_> = policies.chain(classes.iter().flat_map(access::objects)).collect();
+    let mut proven = report.borrow().as_ref().is_some_and(|it| it.in_force == *classes && it.error.is_none());
+    for kind in kinds {
+        let wanted = objects.iter().filter(|object| object["kind"] == kind.name.as_str());
+        let wrote = converge(&kind.api, wanted).await;
+        let wrote = wrote.map_err(|error| format!("a {} could not be written: {}", kind.name, describe(&error)))?;
+        if wrote && proven && kind.name.starts_with("ValidatingAdmissionPolicy") {
+            tracing::warn!("a {} of the guard had been changed or deleted, and was put back", kind.name);
+            report.send_replace(Some(Report::default()));
+            proven = false;
+        }
+    }
+    if !proven {
+        for guard in &guards {
+            prove(client, guard).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Makes the kept objects of one kind exactly `wanted`, and tells whether that took a write.
+async fn converge(api: &Api<DynamicObject>, wanted: impl Iterator<Item = &Value>) -> kube::Result<bool> {
+    let mut live = timed(api.list(&ListParams::default().labels(&selector()))).await?.items;
+    let mut wrote = false;
+    for object in wanted {
+        let mut object: DynamicObject = serde_json::from_value(object.clone()).map_err(kube::Error::SerdeError)?;
+        object.labels_mut().insert(KEPT.0.into(), KEPT.1.into());
+        let name = object.name_any();
+        let present = match live.iter().position(|live| live.name_any() == name) {
+            Some(index) => Some(live.swap_remove(index)),
+            None => timed(api.get_opt(&name)).await?,
+        };
+        let Some(present) = present else {
+            timed(api.create(&PostParams::default(), &object)).await?;
+            wrote = true;
+            continue;
+        };
+        let mut next = present.clone();
+        next.labels_mut().append(object.labels_mut());
+        next.metadata.owner_references = object.metadata.owner_references;
+        if let (Value::Object(next), Value::Object(fields)) = (&mut next.data, object.data) {
+            next.extend(fields);
+        }
+        if (&next.metadata, &next.data) != (&present.metadata, &present.data) {
+            next.types = object.types;
+            timed(api.replace(&name, &PostParams::default(), &next)).await?;
+            wrote = true;
+        }
+    }
+    for unwanted in live {
+        match timed(api.delete(&unwanted.name_any(), &Default::default())).await {
+            Err(error) if code(&error) != Some(404) => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(wrote)
+}
+
+/// Waits until the API server refuses the probe in this guard's words.
+async fn prove(client: &Client, guard: &Guard) -> Result<(), String> {
+    let (path, object) = &guard.probe;
+    let deadline = Instant::now() + LOAD_TIMEOUT;
+    loop {
+        let params = PostParams { dry_run: true, ..PostParams::default() };
+        let request = kube::core::Request::new(*path).create(&params, object.to_string().into());
+        let answer = match timed(client.request_text(request.map_err(|error| error.to_string())?)).await {
+            Ok(_) => "it was let through".into(),
+            Err(error) => describe(&error),
+        };
+        if answer.contains(&guard.proof) {
+            return Ok(());
+        }
+        if Instant::now() >= deadline {
+            return Err(format!(
+                "the guard is not in force; is the ValidatingAdmissionPolicy admission plugin on? Its probe got: {answer}"
+            ));
+        }
+        tokio::time::sleep(backoff(0)).await;
+    }
+}

@@ -1,0 +1,250 @@
+//! The Nodes and Services that the controller knows, and which of them need a look.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    ops::Bound,
+    sync::Arc,
+    time::Duration,
+};
+
+use kube::api::ObjectMeta;
+use metes_api::ClassName;
+use metes_client::Subject;
+use metes_policy::{
+    node::{self, Node},
+    service::Service,
+};
+use tokio::time::Instant;
+
+/// A Node's name, or a Service's `namespace/name`.
+pub(crate) type Key = Arc<str>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Object {
+    Node(Node),
+    Service(Service),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Node,
+    Service,
+}
+
+pub(crate) struct Entry {
+    pub(crate) object: Object,
+    pub(crate) uid: Box<str>,
+    pub(crate) version: Box<str>,
+    /// The owner that its stamp names.
+    pub(crate) owner: Option<ClassName>,
+    /// The other classes that its stamp names.
+    pub(crate) others: Box<[ClassName]>,
+    pub(crate) pending_since: Option<Instant>,
+    /// The classes that may not start until it is assigned.
+    pub(crate) blocks: Box<[ClassName]>,
+    /// A hash of the warning last recorded for it.
+    pub(crate) warned: Option<u64>,
+    /// A write to this version has been sent. The next version, or a retry, clears it.
+    pub(crate) written: bool,
+    pub(crate) failures: u8,
+    /// Not yet seen to be right since the classes last changed.
+    unsynced: bool,
+    queued: Option<Urgency>,
+    /// Not yet seen in the list that is being read.
+    unlisted: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Urgency {
+    Resync,
+    Changed,
+}
+
+impl Entry {
+    pub(crate) fn kind(&self) -> Kind {
+        match self.object {
+            Object::Node(_) => Kind::Node,
+            Object::Service(_) => Kind::Service,
+        }
+    }
+
+    pub(crate) fn subject(&self) -> Subject {
+        let (namespace, name) = match &self.object {
+            Object::Node(node) => (None, &node.name),
+            Object::Service(service) => (Some(service.namespace.to_string()), &service.name),
+        };
+        Subject { namespace, name: name.to_string(), uid: self.uid.to_string() }
+    }
+
+    fn read_stamp(&mut self) {
+        match &self.object {
+            Object::Node(node) => {
+                let stamp = node::Stamp::read(node.labels.iter());
+                let pending = stamp.state == Some(node::State::Pending);
+                self.pending_since = pending.then(|| self.pending_since.unwrap_or_else(Instant::now));
+                let holders = stamp.rights.into_iter().map(|(class, _)| class);
+                self.others = holders.filter(|class| Some(class) != stamp.owner.as_ref()).collect();
+                self.owner = stamp.owner;
+            }
+            Object::Service(service) => self.owner = service.stamp.as_ref().map(|stamp| stamp.owner.clone()),
+        }
+    }
+}
+
+pub(crate) fn key(metadata: &ObjectMeta) -> Key {
+    let name = metadata.name.as_deref().unwrap_or_default();
+    metadata.namespace.as_ref().map_or_else(|| name.into(), |namespace| format!("{namespace}/{name}").into())
+}
+
+#[derive(Default)]
+pub(crate) struct Objects {
+    /// Boxed, since a B-tree's nodes are often half empty.
+    entries: BTreeMap<Key, Box<Entry>>,
+    /// Looked at before `resync`, so that a joining Node does not wait behind a class's edit.
+    changed: VecDeque<Key>,
+    resync: VecDeque<Key>,
+    timers: BTreeSet<(Instant, Key)>,
+    unsynced: usize,
+}
+
+impl Objects {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Key, &Entry)> {
+        self.entries.iter().map(|(key, entry)| (key, &**entry))
+    }
+
+    pub(crate) fn get_mut(&mut self, key: &str) -> Option<&mut Entry> {
+        self.entries.get_mut(key).map(|entry| &mut **entry)
+    }
+
+    /// Takes in a version of an object, and tells whether anything that matters has changed.
+    pub(crate) fn put(&mut self, metadata: ObjectMeta, object: Object) -> bool {
+        let key = key(&metadata);
+        let uid: Box<str> = metadata.uid.unwrap_or_default().into();
+        let version: Box<str> = metadata.resource_version.unwrap_or_default().into();
+        if let Some(entry) = self.get_mut(&key).filter(|entry| entry.uid == uid) {
+            entry.unlisted = false;
+            if entry.version == version {
+                return false;
+            }
+            entry.version = version;
+            if !std::mem::take(&mut entry.written) && entry.object == object {
+                return false;
+            }
+            entry.object = object;
+            entry.read_stamp();
+        } else {
+            self.remove(&key);
+            let mut entry = Entry {
+                object,
+                uid,
+                version,
+                owner: None,
+                others: Box::default(),
+                pending_since: None,
+                blocks: Box::default(),
+                warned: None,
+                written: false,
+                failures: 0,
+                unsynced: false,
+                queued: None,
+                unlisted: false,
+            };
+            entry.read_stamp();
+            self.entries.insert(key.clone(), Box::new(entry));
+        }
+        self.enqueue(key, Urgency::Changed);
+        true
+    }
+
+    pub(crate) fn remove(&mut self, key: &str) -> bool {
+        self.settle(key);
+        self.entries.remove(key).is_some()
+    }
+
+    pub(crate) fn begin_list(&mut self, kind: Kind) {
+        self.entries.values_mut().filter(|entry| entry.kind() == kind).for_each(|entry| entry.unlisted = true);
+    }
+
+    /// Drops what the list lacked. Updating in place, unlike a swap, never holds the cluster twice.
+    pub(crate) fn end_list(&mut self, kind: Kind) {
+        let gone = self.iter().filter(|(_, entry)| entry.unlisted && entry.kind() == kind);
+        for key in gone.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.remove(&key);
+        }
+    }
+
+    fn enqueue(&mut self, key: Key, urgency: Urgency) {
+        if let Some(entry) = self.entries.get_mut(&key).filter(|entry| entry.queued < Some(urgency)) {
+            entry.queued = Some(urgency);
+            self.changed.push_back(key);
+        }
+        // A standby never drains the queue, and must not keep the name of every object that ever came and went.
+        if self.changed.len() > 2 * self.entries.len() + 1024 {
+            self.resync_all();
+        }
+    }
+
+    /// Has every object looked at again. [`Self::first_unsynced`] tells when that is done.
+    pub(crate) fn resync_all(&mut self) {
+        for entry in self.entries.values_mut() {
+            (entry.unsynced, entry.queued) = (true, Some(Urgency::Resync));
+        }
+        self.unsynced = self.entries.len();
+        self.changed = VecDeque::new();
+        self.resync = self.entries.keys().cloned().collect();
+    }
+
+    pub(crate) fn recheck_namespace(&mut self, namespace: &str) {
+        let prefix = format!("{namespace}/");
+        let keys =
+            self.entries.range::<str, _>((Bound::Included(prefix.as_str()), Bound::Unbounded)).map(|(key, _)| key);
+        for key in keys.take_while(|key| key.starts_with(&prefix)).cloned().collect::<Vec<_>>() {
+            self.enqueue(key, Urgency::Changed);
+        }
+    }
+
+    pub(crate) fn recheck_after(&mut self, key: Key, wait: Duration) {
+        self.timers.extend(Instant::now().checked_add(wait).map(|due| (due, key)));
+    }
+
+    pub(crate) fn next_timer(&self) -> Option<Instant> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    pub(crate) fn fire_timers(&mut self) {
+        while self.next_timer().is_some_and(|due| due <= Instant::now()) {
+            if let Some((_, key)) = self.timers.pop_first()
+                && let Some(entry) = self.get_mut(&key)
+            {
+                entry.written = false;
+                self.enqueue(key, Urgency::Changed);
+            }
+        }
+    }
+
+    pub(crate) fn has_work(&self) -> bool {
+        !self.changed.is_empty() || !self.resync.is_empty()
+    }
+
+    /// The next object to look at.
+    pub(crate) fn pop(&mut self) -> Option<Key> {
+        loop {
+            let key = self.changed.pop_front().or_else(|| self.resync.pop_front())?;
+            if self.get_mut(&key).is_some_and(|entry| entry.queued.take().is_some() && !entry.written) {
+                return Some(key);
+            }
+        }
+    }
+
+    /// Notes that the object is as it should be, and tells whether that ends the resync.
+    pub(crate) fn settle(&mut self, key: &str) -> bool {
+        let counted = self.get_mut(key).is_some_and(|entry| std::mem::take(&mut entry.unsynced));
+        self.unsynced -= usize::from(counted);
+        counted && self.unsynced == 0
+    }
+
+    /// An object that has not been seen to be right since the classes last changed.
+    pub(crate) fn first_unsynced(&self) -> Option<(&Key, &Entry)> {
+        self.iter().take_while(|_| self.unsynced > 0).find(|(_, entry)| entry.unsynced)
+    }
+}

@@ -1,0 +1,69 @@
+//! What one Node or Service needs, as a pure function of it and the classes.
+
+use jiff::Timestamp;
+use metes_api::ClassName;
+use metes_policy::{
+    Classes, Finding, Labels,
+    node::{self, Node},
+    service::{self, Service},
+};
+
+use crate::writes::Write;
+
+pub(crate) enum Step {
+    /// It is not as it should be. The Event is for once it is.
+    Write(Write, Option<Finding>),
+    /// It is as it should be, but perhaps not well.
+    Rest(Option<Finding>),
+}
+
+pub(crate) struct Plan {
+    pub(crate) step: Step,
+    /// The classes that may not start until it is assigned.
+    pub(crate) blocks: Box<[ClassName]>,
+}
+
+/// `overdue`: it has been `Pending` for too long.
+pub(crate) fn for_node(node: &Node, classes: &Classes, overdue: bool) -> Plan {
+    let decision = node::decide(node, classes);
+    let changes = decision.stamp.changes(&node.labels);
+    let finding = if overdue && changes.is_empty() { decision.overdue(node) } else { decision.finding(node) };
+    let step = if changes.is_empty() && !decision.lift_taint {
+        Step::Rest(warning(finding))
+    } else {
+        let labels = serde_json::json!(changes);
+        Step::Write(Write::Node { name: node.name.clone(), labels, lift_taint: decision.lift_taint }, news(finding))
+    };
+    Plan { step, blocks: decision.awaits_adoption_by(node).into() }
+}
+
+pub(crate) fn for_service(service: &Service, namespace: &Labels, classes: &Classes, now: Timestamp) -> Plan {
+    let decision = service::decide(service, namespace, classes);
+    let next = decision.applied_to(service);
+    let step = if next == *service {
+        Step::Rest(warning(decision.finding(service)))
+    } else {
+        let event = if next.stamp != service.stamp {
+            news(decision.finding(service))
+        } else {
+            (service.lost_finalizer() && !next.lost_finalizer()).then(finalizer_restored)
+        };
+        let patch = service.patch_to(&next, now);
+        Step::Write(Write::Service { namespace: service.namespace.clone(), name: service.name.clone(), patch }, event)
+    };
+    Plan { step, blocks: decision.awaits_adoption_by(service).into() }
+}
+
+/// A warning is recorded once the object is at rest, whether or not it took a write to get there.
+fn warning(finding: Finding) -> Option<Finding> {
+    finding.needs_attention.then_some(finding)
+}
+
+fn news(finding: Finding) -> Option<Finding> {
+    (!finding.needs_attention).then_some(finding)
+}
+
+fn finalizer_restored() -> Finding {
+    let message = "Its cleanup finalizer was removed while it still had a load balancer, and has been put back.".into();
+    Finding { reason: "FinalizerRestored", message, needs_attention: false }
+}

@@ -1,0 +1,114 @@
+//! A class's status, as a pure function of what the controller has seen.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use metes_api::{CloudClass, CloudClassStatus, ConditionType, Reason};
+use metes_policy::Class;
+
+/// Three missed renewals, and some room for clocks that differ.
+const HEARTBEAT_VALIDITY: SignedDuration = SignedDuration::from_secs(40);
+
+/// The objects whose stamps name one class, and those that it waits for.
+#[derive(Debug, Default)]
+pub(crate) struct Tally {
+    pub(crate) nodes: u32,
+    pub(crate) pending_nodes: u32,
+    pub(crate) services: u32,
+    /// Whether any stamp names it.
+    pub(crate) in_use: bool,
+    /// What must be assigned before it starts, as `metes assign` names it.
+    pub(crate) to_adopt: Vec<String>,
+}
+
+pub(crate) struct Observed<'a> {
+    pub(crate) tally: &'a Tally,
+    pub(crate) guard_in_force: bool,
+    pub(crate) guard_error: Option<&'a str>,
+    /// An object that has yet to be stamped.
+    pub(crate) unsynced: Option<&'a str>,
+    pub(crate) heartbeat: Option<Timestamp>,
+    pub(crate) now: Timestamp,
+}
+
+/// A condition's reason and message, if it is true or if it is false.
+type Verdict = Result<(Reason, String), (Reason, String)>;
+
+pub(crate) fn status(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> CloudClassStatus {
+    let accepted = match &class.conflict {
+        None => Ok((Reason::Accepted, "It is in no conflict with an older class.".into())),
+        Some(conflict) => Err((Reason::IdentityConflict, format!("spec.controller.identities: {conflict}."))),
+    };
+    let programmed = match (seen.guard_in_force, seen.guard_error) {
+        (true, _) => Ok((Reason::Programmed, "The guard is in force for it.".into())),
+        (false, None) => Err((Reason::Pending, "The API server is loading the guard.".into())),
+        (false, Some(error)) => Err((Reason::WriteFailed, error.chars().take(1024).collect())),
+    };
+    let synced = synced(object, class, seen);
+    let ready = match [&accepted, &programmed, &synced].into_iter().find(|verdict| verdict.is_err()) {
+        Some(obstacle) if !class.ready => obstacle.clone(),
+        _ => Ok((Reason::Ready, "It has been accepted, programmed and synced.".into())),
+    };
+    let connected = match seen.heartbeat {
+        Some(heartbeat) if seen.now.duration_since(heartbeat) < HEARTBEAT_VALIDITY => {
+            Ok((Reason::Connected, "Its gateway is running.".into()))
+        }
+        _ => Err((
+            Reason::NoHeartbeat,
+            format!("No gateway is running. Start one: metes run --class {} -- CCM", class.name),
+        )),
+    };
+
+    let mut verdicts = vec![
+        (ConditionType::Accepted, accepted),
+        (ConditionType::Programmed, programmed),
+        (ConditionType::Synced, synced),
+        (ConditionType::Ready, ready),
+    ];
+    verdicts.extend(class.is_scoped().then_some((ConditionType::Connected, connected)));
+    let mut status = CloudClassStatus::default();
+    (status.nodes, status.pending_nodes, status.services) =
+        (seen.tally.nodes, seen.tally.pending_nodes, seen.tally.services);
+    status.conditions =
+        verdicts.into_iter().map(|(kind, verdict)| condition(object, kind, verdict, seen.now)).collect();
+    status
+}
+
+fn synced(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> Verdict {
+    // Another class's edit, or a restart, is no news about this one.
+    let latched = class.ready
+        && object.is(ConditionType::Synced)
+        && object
+            .condition(ConditionType::Synced)
+            .is_some_and(|it| it.observed_generation == object.metadata.generation);
+    if let Some(waiting) = seen.unsynced.filter(|_| !latched) {
+        return Err((Reason::Stamping, format!("Some objects, such as {waiting}, have yet to be stamped.")));
+    }
+    let to_adopt = &seen.tally.to_adopt;
+    if class.ready || !class.is_scoped() || to_adopt.is_empty() {
+        return Ok((Reason::Synced, "Every object has been stamped.".into()));
+    }
+    let shown = to_adopt.iter().take(20).map(String::as_str).collect::<Vec<_>>().join(" ");
+    Err((
+        Reason::AdoptionRequired,
+        format!(
+            "Its rules match what was here before it and has no owner ({} in all). Assign each to the class that has \
+             served it; if that is this one: metes assign {shown} {}",
+            to_adopt.len(),
+            class.name
+        ),
+    ))
+}
+
+fn condition(object: &CloudClass, kind: ConditionType, verdict: Verdict, now: Timestamp) -> Condition {
+    let status = if verdict.is_ok() { "True" } else { "False" };
+    let (Ok((reason, message)) | Err((reason, message))) = verdict;
+    let unchanged = object.condition(kind).filter(|present| present.status == status);
+    Condition {
+        type_: kind.to_string(),
+        status: status.into(),
+        reason: reason.to_string(),
+        message,
+        observed_generation: object.metadata.generation,
+        last_transition_time: unchanged.map_or(Time(now), |present| present.last_transition_time.clone()),
+    }
+}
