@@ -1,1 +1,147 @@
 //! The metes gateway: an API proxy that shows a cloud controller manager only what is its own.
+
+mod call;
+mod endpoint;
+mod mask;
+mod read;
+mod refusal;
+mod route;
+mod standing;
+mod token;
+mod upstream;
+mod wire;
+mod write;
+
+use std::{
+    convert::Infallible,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use kube::{Client, Config};
+use metes_api::{ClassName, CloudClass, ControllerType};
+use metes_client::{DeleteLock, Recorder};
+use tokio::{sync::watch, task::JoinSet};
+
+use crate::{call::Shared, endpoint::Endpoint, standing::Standing};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Bounds what one connection buffers, whether its reader is slow or its writer fast.
+const CONNECTION_BUFFER: usize = 128 << 10;
+
+/// Why a gateway does not start.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// The class has no CCM behind a gateway.
+    #[error("class {class} has controller.type {kind:?}; set it to Scoped to run a CCM behind a gateway")]
+    NotScoped {
+        /// The class.
+        class: ClassName,
+        /// Its type.
+        kind: ControllerType,
+    },
+    /// The guard would not hold these credentials to this class's rights.
+    #[error(
+        "the API server knows these credentials as {user:?}, but class {class} is for {identities:?}; use that CCM's \
+         credentials (--kubeconfig), or add the user to spec.controller.identities"
+    )]
+    WrongIdentity {
+        /// The class.
+        class: ClassName,
+        /// Who the gateway is.
+        user: String,
+        /// Who it should be.
+        identities: Vec<String>,
+    },
+    /// The kubeconfig, or what it describes, could not be made.
+    #[error("cannot write the CCM's kubeconfig to {}: {cause}; name a new file in a writable folder", path.display())]
+    Kubeconfig {
+        /// The file.
+        path: PathBuf,
+        /// What went wrong.
+        cause: std::io::Error,
+    },
+    /// The connection settings are unusable.
+    #[error("cannot use the credentials: {}", metes_client::describe(.0))]
+    Client(Box<kube::Error>),
+}
+
+/// A running gateway. It stops, and closes its connections, when it is dropped.
+pub struct Gateway {
+    standing: watch::Receiver<Standing>,
+    tasks: JoinSet<Infallible>,
+}
+
+impl Gateway {
+    /// Starts the gateway of `class`, whose name is `name`, and writes `kubeconfig` for its CCM.
+    ///
+    /// `user` is who the API server takes `config` for. The gateway answers 503 until the class is `Ready`.
+    pub async fn start(
+        mut config: Config,
+        user: String,
+        name: ClassName,
+        class: CloudClass,
+        kubeconfig: &Path,
+    ) -> Result<Self, StartError> {
+        standing::check_identity(&name, &class, &user)?;
+        // Whether to try again is the CCM's decision.
+        config.default_retry = false;
+        let client = Client::try_from(config).map_err(|error| StartError::Client(Box::new(error)))?;
+        let endpoint = endpoint::open(kubeconfig, &name).await;
+        let endpoint = endpoint.map_err(|cause| StartError::Kubeconfig { path: kubeconfig.into(), cause })?;
+
+        let (sender, standing) = watch::channel(standing::standing(&name, Some(class), &user));
+        let shared = Shared {
+            lock: DeleteLock::new(client.clone(), name.clone(), Recorder::start(client.clone(), "metes-gateway")),
+            client: client.clone(),
+            class: name.clone(),
+            token: endpoint.token.clone(),
+            standing: standing.clone(),
+            scratch: endpoint::folder(kubeconfig).into(),
+        };
+        let mut tasks = JoinSet::new();
+        tasks.spawn(standing::follow(client.clone(), name.clone(), user, sender));
+        tasks.spawn(standing::beat(client, name, standing.clone()));
+        tasks.spawn(serve(endpoint, Arc::new(shared)));
+        Ok(Self { standing, tasks })
+    }
+
+    /// Returns once the gateway serves.
+    pub async fn ready(&mut self) {
+        if self.standing.wait_for(Result::is_ok).await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    /// Returns if a part of the gateway has crashed.
+    pub async fn failed(&mut self) {
+        self.tasks.join_next().await;
+    }
+}
+
+async fn serve(endpoint: Endpoint, shared: Arc<Shared>) -> Infallible {
+    let mut connections = JoinSet::new();
+    loop {
+        let stream = match endpoint.listener.accept().await {
+            Ok((stream, _)) => stream,
+            Err(error) => {
+                tracing::warn!("a connection could not be accepted: {error}");
+                tokio::time::sleep(metes_client::backoff(0)).await;
+                continue;
+            }
+        };
+        while connections.try_join_next().is_some() {}
+        let (tls, shared) = (endpoint.tls.clone(), shared.clone());
+        connections.spawn(async move {
+            stream.set_nodelay(true)?;
+            let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??;
+            let answer = service_fn(|request| async { Ok::<_, Infallible>(call::answer(&shared, request).await) });
+            let mut server = http1::Builder::new();
+            server.max_buf_size(CONNECTION_BUFFER).serve_connection(TokioIo::new(stream), answer).await?;
+            Ok::<(), upstream::BoxError>(())
+        });
+    }
+}

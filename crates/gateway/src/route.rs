@@ -1,0 +1,166 @@
+//! Sorts a request by its path. What concerns Nodes or Services is rebuilt from its parts, so that the API server cannot
+//! read it otherwise than the gateway did.
+
+use http::StatusCode;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use crate::refusal::{Refusal, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Node,
+    Service,
+}
+
+/// Nodes or Services, or one of them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Target {
+    pub(crate) kind: Kind,
+    pub(crate) namespace: Option<String>,
+    pub(crate) name: Option<String>,
+    /// The `/status` subresource.
+    pub(crate) status: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Route {
+    Guarded(Target),
+    Token,
+    Other,
+}
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+
+impl Target {
+    pub(crate) fn path(&self) -> String {
+        let mut segments = vec!["api", "v1"];
+        segments.extend(self.namespace.iter().flat_map(|namespace| ["namespaces", namespace]));
+        segments.push(if self.kind == Kind::Node { "nodes" } else { "services" });
+        segments.extend(self.name.as_deref().into_iter().chain(self.status.then_some("status")));
+        segments.iter().map(|segment| format!("/{}", utf8_percent_encode(segment, ESCAPED))).collect()
+    }
+
+    /// The object's name as a message gives it.
+    pub(crate) fn display(&self) -> String {
+        let name = self.name.as_deref().unwrap_or_default();
+        self.namespace.as_ref().map_or_else(|| name.into(), |namespace| format!("{namespace}/{name}"))
+    }
+
+    pub(crate) fn with_status(&self, status: bool) -> Self {
+        Self { status, ..self.clone() }
+    }
+}
+
+pub(crate) fn route(path: &str) -> Result<Route> {
+    // The API server routes by the decoded path, so an encoded slash is a slash.
+    let decoded = percent_decode_str(path).decode_utf8_lossy();
+    let trimmed = decoded.strip_suffix('/').unwrap_or(&decoded);
+    let mut segments = trimmed.split('/');
+    let absolute = segments.next() == Some("");
+    let segments: Vec<_> = segments.collect();
+    if !absolute || segments.iter().any(|segment| matches!(*segment, "" | "." | "..")) {
+        return Err(Refusal::new(StatusCode::BAD_REQUEST, "the path has an empty, \".\" or \"..\" segment"));
+    }
+    let ["api", version, rest @ ..] = &segments[..] else { return Ok(Route::Other) };
+    let (legacy_verb, rest) = match rest {
+        ["watch" | "proxy", rest @ ..] => (true, rest),
+        _ => (false, rest),
+    };
+    let (namespace, rest) = match rest {
+        ["namespaces", namespace, rest @ ..] => (Some(*namespace), rest),
+        _ => (None, rest),
+    };
+    let (kind, rest) = match rest {
+        ["nodes", rest @ ..] => (Kind::Node, rest),
+        ["services", rest @ ..] => (Kind::Service, rest),
+        ["serviceaccounts", _, "token"] => return Ok(Route::Token),
+        _ => return Ok(Route::Other),
+    };
+    let well_scoped = match kind {
+        Kind::Node => namespace.is_none(),
+        Kind::Service => namespace.is_some() || rest.is_empty(),
+    };
+    if *version != "v1" || legacy_verb || !well_scoped || !matches!(rest, [] | [_] | [_, "status"]) {
+        let message = "the gateway serves Nodes and Services, and their /status, by their plain /api/v1 paths only";
+        return Err(Refusal::new(StatusCode::FORBIDDEN, message));
+    }
+    let name = rest.first().map(|name| (*name).to_owned());
+    Ok(Route::Guarded(Target { kind, namespace: namespace.map(Into::into), name, status: rest.len() == 2 }))
+}
+
+/// A query, decoded. It is sent on encoded afresh.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Query(Vec<(String, String)>);
+
+impl Query {
+    pub(crate) fn parse(query: Option<&str>) -> Self {
+        Self(form_urlencoded::parse(query.unwrap_or_default().as_bytes()).into_owned().collect())
+    }
+
+    /// As in the API server, the first of several counts.
+    pub(crate) fn get(&self, key: &str) -> Option<&str> {
+        self.0.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+
+    /// As in the API server, every value but `0` and `false` is true, the empty one included.
+    pub(crate) fn flag(&self, key: &str) -> bool {
+        self.get(key).is_some_and(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
+    }
+
+    pub(crate) fn with(mut self, key: &str, value: Option<&str>) -> Self {
+        self.0.retain(|(name, _)| name != key);
+        self.0.extend(value.map(|value| (key.into(), value.into())));
+        self
+    }
+
+    /// Only these parameters.
+    pub(crate) fn only(&self, keys: &[&str]) -> Self {
+        Self(self.0.iter().filter(|(name, _)| keys.contains(&name.as_str())).cloned().collect())
+    }
+
+    pub(crate) fn encode(&self) -> String {
+        form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.0).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_node_or_service_path_is_guarded_or_refused() {
+        for (path, outcome) in [
+            ("/api/v1/nodes", Ok("/api/v1/nodes")),
+            ("/api/v1/nodes/", Ok("/api/v1/nodes")),
+            ("/api/v1/n%6fdes/a.b%2Fstatus", Ok("/api/v1/nodes/a.b/status")),
+            ("/api/v1/nodes/a%3Fb", Ok("/api/v1/nodes/a%3Fb")),
+            ("/api/v1/services", Ok("/api/v1/services")),
+            ("/api/v1/namespaces/nodes/services/s/status", Ok("/api/v1/namespaces/nodes/services/s/status")),
+            ("/api/v1/watch/nodes", Err(403)),
+            ("/api/v1/watch/namespaces/n/services/s", Err(403)),
+            ("/api/v1/nodes/a/proxy/pods", Err(403)),
+            ("/api/v1/namespaces/n/nodes", Err(403)),
+            ("/api/v2/nodes", Err(403)),
+            ("/api/v1/pods/../nodes", Err(400)),
+            ("/api/v1/pods/%2e%2e/nodes", Err(400)),
+            ("//api/v1/nodes", Err(400)),
+            ("/apis//v1/nodes", Err(400)),
+        ] {
+            let got = match route(path) {
+                Ok(Route::Guarded(target)) => Ok(target.path()),
+                Ok(other) => panic!("{path} is {other:?}"),
+                Err(refusal) => Err(refusal.status().as_u16()),
+            };
+            assert_eq!(got, outcome.map(String::from), "{path}");
+        }
+    }
+
+    #[test]
+    fn the_rest_passes() {
+        for path in
+            ["/", "/healthz", "/apis/", "/api/v1", "/api/v1/namespaces/services", "/api/v1/namespaces/n/pods/nodes"]
+        {
+            assert_eq!(route(path).unwrap(), Route::Other, "{path}");
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Requests to the API server on a CCM's behalf.
+
+use bytes::Bytes;
+use http::{
+    HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
+    header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE},
+};
+use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
+
+use crate::{
+    refusal::{Refusal, Result},
+    route::{Query, Target},
+    wire::{Format, Json, Message},
+};
+
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type Body = UnsyncBoxBody<Bytes, BoxError>;
+
+pub(crate) fn full(bytes: impl Into<Bytes>) -> Body {
+    Full::new(bytes.into()).map_err(BoxError::from).boxed_unsync()
+}
+
+/// The request headers that pass. Credentials and `Impersonate-*` must not, and a compressed answer could not be masked.
+const PASSED: [&str; 6] = ["user-agent", "accept", "content-type", "audit-id", "traceparent", "if-none-match"];
+
+/// One request of a CCM's, from which one or more to the API server are made.
+pub(crate) struct Upstream<'a> {
+    client: &'a kube::Client,
+    headers: HeaderMap,
+}
+
+/// A successful answer, read whole.
+pub(crate) struct Answer {
+    pub(crate) head: http::response::Parts,
+    pub(crate) body: Bytes,
+}
+
+pub(crate) fn content_type(headers: &HeaderMap) -> &str {
+    headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+/// The format of a successful answer about Nodes or Services.
+pub(crate) fn format_of(headers: &HeaderMap) -> Result<Format> {
+    Format::of(content_type(headers)).ok_or_else(|| Refusal::bad_upstream("it is neither JSON nor protobuf"))
+}
+
+impl<'a> Upstream<'a> {
+    pub(crate) fn new(client: &'a kube::Client, incoming: &HeaderMap) -> Self {
+        let passed = incoming.iter().filter(|(name, _)| PASSED.contains(&name.as_str()));
+        Self { client, headers: passed.map(|(name, value)| (name.clone(), value.clone())).collect() }
+    }
+
+    async fn request(&self, method: Method, uri: &str, headers: HeaderMap, body: Bytes) -> Result<Response<Body>> {
+        let mut request = Request::new(kube::client::Body::from(body));
+        *request.method_mut() = method;
+        *request.uri_mut() = uri.parse().map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error))?;
+        *request.headers_mut() = headers;
+        let response = self.client.send(request).await.map_err(|error| Refusal::unreachable(&error))?;
+        let mut response = response.map(|body| body.map_err(BoxError::from).boxed_unsync());
+        for hop_by_hop in ["connection", "keep-alive", "transfer-encoding"] {
+            response.headers_mut().remove(hop_by_hop);
+        }
+        Ok(response)
+    }
+
+    /// Passes a request on as it is.
+    pub(crate) async fn pass(&self, method: Method, uri: &str, body: Bytes) -> Result<Response<Body>> {
+        self.request(method, uri, self.headers.clone(), body).await
+    }
+
+    /// Makes a request about Nodes or Services. Any answer but success is the refusal.
+    pub(crate) async fn send(
+        &self,
+        method: Method,
+        target: &Target,
+        query: &Query,
+        accept: Format,
+        body: Option<(&'static str, Bytes)>,
+    ) -> Result<Response<Body>> {
+        let mut headers = self.headers.clone();
+        headers.insert(ACCEPT, HeaderValue::from_static(accept.media_type()));
+        match &body {
+            Some((content_type, _)) => headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type)),
+            None => headers.remove(CONTENT_TYPE),
+        };
+        let uri = format!("{}?{}", target.path(), query.encode());
+        let mut response = self.request(method, &uri, headers, body.unwrap_or_default().1).await?;
+        if !response.status().is_success() {
+            return Err(Refusal::Upstream(Box::new(response)));
+        }
+        response.headers_mut().remove(CONTENT_LENGTH);
+        Ok(response)
+    }
+
+    /// As [`Self::send`], for one object.
+    pub(crate) async fn call(
+        &self,
+        method: Method,
+        target: &Target,
+        query: &Query,
+        accept: Format,
+        body: Option<(&'static str, Bytes)>,
+    ) -> Result<Answer> {
+        let (head, body) = self.send(method, target, query, accept, body).await?.into_parts();
+        Ok(Answer { head, body: body.collect().await.map_err(Refusal::bad_upstream)?.to_bytes() })
+    }
+
+    /// The object as it is stored now.
+    pub(crate) async fn stored(&self, target: &Target) -> Result<Json> {
+        let answer = self.call(Method::GET, &target.with_status(false), &Query::default(), Format::Json, None).await?;
+        Json::parse(answer.body).map_err(Refusal::bad_upstream)
+    }
+}

@@ -1,0 +1,171 @@
+//! A JSON object as its raw members, so that a Node's images are skipped and never built.
+
+use std::{collections::BTreeMap, fmt};
+
+use bytes::Bytes;
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, MapAccess, Visitor},
+};
+use serde_json::{Value, value::RawValue};
+
+use super::{Field, Format, Malformed, Message, Result, field::KIND};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Json(Vec<(String, Bytes)>);
+
+impl From<serde_json::Error> for Malformed {
+    fn from(error: serde_json::Error) -> Self {
+        Self(format!("JSON: {error}"))
+    }
+}
+
+/// An object's members in their order, which a map would lose.
+struct Members<'a>(Vec<(String, &'a RawValue)>);
+
+impl<'de> Deserialize<'de> for Members<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+        deserializer.deserialize_map(Members(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Members<'de> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> std::result::Result<Self, A::Error> {
+        while let Some(member) = map.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
+}
+
+fn encoded(value: impl Into<Value>) -> Bytes {
+    value.into().to_string().into()
+}
+
+impl Json {
+    pub(crate) fn from_value(value: &Value) -> Result<Self> {
+        Self::parse(value.to_string().into())
+    }
+
+    pub(crate) fn to_value(&self) -> Result<Value> {
+        Ok(serde_json::from_slice(&self.encode())?)
+    }
+
+    pub(super) fn raw(&self, field: Field) -> Option<&Bytes> {
+        self.0.iter().rfind(|(name, _)| name == field.0).map(|(_, value)| value).filter(|value| *value != "null")
+    }
+
+    fn read<T: DeserializeOwned + Default>(&self, field: Field) -> Result<T> {
+        let value = self.raw(field).map(|raw| serde_json::from_slice(raw)).transpose();
+        Ok(value.map_err(|error| Malformed(format!("{}: {error}", field.0)))?.unwrap_or_default())
+    }
+
+    pub(super) fn set(&mut self, name: &str, value: Bytes) {
+        match self.0.iter_mut().rfind(|(present, _)| present == name) {
+            Some((_, present)) => *present = value,
+            None => self.0.push((name.into(), value)),
+        }
+    }
+}
+
+impl Message for Json {
+    const FORMAT: Format = Format::Json;
+
+    fn parse(bytes: Bytes) -> Result<Self> {
+        let Members(members) = serde_json::from_slice(&bytes)?;
+        Ok(Self(members.into_iter().map(|(name, value)| (name, bytes.slice_ref(value.get().as_bytes()))).collect()))
+    }
+
+    fn encode(&self) -> Bytes {
+        let mut out =
+            Vec::with_capacity(self.0.iter().map(|(name, value)| name.len() + value.len() + 4).sum::<usize>() + 2);
+        out.push(b'{');
+        for (index, (name, value)) in self.0.iter().enumerate() {
+            if index > 0 {
+                out.push(b',');
+            }
+            // Neither a string nor a vector can fail.
+            let _ = serde_json::to_writer(&mut out, name);
+            out.push(b':');
+            out.extend_from_slice(value);
+        }
+        out.push(b'}');
+        out.into()
+    }
+
+    fn unwrap(body: Bytes) -> Result<Self> {
+        Self::parse(body)
+    }
+
+    fn rewrap(&self, _: Bytes) -> Result<Bytes> {
+        Ok(self.encode())
+    }
+
+    fn kind(body: Bytes) -> Result<String> {
+        Self::parse(body)?.string(KIND)
+    }
+
+    fn has(&self, field: Field) -> bool {
+        self.raw(field).is_some()
+    }
+
+    fn clear(&mut self, field: Field) {
+        self.0.retain(|(name, _)| name != field.0);
+    }
+
+    fn text(&self, field: Field) -> Result<Option<String>> {
+        self.read(field)
+    }
+
+    fn set_text(&mut self, field: Field, text: &str) {
+        self.set(field.0, encoded(text));
+    }
+
+    fn texts(&self, field: Field) -> Result<Vec<String>> {
+        self.read(field)
+    }
+
+    fn set_texts(&mut self, field: Field, texts: &[String]) {
+        if texts.is_empty() { self.clear(field) } else { self.set(field.0, encoded(texts)) }
+    }
+
+    fn child(&self, field: Field) -> Result<Self> {
+        self.raw(field).map_or(Ok(Self::default()), |raw| Self::parse(raw.clone()))
+    }
+
+    fn set_child(&mut self, field: Field, child: &Self) {
+        self.set(field.0, child.encode());
+    }
+
+    fn children(&self, field: Field) -> Result<Vec<Self>> {
+        let Some(raw) = self.raw(field) else { return Ok(Vec::new()) };
+        let items: Vec<&RawValue> = serde_json::from_slice(raw)?;
+        items.into_iter().map(|item| Self::parse(raw.slice_ref(item.get().as_bytes()))).collect()
+    }
+
+    /// In a patch an entry can be null, which is no entry.
+    fn map(&self, field: Field) -> Result<BTreeMap<String, String>> {
+        let entries: BTreeMap<String, Option<String>> = self.read(field)?;
+        Ok(entries.into_iter().filter_map(|(key, value)| Some((key, value?))).collect())
+    }
+
+    fn set_entry(&mut self, field: Field, key: &str, value: Option<&str>) -> Result<()> {
+        let mut entries = self.child(field)?;
+        match value {
+            Some(value) => entries.set(key, encoded(value)),
+            None => entries.0.retain(|(name, _)| name != key),
+        }
+        if entries.0.is_empty() {
+            self.clear(field);
+        } else {
+            self.set_child(field, &entries);
+        }
+        Ok(())
+    }
+}

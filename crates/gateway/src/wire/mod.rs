@@ -1,0 +1,120 @@
+//! Kubernetes' two wire formats, edited in place: what metes does not know passes through byte for byte.
+
+pub(crate) mod field;
+mod json;
+mod proto;
+pub(crate) mod stream;
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+pub(crate) use field::Field;
+pub(crate) use json::Json;
+pub(crate) use proto::Proto;
+
+/// Bytes that are not what their content type says.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Malformed(pub(crate) String);
+
+pub(crate) type Result<T> = std::result::Result<T, Malformed>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Format {
+    Json,
+    Protobuf,
+}
+
+/// The media type of a `Content-Type` header, without its parameters.
+pub(crate) fn media_type(header: &str) -> &str {
+    header.split(';').next().unwrap_or_default().trim()
+}
+
+impl Format {
+    pub(crate) fn media_type(self) -> &'static str {
+        match self {
+            Self::Json => "application/json",
+            Self::Protobuf => "application/vnd.kubernetes.protobuf",
+        }
+    }
+
+    pub(crate) fn of(content_type: &str) -> Option<Self> {
+        [Self::Json, Self::Protobuf]
+            .into_iter()
+            .find(|it| it.media_type().eq_ignore_ascii_case(media_type(content_type)))
+    }
+
+    /// The first format in an `Accept` header that holds whole objects. Tables and metadata cannot be masked.
+    pub(crate) fn accepted(accept: &str) -> Option<Self> {
+        let whole = |range: &&str| !range.split(';').any(|parameter| parameter.trim().starts_with("as="));
+        accept.split(',').filter(whole).find_map(|range| match media_type(range) {
+            "" | "*/*" | "application/*" => Some(Self::Json),
+            other => Self::of(other),
+        })
+    }
+}
+
+/// One level of an object, in either format. Masks are written once, against this.
+pub(crate) trait Message: Clone + Default {
+    const FORMAT: Format;
+
+    /// Reads an object that is part of another, such as an item of a list.
+    fn parse(bytes: Bytes) -> Result<Self>;
+    fn encode(&self) -> Bytes;
+    /// Reads the object in a whole body.
+    fn unwrap(body: Bytes) -> Result<Self>;
+    /// A whole body of the same kind as `original`, with this object in it.
+    fn rewrap(&self, original: Bytes) -> Result<Bytes>;
+    /// The kind of the object in a whole body.
+    fn kind(body: Bytes) -> Result<String>;
+
+    fn has(&self, field: Field) -> bool;
+    fn clear(&mut self, field: Field);
+    fn text(&self, field: Field) -> Result<Option<String>>;
+    fn set_text(&mut self, field: Field, text: &str);
+    fn texts(&self, field: Field) -> Result<Vec<String>>;
+    /// No texts means no field.
+    fn set_texts(&mut self, field: Field, texts: &[String]);
+    /// Empty if it is absent.
+    fn child(&self, field: Field) -> Result<Self>;
+    fn set_child(&mut self, field: Field, child: &Self);
+    fn children(&self, field: Field) -> Result<Vec<Self>>;
+    fn map(&self, field: Field) -> Result<BTreeMap<String, String>>;
+    /// Sets or removes one entry of a map, and leaves the others as they are.
+    fn set_entry(&mut self, field: Field, key: &str, value: Option<&str>) -> Result<()>;
+
+    /// Empty if it is absent, which protobuf does not tell from empty for most fields.
+    fn string(&self, field: Field) -> Result<String> {
+        Ok(self.text(field)?.unwrap_or_default())
+    }
+
+    fn edit(&mut self, field: Field, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let mut child = self.child(field)?;
+        change(&mut child)?;
+        self.set_child(field, &child);
+        Ok(())
+    }
+
+    fn set_label(&mut self, key: &str, value: Option<&str>) -> Result<()> {
+        self.edit(field::METADATA, |metadata| metadata.set_entry(field::LABELS, key, value))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_objects_are_accepted() {
+        for (accept, format) in [
+            ("", Some(Format::Json)),
+            ("application/vnd.kubernetes.protobuf, */*", Some(Format::Protobuf)),
+            ("application/json;as=Table;v=v1;g=meta.k8s.io,application/json", Some(Format::Json)),
+            ("application/cbor, application/json;q=0.9", Some(Format::Json)),
+            ("application/vnd.kubernetes.protobuf; as=PartialObjectMetadataList;g=meta.k8s.io;v=v1", None),
+            ("application/yaml", None),
+        ] {
+            assert_eq!(Format::accepted(accept), format, "{accept}");
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The body of a write, in each of the forms that the API server takes.
+
+use bytes::Bytes;
+use http::StatusCode;
+use serde_json::{Map, Value};
+
+use super::strategic;
+use crate::{
+    refusal::{Refusal, Result},
+    wire::{Format, Json, Malformed, media_type},
+};
+
+pub(super) const MERGE: &str = "application/merge-patch+json";
+pub(super) const STRATEGIC: &str = "application/strategic-merge-patch+json";
+pub(super) const APPLY: &str = "application/apply-patch+yaml";
+const JSON_PATCH: &str = "application/json-patch+json";
+/// The API server's own limit on the operations of a JSON patch, and on what they may copy.
+const OPERATION_LIMIT: usize = 10_000;
+const COPY_LIMIT: usize = 3 << 20;
+
+/// A whole object.
+#[derive(Clone)]
+pub(crate) enum Object {
+    Json(Bytes),
+    Proto(Bytes),
+}
+
+fn unsupported(content_type: &str) -> Refusal {
+    Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, format!("a body of type {content_type:?} is not served here"))
+}
+
+/// Reading a body into a value leaves one of each member, so the API server cannot pick another than the gateway did.
+fn json(body: &[u8]) -> Result<Value> {
+    Ok(serde_json::from_slice(body).map_err(Malformed::from)?)
+}
+
+fn yaml(body: &[u8]) -> Result<Value> {
+    json(body).or_else(|_| Ok(serde_saphyr::from_slice(body).map_err(|error| Malformed(format!("YAML: {error}")))?))
+}
+
+fn object(value: Value) -> Result<Value> {
+    if value.is_object() { Ok(value) } else { Err(Malformed("it is not an object".into()).into()) }
+}
+
+impl Object {
+    pub(crate) fn parse(content_type: &str, body: Bytes) -> Result<Self> {
+        let value = match (Format::of(content_type), media_type(content_type)) {
+            (Some(Format::Protobuf), _) => return Ok(Self::Proto(body)),
+            (Some(Format::Json), _) | (_, "") => json(&body)?,
+            (_, "application/yaml") => yaml(&body)?,
+            _ => return Err(unsupported(content_type)),
+        };
+        Ok(Self::Json(object(value)?.to_string().into()))
+    }
+}
+
+pub(super) enum Patch {
+    /// A partial object, with its media type.
+    Partial(&'static str, Value),
+    Operations(json_patch::Patch),
+}
+
+/// A patch, and the object that it would make of the one that the CCM sees.
+pub(super) struct Patched {
+    pub(super) media_type: &'static str,
+    pub(super) patch: Value,
+    pub(super) before: Value,
+    pub(super) after: Value,
+}
+
+impl Patch {
+    pub(super) fn parse(content_type: &str, body: &[u8]) -> Result<Self> {
+        Ok(match media_type(content_type) {
+            MERGE => Self::Partial(MERGE, object(json(body)?)?),
+            STRATEGIC => Self::Partial(STRATEGIC, object(json(body)?)?),
+            APPLY => Self::Partial(APPLY, object(yaml(body)?)?),
+            JSON_PATCH => Self::Operations(serde_json::from_slice(body).map_err(Malformed::from)?),
+            _ => return Err(unsupported(content_type)),
+        })
+    }
+
+    pub(super) fn on(&self, view: &Json) -> Result<Patched> {
+        let before = view.to_value()?;
+        let mut after = before.clone();
+        let (media_type, patch) = match self {
+            Self::Partial(MERGE, patch) => {
+                json_patch::merge(&mut after, patch);
+                (MERGE, patch.clone())
+            }
+            Self::Partial(media_type, patch) => {
+                strategic::merge(&mut after, patch);
+                (*media_type, patch.clone())
+            }
+            // Its paths and tests are about the view, so only its effect can be sent on.
+            Self::Operations(operations) => {
+                operate(&mut after, operations)?;
+                after = object(after)?;
+                (MERGE, difference(&before, &after))
+            }
+        };
+        Ok(Patched { media_type, patch, before, after })
+    }
+}
+
+fn operate(object: &mut Value, operations: &json_patch::Patch) -> Result<()> {
+    let too_large =
+        || Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "the JSON patch has too many operations, or copies too much");
+    if operations.len() > OPERATION_LIMIT {
+        return Err(too_large());
+    }
+    let mut copied = 0;
+    for operation in operations.iter() {
+        // Copying or moving a value into itself again and again would fill the memory, or the stack.
+        let (from, path) = match operation {
+            json_patch::PatchOperation::Copy(copy) => (Some(&copy.from), &copy.path),
+            json_patch::PatchOperation::Move(moved) => (Some(&moved.from), &moved.path),
+            other => (None, &other.path().to_buf()),
+        };
+        if let Some(value) = from.and_then(|from| object.pointer(from.as_str())) {
+            copied += value.to_string().len();
+            if copied > COPY_LIMIT || depth(value) + path.count() > DEPTH_LIMIT {
+                return Err(too_large());
+            }
+        } else if path.count() > DEPTH_LIMIT {
+            return Err(too_large());
+        }
+        json_patch::patch_unsafe(object, std::slice::from_ref(operation)).map_err(|error| {
+            Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, format!("the JSON patch fails: {}", error.kind))
+        })?;
+    }
+    Ok(())
+}
+
+const DEPTH_LIMIT: usize = 64;
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+/// The merge patch that turns `before` into `after`.
+fn difference(before: &Value, after: &Value) -> Value {
+    let (Value::Object(before), Value::Object(after)) = (before, after) else { return after.clone() };
+    let removed = before.keys().filter(|name| !after.contains_key(*name)).map(|name| (name.clone(), Value::Null));
+    let changed = (after.iter().filter(|(name, value)| before.get(*name) != Some(value)))
+        .map(|(name, value)| (name.clone(), difference(before.get(name).unwrap_or(&Value::Null), value)));
+    Value::Object(removed.chain(changed).collect::<Map<_, _>>())
+}

@@ -1,0 +1,127 @@
+//! Delete, and deletecollection, which is a delete of each object in turn.
+
+use bytes::Bytes;
+use http::{Method, Response, StatusCode};
+use metes_client::PAGE_SIZE;
+use metes_policy::{
+    rights::{self, Write},
+    service::check_delete,
+};
+use serde_json::json;
+
+use super::{Object, service::refuse, version};
+use crate::{
+    call::Call,
+    mask::{node::shape, service::facts},
+    refusal::{Refusal, Result, status_response},
+    route::{Kind, Query, Target},
+    upstream::{Answer, Body},
+    wire::{Format, Json, Malformed, Message, Proto, field::*},
+};
+
+/// `DeleteOptions` that are conditional on one object's UID.
+struct Options {
+    body: (&'static str, Bytes),
+    dry_run: bool,
+}
+
+fn conditional<M: Message>(body: Bytes, stored: &Json, name: &str) -> Result<Options> {
+    let mut options = M::unwrap(body.clone())?;
+    let uid = stored.child(METADATA)?.string(UID)?;
+    let mut given = options.child(PRECONDITIONS)?;
+    // Checked here too, so that a deletion which is bound to fail spends no budget.
+    for (field, actual) in [(PRECONDITION_UID, &uid), (PRECONDITION_VERSION, &version(stored)?)] {
+        if given.text(field)?.is_some_and(|wanted| wanted != *actual) {
+            return Err(Refusal::conflict(name));
+        }
+    }
+    given.set_text(PRECONDITION_UID, &uid);
+    options.set_child(PRECONDITIONS, &given);
+    Ok(Options { dry_run: !options.texts(DRY_RUN)?.is_empty(), body: (M::FORMAT.media_type(), options.rewrap(body)?) })
+}
+
+impl Call<'_> {
+    /// The API server reads the options from the query only where there is no body.
+    fn delete_options(&self) -> Result<Object> {
+        if !self.body.is_empty() {
+            return Object::parse(self.content_type, self.body.clone());
+        }
+        let options = json!({
+            "dryRun": self.query.get("dryRun").map(|value| [value]),
+            "gracePeriodSeconds": self.query.get("gracePeriodSeconds").and_then(|text| text.parse::<i64>().ok()),
+            "orphanDependents": self.query.get("orphanDependents").map(|_| self.query.flag("orphanDependents")),
+            "propagationPolicy": self.query.get("propagationPolicy"),
+        });
+        Ok(Object::Json(options.to_string().into()))
+    }
+
+    pub(crate) async fn delete(&self) -> Result<Response<Body>> {
+        self.masked(self.delete_one(&self.target, self.delete_options()?).await?)
+    }
+
+    async fn delete_one(&self, target: &Target, options: Object) -> Result<Answer> {
+        let (class, name) = (&self.shared.class, target.display());
+        let stored = self.visible(target).await?;
+        let options = match options {
+            Object::Json(body) => conditional::<Json>(body, &stored, &name)?,
+            Object::Proto(body) => conditional::<Proto>(body, &stored, &name)?,
+        };
+        match target.kind {
+            Kind::Node => {
+                rights::check(class, &[], &name, &shape(&stored, &stored, &stored)?, Write::Delete)
+                    .map_err(|denied| Refusal::forbidden(denied.to_string()))?;
+                let node = serde_json::from_slice(&stored.encode()).map_err(Refusal::bad_upstream)?;
+                let admitted = self.shared.lock.admit(&self.class.spec.nodes.deletion, &node, options.dry_run).await;
+                admitted.map_err(|error| Refusal::by_delete_lock(&name, &error))?;
+            }
+            Kind::Service => {
+                let service = facts(&stored, &stored, &stored)?;
+                check_delete(class, &service).map_err(|cause| refuse(class, "delete", &name, &service, cause))?;
+            }
+        }
+        let answer =
+            self.upstream.call(Method::DELETE, target, &Query::default(), self.accept, Some(options.body)).await?;
+        if !options.dry_run {
+            tracing::info!("class {class} deleted {:?} {name}", target.kind);
+        }
+        Ok(answer)
+    }
+
+    /// Deletes what is the class's own. If one is refused the others still go, and that refusal is the answer.
+    pub(crate) async fn delete_collection(&self) -> Result<Response<Body>> {
+        if self.target.kind == Kind::Service && self.target.namespace.is_none() {
+            return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "Services are deleted one namespace at a time"));
+        }
+        let options = self.delete_options()?;
+        let mut query =
+            self.scoped_query()?.only(&["labelSelector", "fieldSelector"]).with("limit", Some(&PAGE_SIZE.to_string()));
+        let mut refused = None;
+        loop {
+            let page = self.upstream.call(Method::GET, &self.target, &query, Format::Json, None).await?;
+            let (names, next) = self.own_names(page.body).map_err(Refusal::bad_upstream)?;
+            for name in names {
+                match self.delete_one(&Target { name: Some(name), ..self.target.clone() }, options.clone()).await {
+                    Err(refusal) if refusal.status() != StatusCode::NOT_FOUND => drop(refused.get_or_insert(refusal)),
+                    _ => {}
+                }
+            }
+            if next.is_empty() {
+                return refused.map_or_else(|| Ok(status_response(StatusCode::OK, json!({"status": "Success"}))), Err);
+            }
+            query = query.with("continue", Some(&next));
+        }
+    }
+
+    /// The names in a page of a list, but for foreign Services, and the token for the next page.
+    fn own_names(&self, page: Bytes) -> std::result::Result<(Vec<String>, String), Malformed> {
+        let page = Json::parse(page)?;
+        let mut names = Vec::new();
+        for item in page.children(ITEMS)? {
+            if self.target.kind == Kind::Node || check_delete(&self.shared.class, &facts(&item, &item, &item)?).is_ok()
+            {
+                names.push(item.child(METADATA)?.string(NAME)?);
+            }
+        }
+        Ok((names, page.child(METADATA)?.string(CONTINUE)?))
+    }
+}

@@ -1,0 +1,222 @@
+//! Create, update and patch.
+//!
+//! A write is judged against the object as it is stored, and sent on conditional on that version.
+
+mod body;
+mod delete;
+mod node;
+mod service;
+mod strategic;
+
+pub(crate) use body::Object;
+use body::{APPLY, Patch, STRATEGIC};
+use bytes::Bytes;
+use http::{Method, Response, StatusCode};
+use jiff::Timestamp;
+use metes_policy::{
+    rights::{self, Shape, Write},
+    service::Service,
+};
+use node::NodeWrite;
+use service::ServiceWrite;
+
+use crate::{
+    call::Call,
+    mask,
+    refusal::{Refusal, Result},
+    route::{Kind, Query},
+    upstream::{Answer, Body, format_of},
+    wire::{self, Format, Json, Message, Proto, field::*, stream::Mask},
+};
+
+/// How often a write that named no version is tried while others keep changing the object.
+const ATTEMPTS: usize = 8;
+
+enum Change {
+    Put(Object),
+    Patch(Patch),
+}
+
+/// The writes that one of the CCM's becomes. With neither, it is answered as a no-op.
+struct Plan {
+    /// The CCM's own, with its media type.
+    forward: Option<(&'static str, Bytes)>,
+    /// A Service as it is, and as its owner's change of finalizers makes it.
+    finalizers: Option<(Service, Box<Service>)>,
+}
+
+fn version(object: &impl Message) -> wire::Result<String> {
+    object.child(METADATA)?.string(RESOURCE_VERSION)
+}
+
+fn set_version(object: &mut impl Message, version: &str) -> wire::Result<()> {
+    object.edit(METADATA, |metadata| {
+        metadata.set_text(RESOURCE_VERSION, version);
+        Ok(())
+    })
+}
+
+impl Change {
+    /// The version that the CCM made it conditional on, or the empty string.
+    fn version(&self) -> wire::Result<String> {
+        match self {
+            Self::Put(Object::Json(body)) => version(&Json::unwrap(body.clone())?),
+            Self::Put(Object::Proto(body)) => version(&Proto::unwrap(body.clone())?),
+            Self::Patch(Patch::Partial(_, patch)) => version(&Json::from_value(patch)?),
+            Self::Patch(Patch::Operations(_)) => Ok(String::new()),
+        }
+    }
+}
+
+impl Call<'_> {
+    pub(crate) async fn create(&self) -> Result<Response<Body>> {
+        let body = match Object::parse(self.content_type, self.body.clone())? {
+            Object::Json(body) => (Json::FORMAT.media_type(), self.for_creation::<Json>(body)?),
+            Object::Proto(body) => (Proto::FORMAT.media_type(), self.for_creation::<Proto>(body)?),
+        };
+        self.masked(self.upstream.call(Method::POST, &self.target, &self.query, self.accept, Some(body)).await?)
+    }
+
+    fn for_creation<M: Message>(&self, body: Bytes) -> Result<Bytes> {
+        let (class, mut new) = (&self.shared.class, M::unwrap(body.clone())?);
+        match self.target.kind {
+            Kind::Node => {
+                rights::check(class, &[], &new.child(METADATA)?.string(NAME)?, &Shape::default(), Write::Create)
+                    .map_err(|denied| Refusal::forbidden(denied.to_string()))?
+            }
+            Kind::Service => service::create(class, self.target.namespace.as_deref().unwrap_or_default(), &mut new)?,
+        }
+        Ok(new.rewrap(body)?)
+    }
+
+    pub(crate) async fn update(&self, method: &Method) -> Result<Response<Body>> {
+        let change = match *method {
+            Method::PUT => Change::Put(Object::parse(self.content_type, self.body.clone())?),
+            _ => Change::Patch(Patch::parse(self.content_type, &self.body)?),
+        };
+        let named = change.version()?;
+        let mut attempts = if named.is_empty() { ATTEMPTS } else { 1 };
+        loop {
+            attempts -= 1;
+            match self.attempt(method, &change, &named).await {
+                Err(Refusal::Upstream(answer)) if answer.status() == StatusCode::CONFLICT && attempts > 0 => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// The object as it is stored, if the class sees it.
+    async fn visible(&self, target: &crate::route::Target) -> Result<Json> {
+        let stored = self.upstream.stored(target).await?;
+        if target.kind == Kind::Node && !mask::node::is_visible(&stored, &self.shared.class)? {
+            return Err(Refusal::hidden_node(&target.display()));
+        }
+        Ok(stored)
+    }
+
+    async fn attempt(&self, method: &Method, change: &Change, named: &str) -> Result<Response<Body>> {
+        let send =
+            async |body| self.upstream.call(method.clone(), &self.target, &self.query, self.accept, Some(body)).await;
+        let stored = match (self.visible(&self.target).await, change) {
+            (Err(missing), Change::Patch(Patch::Partial(APPLY, new)))
+                if missing.status() == StatusCode::NOT_FOUND && !self.target.status =>
+            {
+                return self.masked(send((APPLY, self.for_creation::<Json>(new.to_string().into())?)).await?);
+            }
+            (stored, _) => stored?,
+        };
+        let mut current = version(&stored)?;
+        if !named.is_empty() && named != current {
+            return Err(Refusal::conflict(&self.target.display()));
+        }
+
+        let manager = format!("metes:{:.100}", self.query.get("fieldManager").unwrap_or("gateway"));
+        let plan = match change {
+            Change::Put(Object::Json(body)) => self.plan_put::<Json>(body, &stored, &manager)?,
+            Change::Put(Object::Proto(body)) => self.plan_put::<Proto>(body, &stored, &manager)?,
+            Change::Patch(patch) => self.plan_patch(patch, &stored, &manager)?,
+        };
+        let mut answer = None;
+        if let Some(body) = plan.forward {
+            let forwarded = answer.insert(send(body).await?);
+            if plan.finalizers.is_some() {
+                current = answered_version(forwarded)?;
+            }
+        }
+        if let Some((old, new)) = plan.finalizers {
+            let mut patch = old.patch_to(&new, Timestamp::now());
+            patch["metadata"]["resourceVersion"] = current.into();
+            let query = self.query.only(&["dryRun"]).with("fieldManager", Some(&manager));
+            let body = Some((STRATEGIC, patch.to_string().into()));
+            answer = Some(
+                self.upstream.call(Method::PATCH, &self.target.with_status(true), &query, self.accept, body).await?,
+            );
+        }
+        self.masked(match answer {
+            Some(answer) => answer,
+            None => {
+                self.upstream
+                    .call(Method::GET, &self.target.with_status(false), &Query::default(), self.accept, None)
+                    .await?
+            }
+        })
+    }
+
+    fn node_write<'a>(&'a self, stored: &'a Json) -> NodeWrite<'a> {
+        let provider_ids = &self.class.spec.nodes.provider_ids;
+        NodeWrite { class: &self.shared.class, provider_ids, stored, status: self.target.status }
+    }
+
+    fn service_write<'a>(&'a self, stored: &'a Json, manager: &'a str) -> Result<ServiceWrite<'a>> {
+        let facts = mask::service::facts(stored, stored, stored)?;
+        Ok(ServiceWrite { class: &self.shared.class, stored, facts, status: self.target.status, manager })
+    }
+
+    fn plan_put<M: Message>(&self, body: &Bytes, stored: &Json, manager: &str) -> Result<Plan> {
+        let mut wanted = M::unwrap(body.clone())?;
+        let finalizers = match self.target.kind {
+            Kind::Node => self.node_write(stored).whole(&mut wanted).map(|()| None)?,
+            Kind::Service => {
+                let write = self.service_write(stored, manager)?;
+                write.whole(&mut wanted)?.map(|next| (write.facts, next))
+            }
+        };
+        set_version(&mut wanted, &version(stored)?)?;
+        Ok(Plan { forward: Some((M::FORMAT.media_type(), wanted.rewrap(body.clone())?)), finalizers })
+    }
+
+    fn plan_patch(&self, patch: &Patch, stored: &Json, manager: &str) -> Result<Plan> {
+        let mut view = stored.clone();
+        self.view().apply(&mut view)?;
+        let patched = patch.on(&view)?;
+        let (media_type, current) = (patched.media_type, version(stored)?);
+        // A JSON patch names its version by replacing it.
+        if patched.after["metadata"]["resourceVersion"]
+            .as_str()
+            .is_some_and(|named| !named.is_empty() && named != current)
+        {
+            return Err(Refusal::conflict(&self.target.display()));
+        }
+        let (mut patch, finalizers) = match self.target.kind {
+            Kind::Node => (Some(self.node_write(stored).patch(&patched)?), None),
+            Kind::Service => {
+                let write = self.service_write(stored, manager)?;
+                let (patch, next) = write.patch(patched)?;
+                (patch, next.map(|next| (write.facts, next)))
+            }
+        };
+        if let Some(patch) = &mut patch {
+            set_version(patch, &current)?;
+        }
+        Ok(Plan { forward: patch.map(|patch| (media_type, patch.encode())), finalizers })
+    }
+}
+
+fn answered_version(answer: &Answer) -> Result<String> {
+    let body = answer.body.clone();
+    match format_of(&answer.head.headers)? {
+        Format::Json => Json::unwrap(body).and_then(|object| version(&object)),
+        Format::Protobuf => Proto::unwrap(body).and_then(|object| version(&object)),
+    }
+    .map_err(Refusal::bad_upstream)
+}
