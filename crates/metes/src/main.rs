@@ -1,2 +1,75 @@
-//! The command line.
-fn main() {}
+//! The `metes` command.
+
+mod assign;
+mod connect;
+mod controller;
+mod gateway;
+mod install;
+mod output;
+mod run;
+mod signals;
+mod snapshot;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::connect::Connection;
+
+/// Lets any number of cloud controller managers (CCMs) share one Kubernetes cluster.
+#[derive(Parser)]
+#[command(version, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Log more, such as each request that a gateway refuses
+    #[arg(short, long, global = true)]
+    verbose: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Install the CloudClass API and the roles that metes needs
+    Install(install::Args),
+    /// Run the controller, which stamps each object with its owner and keeps the guard
+    Controller(controller::Args),
+    /// Run a CCM behind a gateway, so that it sees only what is its own
+    Run(run::Args),
+    /// Run a gateway alone, as a CCM's sidecar
+    Gateway(gateway::Args),
+    /// Show the classes, what they own, and what needs attention
+    Status(status::Args),
+    /// Give Nodes or Services to a class
+    Assign(assign::Args),
+    #[command(hide = true, subcommand)]
+    Tether(run::Tether),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    execute(cli).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn execute(Cli { command, verbose, connection }: Cli) -> anyhow::Result<ExitCode> {
+    output::start_logging(verbose);
+    // One thread is enough for every part, and keeps a sidecar small.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async {
+        match command {
+            Command::Install(args) => install::execute(args, &connection).await?,
+            Command::Controller(args) => controller::execute(args, &connection).await?,
+            Command::Gateway(args) => gateway::execute(args, &connection).await?,
+            Command::Status(args) => status::execute(args, &connection).await?,
+            Command::Assign(args) => assign::execute(args, &connection).await?,
+            Command::Run(args) => return run::execute(args, connection).await,
+            Command::Tether(tether) => tether.execute()?,
+        }
+        Ok(ExitCode::SUCCESS)
+    })
+}

@@ -1,0 +1,119 @@
+//! kubectl's connection flags, and the first checks that every command makes.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail};
+use kube::{
+    Api, Client, Config,
+    api::ListParams,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use metes_api::{ClassName, CloudClass};
+use metes_client::{code, describe, timed};
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Connection")]
+pub(crate) struct Connection {
+    /// The kubeconfig file [default: $KUBECONFIG, then ~/.kube/config, then the pod's ServiceAccount]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+    /// The kubeconfig's cluster to use
+    #[arg(long, global = true, value_name = "NAME")]
+    cluster: Option<String>,
+    /// The kubeconfig's user to use
+    #[arg(long, global = true, value_name = "NAME")]
+    user: Option<String>,
+    /// The API server's address
+    #[arg(short, long, global = true, value_name = "URL")]
+    pub(crate) server: Option<String>,
+    /// The API user to act as
+    #[arg(long = "as", global = true, value_name = "USER")]
+    impersonate: Option<String>,
+    /// A group to act as; can be repeated
+    #[arg(long = "as-group", global = true, value_name = "GROUP", requires = "impersonate")]
+    impersonate_groups: Vec<String>,
+}
+
+/// An API server that has answered.
+pub(crate) struct Cluster {
+    pub(crate) config: Config,
+    pub(crate) client: Client,
+    /// Who it takes these credentials for.
+    pub(crate) user: String,
+}
+
+/// The API server's own words, without the client library's dump of the whole `Status`.
+pub(crate) fn plain(error: kube::Error) -> anyhow::Error {
+    anyhow!(describe(&error))
+}
+
+impl Connection {
+    async fn config(&self) -> Result<Config> {
+        let options =
+            KubeConfigOptions { context: self.context.clone(), cluster: self.cluster.clone(), user: self.user.clone() };
+        let named = std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty())
+            || [&self.context, &self.cluster, &self.user].iter().any(|flag| flag.is_some());
+        let mut config = match &self.kubeconfig {
+            Some(path) => {
+                let context = || format!("cannot use the kubeconfig {}", path.display());
+                let file = Kubeconfig::read_from(path).with_context(context)?;
+                Config::from_custom_kubeconfig(file, &options).await.with_context(context)?
+            }
+            // A kubeconfig that was asked for and is broken must not fall back to another cluster's credentials.
+            None if named => Config::from_kubeconfig(&options).await.context("cannot use the kubeconfig")?,
+            None => Config::infer().await.context("found no credentials; pass --kubeconfig or set KUBECONFIG")?,
+        };
+        if let Some(server) = &self.server {
+            config.cluster_url = server.parse().with_context(|| format!("--server {server:?} is not a URL"))?;
+        }
+        if let Some(user) = &self.impersonate {
+            config.auth_info.impersonate = Some(user.clone());
+            config.auth_info.impersonate_groups = Some(self.impersonate_groups.clone());
+        }
+        Ok(config)
+    }
+
+    pub(crate) async fn open(&self) -> Result<Cluster> {
+        let config = self.config().await?;
+        let client = Client::try_from(config.clone()).map_err(plain).context("cannot use the credentials")?;
+        let url = &config.cluster_url;
+        let user = metes_client::whoami(&client).await.map_err(|error| match code(&error) {
+            Some(401 | 403) => anyhow!("the API server at {url} does not accept these credentials; renew them"),
+            _ => anyhow!(
+                "cannot reach the API server at {url}: {}; check that it is up, and the address in the kubeconfig",
+                describe(&error)
+            ),
+        })?;
+        Ok(Cluster { config, client, user })
+    }
+}
+
+impl Cluster {
+    /// Every class, or an error that says to install metes.
+    pub(crate) async fn classes(&self) -> Result<Vec<CloudClass>> {
+        let error = match timed(Api::<CloudClass>::all(self.client.clone()).list(&ListParams::default())).await {
+            Ok(classes) => return Ok(classes.items),
+            Err(error) => error,
+        };
+        // Without metes, most users get 403 and not 404. Anybody may ask which APIs there are.
+        let api = timed(self.client.list_api_group_resources("metes.dev/v1alpha1")).await;
+        if api.is_err_and(|error| code(&error) == Some(404)) {
+            bail!("this cluster has no CloudClass CRD; run `metes install --no-workloads` as an administrator");
+        }
+        Err(plain(error).context("cannot read the CloudClasses"))
+    }
+}
+
+/// The class of this name, or an error that says which there are.
+pub(crate) fn find_class<'a>(classes: &'a [CloudClass], name: &ClassName) -> Result<&'a CloudClass> {
+    let names = || classes.iter().filter_map(|class| class.metadata.name.as_deref());
+    classes.iter().find(|class| class.metadata.name.as_deref() == Some(name.as_str())).with_context(|| {
+        let others = if classes.is_empty() { "none".into() } else { metes_policy::list(names()) };
+        format!(
+            "there is no CloudClass {name} (classes: {others}); create it with `kubectl apply`, or correct the name"
+        )
+    })
+}

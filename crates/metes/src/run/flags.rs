@@ -1,0 +1,120 @@
+//! A CCM's command line, read and edited as Go's pflag would read it.
+
+use std::ops::Range;
+
+/// The flags that are named here and take no separate value.
+const BOOLEAN: [&str; 2] = ["configure-cloud-routes", "leader-elect"];
+/// The route controller, by both of its names.
+const ROUTE_CONTROLLER: [&str; 2] = ["route", "node-route-controller"];
+
+/// A program and its arguments.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct CommandLine(pub(super) Vec<String>);
+
+impl CommandLine {
+    /// Where flags end: at `--`, or with the arguments.
+    fn end(&self) -> usize {
+        self.0.iter().position(|argument| argument == "--").unwrap_or(self.0.len())
+    }
+
+    /// Each use of the flag: the arguments that it spans, and its value.
+    fn uses(&self, flag: &str) -> Vec<(Range<usize>, &str)> {
+        let arguments = self.0.iter().enumerate().take(self.end()).skip(1);
+        let found = arguments.filter_map(|(index, argument)| {
+            let text = argument.strip_prefix("--")?;
+            let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
+            // Kubernetes' commands take `_` for `-`.
+            (name.replace('_', "-") == flag).then(|| match (value, self.0.get(index + 1)) {
+                (Some(value), _) => (index..index + 1, value),
+                (None, _) if BOOLEAN.contains(&flag) => (index..index + 1, "true"),
+                (None, Some(next)) => (index..index + 2, next.as_str()),
+                (None, None) => (index..index + 1, ""),
+            })
+        });
+        let mut uses: Vec<_> = found.collect();
+        // In `--flag --flag`, the second is the first's value.
+        uses.dedup_by(|later, earlier| later.0.start < earlier.0.end);
+        uses
+    }
+
+    /// The value that counts: the last.
+    pub(super) fn get(&self, flag: &str) -> Option<&str> {
+        self.uses(flag).pop().map(|(_, value)| value)
+    }
+
+    /// Whether a boolean flag is given as false, in any of Go's spellings.
+    pub(super) fn is_off(&self, flag: &str) -> bool {
+        matches!(self.get(flag), Some("false" | "False" | "FALSE" | "f" | "F" | "0"))
+    }
+
+    pub(super) fn remove(&mut self, flag: &str) {
+        let spans: Vec<_> = self.uses(flag).into_iter().map(|(span, _)| span).collect();
+        for span in spans.into_iter().rev() {
+            self.0.drain(span);
+        }
+    }
+
+    /// Gives the flag this value, and says so if the user gave another.
+    pub(super) fn set(&mut self, flag: &str, value: &str, why: &str) {
+        if let Some(given) = self.get(flag).filter(|given| *given != value) {
+            tracing::info!("using --{flag}={value} in place of {given:?}: {why}");
+        }
+        self.remove(flag);
+        self.0.insert(self.end(), format!("--{flag}={value}"));
+    }
+
+    /// Sends every client of the CCM to the gateway.
+    pub(super) fn point_at(&mut self, kubeconfig: &str) {
+        self.remove("master");
+        self.set("kubeconfig", kubeconfig, "the CCM must go through its gateway");
+    }
+
+    pub(super) fn disable_routes(&mut self) {
+        let why = "with a partial view, the route controller deletes other classes' routes";
+        self.set("configure-cloud-routes", "false", why);
+        let listed: Vec<_> = self.uses("controllers").into_iter().flat_map(|(_, value)| value.split(',')).collect();
+        let kept: Vec<_> = listed.iter().copied().filter(|name| !ROUTE_CONTROLLER.contains(name)).collect();
+        if kept != listed {
+            let kept = kept.join(",");
+            self.set("controllers", &kept, why);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn line(text: &str) -> CommandLine {
+        CommandLine(text.split(' ').map(Into::into).collect())
+    }
+
+    #[test]
+    fn only_what_bypasses_the_gateway_or_routes_is_changed() {
+        let tail = "--kubeconfig=K --configure-cloud-routes=false";
+        for (given, expected) in [
+            ("ccm --v 2 --cluster-name=x", format!("ccm --v 2 --cluster-name=x {tail}")),
+            ("ccm --kubeconfig a --master=b --v=2 --kubeconfig=c", format!("ccm --v=2 {tail}")),
+            ("ccm --configure_cloud_routes --v=2", format!("ccm --v=2 {tail}")),
+            ("ccm --kubeconfig --kubeconfig", format!("ccm {tail}")),
+            ("ccm --authentication-kubeconfig=a", format!("ccm --authentication-kubeconfig=a {tail}")),
+            ("ccm --controllers=*,-route", format!("ccm --controllers=*,-route {tail}")),
+            (
+                "ccm --controllers route,service --controllers=tagging",
+                format!("ccm {tail} --controllers=service,tagging"),
+            ),
+            ("ccm --v=2 -- --kubeconfig=a", format!("ccm --v=2 {tail} -- --kubeconfig=a")),
+        ] {
+            let mut command = line(given);
+            command.point_at("K");
+            command.disable_routes();
+            assert_eq!(command, line(&expected), "{given}");
+        }
+    }
+
+    #[test]
+    fn a_boolean_flag_takes_no_separate_value() {
+        assert!(line("ccm --leader-elect=true --leader_elect=0").is_off("leader-elect"));
+        assert!(!line("ccm --leader-elect false").is_off("leader-elect"));
+    }
+}
