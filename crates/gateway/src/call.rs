@@ -49,12 +49,13 @@ pub(crate) struct Call<'a> {
 
 pub(crate) async fn answer(shared: &Shared, request: Request<Incoming>) -> Response<Body> {
     let (head, body) = request.into_parts();
-    dispatch(shared, &head, body).await.unwrap_or_else(|refusal| {
-        if let Refusal::Own(status, message) = &refusal {
-            tracing::debug!("{} {}: {status}: {message}", head.method, head.uri.path());
-        }
-        refusal.into_response()
-    })
+    let outcome = dispatch(shared, &head, body).await;
+    match &outcome {
+        Ok(response) => tracing::debug!("{} {}: {}", head.method, head.uri, response.status()),
+        Err(Refusal::Upstream(response)) => tracing::debug!("{} {}: {}", head.method, head.uri, response.status()),
+        Err(Refusal::Own(status, message)) => tracing::debug!("{} {}: {status}: {message}", head.method, head.uri),
+    }
+    outcome.unwrap_or_else(Refusal::into_response)
 }
 
 async fn dispatch(shared: &Shared, head: &http::request::Parts, body: Incoming) -> Result<Response<Body>> {

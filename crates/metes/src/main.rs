@@ -23,7 +23,7 @@ use crate::connect::Connection;
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// Log more, such as each request that a gateway refuses
+    /// Log more, such as each request to a gateway
     #[arg(short, long, global = true)]
     verbose: bool,
     #[command(flatten)]

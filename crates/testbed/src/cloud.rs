@@ -184,6 +184,29 @@ impl Cloud {
         self.ask("calls", Value::Null).await
     }
 
+    /// How many calls were about this Node or Service.
+    pub async fn calls_about(&self, subject: &str) -> usize {
+        self.calls().await.iter().filter(|call| call.subject == subject).count()
+    }
+
+    /// Waits until the CCM's lifecycle controller has been through all Nodes twice more, so that it has had its chance
+    /// at each. `witness` is a Node that it sees and that is not Ready, which it asks about once per round.
+    pub async fn lifecycle_rounds(&self, witness: &str) {
+        let asked =
+            async || self.calls().await.iter().filter(|it| it.op == "InstanceExists" && it.subject == witness).count();
+        let before = asked().await;
+        wait::for_(&format!("{} to be asked about {witness}", self.account), async || asked().await >= before + 3)
+            .await;
+    }
+
+    /// Waits until the Service in `default` has a load balancer with exactly these backends.
+    pub async fn balances(&self, service: &str, backends: &[&str]) -> LoadBalancer {
+        wait::until(&format!("{} to balance {service} onto {backends:?}", self.account), async || {
+            self.load_balancer("default", service).await.filter(|balancer| balancer.backends == backends)
+        })
+        .await
+    }
+
     /// The load balancers that exist, by Service.
     pub async fn load_balancers(&self) -> Vec<LoadBalancer> {
         let mut balancers: Vec<LoadBalancer> = self.ask("load-balancers", Value::Null).await;

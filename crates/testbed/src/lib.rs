@@ -18,6 +18,7 @@
 mod binaries;
 mod cloud;
 mod cluster;
+mod metes;
 mod node;
 mod port;
 mod process;
@@ -27,6 +28,7 @@ mod watchdog;
 
 pub use cloud::{Call, Cloud, Counts, LoadBalancer, Machine, Route};
 pub use cluster::{Cluster, Write};
+pub use metes::{Metes, NodeExt, ServiceExt, identity};
 pub use node::{NewNode, UNINITIALIZED_TAINT};
 pub use port::Port;
 pub use process::Process;

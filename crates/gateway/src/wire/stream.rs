@@ -96,6 +96,8 @@ fn event<M: Event>(frame: Bytes, mask: &impl Mask, mut emit: impl FnMut(&[u8])) 
 pub(crate) struct JsonStream<K> {
     mask: K,
     is_watch: bool,
+    /// Whether any object has begun. An empty body is a watch with no events, but no list.
+    began: bool,
     depth: usize,
     in_string: bool,
     escaped: bool,
@@ -107,7 +109,7 @@ pub(crate) struct JsonStream<K> {
 
 impl<K: Mask> JsonStream<K> {
     pub(crate) fn new(mask: K, is_watch: bool) -> Self {
-        Self { mask, is_watch, depth: 0, in_string: false, escaped: false, in_items: false, object: None }
+        Self { mask, is_watch, began: false, depth: 0, in_string: false, escaped: false, in_items: false, object: None }
     }
 
     fn at_object_level(&self) -> bool {
@@ -154,7 +156,7 @@ impl<K: Mask> Transcoder for JsonStream<K> {
                     } else if self.depth == 1 {
                         self.in_items = *byte == b'[';
                     }
-                    self.depth += 1;
+                    (self.began, self.depth) = (true, self.depth + 1);
                 }
                 b'}' | b']' => {
                     self.depth = self.depth.checked_sub(1).ok_or_else(|| Malformed("JSON: a stray bracket".into()))?;
@@ -172,7 +174,7 @@ impl<K: Mask> Transcoder for JsonStream<K> {
     }
 
     fn is_complete(&self) -> bool {
-        self.depth == 0
+        self.depth == 0 && (self.began || self.is_watch)
     }
 }
 

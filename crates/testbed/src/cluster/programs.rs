@@ -1,5 +1,6 @@
 //! The other Kubernetes programs that a test can point at its cluster.
 
+use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
 use tokio::io::AsyncWriteExt;
@@ -12,7 +13,11 @@ use crate::watchdog::Group;
 impl Cluster {
     /// Runs kubectl to its end, as the admin unless `args` has a `--kubeconfig`.
     pub async fn kubectl(&self, args: &[&str], stdin: Option<&str>) -> Output {
-        let mut command = tokio::process::Command::new(Binary::Kubectl.path().await);
+        self.run_as_admin(&Binary::Kubectl.path().await, args, stdin).await
+    }
+
+    pub(crate) async fn run_as_admin(&self, program: &Path, args: &[&str], stdin: Option<&str>) -> Output {
+        let mut command = tokio::process::Command::new(program);
         let group = Group::new();
         let mut child = command
             .args(args)
@@ -24,11 +29,11 @@ impl Cluster {
             .stderr(Stdio::piped())
             .process_group(group.id())
             .spawn()
-            .expect("cannot run kubectl");
+            .unwrap_or_else(|error| panic!("cannot run {}: {error}", program.display()));
         let mut pipe = child.stdin.take().unwrap();
-        // If kubectl ends without reading, its own output says why.
+        // If the program ends without reading, its own output says why.
         let feed = async move { pipe.write_all(stdin.unwrap_or_default().as_bytes()).await.ok() };
-        tokio::join!(feed, child.wait_with_output()).1.expect("cannot wait for kubectl")
+        tokio::join!(feed, child.wait_with_output()).1.expect("cannot wait for a program")
     }
 
     /// Starts kube-controller-manager with a ServiceAccount per controller, as kubeadm does.

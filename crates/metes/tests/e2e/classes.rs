@@ -1,0 +1,132 @@
+//! The CloudClass API: validation, conflicts, status and deletion.
+
+use metes_testbed::{Cloud, NewNode, NewService, NodeExt, ServiceExt, identity, wait};
+use serde_json::json;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn an_invalid_class_is_refused_with_the_field_and_the_reason() {
+    let metes = metes().await;
+    let selector = |requirement| json!({"services": {"allowedNamespaces": {"matchExpressions": [requirement]}}});
+    for (name, change, expected) in [
+        ("a.b", json!({}), ["metadata.name", "DNS label"]),
+        ("a", json!({"controller": null}), ["spec.controller", "Required"]),
+        ("a", json!({"controller": {"identities": null}}), ["spec.controller.identities", "set type to None"]),
+        ("a", json!({"controller": {"type": "None"}}), ["spec.controller.identities", "has no CCM"]),
+        ("a", json!({"controller": {"type": "scoped"}}), ["spec.controller.type", "\"Scoped\""]),
+        ("a", json!({"controller": {"identities": ["u", "u"]}}), ["spec.controller.identities[1]", "Duplicate"]),
+        ("a", json!({"controller": {"identities": ["system:node:n"]}}), ["spec.controller.identities", "kubelets"]),
+        ("a", json!({"nodes": {"providerIDs": [""]}}), ["spec.nodes.providerIDs[0]", "at least 1"]),
+        ("a", json!({"nodes": {"providerIDs": vec!["x"; 17]}}), ["spec.nodes.providerIDs", "at most 16"]),
+        ("a", json!({"nodes": {"providerIds": ["x"]}}), ["spec.nodes.providerIds", "unknown field"]),
+        ("a", json!({"nodes": {"match": [{}]}}), ["spec.nodes.match[0]", "give name or labelSelector"]),
+        ("a", json!({"nodes": {"uninitializedTaint": "Remove"}}), ["spec.nodes.uninitializedTaint", "type None"]),
+        ("a", json!({"nodes": {"deletion": {"maxNodes": "3"}}}), ["spec.nodes.deletion.maxNodes", "without quotes"]),
+        ("a", json!({"nodes": {"deletion": {"maxNodes": "101%"}}}), ["spec.nodes.deletion.maxNodes", "100%"]),
+        ("a", json!({"nodes": {"deletion": {"maxNodes": -1}}}), ["spec.nodes.deletion.maxNodes", "from 0"]),
+        ("a", json!({"nodes": {"deletion": {"gracePeriodSeconds": -1}}}), ["gracePeriodSeconds", "or equal to 0"]),
+        ("a", json!({"nodes": {"deletion": {"periodSeconds": 0}}}), ["periodSeconds", "or equal to 1"]),
+        ("a", json!({"services": {"match": [{}]}}), ["spec.services.match[0]", "services.default"]),
+        ("a", selector(json!({"key": "k", "operator": "In"})), ["matchExpressions[0].values", "need values"]),
+        ("a", selector(json!({"key": "a b", "operator": "Exists"})), ["matchExpressions[0].key", "should match"]),
+    ] {
+        let spec = with(json!({"controller": {"identities": ["u"]}}), change);
+        let class =
+            json!({"apiVersion": "metes.dev/v1alpha1", "kind": "CloudClass", "metadata": {"name": name}, "spec": spec});
+        let reply =
+            send(&metes.admin(), "POST", "/apis/metes.dev/v1alpha1/cloudclasses?fieldValidation=Strict", JSON, class)
+                .await;
+        assert!(matches!(reply.code, 400 | 422), "{spec}: {}", reply.text());
+        assert_mentions(reply.json()["message"].as_str().unwrap(), &expected);
+    }
+}
+
+#[tokio::test]
+async fn kubectl_shows_defaults_counts_and_docs() {
+    let metes = metes().await;
+    metes
+        .ready_classes(&[("a", json!({"controller": {"provider": "alpha"}, "nodes": {"providerIDs": ["alpha://*"]}}))])
+        .await;
+    let spec = &metes.classes().get("a").await.unwrap().data["spec"];
+    assert_eq!(spec["nodes"]["deletion"], json!({"gracePeriodSeconds": 120, "maxNodes": "20%", "periodSeconds": 600}));
+    assert_eq!((&spec["controller"]["type"], &spec["nodes"]["discovery"]), (&json!("Scoped"), &json!("Enabled")));
+
+    metes.join(NewNode::named("owned").provider_id("alpha://1")).await;
+    for name in ["pending-1", "pending-2"] {
+        metes.join(NewNode::named(name)).await;
+    }
+    metes.create_service(NewService::named("web").class("metes.dev/a")).await;
+    let shows = async |expected: &str| {
+        wait::for_(expected, async || {
+            let table = kubectl(&metes, &["get", "cloudclasses"], None).await;
+            let words = table.split_whitespace().collect::<Vec<_>>().join(" ");
+            words.starts_with(&format!("NAME TYPE PROVIDER READY CONNECTED NODES PENDING SERVICES AGE {expected} "))
+        })
+        .await;
+    };
+    shows("a Scoped alpha True False 1 2 1").await;
+    let _gateway = metes.gateway("a").await;
+    shows("a Scoped alpha True True 1 2 1").await;
+
+    let explained = wait::until("the CRD's schema to be published", async || {
+        let output = metes.kubectl(&["explain", "cloudclass.spec.nodes"], None).await;
+        output.status.success().then(|| String::from_utf8(output.stdout).unwrap())
+    });
+    assert_mentions(&explained.await, &["providerIDs", "Patterns for the only providerIDs", "Enabled, Disabled"]);
+}
+
+#[tokio::test]
+async fn of_two_classes_with_one_identity_the_older_keeps_working() {
+    let metes = metes().await;
+    let cloud = Cloud::start(&metes, "alpha", "older").await;
+    metes.ready_classes(&[("older", class_for("alpha"))]).await;
+    let _ccm = metes.run("older", &cloud, &[]);
+    let same = json!({"priority": 9, "controller": {"identities": [identity("older")]}});
+    metes.apply_class("newer", with(class_for("alpha"), same)).await;
+
+    assert_mentions(&metes.condition("newer", "Accepted", "IdentityConflict").await, &["class older", "of its own"]);
+    metes.condition("newer", "Ready", "IdentityConflict").await;
+    join_machine(&metes, &cloud, "w-1").await;
+    metes.node_initialised("w-1", "older").await;
+
+    metes.apply_class("self", json!({"controller": {"identities": ["metes-controller"]}})).await;
+    assert_mentions(&metes.condition("self", "Accepted", "IdentityConflict").await, &["controller's own"]);
+    join_machine(&metes, &cloud, "w-2").await;
+    metes.node_initialised("w-2", "older").await;
+}
+
+#[tokio::test]
+async fn editing_or_deleting_a_class_moves_nothing_and_it_works_until_it_is_empty() {
+    let metes = metes().await;
+    let cloud = Cloud::start(&metes, "alpha", "a").await;
+    metes.ready_classes(&[("a", with(class_for("alpha"), json!({"services": {"default": true}})))]).await;
+    let _ccm = metes.run("a", &cloud, &[]);
+    join_machine(&metes, &cloud, "w-1").await;
+    metes.create_service(NewService::named("web")).await;
+    cloud.balances("web", &["w-1"]).await;
+
+    metes
+        .ready_classes(&[
+            ("a", class_for("beta")),
+            ("b", with(class_for("alpha"), json!({"services": {"default": true}}))),
+        ])
+        .await;
+    metes.classes().delete("a", &Default::default()).await.unwrap();
+    metes.create_service(NewService::named("late").class("metes.dev/a")).await;
+    assert_mentions(&metes.event("Service", "late", "RequestRefused").await, &["is being deleted"]);
+    assert_eq!(metes.node("w-1").await.unwrap().rights("a"), Some("All"));
+    assert_eq!(metes.service("default", "web").await.unwrap().stamp(), Some(("a", "Owned")));
+
+    cloud.remove_machine("w-1").await;
+    cloud.balances("web", &[]).await;
+    metes.join(NewNode::named("foreign").untainted()).await;
+    let direct = metes.client_as(&identity("a"), &[]);
+    send(&direct, "DELETE", "/api/v1/nodes/foreign", JSON, json!({})).await.refused(403);
+
+    services(metes.admin()).delete("web", &Default::default()).await.unwrap();
+    wait::for_("the class to go", async || metes.classes().get_opt("a").await.unwrap().is_none()).await;
+    assert_eq!(cloud.load_balancers().await, []);
+    let binding = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/metes:gateway:a";
+    wait::for_("its rights to go", async || get(&metes.admin(), binding).await.code == 404).await;
+}

@@ -1,0 +1,116 @@
+//! The controller as a process: election, health, and rest.
+
+use std::io::{Read, Write};
+
+use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, Process, ServiceExt, Signal, wait};
+use serde_json::json;
+
+use crate::support::*;
+
+fn health(controller: &Process, path: &str) -> String {
+    let log = controller.log();
+    let address = log.split_once("http://").unwrap().1.lines().next().unwrap();
+    let mut stream = std::net::TcpStream::connect(address).unwrap();
+    write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
+    let mut reply = String::new();
+    stream.read_to_string(&mut reply).unwrap();
+    reply.split(' ').nth(1).unwrap().to_owned()
+}
+
+#[tokio::test]
+async fn a_standby_is_ready_writes_nothing_and_takes_over() {
+    let mut metes = metes().await;
+    metes.ready_classes(&[("a", class_for("alpha"))]).await;
+    let standby = metes.spawn_controller(&[]);
+    standby.wait_for_log("http://").await;
+    wait::for_("the standby to be ready", async || health(&standby, "/readyz") == "200").await;
+    assert_eq!([health(&standby, "/healthz"), health(&standby, "/other")], ["200", "404"]);
+
+    metes.join(NewNode::named("first").provider_id("alpha://1")).await;
+    metes.controller().wait_for_log("first: Owned").await;
+    assert!(!standby.log().contains("first") && !standby.log().contains("leading"));
+
+    metes.stop_controller().await;
+    metes.join(NewNode::named("second").provider_id("alpha://2")).await;
+    metes.node_owned("second", "a").await;
+}
+
+#[tokio::test]
+async fn a_leader_that_stalls_is_replaced_and_then_stands_down() {
+    let metes = metes().await;
+    metes.ready_classes(&[("a", class_for("alpha"))]).await;
+    let _standby = metes.spawn_controller(&[]);
+    metes.controller().signal(Signal::STOP);
+    metes.join(NewNode::named("w-1").provider_id("alpha://1")).await;
+    metes.node_owned("w-1", "a").await;
+
+    metes.controller().signal(Signal::CONT);
+    metes.controller().wait_for_log("no longer leading").await;
+    assert_eq!(metes.writes().iter().filter(|write| write.name == "w-1" && write.verb == "patch").count(), 1);
+}
+
+#[tokio::test]
+async fn it_is_not_ready_while_it_cannot_read_the_cluster() {
+    let metes = metes().await;
+    let powerless =
+        metes.spawn("powerless", &metes.kubeconfig_as("nobody", &[]), &["controller", "--health-address=127.0.0.1:0"]);
+    powerless.wait_for_log("cannot list resource \"nodes\"").await;
+    assert_eq!([health(&powerless, "/healthz"), health(&powerless, "/readyz")], ["200", "503"]);
+}
+
+#[tokio::test]
+async fn a_settled_cluster_gets_no_writes_even_from_a_new_controller() {
+    let mut metes = metes().await;
+    metes.join(NewNode::named("owned").provider_id("alpha://1")).await;
+    metes.join(NewNode::named("pending")).await;
+    metes.join(NewNode::named("unclaimed").untainted()).await;
+    metes.join(NewNode::named("ignored").label("metes.dev/ignore", "")).await;
+    metes.create_service(NewService::named("owned").class("metes.dev/a")).await;
+    metes.create_service(NewService::named("nobodys")).await;
+    metes.ready_classes(&[("a", class_for("alpha")), ("metal", json!({"controller": {"type": "None"}}))]).await;
+    metes.event("Service", "nobodys", "Unclaimed").await;
+    metes.event("Service", "owned", "Owned").await;
+    metes.event("Node", "owned", "Owned").await;
+    let counts = async || metes.classes().get("a").await.unwrap().data["status"].clone();
+    assert_eq!([&counts().await["nodes"], &counts().await["pendingNodes"], &counts().await["services"]], [1, 1, 1]);
+
+    metes.stop_controller().await;
+    let earlier = metes.writes().len();
+    metes.start_controller(&[]).await;
+    metes.set_ready("owned", true).await;
+    // Three renewals of its Lease span a periodic look at every class.
+    let writes = wait::until("the controller to have run a while", async || {
+        let writes: Vec<_> =
+            metes.writes().split_off(earlier).into_iter().filter(|it| it.user == "metes-controller").collect();
+        (writes.iter().filter(|write| write.name == "controller").count() > 3).then_some(writes)
+    });
+    let (renewals, others): (Vec<_>, Vec<_>) = writes.await.into_iter().partition(|write| write.name == "controller");
+    let stored: Vec<_> =
+        others.iter().filter(|write| !write.dry_run && write.resource != "selfsubjectreviews").collect();
+    // A standing warning is sent again under the same name, which the API server refuses.
+    assert!(stored.iter().all(|write| write.resource == "events" && write.code == 409), "{stored:#?}");
+    assert!(renewals.iter().all(|write| write.resource == "leases"));
+}
+
+#[tokio::test]
+async fn everything_goes_on_after_the_api_server_restarts() {
+    let metes = Metes::start(BINARY, Cluster::fresh().await).await;
+    let cloud = Cloud::start(&metes, "alpha", "a").await;
+    metes.ready_classes(&[("a", with(class_for("alpha"), json!({"services": {"default": true}})))]).await;
+    let ccm = metes.run("a", &cloud, &["--leader-elect=false"]);
+    join_machine(&metes, &cloud, "w-1").await;
+    metes.create_service(NewService::named("web")).await;
+    let address = cloud.balances("web", &["w-1"]).await.address;
+
+    metes.stop_api_server();
+    // Trap 7: the CCM goes on with its last cache, and what it gets is a 503, never an empty list.
+    ccm.wait_for_log("503 Service Unavailable").await;
+    cloud.lifecycle_rounds("w-1").await;
+    cloud.balances("web", &["w-1"]).await;
+
+    metes.start_api_server().await;
+    join_machine(&metes, &cloud, "w-2").await;
+    assert!(metes.node_initialised("w-2", "a").await.is_initialised());
+    assert_eq!(cloud.balances("web", &["w-1", "w-2"]).await.address, address);
+    assert_eq!(metes.service("default", "web").await.unwrap().address(), Some(&*address));
+}

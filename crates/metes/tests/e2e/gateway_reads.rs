@@ -1,0 +1,220 @@
+//! What a gateway shows, by every way of asking.
+
+use futures::{AsyncBufReadExt, StreamExt};
+use kube::Client;
+use metes_testbed::{Metes, NewNode, NewService, ServiceExt, Signal, wait};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// Classes `a` and `b` with five Nodes each, of which number 0 is uninitialised.
+async fn ten_nodes() -> Metes {
+    let metes = metes().await;
+    for number in 0..5 {
+        for (class, vendor) in [("a", "alpha"), ("b", "beta")] {
+            let node = NewNode::named(&format!("{class}-{number}")).provider_id(format!("{vendor}://{number}"));
+            let node = node.realistic().address("192.0.2.1").label("parity", (number % 2).to_string());
+            metes.join(if number == 0 { node } else { node.untainted() }).await;
+        }
+    }
+    metes.ready_classes(&[("a", class_for("alpha")), ("b", class_for("beta"))]).await;
+    metes
+}
+
+fn names(list: &Value) -> Vec<&str> {
+    list["items"].as_array().unwrap().iter().map(|item| item["metadata"]["name"].as_str().unwrap()).collect()
+}
+
+/// Opens a watch, and returns a function that reads its next event.
+async fn watch(client: &Client, path: &str) -> impl AsyncFnMut() -> Option<Value> + use<> {
+    let mut lines =
+        Box::pin(client.request_stream(http::Request::get(path).body(Vec::new()).unwrap()).await.unwrap().lines());
+    async move || Some(serde_json::from_str(&lines.next().await?.unwrap()).unwrap())
+}
+
+#[tokio::test]
+async fn gets_lists_and_pages_show_only_the_classes_nodes() {
+    let metes = ten_nodes().await;
+    let (_gateway, ccm) = metes.gateway("a").await;
+    let own = ["a-0", "a-1", "a-2", "a-3", "a-4"];
+
+    let list = get(&ccm, "/api/v1/nodes?pretty=true").await.ok();
+    assert_eq!(names(&list), own);
+    assert_eq!(
+        list["items"][1],
+        with(get(&metes.admin(), "/api/v1/nodes/a-1").await.ok(), json!({"kind": null, "apiVersion": null}))
+    );
+    assert!(list["items"][0]["metadata"]["labels"][EXCLUDED].is_string());
+    assert_eq!(names(&get(&ccm, "/api/v1/nodes?labelSelector=parity%3D1&labelSelector=").await.ok()), ["a-1", "a-3"]);
+    assert!(names(&get(&ccm, "/api/v1/nodes?fieldSelector=metadata.name%3Db-1").await.ok()).is_empty());
+
+    let (mut paged, mut token) = (Vec::new(), String::new());
+    loop {
+        let page = get(&ccm, &format!("/api/v1/nodes?limit=2&continue={token}")).await.ok();
+        paged.push(names(&page).join(" "));
+        let Some(next) = page["metadata"]["continue"].as_str() else { break };
+        token = next.to_owned();
+    }
+    assert_eq!(paged, ["a-0 a-1", "a-2 a-3", "a-4"]);
+
+    for accept in [JSON, PROTOBUF] {
+        let read = async |path| request(&ccm, "GET", path, &[("accept", accept)], Vec::new()).await;
+        for hidden in ["/api/v1/nodes/b-1", "/api/v1/nodes/b-1/status"] {
+            assert_eq!(read(hidden).await.refused(404), "nodes \"b-1\" not found");
+        }
+        for path in ["/api/v1/nodes", "/api/v1/nodes/a-0"] {
+            let reply = read(path).await;
+            assert_eq!((reply.code, reply.headers["content-type"].to_str().unwrap()), (200, accept));
+            assert!(reply.text().contains(EXCLUDED) && !reply.text().contains("beta://"));
+        }
+    }
+    let kubeconfig = metes.gateway_kubeconfig("a");
+    let shown = kubectl(&metes, &["--kubeconfig", kubeconfig.to_str().unwrap(), "get", "nodes"], None).await;
+    assert!(shown.contains("a-4") && !shown.contains("b-"), "{shown}");
+}
+
+/// Trap 6: a view changes only with its object, so a watch needs no 410 and can always resume.
+#[tokio::test]
+async fn a_streaming_list_ends_with_its_bookmark_and_moves_arrive_as_events() {
+    let metes = ten_nodes().await;
+    let (_gateway, ccm) = metes.gateway("a").await;
+    let streaming =
+        "/api/v1/nodes?watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true";
+    let mut next = watch(&ccm, streaming).await;
+    for _ in 0..5 {
+        let event = next().await.unwrap();
+        assert_eq!(
+            (&event["type"], &event["object"]["spec"]["providerID"].as_str().unwrap()[..5]),
+            (&json!("ADDED"), "alpha")
+        );
+    }
+    let bookmark = next().await.unwrap();
+    assert_eq!(bookmark["object"]["metadata"]["annotations"]["k8s.io/initial-events-end"], "true");
+
+    label_node(&metes, "b-1", "seen", Some("never")).await;
+    metes.ready_classes(&[("a", class_for("beta")), ("b", class_for("gamma"))]).await;
+    let version = bookmark["object"]["metadata"]["resourceVersion"].as_str().unwrap();
+    let mut resumed = watch(&ccm, &format!("/api/v1/nodes?watch&resourceVersion={version}")).await;
+    let (mut live, mut replayed) = (Vec::new(), Vec::new());
+    let summary = |event: Value| {
+        format!("{} {}", event["type"].as_str().unwrap(), event["object"]["metadata"]["name"].as_str().unwrap())
+    };
+    while !["DELETED a-0", "ADDED b-0"].iter().all(|event| live.iter().any(|seen| seen == event)) {
+        live.push(summary(next().await.unwrap()));
+        replayed.push(summary(resumed().await.unwrap()));
+    }
+    assert_eq!(live, replayed);
+    assert!(!live.iter().any(|event| event.ends_with("b-1")), "{live:?}");
+}
+
+#[tokio::test]
+async fn services_are_masked_and_never_hidden() {
+    let metes = ten_nodes().await;
+    let (_gateway, ccm) = metes.gateway("a").await;
+    for (name, class) in [("foreign", "metes.dev/b"), ("own", "metes.dev/a")] {
+        metes.create_service(NewService::named(name).class(class)).await;
+        metes.service_where(name, "stamped", |it| it.stamp().is_some()).await;
+        let served = json!({
+            "metadata": {"finalizers": ["example.com/hold", STOCK_FINALIZER]},
+            "status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.9"}]}},
+        });
+        send(&metes.admin(), "PATCH", &format!("/api/v1/namespaces/default/services/{name}/status"), MERGE, served)
+            .await
+            .ok();
+        metes
+            .service_where(name, "renamed", |it| {
+                kube::ResourceExt::finalizers(it).contains(&"metes.dev/cleanup".into())
+            })
+            .await;
+    }
+    let essentials = |service: &Value| {
+        let mut finalizers: Vec<String> = serde_json::from_value(service["metadata"]["finalizers"].clone()).unwrap();
+        finalizers.sort();
+        json!([
+            service["spec"]["type"],
+            service["spec"]["loadBalancerClass"],
+            finalizers,
+            service["status"]["loadBalancer"]["ingress"][0]["ip"]
+        ])
+    };
+    let expected = [
+        ("foreign", json!(["ClusterIP", null, ["example.com/hold"], null])),
+        ("own", json!(["LoadBalancer", null, ["example.com/hold", STOCK_FINALIZER], "192.0.2.9"])),
+    ];
+    for (name, expected) in expected {
+        let named = format!("fieldSelector=metadata.name%3D{name}");
+        assert_eq!(essentials(&get(&ccm, &format!("/api/v1/namespaces/default/services/{name}")).await.ok()), expected);
+        assert_eq!(essentials(&get(&ccm, &format!("/api/v1/services?{named}")).await.ok()["items"][0]), expected);
+        let mut next = watch(&ccm, &format!("/api/v1/services?watch=true&{named}")).await;
+        assert_eq!(essentials(&next().await.unwrap()["object"]), expected);
+    }
+}
+
+#[tokio::test]
+async fn other_forms_are_refused_and_the_rest_passes_as_the_class() {
+    let metes = ten_nodes().await;
+    let (_gateway, ccm) = metes.gateway("a").await;
+    get(&ccm, "/api/v1/watch/nodes").await.refused(403);
+    get(&ccm, "/api/v1/nodes/a-1/proxy/pods").await.refused(403);
+    get(&ccm, "/api/v1/pods/../nodes").await.refused(400);
+    get(&ccm, &format!("/api/v1/nodes?labelSelector=!{EXCLUDED}")).await.refused(400);
+    get(&ccm, "/api/v1/nodes?labelSelector=)%20or%20(").await.refused(400);
+    for accept in ["application/yaml", "application/json;as=Table;v=v1;g=meta.k8s.io"] {
+        request(&ccm, "GET", "/api/v1/services", &[("accept", accept)], Vec::new()).await.refused(406);
+    }
+
+    assert_eq!(get(&ccm, "/healthz").await.text(), "ok");
+    let headers = [("content-type", JSON), ("impersonate-user", "admin"), ("impersonate-group", "system:masters")];
+    let review =
+        request(&ccm, "POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", &headers, b"{}".to_vec()).await;
+    assert_eq!(review.ok()["status"]["userInfo"]["username"], metes_testbed::identity("a"));
+
+    let kubeconfig = metes.gateway_kubeconfig("a");
+    let wrong = metes
+        .kubectl(&["--kubeconfig", kubeconfig.to_str().unwrap(), "--token=wrong", "get", "--raw=/api/v1/nodes"], None)
+        .await;
+    assert_mentions(&String::from_utf8_lossy(&wrong.stderr), &["use the kubeconfig that this gateway wrote"]);
+}
+
+/// Trap 2.
+#[tokio::test]
+async fn it_answers_503_before_its_class_is_ready_and_after_it_is_gone() {
+    let mut metes = metes().await;
+    metes.stop_controller().await;
+    metes.join(NewNode::named("w-1").provider_id("alpha://1")).await;
+    metes.apply_class("a", class_for("alpha")).await;
+    let (_gateway, ccm) = metes.gateway("a").await;
+    assert_mentions(&get(&ccm, "/api/v1/nodes").await.refused(503), &["is `metes controller` running?"]);
+
+    metes.start_controller(&[]).await;
+    let first =
+        wait::until("it to serve", async || Some(get(&ccm, "/api/v1/nodes").await).filter(|it| it.code != 503)).await;
+    assert_eq!(names(&first.ok()), ["w-1"]);
+
+    let mut next = watch(&ccm, "/api/v1/nodes?watch=true").await;
+    metes.classes().delete("a", &Default::default()).await.unwrap();
+    send(&metes.admin(), "DELETE", "/api/v1/nodes/w-1", JSON, json!({})).await.ok();
+    while next().await.is_some() {}
+    assert_mentions(&get(&ccm, "/api/v1/nodes").await.refused(503), &["has been deleted"]);
+}
+
+#[tokio::test]
+async fn a_restarted_sidecar_serves_the_kubeconfig_that_the_ccm_already_has() {
+    let metes = ten_nodes().await;
+    let (gateway, ccm) = metes.gateway("a").await;
+    let mode = std::os::unix::fs::MetadataExt::mode(&metes.gateway_kubeconfig("a").metadata().unwrap());
+    assert_eq!(mode & 0o777, 0o600);
+    gateway.signal(Signal::KILL);
+    gateway.wait().await;
+
+    let (gateway, _) = metes.gateway("a").await;
+    assert_eq!(names(&get(&ccm, "/api/v1/nodes").await.ok()).len(), 5);
+    gateway.signal(Signal::TERM);
+    assert!(gateway.wait().await.success());
+
+    let own = metes.kubeconfig_as(&metes_testbed::identity("a"), &[]);
+    let (before, path) = (std::fs::read(&own).unwrap(), own.to_str().unwrap());
+    let error = metes.fails(&["gateway", "--class=a", "--kubeconfig", path, "--write-kubeconfig", path]).await;
+    assert_mentions(&error, &[path, "no gateway wrote it"]);
+    assert_eq!(std::fs::read(&own).unwrap(), before);
+}

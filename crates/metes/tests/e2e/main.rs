@@ -1,0 +1,15 @@
+//! metes against a real control plane and stock CCM processes. One binary, so that tests share control planes.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "helpers fail the test that calls them")]
+
+mod classes;
+mod commands;
+mod controller;
+mod deletion;
+mod gateway_reads;
+mod gateway_writes;
+mod guard;
+mod nodes;
+mod run;
+mod services;
+mod support;

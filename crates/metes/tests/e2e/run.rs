@@ -1,0 +1,157 @@
+//! `metes run` as a supervisor.
+
+use std::{net::TcpListener, path::Path};
+
+use metes_testbed::{Cloud, Cluster, Metes, Port, Process, Signal, identity, wait};
+use serde_json::json;
+
+use crate::support::*;
+
+async fn with_class() -> Metes {
+    let metes = metes().await;
+    metes.ready_classes(&[("a", class_for("alpha"))]).await;
+    metes
+}
+
+/// Runs a shell script in the CCM's place, with these flags.
+fn script(metes: &Metes, text: &str, flags: &[&str]) -> Process {
+    let args = [&["run", "--class=a", "--", "sh", "-c", text, "ccm", "--secure-port=0"], flags].concat();
+    metes.spawn("run", &metes.kubeconfig_as(&identity("a"), &[]), &args)
+}
+
+/// A zombie has ended, whether or not anybody has collected it.
+fn is_running(pid: &str) -> bool {
+    let state = std::process::Command::new("ps").args(["-o", "stat=", "-p", pid]).output().unwrap().stdout;
+    state.trim_ascii().first().is_some_and(|state| *state != b'Z')
+}
+
+#[tokio::test]
+async fn it_keeps_the_users_flags_but_for_those_that_bypass_or_collide() {
+    let metes = with_class().await;
+    let given = [
+        "--cluster-name",
+        "a \"b\" $c",
+        "--master=https://127.0.0.1:1",
+        "--configure-cloud-routes",
+        "--controllers=route,service",
+    ];
+    let own = metes.kubeconfig_as(&identity("a"), &[]);
+    // The environment's kubeconfig is the admin's, so the gateway starts only if it takes the CCM's.
+    let mut args = vec![
+        "run",
+        "--class=a",
+        "--server",
+        &*metes.url().leak(),
+        "--",
+        "sh",
+        "-c",
+        r#"printf '%s\n' "$KUBECONFIG" "$@""#,
+    ];
+    args.extend(["ccm", "--secure-port=0", "--kubeconfig", own.to_str().unwrap()].into_iter().chain(given));
+    let output = metes.ok(&args).await;
+
+    let lines: Vec<_> = output.lines().collect();
+    let kubeconfig = format!("--kubeconfig={}", lines[0]);
+    let expected = [
+        "--secure-port=0",
+        "--cluster-name",
+        "a \"b\" $c",
+        &kubeconfig,
+        "--configure-cloud-routes=false",
+        "--controllers=service",
+        "--leader-elect-resource-namespace=metes-system",
+        "--leader-elect-resource-name=a.leader",
+    ];
+    assert_eq!(lines[1..], expected);
+    assert!(!Path::new(lines[0]).exists() && own.exists());
+}
+
+#[tokio::test]
+async fn it_passes_on_signals_and_the_exit_code() {
+    let metes = with_class().await;
+    assert_eq!(script(&metes, "exit 7", &[]).wait().await.code(), Some(7));
+    assert_eq!(script(&metes, "kill -9 $$", &[]).wait().await.code(), Some(137));
+
+    let run = script(
+        &metes,
+        "trap 'echo got-hup' HUP; trap 'exit 3' TERM; echo trapping; while :; do sleep 9 & wait; done",
+        &[],
+    );
+    run.wait_for_log("trapping\n").await;
+    run.signal(Signal::HUP);
+    run.wait_for_log("got-hup\n").await;
+    run.signal(Signal::TERM);
+    assert_eq!(run.wait().await.code(), Some(3));
+}
+
+#[tokio::test]
+async fn a_ccm_and_its_children_die_with_it() {
+    let metes = with_class().await;
+    let run = script(&metes, "sleep 600 & echo pids $$ $! end; wait", &[]);
+    run.wait_for_log(" end\n").await;
+    let log = run.log();
+    let pids: Vec<_> = log.split_once("pids ").unwrap().1.split(' ').take(2).collect();
+    assert!(pids.iter().all(|pid| is_running(pid)));
+
+    run.signal(Signal::KILL);
+    wait::for_("the CCM and its child to end", async || !pids.iter().any(|pid| is_running(pid))).await;
+}
+
+#[tokio::test]
+async fn it_waits_for_the_class_and_can_be_stopped_meanwhile() {
+    let mut metes = metes().await;
+    metes.stop_controller().await;
+    metes.apply_class("a", class_for("alpha")).await;
+    let [stopped, patient] = [(); 2].map(|()| script(&metes, "echo the-ccm-ran", &[]));
+    stopped.wait_for_log("is `metes controller` running?").await;
+    stopped.signal(Signal::INT);
+    assert_eq!(stopped.wait().await.code(), Some(130));
+    assert!(!stopped.log().contains("the-ccm-ran") && patient.is_running());
+
+    metes.start_controller(&[]).await;
+    patient.wait_for_log("the-ccm-ran").await;
+}
+
+#[tokio::test]
+async fn two_ccms_with_one_lease_and_one_port_both_start_and_lead() {
+    let metes = with_class().await;
+    metes.ready_classes(&[("b", class_for("alpha"))]).await;
+    let (a, b) = (Cloud::start(&metes, "alpha", "a").await, Cloud::start(&metes, "alpha", "b").await);
+    let port = Port::reserve();
+    let flags =
+        [&*format!("--secure-port={}", port.number()), "--leader-elect-resource-name=vendor"].map(str::to_owned);
+    let flags = flags.each_ref().map(String::as_str);
+    let _ccms = [metes.run("a", &a, &flags), metes.run("b", &b, &flags)];
+    for (cloud, class) in [(&a, "a"), (&b, "b")] {
+        join_machine(&metes, cloud, class).await;
+        metes.node_initialised(class, class).await;
+    }
+    // One of them has what the user asked for.
+    assert!(TcpListener::bind(("127.0.0.1", port.number())).is_err());
+    let lease = get(&metes.admin(), "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/vendor").await.ok();
+    assert!(lease["spec"]["holderIdentity"].is_string());
+}
+
+#[tokio::test]
+async fn what_is_missing_or_wrong_is_named_with_its_fix() {
+    let mut metes = Metes::new(BINARY, Cluster::fresh().await);
+    let kubeconfig = metes.kubeconfig_as("somebody", &[]);
+    let run = async |metes: &Metes, class: &str, program: &str| {
+        metes.fails(&["--kubeconfig", kubeconfig.to_str().unwrap(), "run", "--class", class, "--", program]).await
+    };
+    assert_mentions(&run(&metes, "a", "true").await, &["no CloudClass CRD", "metes install"]);
+
+    metes.ok(&["install", "--no-workloads"]).await;
+    metes.start_controller(&[]).await;
+    metes.ready_classes(&[("a", class_for("alpha")), ("metal", json!({"controller": {"type": "None"}}))]).await;
+    assert_mentions(&run(&metes, "aa", "true").await, &["no CloudClass aa", "classes: a, metal", "kubectl apply"]);
+    assert_mentions(&run(&metes, "a,b=\"", "true").await, &["is not a class name"]);
+    assert_mentions(&run(&metes, "a", "true").await, &["\"somebody\"", &identity("a"), "spec.controller.identities"]);
+    assert_mentions(&run(&metes, "metal", "true").await, &["controller.type None", "Scoped"]);
+    assert_mentions(&run(&metes, "a", "no-such-ccm").await, &["\"no-such-ccm\"", "PATH"]);
+    assert_mentions(&run(&metes, "a", kubeconfig.to_str().unwrap()).await, &["not executable"]);
+    assert_mentions(&metes.fails(&["--kubeconfig=/absent", "status"]).await, &["kubeconfig /absent"]);
+
+    metes.stop_api_server();
+    assert_mentions(&run(&metes, "a", "true").await, &["cannot reach the API server", &metes.url(), "refused"]);
+}

@@ -1,0 +1,32 @@
+//! The decisions, step by step and as properties.
+
+#![allow(clippy::unwrap_used, reason = "helpers fail the test that calls them")]
+
+mod nodes;
+mod properties;
+mod services;
+
+use metes_api::CloudClass;
+use metes_policy::Classes;
+use serde_json::{Value, json};
+
+/// A class that is `Ready`, with an identity of its own unless `spec` says otherwise.
+fn class(name: &str, mut spec: Value) -> CloudClass {
+    if spec["controller"]["type"] != "None" && spec["controller"]["identities"].is_null() {
+        spec["controller"]["identities"] = json!([name]);
+    }
+    let since = "2026-01-01T00:00:00Z";
+    let ready =
+        json!({"type": "Ready", "status": "True", "reason": "Ready", "message": "", "lastTransitionTime": since});
+    let metadata = json!({"name": name, "creationTimestamp": since});
+    serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": {"conditions": [ready]}})).unwrap()
+}
+
+fn terminating(mut class: CloudClass) -> CloudClass {
+    class.metadata.deletion_timestamp = class.metadata.creation_timestamp.clone();
+    class
+}
+
+fn classes(objects: &[CloudClass]) -> Classes {
+    Classes::new(objects, None)
+}

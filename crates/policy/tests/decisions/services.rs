@@ -1,0 +1,116 @@
+//! The steps for Services.
+
+use metes_api::keys::{CLASS, CLEANUP_FINALIZER, STOCK_FINALIZER};
+use metes_policy::{
+    Classes, Labels,
+    service::{Service, Stamp, decide},
+};
+use serde_json::json;
+
+use crate::{class, classes};
+
+fn cluster() -> Classes {
+    let matching = |key: &str, priority: i32| json!({"priority": priority, "services": {"match": [{"labelSelector": {"matchLabels": {key: ""}}}]}});
+    let mut starting = class("starting", json!({}));
+    starting.status = None;
+    classes(&[
+        class("main", json!({"priority": 9, "services": {"default": true}})),
+        class("x", matching("x", 0)),
+        class("y", matching("y", 0)),
+        class("z", matching("z", 1)),
+        class("paid", json!({"services": {"allowedNamespaces": {"matchLabels": {"pays": ""}}}})),
+        class("metal", json!({"controller": {"type": "None"}})),
+        starting,
+    ])
+}
+
+/// A LoadBalancer Service from words: `class=`, `label=`, `owner=`, `releasing=`, a flag, or a label's key.
+fn service(words: &str) -> Service {
+    let mut service = Service { is_load_balancer: true, ..Service::default() };
+    for word in words.split_whitespace() {
+        match word.split_once('=').unwrap_or((word, "")) {
+            ("class", class) => service.class = Some(class.into()),
+            ("label", class) => service.labels = service.labels.with(CLASS, Some(class)),
+            (reason @ ("owner" | "releasing"), owner) => {
+                service.stamp = Some(Stamp { owner: owner.parse().unwrap(), releasing: reason == "releasing" });
+            }
+            ("finalizer", _) => service.finalizers.push(STOCK_FINALIZER.into()),
+            ("owed", _) => service.owed.push(STOCK_FINALIZER.into()),
+            ("address", _) => service.has_address = true,
+            ("plain", _) => service.is_load_balancer = false,
+            ("terminating", _) => service.terminating = true,
+            (key, _) => service.labels = service.labels.with(key, Some("")),
+        }
+    }
+    service
+}
+
+#[test]
+fn the_first_step_that_applies_decides() {
+    for (words, expected) in [
+        ("plain label=x", "-"),
+        ("plain owner=x", "-"),
+        ("terminating owner=x", "-"),
+        // Step 1.
+        ("plain owner=x finalizer", "x Owned"),
+        ("plain owner=x owed", "x Owned"),
+        ("owner=paid z", "paid Owned"),
+        ("owner=x finalizer label=y", "x Releasing"),
+        ("owner=x address label=y", "x Releasing"),
+        ("owner=x finalizer class=metallb.io/lb", "x Releasing"),
+        ("owner=x label=y", "y Owned"),
+        ("owner=metal address label=y", "y Owned"),
+        ("releasing=x finalizer label=x", "x Owned"),
+        ("owner=x finalizer label=typo", "x Owned !"),
+        ("owner=x finalizer label=starting", "x Owned !"),
+        ("owner=x finalizer label=paid", "x Owned !"),
+        ("owner=gone finalizer", "gone Owned !"),
+        // Steps 2 to 4.
+        ("class=metes.dev/starting label=y", "starting Owned"),
+        ("class=metes.dev/paid", "- !"),
+        ("class=metallb.io/lb label=y", "-"),
+        ("label=y x address", "y Owned"),
+        ("label=y plain finalizer", "y Owned"),
+        ("label=typo", "- !"),
+        ("x address", "- !"),
+        ("x finalizer", "- !"),
+        // Step 5.
+        ("x", "x Owned"),
+        ("x y", "- !"),
+        ("x y z", "z Owned"),
+        ("", "main Owned"),
+    ] {
+        let service = service(words);
+        let decision = decide(&service, &Labels::default(), &cluster());
+        let stamp = decision.stamp.as_ref().map_or("-".into(), |stamp| format!("{} {}", stamp.owner, stamp.reason()));
+        let warning = if decision.finding(&service).needs_attention { " !" } else { "" };
+        assert_eq!(stamp + warning, expected, "{words}");
+    }
+}
+
+#[test]
+fn only_a_cleanup_finalizer_holds_back_the_classes_that_match() {
+    let blocked = |words| {
+        let decision = decide(&service(words), &Labels::default(), &cluster());
+        decision.awaits_adoption_by(&service(words)).iter().map(ToString::to_string).collect::<Vec<_>>()
+    };
+    assert_eq!(blocked("x finalizer"), ["main", "x"]);
+    assert!(blocked("x address").is_empty());
+}
+
+#[test]
+fn the_owners_finalizer_is_recorded_put_back_and_renamed() {
+    for (words, finalizers, owed) in [
+        ("owner=x finalizer", &[STOCK_FINALIZER][..], &[STOCK_FINALIZER][..]),
+        ("owner=x owed", &[STOCK_FINALIZER], &[STOCK_FINALIZER]),
+        ("owner=x owed terminating", &[], &[STOCK_FINALIZER]),
+        ("class=metes.dev/x finalizer", &[CLEANUP_FINALIZER], &[CLEANUP_FINALIZER]),
+        ("class=metes.dev/x finalizer terminating", &[STOCK_FINALIZER], &[STOCK_FINALIZER]),
+        ("owner=x", &[], &[]),
+        ("finalizer", &[STOCK_FINALIZER], &[]),
+    ] {
+        let next = decide(&service(words), &Labels::default(), &cluster()).applied_to(&service(words));
+        assert_eq!(next.finalizers, finalizers, "{words}");
+        assert_eq!(next.owed, owed, "{words}");
+    }
+}

@@ -1,0 +1,287 @@
+//! metes itself, driven through its command line. Labels and conditions are spelt out here, as a user's program would.
+
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use k8s_openapi::api::core::v1::{Node, Service};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use kube::config::Kubeconfig;
+use kube::{Api, Client, Config, ResourceExt};
+use serde_json::{Value, json};
+
+use crate::{Cloud, Cluster, Process, Signal, wait};
+
+/// The API user of `class`'s CCM, unless the class names its own.
+pub fn identity(class: &str) -> String {
+    format!("system:serviceaccount:kube-system:ccm-{class}")
+}
+
+/// A cluster with metes installed.
+pub struct Metes {
+    controller: Option<Process>,
+    binary: PathBuf,
+    cluster: Cluster,
+}
+
+impl Deref for Metes {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl Metes {
+    /// Takes a cluster and the `metes` binary, and installs nothing yet.
+    pub fn new(binary: impl Into<PathBuf>, cluster: Cluster) -> Self {
+        Self { controller: None, binary: binary.into(), cluster }
+    }
+
+    /// Installs metes, and starts its controller.
+    pub async fn start(binary: impl Into<PathBuf>, cluster: Cluster) -> Self {
+        let mut metes = Self::new(binary, cluster);
+        metes.ok(&["install", "--no-workloads"]).await;
+        metes.start_controller(&[]).await;
+        metes
+    }
+
+    /// Runs `metes` to its end, as the admin unless `args` has a `--kubeconfig`.
+    pub async fn cli(&self, args: &[&str]) -> Output {
+        self.cluster.run_as_admin(&self.binary, args, None).await
+    }
+
+    /// Runs `metes`, expects success, and returns its output.
+    pub async fn ok(&self, args: &[&str]) -> String {
+        let output = self.cli(args).await;
+        assert!(output.status.success(), "metes {args:?}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// Runs `metes`, expects failure, and returns its errors.
+    pub async fn fails(&self, args: &[&str]) -> String {
+        let output = self.cli(args).await;
+        assert!(!output.status.success(), "metes {args:?} succeeded: {}", String::from_utf8_lossy(&output.stdout));
+        String::from_utf8(output.stderr).unwrap()
+    }
+
+    /// Starts `metes` with this kubeconfig.
+    pub fn spawn(&self, name: &str, kubeconfig: &Path, args: &[&str]) -> Process {
+        let mut command = Command::new(&self.binary);
+        command.env("KUBECONFIG", kubeconfig).env("TMPDIR", self.dir()).arg("--verbose").args(args);
+        Process::spawn(name, command, self.dir())
+    }
+
+    /// Starts a further controller, as the user `metes-controller`.
+    pub fn spawn_controller(&self, extra: &[&str]) -> Process {
+        let kubeconfig = self.kubeconfig_as("metes-controller", &["system:masters"]);
+        self.spawn("controller", &kubeconfig, &[&["controller", "--health-address=127.0.0.1:0"], extra].concat())
+    }
+
+    /// Starts the controller, in place of any earlier one, and waits until it leads.
+    pub async fn start_controller(&mut self, extra: &[&str]) {
+        self.stop_controller().await;
+        self.controller.insert(self.spawn_controller(extra)).wait_for_log("leading").await;
+    }
+
+    /// Stops the controller, which gives up its Lease.
+    pub async fn stop_controller(&mut self) {
+        if let Some(controller) = self.controller.take() {
+            controller.signal(Signal::TERM);
+            assert!(controller.wait().await.success());
+        }
+    }
+
+    /// The controller's process.
+    pub fn controller(&self) -> &Process {
+        self.controller.as_ref().expect("the controller is stopped")
+    }
+
+    /// The CloudClasses.
+    pub fn classes(&self) -> Api<DynamicObject> {
+        let kind = GroupVersionKind::gvk("metes.dev", "v1alpha1", "CloudClass");
+        Api::all_with(self.admin(), &ApiResource::from_gvk_with_plural(&kind, "cloudclasses"))
+    }
+
+    /// Creates or replaces a class. Unless it has no CCM or names one, its identity is [`identity`], with a CCM's rights.
+    pub async fn apply_class(&self, name: &str, mut spec: Value) {
+        if spec["controller"]["type"] != "None" && spec["controller"]["identities"].is_null() {
+            spec["controller"]["identities"] = json!([identity(name)]);
+            self.grant_ccm(&identity(name)).await;
+        }
+        let class =
+            json!({"apiVersion": "metes.dev/v1alpha1", "kind": "CloudClass", "metadata": {"name": name}, "spec": spec});
+        let applied = self.classes().patch(name, &PatchParams::apply("testbed").force(), &Patch::Apply(class)).await;
+        applied.unwrap_or_else(|error| panic!("cannot apply class {name}: {error}"));
+    }
+
+    /// Applies these classes, and waits until each is `Ready` with its guard in force.
+    pub async fn ready_classes(&self, classes: &[(&str, Value)]) {
+        for (name, spec) in classes {
+            self.apply_class(name, spec.clone()).await;
+        }
+        for (name, _) in classes {
+            for condition in ["Programmed", "Synced", "Ready"] {
+                self.condition(name, condition, condition).await;
+            }
+        }
+    }
+
+    /// Waits until a condition of the class's present spec has this reason, and returns its message.
+    pub async fn condition(&self, class: &str, kind: &str, reason: &str) -> String {
+        wait::until(&format!("class {class} to have {kind} for the reason {reason}"), async || {
+            let class = self.classes().get(class).await.unwrap();
+            let condition = class.data["status"]["conditions"].as_array()?.iter().find(|it| it["type"] == kind)?;
+            let current = condition["observedGeneration"].as_i64() == class.metadata.generation;
+            (current && condition["reason"] == reason).then(|| condition["message"].as_str().unwrap().to_owned())
+        })
+        .await
+    }
+
+    /// Starts the cloud's CCM with `metes run`, as [`identity`], with `extra` flags and no secure port.
+    pub fn run(&self, class: &str, cloud: &Cloud, extra: &[&str]) -> Process {
+        self.run_under(&[], class, cloud, extra)
+    }
+
+    /// As [`Self::run`], with a command such as `env NAME=value` before the CCM's.
+    pub fn run_under(&self, wrapper: &[&str], class: &str, cloud: &Cloud, extra: &[&str]) -> Process {
+        let ccm = cloud.ccm_command();
+        let mut args = [&["run", "--class", class, "--"], wrapper].concat();
+        args.extend(ccm.iter().map(String::as_str).chain(["--secure-port=0"]).chain(extra.iter().copied()));
+        self.spawn(&format!("run-{class}"), &self.kubeconfig_as(&identity(class), &[]), &args)
+    }
+
+    /// Where [`Self::gateway`] has the kubeconfig written.
+    pub fn gateway_kubeconfig(&self, class: &str) -> PathBuf {
+        self.dir().join(format!("gateway-{class}"))
+    }
+
+    /// Starts the class's gateway alone, and returns it with a client that goes through it.
+    pub async fn gateway(&self, class: &str) -> (Process, Client) {
+        let file = self.gateway_kubeconfig(class);
+        let args = ["gateway", "--class", class, "--write-kubeconfig", file.to_str().unwrap()];
+        let process = self.spawn(&format!("gateway-{class}"), &self.kubeconfig_as(&identity(class), &[]), &args);
+        process.wait_for_log("wrote ").await;
+        let kubeconfig = Kubeconfig::read_from(&file).unwrap();
+        let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
+        config.default_retry = false;
+        (process, config.try_into().unwrap())
+    }
+
+    /// Waits until the Node exists and `holds`.
+    pub async fn node_where(&self, name: &str, what: &str, holds: impl Fn(&Node) -> bool) -> Node {
+        wait::until(&format!("Node {name} to be {what}"), async || self.node(name).await.filter(&holds)).await
+    }
+
+    /// Waits until the Node is in this state.
+    pub async fn node_in(&self, name: &str, state: &str) -> Node {
+        self.node_where(name, state, |node| node.state() == Some(state)).await
+    }
+
+    /// Waits until the Node is `class`'s.
+    pub async fn node_owned(&self, name: &str, class: &str) -> Node {
+        self.node_where(name, &format!("owned by {class}"), |it| {
+            it.state() == Some("Owned") && it.owner() == Some(class)
+        })
+        .await
+    }
+
+    /// Waits until the Node is `class`'s, and has lost its uninitialized taint and got an address.
+    pub async fn node_initialised(&self, name: &str, class: &str) -> Node {
+        self.node_where(name, "initialised", |node| node.is_initialised()).await;
+        self.node_owned(name, class).await
+    }
+
+    /// Waits until the Service in `default` exists and `holds`.
+    pub async fn service_where(&self, name: &str, what: &str, holds: impl Fn(&Service) -> bool) -> Service {
+        wait::until(&format!("Service {name} to be {what}"), async || {
+            self.service("default", name).await.filter(&holds)
+        })
+        .await
+    }
+
+    /// Waits for an Event with this reason, and returns its message.
+    pub async fn event(&self, kind: &str, name: &str, reason: &str) -> String {
+        wait::until(&format!("an Event {reason} on {kind} {name}"), async || {
+            self.events(kind, name).await.into_iter().find(|event| event.reason.as_deref() == Some(reason))?.message
+        })
+        .await
+    }
+}
+
+/// What tests ask of a Node.
+pub trait NodeExt {
+    /// The label `metes.node-restriction.kubernetes.io/<name>`.
+    fn stamp(&self, name: &str) -> Option<&str>;
+    /// What `class` may do to it.
+    fn rights(&self, class: &str) -> Option<&str>;
+    /// Whether it has a taint with this key.
+    fn has_taint(&self, key: &str) -> bool;
+    /// Its first `InternalIP`.
+    fn address(&self) -> Option<&str>;
+    /// Its providerID.
+    fn provider_id(&self) -> Option<&str>;
+
+    /// Its state.
+    fn state(&self) -> Option<&str> {
+        self.stamp("state")
+    }
+
+    /// Its owner.
+    fn owner(&self) -> Option<&str> {
+        self.stamp("owner")
+    }
+
+    /// Whether it has lost its uninitialized taint and got an address.
+    fn is_initialised(&self) -> bool {
+        !self.has_taint(crate::UNINITIALIZED_TAINT) && self.address().is_some()
+    }
+}
+
+impl NodeExt for Node {
+    fn stamp(&self, name: &str) -> Option<&str> {
+        self.labels().get(&format!("metes.node-restriction.kubernetes.io/{name}")).map(String::as_str)
+    }
+
+    fn rights(&self, class: &str) -> Option<&str> {
+        self.labels().get(&format!("rights.metes.node-restriction.kubernetes.io/{class}")).map(String::as_str)
+    }
+
+    fn has_taint(&self, key: &str) -> bool {
+        self.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(|taint| taint.key == key)
+    }
+
+    fn address(&self) -> Option<&str> {
+        let addresses = self.status.as_ref()?.addresses.as_ref()?;
+        addresses.iter().find(|address| address.type_ == "InternalIP").map(|address| address.address.as_str())
+    }
+
+    fn provider_id(&self) -> Option<&str> {
+        self.spec.as_ref()?.provider_id.as_deref()
+    }
+}
+
+/// What tests ask of a Service.
+pub trait ServiceExt {
+    /// Its owner, and the reason of that condition.
+    fn stamp(&self) -> Option<(&str, &str)>;
+    /// Its load balancer's address.
+    fn address(&self) -> Option<&str>;
+    /// Its type.
+    fn service_type(&self) -> &str;
+}
+
+impl ServiceExt for Service {
+    fn stamp(&self) -> Option<(&str, &str)> {
+        let mut conditions = self.status.as_ref()?.conditions.iter().flatten();
+        conditions.find_map(|it| Some((it.type_.strip_prefix("owner.metes.dev/")?, it.reason.as_str())))
+    }
+
+    fn address(&self) -> Option<&str> {
+        self.status.as_ref()?.load_balancer.as_ref()?.ingress.as_ref()?.first()?.ip.as_deref()
+    }
+
+    fn service_type(&self) -> &str {
+        self.spec.as_ref().and_then(|spec| spec.type_.as_deref()).unwrap_or_default()
+    }
+}
