@@ -29,12 +29,12 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(override_usage = "metes assign [OPTIONS] <OBJECT>... <CLASS>")]
 pub(crate) struct Args {
-    /// node/NAME or service/NAMESPACE/NAME; or nodes or services, with --selector
+    /// Each node/NAME or service/NAMESPACE/NAME, or nodes or services with --selector; then the CloudClass to have them
+    // One list, since clap allows no flag between a list and the argument after it.
     #[arg(required = true, value_name = "OBJECT")]
-    targets: Vec<Target>,
-    /// The CloudClass that is to have them
-    class: ClassName,
+    words: Vec<String>,
     /// A label selector, for `nodes` and `services`
     #[arg(short = 'l', long)]
     selector: Option<String>,
@@ -64,17 +64,18 @@ struct Line {
 }
 
 pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
-    let by_selector = args.targets.iter().any(|target| matches!(target, Target::Nodes | Target::Services));
+    let (targets, name) = target::parse(&args.words)?;
+    let by_selector = targets.iter().any(|target| matches!(target, Target::Nodes | Target::Services));
     ensure!(by_selector == args.selector.is_some(), "--selector goes with `nodes` or `services`, and they need it");
     let cluster = connection.open().await?;
-    let (client, name) = (&cluster.client, &args.class);
+    let (client, name) = (&cluster.client, &name);
     let class_objects = cluster.classes().await?;
     let connected = find_class(&class_objects, name)?.is(ConditionType::Connected);
     let classes = Classes::new(&class_objects, None);
     let class = classes.get(name.as_str()).context("the class has gone")?;
 
     let mut objects = Vec::new();
-    for target in &args.targets {
+    for target in &targets {
         objects.extend(read(client, target, &args).await?);
     }
     ensure!(!objects.is_empty(), "no Node or LoadBalancer Service matches the selector");

@@ -2,6 +2,9 @@
 
 use std::str::FromStr;
 
+use anyhow::{Result, anyhow, bail};
+use metes_api::ClassName;
+
 /// Objects as the command line names them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Target {
@@ -13,6 +16,16 @@ pub(super) enum Target {
     /// Those that the selector matches.
     Nodes,
     Services,
+}
+
+/// The objects, and the class that follows them.
+pub(super) fn parse(words: &[String]) -> Result<(Vec<Target>, ClassName)> {
+    let [targets @ .., class] = words else { bail!("name the objects, then the class") };
+    if targets.is_empty() || class.contains('/') {
+        bail!("name the objects, then the class: metes assign node/NAME CLASS");
+    }
+    let targets = targets.iter().map(|word| word.parse().map_err(|why| anyhow!("{word:?}: {why}")));
+    Ok((targets.collect::<Result<_>>()?, class.parse()?))
 }
 
 /// Names go into a URL, so only what Kubernetes allows in them passes.

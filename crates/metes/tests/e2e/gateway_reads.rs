@@ -36,6 +36,7 @@ async fn watch(client: &Client, path: &str) -> impl AsyncFnMut() -> Option<Value
 async fn gets_lists_and_pages_show_only_the_classes_nodes() {
     let metes = ten_nodes().await;
     let (_gateway, ccm) = metes.gateway("a").await;
+    metes.grant_admin(&metes_testbed::identity("a")).await;
     let own = ["a-0", "a-1", "a-2", "a-3", "a-4"];
 
     let list = get(&ccm, "/api/v1/nodes?pretty=true").await.ok();

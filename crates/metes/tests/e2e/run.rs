@@ -2,7 +2,7 @@
 
 use std::{net::TcpListener, path::Path};
 
-use metes_testbed::{Cloud, Cluster, Metes, Port, Process, Signal, identity, wait};
+use metes_testbed::{Cloud, Cluster, Metes, Process, Signal, identity, wait};
 use serde_json::json;
 
 use crate::support::*;
@@ -117,9 +117,8 @@ async fn two_ccms_with_one_lease_and_one_port_both_start_and_lead() {
     let metes = with_class().await;
     metes.ready_classes(&[("b", class_for("alpha"))]).await;
     let (a, b) = (Cloud::start(&metes, "alpha", "a").await, Cloud::start(&metes, "alpha", "b").await);
-    let port = Port::reserve();
-    let flags =
-        [&*format!("--secure-port={}", port.number()), "--leader-elect-resource-name=vendor"].map(str::to_owned);
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let flags = [&*format!("--secure-port={port}"), "--leader-elect-resource-name=vendor"].map(str::to_owned);
     let flags = flags.each_ref().map(String::as_str);
     let _ccms = [metes.run("a", &a, &flags), metes.run("b", &b, &flags)];
     for (cloud, class) in [(&a, "a"), (&b, "b")] {
@@ -127,7 +126,7 @@ async fn two_ccms_with_one_lease_and_one_port_both_start_and_lead() {
         metes.node_initialised(class, class).await;
     }
     // One of them has what the user asked for.
-    assert!(TcpListener::bind(("127.0.0.1", port.number())).is_err());
+    assert!(TcpListener::bind(("127.0.0.1", port)).is_err());
     let lease = get(&metes.admin(), "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/vendor").await.ok();
     assert!(lease["spec"]["holderIdentity"].is_string());
 }

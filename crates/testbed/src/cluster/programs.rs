@@ -16,6 +16,16 @@ impl Cluster {
         self.run_as_admin(&Binary::Kubectl.path().await, args, stdin).await
     }
 
+    /// Starts `kubectl proxy` as the admin, and returns it with a client that goes through it.
+    pub async fn kubectl_proxy(&self) -> (Process, kube::Client) {
+        let mut command = Command::new(Binary::Kubectl.path().await);
+        command.args(["proxy", "--address=127.0.0.1", "--port=0"]).env("KUBECONFIG", self.admin_kubeconfig());
+        let process = Process::spawn("kubectl-proxy", command, self.dir());
+        process.wait_for_log("\n").await;
+        let address = process.log().trim().rsplit(' ').next().unwrap().to_owned();
+        (process, kube::Config::new(format!("http://{address}").parse().unwrap()).try_into().unwrap())
+    }
+
     pub(crate) async fn run_as_admin(&self, program: &Path, args: &[&str], stdin: Option<&str>) -> Output {
         let mut command = tokio::process::Command::new(program);
         let group = Group::new();

@@ -1,0 +1,54 @@
+//! The benchmarks, each beside a peer in the same run. `docs/performance.md` has the method and the figures.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a benchmark stops at the first surprise")]
+
+mod controller;
+mod gateway;
+mod report;
+
+use clap::Parser;
+use futures::{StreamExt, stream};
+use metes_testbed::{Cluster, Metes, NewNode, NewService};
+
+/// Measures the controller and the gateway on a real control plane.
+#[derive(Parser)]
+struct Args {
+    /// How many Nodes the cluster has. It has twice as many Services
+    #[arg(long, default_value_t = 5000)]
+    nodes: usize,
+    /// Passed by `cargo bench`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+/// The class that owns everything.
+const CLASS: &str = "bench";
+
+fn node(name: &str) -> NewNode {
+    NewNode::named(name).provider_id(format!("alpha://{name}")).realistic()
+}
+
+async fn populate(cluster: &Cluster, nodes: usize) {
+    eprintln!("creating {nodes} Nodes and {} Services", 2 * nodes);
+    let create = async |number: usize| {
+        cluster.create_node(node(&format!("node-{number}")).untainted().ready().address("192.0.2.1")).await;
+        for half in ["a", "b"] {
+            cluster.create_service(NewService::named(&format!("service-{number}-{half}")).label("app", half)).await;
+        }
+    };
+    stream::iter(0..nodes).for_each_concurrent(8, create).await;
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let args = Args::parse();
+    let mut metes = Metes::new(env!("CARGO_BIN_EXE_metes"), Cluster::fresh().await);
+    metes.ok(&["install", "--no-workloads"]).await;
+    populate(&metes, args.nodes).await;
+
+    let mut report = report::Report::default();
+    controller::stamp_everything(&mut metes, args.nodes, &mut report).await;
+    gateway::lists(&metes, args.nodes, &mut report).await;
+    controller::joins(&metes, &mut report).await;
+    report.print();
+}
