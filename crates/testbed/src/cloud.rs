@@ -11,7 +11,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::binaries::Binary;
 use crate::{Cluster, Process, wait};
@@ -29,7 +29,8 @@ pub struct Machine {
 /// A call that a CCM made, recorded on arrival, even if it then failed.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct Call {
-    /// The method of the provider interface, such as `InstanceExists`, `EnsureLoadBalancer` or `DeleteRoute`.
+    /// The method of the provider interface, such as `InstanceExists`, `EnsureLoadBalancer` or `DeleteRoute`; or
+    /// `FindMachine`, from the habit `earlyProviderID`.
     pub op: String,
     /// A Node's name, a Service's `namespace/name` or a route's CIDR. Empty for `ListRoutes`.
     pub subject: String,
@@ -104,6 +105,18 @@ impl Cloud {
             http: Client::builder(TokioExecutor::new()).build_http(),
             _server: server,
         }
+    }
+
+    /// Gives the CCMs that start from now on these habits of real vendors, besides any that were set before; `null`
+    /// takes one back. `interop/cmd/ccm/habits.go` lists them.
+    pub fn set_habits(&self, habits: Value) {
+        let Value::Object(habits) = habits else { panic!("habits are a JSON object, not {habits}") };
+        let mut config: Map<String, Value> = serde_json::from_slice(&std::fs::read(&self.config).unwrap()).unwrap();
+        config.extend(habits);
+        // A CCM that is starting must not read half a file.
+        let partial = self.config.with_extension("partial");
+        std::fs::write(&partial, Value::Object(config).to_string()).expect("cannot write the cloud config");
+        std::fs::rename(partial, &self.config).unwrap();
     }
 
     /// The command line of this account's CCM, with short periods. It says nothing of a kubeconfig, leader

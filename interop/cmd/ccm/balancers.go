@@ -9,15 +9,22 @@ import (
 	"metes.dev/interop/internal/cloudapi"
 )
 
-type balancers struct{ cloud *client }
+type balancers struct{ *provider }
 
 // call returns a nil status if the load balancer does not exist afterwards.
 func (b balancers) call(ctx context.Context, op string, service *v1.Service, nodes []*v1.Node) (*v1.LoadBalancerStatus, error) {
 	request := cloudapi.LoadBalancerRequest{
-		Name:    cloudprovider.DefaultLoadBalancerName(service),
-		Service: service.Namespace + "/" + service.Name,
+		Name:         cloudprovider.DefaultLoadBalancerName(service),
+		Service:      service.Namespace + "/" + service.Name,
+		ByProviderID: b.BGPAnnotations,
 	}
 	for _, node := range nodes {
+		if b.BGPAnnotations {
+			peer := object{"metadata": object{"annotations": object{"metal.example.com/peer-ip": "169.254.0.1"}}}
+			if err := patch(ctx, b.kube.CoreV1().Nodes(), node.Name, peer); err != nil {
+				return nil, err
+			}
+		}
 		request.Nodes = append(request.Nodes, nodeRef(node))
 	}
 	var balancer *cloudapi.LoadBalancer
@@ -37,10 +44,16 @@ func (b balancers) GetLoadBalancer(ctx context.Context, _ string, service *v1.Se
 }
 
 func (b balancers) EnsureLoadBalancer(ctx context.Context, _ string, service *v1.Service, nodes []*v1.Node) (*v1.LoadBalancerStatus, error) {
+	if b.isOwnService(service) {
+		return nil, cloudprovider.ImplementedElsewhere
+	}
 	return b.call(ctx, "EnsureLoadBalancer", service, nodes)
 }
 
 func (b balancers) UpdateLoadBalancer(ctx context.Context, _ string, service *v1.Service, nodes []*v1.Node) error {
+	if b.isOwnService(service) {
+		return cloudprovider.ImplementedElsewhere
+	}
 	_, err := b.call(ctx, "UpdateLoadBalancer", service, nodes)
 	return err
 }

@@ -9,7 +9,7 @@ import (
 	"metes.dev/interop/internal/cloudapi"
 )
 
-type instances struct{ cloud *client }
+type instances struct{ *provider }
 
 func nodeRef(node *v1.Node) cloudapi.NodeRef {
 	return cloudapi.NodeRef{Name: node.Name, ProviderID: node.Spec.ProviderID, HasAddress: len(node.Status.Addresses) > 0}
@@ -18,6 +18,9 @@ func nodeRef(node *v1.Node) cloudapi.NodeRef {
 // find returns nil if the account has no such machine. Even a foreign
 // providerID goes to the cloud, so that tests see every look-up.
 func (i instances) find(ctx context.Context, op string, node *v1.Node) (machine *cloudapi.Machine, err error) {
+	if i.AnyNodeID != "" {
+		return i.anyMachine(ctx, op, node)
+	}
 	err = i.cloud.call(ctx, op, nodeRef(node), &machine)
 	return machine, err
 }
@@ -45,6 +48,11 @@ func (i instances) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloudp
 	machine, err := i.get(ctx, "InstanceMetadata", node)
 	if err != nil {
 		return nil, err
+	}
+	if len(i.EarlyLabels) > 0 {
+		if err := patch(ctx, i.kube.CoreV1().Nodes(), node.Name, object{"metadata": object{"labels": i.EarlyLabels}}); err != nil {
+			return nil, err
+		}
 	}
 	return &cloudprovider.InstanceMetadata{
 		ProviderID:    machine.ProviderID,

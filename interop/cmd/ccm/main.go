@@ -27,10 +27,25 @@ func main() {
 	if err != nil {
 		klog.Fatalf("default options: %v", err)
 	}
+	constructors, aliases := controllers()
 	os.Exit(cli.Run(app.NewCloudControllerManagerCommand(
-		opts, initCloud, app.DefaultInitFuncConstructors, names.CCMControllerAliases(),
-		cliflag.NamedFlagSets{}, wait.NeverStop,
+		opts, initCloud, constructors, aliases, cliflag.NamedFlagSets{}, wait.NeverStop,
 	)))
+}
+
+// controllers names the controllers as different builds do. The cloud config cannot say: it is read after the flags.
+func controllers() (constructors map[string]app.ControllerInitFuncConstructor, aliases map[string]string) {
+	switch {
+	case os.Getenv("CCM_SHORT_NAMES") == "1":
+		constructors = map[string]app.ControllerInitFuncConstructor{}
+		for short, long := range names.CCMControllerAliases() {
+			constructors[short] = app.DefaultInitFuncConstructors[long]
+		}
+		return constructors, nil
+	case os.Getenv("CCM_NO_ALIASES") == "1":
+		return app.DefaultInitFuncConstructors, nil
+	}
+	return app.DefaultInitFuncConstructors, names.CCMControllerAliases()
 }
 
 func initCloud(completed *config.CompletedConfig) cloudprovider.Interface {

@@ -108,10 +108,11 @@ func (a *account) machineOf(node cloudapi.NodeRef) *cloudapi.Machine {
 	return a.byName[node.Name]
 }
 
-func (a *account) backends(nodes []cloudapi.NodeRef) ([]string, error) {
+func (a *account) backends(request cloudapi.LoadBalancerRequest) ([]string, error) {
 	names := []string{}
-	for _, node := range nodes {
-		if a.behaviour.StrictBackends && a.machineOf(node) == nil {
+	for _, node := range request.Nodes {
+		unknown := a.machineOf(node) == nil || request.ByProviderID && node.ProviderID == ""
+		if a.behaviour.StrictBackends && unknown {
 			return nil, fmt.Errorf("backend %q is not a machine of this account", node.Name)
 		}
 		if node.HasAddress || !a.behaviour.SkipAddressless {
@@ -123,7 +124,7 @@ func (a *account) backends(nodes []cloudapi.NodeRef) ([]string, error) {
 }
 
 func (a *account) ensureBalancer(request cloudapi.LoadBalancerRequest) (*cloudapi.LoadBalancer, error) {
-	backends, err := a.backends(request.Nodes)
+	backends, err := a.backends(request)
 	if err != nil {
 		return nil, err
 	}

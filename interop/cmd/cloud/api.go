@@ -28,7 +28,7 @@ func (s *server) serveAPI() {
 	a := s.account
 
 	node := func(n cloudapi.NodeRef) string { return n.Name }
-	for _, op := range []string{"InstanceExists", "InstanceShutdown", "InstanceMetadata"} {
+	for _, op := range []string{"InstanceExists", "InstanceShutdown", "InstanceMetadata", "FindMachine"} {
 		operation(s, op, node, func(n cloudapi.NodeRef) (any, error) { return a.machineOf(n), nil })
 	}
 

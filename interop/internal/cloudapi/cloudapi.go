@@ -24,6 +24,8 @@ type LoadBalancerRequest struct {
 	Name    string    `json:"name"`
 	Service string    `json:"service"`
 	Nodes   []NodeRef `json:"nodes"`
+	// ByProviderID keeps a strict cloud from finding a backend by its name.
+	ByProviderID bool `json:"byProviderID"`
 }
 
 // LoadBalancer serves the Service "namespace/name" from the named Nodes.

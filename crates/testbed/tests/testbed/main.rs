@@ -2,4 +2,5 @@
 
 mod ccm;
 mod cluster;
+mod habits;
 mod process;
