@@ -15,6 +15,7 @@
     reason = "only tests use this crate: a helper that cannot do its job fails the test"
 )]
 
+mod aws;
 mod binaries;
 mod cloud;
 mod cluster;
@@ -26,6 +27,7 @@ mod service;
 pub mod wait;
 mod watchdog;
 
+pub use aws::{Aws, Elb, Instance};
 pub use cloud::{Call, Cloud, Counts, LoadBalancer, Machine, Route};
 pub use cluster::{Cluster, Write};
 pub use metes::{Metes, NodeExt, ServiceExt, identity};

@@ -4,6 +4,7 @@ mod etcd;
 mod install;
 mod interop;
 mod kubernetes;
+mod moto;
 
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -16,12 +17,14 @@ pub(crate) enum Binary {
     Kubectl,
     Ccm,
     Cloud,
+    AwsCcm,
+    Moto,
 }
 
 impl Binary {
     /// Resolves once per test process. A failure is remembered too, so that each test does not repeat a long build.
     pub(crate) async fn path(self) -> PathBuf {
-        static RESOLVED: [OnceLock<Result<PathBuf, String>>; 6] = [const { OnceLock::new() }; 6];
+        static RESOLVED: [OnceLock<Result<PathBuf, String>>; 8] = [const { OnceLock::new() }; 8];
         let resolve =
             move || RESOLVED[self as usize].get_or_init(|| self.resolve().map_err(|error| format!("{error:#}")));
         tokio::task::spawn_blocking(resolve).await.unwrap().clone().unwrap_or_else(|error| panic!("{error}"))
@@ -33,8 +36,10 @@ impl Binary {
             Self::ApiServer => kubernetes::resolve("kube-apiserver"),
             Self::ControllerManager => kubernetes::resolve("kube-controller-manager"),
             Self::Kubectl => kubernetes::resolve("kubectl"),
-            Self::Ccm => interop::build("ccm"),
-            Self::Cloud => interop::build("cloud"),
+            Self::Ccm => interop::build("./cmd/ccm"),
+            Self::Cloud => interop::build("./cmd/cloud"),
+            Self::AwsCcm => interop::build("k8s.io/cloud-provider-aws/cmd/aws-cloud-controller-manager"),
+            Self::Moto => moto::resolve(),
         }
     }
 }
