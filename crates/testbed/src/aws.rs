@@ -1,5 +1,6 @@
 //! One account of a pretend AWS, and the unmodified AWS CCM that manages it.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -28,15 +29,17 @@ pub struct Instance {
     pub address: String,
 }
 
-/// A classic Elastic Load Balancer.
+/// A Network Load Balancer, for a Service with the annotation `service.beta.kubernetes.io/aws-load-balancer-type: nlb`.
+///
+/// Do not leave that out: moto describes a new classic load balancer without a health check, and the CCM then panics.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Elb {
+pub struct Nlb {
     /// Its Service, as `namespace/name`.
     pub service: String,
     /// Its DNS name.
     pub hostname: String,
-    /// Instance IDs, sorted.
-    pub instances: Vec<String>,
+    /// The IDs of its targets.
+    pub instances: BTreeSet<String>,
 }
 
 /// A moto server with a VPC and one public subnet. Each account needs its own server, since the CCM takes any instance
@@ -131,25 +134,33 @@ impl Aws {
         self.moto.ec2("TerminateInstances", &format!("InstanceId.1={}", instance.id)).await;
     }
 
-    /// The load balancers that exist, by Service.
-    pub async fn load_balancers(&self) -> Vec<Elb> {
-        let listed = self.moto.elb("DescribeLoadBalancers", "").await.unwrap();
+    /// The Network Load Balancers that exist, by Service.
+    pub async fn load_balancers(&self) -> Vec<Nlb> {
         let mut balancers = Vec::new();
-        // Each description begins with its name.
-        for description in listed.split("<LoadBalancerName>").skip(1) {
-            let name = description.split('<').next().unwrap();
-            let tags = match self.moto.elb("DescribeTags", &format!("LoadBalancerNames.member.1={name}")).await {
-                Err(error) if error.contains("LoadBalancerNotFound") => continue,
-                tags => tags.unwrap(),
-            };
-            let tag = tags.split("<member>").find(|tag| tag.contains("<Key>kubernetes.io/service-name</Key>"));
-            let mut instances: Vec<_> = texts(description, "InstanceId").collect();
-            instances.sort();
-            let service = tag.map(|tag| first(tag, "Value")).unwrap_or_default();
-            balancers.push(Elb { service, hostname: first(description, "DNSName"), instances });
+        for arn in texts(&self.moto.elb("DescribeLoadBalancers", "").await.unwrap(), "LoadBalancerArn") {
+            match self.load_balancer(&arn).await {
+                // The CCM is deleting it.
+                Err(error) if error.contains("NotFound") => {}
+                balancer => balancers.push(balancer.unwrap()),
+            }
         }
         balancers.sort_by(|a, b| a.service.cmp(&b.service));
         balancers
+    }
+
+    async fn load_balancer(&self, arn: &str) -> Result<Nlb, String> {
+        let description = self.moto.elb("DescribeLoadBalancers", &format!("LoadBalancerArns.member.1={arn}")).await?;
+        let tags = self.moto.elb("DescribeTags", &format!("ResourceArns.member.1={arn}")).await?;
+        let tag = tags.split("<member>").find(|tag| tag.contains("<Key>kubernetes.io/service-name</Key>"));
+
+        let mut instances = BTreeSet::new();
+        let listeners = self.moto.elb("DescribeListeners", &format!("LoadBalancerArn={arn}")).await?;
+        for group in texts(&listeners, "TargetGroupArn") {
+            let targets = self.moto.elb("DescribeTargetHealth", &format!("TargetGroupArn={group}")).await?;
+            instances.extend(texts(&targets, "Id"));
+        }
+        let service = tag.map(|tag| first(tag, "Value")).unwrap_or_default();
+        Ok(Nlb { service, hostname: first(&description, "DNSName"), instances })
     }
 }
 
@@ -186,7 +197,7 @@ impl Moto {
     }
 
     async fn elb(&self, action: &str, parameters: &str) -> Result<String, String> {
-        self.ask("elasticloadbalancing", format!("Action={action}&Version=2012-06-01&{parameters}")).await
+        self.ask("elasticloadbalancing", format!("Action={action}&Version=2015-12-01&{parameters}")).await
     }
 
     async fn ask(&self, service: &str, form: String) -> Result<String, String> {

@@ -27,7 +27,7 @@ mod service;
 pub mod wait;
 mod watchdog;
 
-pub use aws::{Aws, Elb, Instance};
+pub use aws::{Aws, Instance, Nlb};
 pub use cloud::{Call, Cloud, Counts, LoadBalancer, Machine, Route};
 pub use cluster::{Cluster, Write};
 pub use metes::{Metes, NodeExt, ServiceExt, identity};
