@@ -4,7 +4,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{CloudClassStatus, Deletion, LabelSelector};
+use crate::{CloudClassStatus, Delegation, Deletion, LabelSelector, Observe};
 
 /// Which cloud controller manager (CCM) this is, and which Nodes and LoadBalancer Services are its own.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, KubeSchema)]
@@ -18,6 +18,9 @@ use crate::{CloudClassStatus, Deletion, LabelSelector};
            LoadBalancer Service to at most one class, and keeps the other CCMs away from it.",
     validation = Rule::new("size(self.metadata.name) <= 63 && !self.metadata.name.contains('.')")
         .message("metadata.name must be a DNS label: at most 63 characters, and no dots"),
+    validation = Rule::new("!has(self.spec.nodes.delegations) || self.spec.nodes.delegations.all(it, it.className != self.metadata.name)")
+        .message("a class cannot delegate to itself: remove that entry")
+        .field_path(".spec.nodes.delegations"),
     printcolumn(name = "Type", type_ = "string", json_path = ".spec.controller.type"),
     printcolumn(name = "Provider", type_ = "string", json_path = ".spec.controller.provider"),
     printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
@@ -31,6 +34,14 @@ use crate::{CloudClassStatus, Deletion, LabelSelector};
 #[x_kube(validation = Rule::new("self.nodes.uninitializedTaint == 'Keep' || self.controller.type == 'None'")
     .message("Remove needs controller.type None: a CCM lifts the taint itself")
     .field_path(".nodes.uninitializedTaint"))]
+#[x_kube(
+    validation = Rule::new("self.services.foreignNodes == 'Keep' || self.controller.type == 'Direct'")
+        .message("Exclude needs controller.type Direct: a gateway already keeps foreign Nodes out")
+        .field_path(".services.foreignNodes"),
+    validation = Rule::new("!has(self.nodes.observe) || self.controller.type != 'None'")
+        .message("a class of type None has no CCM to observe with: remove it")
+        .field_path(".nodes.observe")
+)]
 #[non_exhaustive]
 pub struct CloudClassSpec {
     /// Among the classes whose rules match a Node or a Service, the highest priority wins.
@@ -50,18 +61,23 @@ pub struct CloudClassSpec {
 }
 
 /// The CCM of a class.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, KubeSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, KubeSchema)]
 #[x_kube(
     validation = Rule::new("self.type == 'None' || (has(self.identities) && size(self.identities) > 0)")
         .message("list the API user that the CCM runs as, or set type to None if there is no CCM")
         .field_path(".identities"),
     validation = Rule::new("self.type != 'None' || !has(self.identities) || size(self.identities) == 0")
         .message("a class of type None has no CCM: remove the identities, or set type to Scoped")
+        .field_path(".identities"),
+    validation = Rule::new("self.type == 'Direct' || !has(self.identities) || self.identities.all(user, \
+        !(user in ['system:kube-controller-manager', 'system:serviceaccount:kube-system:node-controller']))")
+        .message("only a Direct CCM can share kube-controller-manager's identity: give this one a ServiceAccount of its own")
         .field_path(".identities")
 )]
 #[non_exhaustive]
 pub struct Controller {
-    /// Scoped: the CCM runs behind a gateway. None: no CCM serves these machines, and none may touch them.
+    /// Scoped: the CCM runs behind a gateway. Direct: it cannot be pointed at one, as in a managed cluster, so only the
+    /// guard holds it. None: no CCM serves these machines, and none may touch them.
     #[serde(rename = "type", default)]
     pub kind: ControllerType,
     /// The CCM's --cloud-provider name. A Node can ask for it with the label node.kubernetes.io/cloud-provider.
@@ -73,10 +89,53 @@ pub struct Controller {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), inner(length(min = 1, max = 253)), extend("x-kubernetes-list-type" = "set"))]
     #[x_kube(validation = Rule::new(
-        "self.all(user, !user.startsWith('system:node:') && !(user in ['system:anonymous', 'system:apiserver', \
-         'system:kube-controller-manager', 'system:serviceaccount:kube-system:node-controller']))"
-    ).message("kubelets, the control plane and anonymous users are no CCM: give the CCM a ServiceAccount of its own"))]
+        "self.all(user, !user.startsWith('system:node:') && !(user in ['system:anonymous', 'system:apiserver']))"
+    ).message("kubelets, the API server and anonymous users are no CCM: give the CCM a ServiceAccount of its own"))]
     pub identities: Vec<String>,
+    /// Enforce: the guard refuses the CCM's writes beyond its rights. Audit: it lets them through with a warning and a
+    /// note in the audit log, for a rollout.
+    #[serde(default)]
+    pub enforcement: Enforcement,
+    /// Whether the CCM may run its route controller. That deletes every route in its --cluster-cidr whose Node it does
+    /// not see, so two classes of one provider that enable it need different routeTable names or routeCIDRs.
+    #[serde(default = "disabled")]
+    pub routes: Switch,
+    /// A name of your choice for the route table that the CCM writes to. Classes with different names cannot conflict.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub route_table: Option<String>,
+    /// The ranges that the CCM's --cluster-cidr lies within. Classes whose ranges do not overlap cannot conflict.
+    #[serde(rename = "routeCIDRs", default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), extend("items" = {"type": "string", "format": "cidr", "maxLength": 64}))]
+    pub route_cidrs: Vec<String>,
+}
+
+fn disabled() -> Switch {
+    Switch::Disabled
+}
+
+impl Default for Controller {
+    fn default() -> Self {
+        Self {
+            kind: ControllerType::Scoped,
+            provider: None,
+            identities: Vec::new(),
+            enforcement: Enforcement::Enforce,
+            routes: disabled(),
+            route_table: None,
+            route_cidrs: Vec::new(),
+        }
+    }
+}
+
+/// What the guard does about a write beyond a class's rights.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Enforcement {
+    /// It refuses it.
+    #[default]
+    Enforce,
+    /// It warns.
+    Audit,
 }
 
 /// How a class's CCM is held to what is its own.
@@ -85,6 +144,8 @@ pub enum ControllerType {
     /// It runs behind a gateway.
     #[default]
     Scoped,
+    /// It talks to the API server itself, so only the guard holds it.
+    Direct,
     /// There is no CCM.
     None,
 }
@@ -111,6 +172,15 @@ pub struct Nodes {
     /// does not.
     #[serde(default)]
     pub uninitialized_taint: UninitializedTaint,
+    /// Duties on this class's Nodes that pass to other classes' CCMs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 4))]
+    #[x_kube(validation = Rule::new("self.all(one, self.exists_one(other, other.duty == one.duty))")
+        .message("a duty is delegated twice: keep one entry for each"))]
+    pub delegations: Vec<Delegation>,
+    /// Other classes' Nodes that the CCM also sees, and can use as load balancer backends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observe: Option<Observe>,
     /// Limits on the CCM's Node deletions. They hold when its cloud is wrong: a failed login can read as "not found".
     #[serde(default)]
     pub deletion: Deletion,
@@ -147,6 +217,26 @@ pub struct Services {
     /// create a Service can spend this account's money.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allowed_namespaces: Option<LabelSelector>,
+    /// Exclude: metes labels other Nodes node.kubernetes.io/exclude-from-external-load-balancers=metes, which keeps them
+    /// out of this CCM's backends; only for controller.type Direct. MetalLB obeys that label too. Keep: it does not.
+    #[serde(default)]
+    pub foreign_nodes: ForeignNodes,
+    /// The vendor's own values of spec.loadBalancerClass. Services with one are this class's, and are shown as they are.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), inner(length(min = 1, max = 317)))]
+    #[x_kube(validation = Rule::new("self.all(name, !name.startsWith('metes.dev/'))")
+        .message("metes.dev/<class> always names that class: list only the vendor's own names"))]
+    pub load_balancer_classes: Vec<String>,
+}
+
+/// What metes does about the Nodes that a `Direct` CCM would take as backends although they are not its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ForeignNodes {
+    /// Nothing.
+    #[default]
+    Keep,
+    /// It labels them as no backends.
+    Exclude,
 }
 
 /// One way for a Service to match.

@@ -25,6 +25,10 @@ pub const ALIBABA_EXCLUDE_NODE: &str = "service.alibabacloud.com/exclude-node";
 pub const CLOUD_PROVIDER: &str = "node.kubernetes.io/cloud-provider";
 /// The Node label that keeps it out of load balancers.
 pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// The value of that label where the controller has set it, for a `Direct` CCM. Gateways mask it off.
+pub const EXCLUDED_BY_METES: &str = "metes";
+/// With a class's name after it, the Node annotation that this class sees as the providerID while it only observes.
+pub const PROVIDER_ID_ALIAS_PREFIX: &str = "provider-id.metes.dev/";
 
 /// The taint of a Node that waits for a CCM.
 pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
@@ -46,10 +50,18 @@ pub const CLEANUP_FINALIZER: &str = "metes.dev/cleanup";
 
 /// The finalizer that holds a class while it owns something.
 pub const CLASS_FINALIZER: &str = "metes.dev/in-use";
+/// The label of a class that `metes try` has made. Its value is `running`, or [`ABANDONED`].
+pub const TRIAL: &str = "metes.dev/trial";
+/// The value of [`TRIAL`] once the `metes try` has ended without cleaning up.
+pub const ABANDONED: &str = "abandoned";
 /// The namespace of the Leases of metes.
 pub const NAMESPACE: &str = "metes-system";
 /// The ClusterRole with what a gateway needs beyond its CCM's own rights.
 pub const GATEWAY_ROLE: &str = "metes:gateway";
+
+/// The API users that kube-controller-manager writes as. A `Direct` CCM can share them.
+pub const SHARED_IDENTITIES: [&str; 2] =
+    ["system:kube-controller-manager", "system:serviceaccount:kube-system:node-controller"];
 
 /// The key of the Node label that holds `class`'s rights.
 pub fn rights(class: &ClassName) -> String {

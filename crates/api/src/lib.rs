@@ -14,6 +14,8 @@
 #[allow(unreachable_pub, reason = "KubeSchema derives a private copy of each struct")]
 mod class;
 mod deletion;
+#[allow(unreachable_pub, reason = "KubeSchema derives a private copy of each struct")]
+mod duties;
 pub mod keys;
 mod name;
 #[allow(unreachable_pub, reason = "KubeSchema derives a private copy of each struct")]
@@ -21,10 +23,11 @@ mod selector;
 mod status;
 
 pub use class::{
-    CloudClass, CloudClassSpec, Controller, ControllerType, NodeMatch, Nodes, Pattern, ServiceMatch, Services, Switch,
-    UninitializedTaint,
+    CloudClass, CloudClassSpec, Controller, ControllerType, Enforcement, ForeignNodes, NodeMatch, Nodes, Pattern,
+    ServiceMatch, Services, Switch, UninitializedTaint,
 };
 pub use deletion::{Deletion, NodeBudget};
+pub use duties::{Delegation, Duty, Observe};
 pub use name::{ClassName, InvalidClassName};
 pub use selector::{LabelSelector, Operator, Requirement};
 pub use status::{CloudClassStatus, ConditionType, Reason};

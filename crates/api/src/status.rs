@@ -24,6 +24,7 @@ pub struct CloudClassStatus {
     pub services: u32,
     /// Accepted: in no conflict with an older class. Programmed: the guard is in force for it. Synced: every object has
     /// been stamped. Ready: these three have held together, so its gateway serves. Connected: its gateway is running.
+    /// RoutesAllowed: no other class's routes can overlap with its own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -40,6 +41,8 @@ pub enum ConditionType {
     Synced,
     /// Its gateway's heartbeat is fresh.
     Connected,
+    /// No other class's routes can overlap with its own. Only where it has routes enabled.
+    RoutesAllowed,
     /// `Accepted`, `Programmed` and `Synced` have held together. A later edit does not drop it.
     Ready,
 }
@@ -51,6 +54,8 @@ pub enum Reason {
     Accepted,
     /// `Accepted` is false: an older class, or the controller itself, has one of its identities.
     IdentityConflict,
+    /// `Accepted` is false: it delegates a duty to a class that does not exist, or has no CCM.
+    InvalidDelegation,
     /// `Programmed` is true.
     Programmed,
     /// `Programmed` is false: the API server has not loaded the guard yet.
@@ -67,6 +72,12 @@ pub enum Reason {
     Connected,
     /// `Connected` is false: no gateway has renewed its Lease lately.
     NoHeartbeat,
+    /// `Connected` is false: the `metes try` that made the class has ended without cleaning up.
+    Abandoned,
+    /// `RoutesAllowed` is true.
+    RoutesAllowed,
+    /// `RoutesAllowed` is false: another class may use the same range in the same route table.
+    RouteConflict,
     /// `Ready` is true. While it is false, it has the reason of the first condition that is.
     Ready,
 }

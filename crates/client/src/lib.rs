@@ -1,5 +1,6 @@
 //! What the parts of metes share when they talk to the API server.
 
+mod cache;
 mod delete_lock;
 mod election;
 mod events;
@@ -7,6 +8,7 @@ mod objects;
 
 use std::{error::Error, time::Duration};
 
+pub use cache::Cache;
 pub use delete_lock::{DeleteError, DeleteLock, read_ledger};
 pub use election::{Election, Leadership, is_held};
 pub use events::{Recorder, Subject};

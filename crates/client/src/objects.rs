@@ -49,6 +49,7 @@ struct Metadata {
     namespace: Option<String>,
     uid: Option<String>,
     resource_version: Option<String>,
+    creation_timestamp: Option<jiff::Timestamp>,
     deletion_timestamp: Option<IgnoredAny>,
     labels: Labels,
     finalizers: Vec<String>,
@@ -98,6 +99,7 @@ impl Facts for Node {
     fn read(Wire { metadata, spec, .. }: Wire) -> Self {
         Self {
             name: metadata.name.into(),
+            created: metadata.creation_timestamp,
             labels: metadata.labels,
             provider_id: spec.provider_id.filter(|id| !id.is_empty()),
             uninitialized: spec.taints.iter().any(|taint| taint.key == keys::UNINITIALIZED_TAINT),

@@ -12,7 +12,7 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// The objects to keep for `class`. The Leases are made here because RBAC cannot limit `create` to a name.
 pub(crate) fn objects(class: &Guarded) -> Vec<Value> {
-    if class.identities.is_empty() {
+    if !class.scoped {
         return Vec::new();
     }
     let role = format!("{}:{}", keys::GATEWAY_ROLE, class.name);
@@ -34,21 +34,21 @@ pub(crate) fn objects(class: &Guarded) -> Vec<Value> {
         })
     };
 
-    let mut objects = vec![
-        json!({
-            "apiVersion": format!("{RBAC}/v1"),
-            "kind": "Role",
-            "metadata": metadata(&role, Some(keys::NAMESPACE)),
-            "rules": [{
-                "apiGroups": ["coordination.k8s.io"],
-                "resources": ["leases"],
-                "resourceNames": leases,
-                "verbs": ["get", "update", "patch"],
-            }],
-        }),
-        binding("RoleBinding", Some(keys::NAMESPACE), "Role", &role),
-        binding("ClusterRoleBinding", None, "ClusterRole", keys::GATEWAY_ROLE),
-    ];
+    let mut objects = vec![json!({
+        "apiVersion": format!("{RBAC}/v1"),
+        "kind": "Role",
+        "metadata": metadata(&role, Some(keys::NAMESPACE)),
+        "rules": [{
+            "apiGroups": ["coordination.k8s.io"],
+            "resources": ["leases"],
+            "resourceNames": leases,
+            "verbs": ["get", "update", "patch"],
+        }],
+    })];
+    if !subjects.is_empty() {
+        objects.push(binding("RoleBinding", Some(keys::NAMESPACE), "Role", &role));
+        objects.push(binding("ClusterRoleBinding", None, "ClusterRole", keys::GATEWAY_ROLE));
+    }
     for name in &leases {
         let mut metadata = metadata(name, Some(keys::NAMESPACE));
         if *name == keys::heartbeat_lease(&class.name) {

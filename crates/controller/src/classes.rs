@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use metes_api::{CloudClass, keys};
-use metes_policy::Classes;
+use metes_policy::{Classes, routes};
 
 use crate::{
     guard::Guarded,
     keeper::Report,
-    objects::{Kind, Objects},
+    objects::{Kind, Object, Objects},
     status::{Observed, Tally, status},
     writes::Write,
 };
@@ -25,13 +25,7 @@ fn has_finalizer(object: &CloudClass) -> bool {
 }
 
 pub(crate) fn guarded(object: &CloudClass, classes: &Classes) -> Option<Guarded> {
-    let class = classes.get(&object.name_any())?;
-    Some(Guarded {
-        name: class.name.clone(),
-        uid: object.uid()?,
-        identities: class.identities.clone(),
-        provider_ids: class.spec.nodes.provider_ids.clone(),
-    })
+    Some(Guarded::new(classes.get(&object.name_any())?, object.uid()?))
 }
 
 /// Everything that the classes' statuses depend on.
@@ -66,6 +60,12 @@ impl<'a> Survey<'a> {
                 tally.in_use = true;
                 tally.pending_nodes += u32::from(entry.pending_since.is_some());
             }
+            if let (Object::Service(service), Some(owner)) = (&entry.object, &entry.owner) {
+                tallies.entry(owner.as_str()).or_default().has_load_balancer |= service.has_cleanup();
+            }
+            for class in &entry.contenders {
+                tallies.entry(class.as_str()).or_default().contested.push(label(entry.kind(), key));
+            }
             for class in &entry.blocks {
                 tallies.entry(class.as_str()).or_default().to_adopt.push(label(entry.kind(), key));
             }
@@ -96,6 +96,7 @@ impl<'a> Survey<'a> {
         let report = self.report.as_ref()?;
         let seen = Observed {
             tally,
+            routes: routes::check(class, self.classes, None),
             guard_in_force: guarded(object, self.classes).is_some_and(|wanted| report.in_force.contains(&wanted)),
             guard_error: report.error.as_deref(),
             unsynced: self.unsynced.as_deref(),

@@ -16,13 +16,12 @@ use kube::{
     runtime::watcher::{Config, Event},
 };
 use metes_api::{CloudClass, keys};
-use metes_client::{Leadership, Namespace, Recorder, Slim, Subject, backoff, watch as watch_all};
+use metes_client::{Cache, Leadership, Namespace, Recorder, Slim, Subject, backoff, watch as watch_all};
 use metes_policy::{Classes, Finding, Labels, node::Node, service::Service};
 use tokio::{sync::watch, task::JoinSet, time::Instant};
 
 use crate::{
     access::HEARTBEAT,
-    cache::Cache,
     classes::{Survey, guarded, lacks_finalizer},
     guard::Guarded,
     keeper::Report,
@@ -162,7 +161,7 @@ impl Engine {
         }
         let classes = Classes::new(self.class_objects.values(), Some(&self.wiring.user));
         if classes != self.classes {
-            if classes.iter().any(|class| !class.ready && self.classes.get(class.name.as_str()).is_none()) {
+            if classes.iter().any(|class| !class.is_ready() && self.classes.get(class.name.as_str()).is_none()) {
                 self.paused_until = Some(Instant::now() + NEW_CLASS_PAUSE);
             }
             self.classes = classes;
@@ -242,12 +241,14 @@ impl Engine {
         let plan = match &entry.object {
             Object::Node(node) => plan::for_node(node, &self.classes, until_overdue == Some(Duration::ZERO)),
             Object::Service(service) => {
-                // Its namespace's own event, when it arrives, brings it back.
-                let Some(namespace) = self.namespaces.get(&service.namespace) else { return };
+                let Some(namespace) = self.namespaces.get(&service.namespace) else {
+                    // A new namespace's own event brings it back. One that was removed by force must not hold up a class.
+                    self.objects.settle(&key);
+                    return;
+                };
                 plan::for_service(service, namespace, &self.classes, Timestamp::now())
             }
         };
-        entry.blocks = plan.blocks;
         match plan.step {
             Step::Write(write, event) => {
                 entry.written = true;
@@ -259,7 +260,8 @@ impl Engine {
                 });
             }
             Step::Rest(warning) => {
-                entry.failures = 0;
+                // Not before: a class that started while the stamp was on its way would have a partial view.
+                (entry.blocks, entry.contenders, entry.failures) = (plan.blocks, plan.contenders, 0);
                 let hash = warning.as_ref().map(|it| BuildHasherDefault::<DefaultHasher>::new().hash_one(&it.message));
                 if std::mem::replace(&mut entry.warned, hash) != hash
                     && let Some(warning) = warning

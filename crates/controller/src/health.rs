@@ -8,7 +8,8 @@ use hyper_util::rt::TokioIo;
 use tokio::{net::TcpListener, sync::watch};
 
 /// A standby is ready too, once its caches are full: a rollout would otherwise wait for ever.
-pub(crate) async fn serve(listener: TcpListener, ready: watch::Receiver<bool>) -> Infallible {
+pub(crate) async fn serve(listener: Option<TcpListener>, ready: watch::Receiver<bool>) -> Infallible {
+    let Some(listener) = listener else { return std::future::pending().await };
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(metes_client::backoff(0)).await;

@@ -1,6 +1,6 @@
 //! Keeps the guard and the gateways' rights in the cluster, and finds out when the guard is in force.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc};
 
 use futures::{FutureExt, StreamExt, stream};
 use k8s_openapi::api::{
@@ -16,17 +16,15 @@ use kube::{
 use metes_api::keys;
 use metes_client::{Leadership, backoff, code, describe, timed};
 use serde_json::Value;
-use tokio::{sync::watch, time::Instant};
+use tokio::sync::watch;
 
 use crate::{
     access,
-    guard::{self, Guard, Guarded},
+    guard::{self, Guarded},
 };
 
 /// The label, and its value, on everything that is kept here. Whatever has it and is not wanted is deleted.
 const KEPT: (&str, &str) = ("app.kubernetes.io/managed-by", "metes-controller");
-/// An API server loads a policy in about a second.
-const LOAD_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What is in force.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -58,6 +56,14 @@ fn kinds(client: &Client) -> [Kind; 6] {
 
 fn selector() -> String {
     format!("{}={}", KEPT.0, KEPT.1)
+}
+
+/// Deletes the guard and the gateways' rights. No controller may be running.
+pub async fn remove_kept(client: &Client) -> kube::Result<()> {
+    for kind in kinds(client).iter().rev() {
+        converge(&kind.api, std::iter::empty()).await?;
+    }
+    Ok(())
 }
 
 pub(crate) async fn run(
@@ -112,9 +118,9 @@ async fn keep(
     classes: &Arc<[Guarded]>,
     report: &watch::Sender<Option<Report>>,
 ) -> Result<(), String> {
-    let guards = guard::guards(classes);
-    let policies = guards.iter().flat_map(|guard| [guard.policy.clone(), guard.binding.clone()]);
-    let objects: Vec<_> = policies.chain(classes.iter().flat_map(access::objects)).collect();
+    let policies = guard::policies(classes);
+    let guard = policies.iter().flat_map(|policy| policy.objects.clone());
+    let objects: Vec<_> = guard.chain(classes.iter().flat_map(access::objects)).collect();
     let mut proven = report.borrow().as_ref().is_some_and(|it| it.in_force == *classes && it.error.is_none());
     for kind in kinds {
         let wanted = objects.iter().filter(|object| object["kind"] == kind.name.as_str());
@@ -127,8 +133,8 @@ async fn keep(
         }
     }
     if !proven {
-        for guard in &guards {
-            prove(client, guard).await?;
+        for policy in &policies {
+            policy.prove(client).await?;
         }
     }
     Ok(())
@@ -170,27 +176,4 @@ async fn converge(api: &Api<DynamicObject>, wanted: impl Iterator<Item = &Value>
         }
     }
     Ok(wrote)
-}
-
-/// Waits until the API server refuses the probe in this guard's words.
-async fn prove(client: &Client, guard: &Guard) -> Result<(), String> {
-    let (path, object) = &guard.probe;
-    let deadline = Instant::now() + LOAD_TIMEOUT;
-    loop {
-        let params = PostParams { dry_run: true, ..PostParams::default() };
-        let request = kube::core::Request::new(*path).create(&params, object.to_string().into());
-        let answer = match timed(client.request_text(request.map_err(|error| error.to_string())?)).await {
-            Ok(_) => "it was let through".into(),
-            Err(error) => describe(&error),
-        };
-        if answer.contains(&guard.proof) {
-            return Ok(());
-        }
-        if Instant::now() >= deadline {
-            return Err(format!(
-                "the guard is not in force; is the ValidatingAdmissionPolicy admission plugin on? Its probe got: {answer}"
-            ));
-        }
-        tokio::time::sleep(backoff(0)).await;
-    }
 }

@@ -1,7 +1,6 @@
 //! The metes controller: stamps each Node and Service with its owner, and keeps the guard.
 
 mod access;
-mod cache;
 mod classes;
 mod engine;
 mod guard;
@@ -14,6 +13,8 @@ mod writes;
 
 use std::{sync::Arc, time::Duration};
 
+pub use guard::{Policy, protect};
+pub use keeper::remove_kept;
 use kube::Client;
 use metes_api::keys;
 use metes_client::{Election, Recorder};
@@ -22,14 +23,17 @@ use tokio::{net::TcpListener, sync::watch};
 /// The Lease, in [`keys::NAMESPACE`], that the leading controller holds.
 pub const LEASE: &str = "controller";
 
+/// The source of the controller's Events.
+pub const COMPONENT: &str = "metes-controller";
+
 /// How the controller runs.
 pub struct Options {
     /// The API user that it runs as.
     pub user: String,
     /// Its name in the leader election, which no other process may share.
     pub identity: String,
-    /// Where `/healthz` and `/readyz` are served.
-    pub health: TcpListener,
+    /// Where `/healthz` and `/readyz` are served, if anywhere.
+    pub health: Option<TcpListener>,
     /// How long a Node may be `Pending` before a warning says what to do.
     pub pending_warning: Duration,
 }
@@ -44,7 +48,7 @@ pub async fn run(client: Client, options: Options, shutdown: impl Future<Output 
         client: client.clone(),
         user: options.user,
         leadership: leadership.clone(),
-        events: Recorder::start(client.clone(), "metes-controller"),
+        events: Recorder::start(client.clone(), COMPONENT),
         pending_warning: options.pending_warning,
         ready,
         wanted,

@@ -12,6 +12,7 @@ use metes_api::ClassName;
 use metes_client::Subject;
 use metes_policy::{
     node::{self, Node},
+    rights::Rights,
     service::Service,
 };
 use tokio::time::Instant;
@@ -37,11 +38,13 @@ pub(crate) struct Entry {
     pub(crate) version: Box<str>,
     /// The owner that its stamp names.
     pub(crate) owner: Option<ClassName>,
-    /// The other classes that its stamp names.
+    /// The other classes that have a duty on it, or are offered it.
     pub(crate) others: Box<[ClassName]>,
     pub(crate) pending_since: Option<Instant>,
     /// The classes that may not start until it is assigned.
     pub(crate) blocks: Box<[ClassName]>,
+    /// The classes that may not either, if they have load balancers or routes.
+    pub(crate) contenders: Box<[ClassName]>,
     /// A hash of the warning last recorded for it.
     pub(crate) warned: Option<u64>,
     /// A write to this version has been sent. The next version, or a retry, clears it.
@@ -82,7 +85,8 @@ impl Entry {
                 let stamp = node::Stamp::read(node.labels.iter());
                 let pending = stamp.state == Some(node::State::Pending);
                 self.pending_since = pending.then(|| self.pending_since.unwrap_or_else(Instant::now));
-                let holders = stamp.rights.into_iter().map(|(class, _)| class);
+                let holders =
+                    stamp.rights.into_iter().filter(|(_, rights)| *rights != Rights::Observe).map(|(class, _)| class);
                 self.others = holders.filter(|class| Some(class) != stamp.owner.as_ref()).collect();
                 self.owner = stamp.owner;
             }
@@ -142,6 +146,7 @@ impl Objects {
                 others: Box::default(),
                 pending_since: None,
                 blocks: Box::default(),
+                contenders: Box::default(),
                 warned: None,
                 written: false,
                 failures: 0,

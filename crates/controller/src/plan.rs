@@ -21,27 +21,29 @@ pub(crate) struct Plan {
     pub(crate) step: Step,
     /// The classes that may not start until it is assigned.
     pub(crate) blocks: Box<[ClassName]>,
+    /// The classes that may not either, if they have load balancers or routes that a wrong view would harm.
+    pub(crate) contenders: Box<[ClassName]>,
 }
 
 /// `overdue`: it has been `Pending` for too long.
 pub(crate) fn for_node(node: &Node, classes: &Classes, overdue: bool) -> Plan {
     let decision = node::decide(node, classes);
-    let changes = decision.stamp.changes(&node.labels);
+    let changes = decision.changes(node);
     let finding = if overdue && changes.is_empty() { decision.overdue(node) } else { decision.finding(node) };
     let step = if changes.is_empty() && !decision.lift_taint {
-        Step::Rest(warning(finding))
+        Step::Rest(finding.standing(classes))
     } else {
         let labels = serde_json::json!(changes);
         Step::Write(Write::Node { name: node.name.clone(), labels, lift_taint: decision.lift_taint }, news(finding))
     };
-    Plan { step, blocks: decision.awaits_adoption_by(node).into() }
+    Plan { step, blocks: decision.awaits_adoption_by(node).into(), contenders: decision.contenders(node).into() }
 }
 
 pub(crate) fn for_service(service: &Service, namespace: &Labels, classes: &Classes, now: Timestamp) -> Plan {
     let decision = service::decide(service, namespace, classes);
     let next = decision.applied_to(service);
     let step = if next == *service {
-        Step::Rest(warning(decision.finding(service)))
+        Step::Rest(decision.finding(service).standing(classes))
     } else {
         let event = if next.stamp != service.stamp {
             news(decision.finding(service))
@@ -51,14 +53,10 @@ pub(crate) fn for_service(service: &Service, namespace: &Labels, classes: &Class
         let patch = service.patch_to(&next, now);
         Step::Write(Write::Service { namespace: service.namespace.clone(), name: service.name.clone(), patch }, event)
     };
-    Plan { step, blocks: decision.awaits_adoption_by(service).into() }
+    Plan { step, blocks: decision.awaits_adoption_by(service).into(), contenders: Box::default() }
 }
 
 /// A warning is recorded once the object is at rest, whether or not it took a write to get there.
-fn warning(finding: Finding) -> Option<Finding> {
-    finding.needs_attention.then_some(finding)
-}
-
 fn news(finding: Finding) -> Option<Finding> {
     (!finding.needs_attention).then_some(finding)
 }

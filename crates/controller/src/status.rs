@@ -2,8 +2,9 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use metes_api::{CloudClass, CloudClassStatus, ConditionType, Reason};
-use metes_policy::Class;
+use kube::ResourceExt;
+use metes_api::{CloudClass, CloudClassStatus, ConditionType, Reason, keys};
+use metes_policy::{Class, Conflict, routes::NoRoutes};
 
 /// Three missed renewals, and some room for clocks that differ.
 const HEARTBEAT_VALIDITY: SignedDuration = SignedDuration::from_secs(40);
@@ -14,14 +15,18 @@ pub(crate) struct Tally {
     pub(crate) nodes: u32,
     pub(crate) pending_nodes: u32,
     pub(crate) services: u32,
-    /// Whether any stamp names it.
+    /// Whether any stamp names it as more than an observer.
     pub(crate) in_use: bool,
     /// What must be assigned before it starts, as `metes assign` names it.
     pub(crate) to_adopt: Vec<String>,
+    /// The Nodes that it and another class both have a case for.
+    pub(crate) contested: Vec<String>,
+    pub(crate) has_load_balancer: bool,
 }
 
 pub(crate) struct Observed<'a> {
     pub(crate) tally: &'a Tally,
+    pub(crate) routes: Result<(), NoRoutes>,
     pub(crate) guard_in_force: bool,
     pub(crate) guard_error: Option<&'a str>,
     /// An object that has yet to be stamped.
@@ -36,7 +41,8 @@ type Verdict = Result<(Reason, String), (Reason, String)>;
 pub(crate) fn status(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> CloudClassStatus {
     let accepted = match &class.conflict {
         None => Ok((Reason::Accepted, "It is in no conflict with an older class.".into())),
-        Some(conflict) => Err((Reason::IdentityConflict, format!("spec.controller.identities: {conflict}."))),
+        Some(conflict @ Conflict::Delegation { .. }) => Err((Reason::InvalidDelegation, sentence(conflict))),
+        Some(conflict) => Err((Reason::IdentityConflict, sentence(conflict))),
     };
     let programmed = match (seen.guard_in_force, seen.guard_error) {
         (true, _) => Ok((Reason::Programmed, "The guard is in force for it.".into())),
@@ -45,17 +51,13 @@ pub(crate) fn status(object: &CloudClass, class: &Class, seen: &Observed<'_>) ->
     };
     let synced = synced(object, class, seen);
     let ready = match [&accepted, &programmed, &synced].into_iter().find(|verdict| verdict.is_err()) {
-        Some(obstacle) if !class.ready => obstacle.clone(),
+        Some(obstacle) if !class.is_ready() => obstacle.clone(),
         _ => Ok((Reason::Ready, "It has been accepted, programmed and synced.".into())),
     };
-    let connected = match seen.heartbeat {
-        Some(heartbeat) if seen.now.duration_since(heartbeat) < HEARTBEAT_VALIDITY => {
-            Ok((Reason::Connected, "Its gateway is running.".into()))
-        }
-        _ => Err((
-            Reason::NoHeartbeat,
-            format!("No gateway is running. Start one: metes run --class {} -- CCM", class.name),
-        )),
+    let routes = match &seen.routes {
+        Ok(()) => Some(Ok((Reason::RoutesAllowed, "No other class's routes can overlap with its own.".into()))),
+        Err(NoRoutes::Disabled) => None,
+        Err(obstacle) => Some(Err((Reason::RouteConflict, sentence(obstacle)))),
     };
 
     let mut verdicts = vec![
@@ -64,7 +66,8 @@ pub(crate) fn status(object: &CloudClass, class: &Class, seen: &Observed<'_>) ->
         (ConditionType::Synced, synced),
         (ConditionType::Ready, ready),
     ];
-    verdicts.extend(class.is_scoped().then_some((ConditionType::Connected, connected)));
+    verdicts.extend(class.is_scoped().then(|| (ConditionType::Connected, connected(object, class, seen))));
+    verdicts.extend(routes.map(|verdict| (ConditionType::RoutesAllowed, verdict)));
     let mut status = CloudClassStatus::default();
     (status.nodes, status.pending_nodes, status.services) =
         (seen.tally.nodes, seen.tally.pending_nodes, seen.tally.services);
@@ -73,9 +76,36 @@ pub(crate) fn status(object: &CloudClass, class: &Class, seen: &Observed<'_>) ->
     status
 }
 
+/// An error's words, begun with a capital and ended with a full stop.
+fn sentence(error: &impl std::fmt::Display) -> String {
+    let mut text = format!("{error}.");
+    if let Some(first) = text.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    text
+}
+
+fn connected(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> Verdict {
+    let is_fresh = |time: Timestamp| seen.now.duration_since(time) < HEARTBEAT_VALIDITY;
+    let beats = seen.heartbeat.is_some_and(is_fresh);
+    let is_new = object.creation_timestamp().is_some_and(|created| is_fresh(created.0));
+    let is_marked = object.labels().get(keys::TRIAL).is_some_and(|value| value == keys::ABANDONED);
+    let name = &class.name;
+    if is_marked || (class.trial && !beats && !is_new) {
+        Err((
+            Reason::Abandoned,
+            format!("Its trial ended without cleaning up. Finish that: metes try --name {name} --cleanup -- CCM"),
+        ))
+    } else if beats {
+        Ok((Reason::Connected, "Its gateway is running.".into()))
+    } else {
+        Err((Reason::NoHeartbeat, format!("No gateway is running. Start one: metes run --class {name} -- CCM")))
+    }
+}
+
 fn synced(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> Verdict {
     // Another class's edit, or a restart, is no news about this one.
-    let latched = class.ready
+    let latched = class.is_ready()
         && object.is(ConditionType::Synced)
         && object
             .condition(ConditionType::Synced)
@@ -83,15 +113,17 @@ fn synced(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> Verdict {
     if let Some(waiting) = seen.unsynced.filter(|_| !latched) {
         return Err((Reason::Stamping, format!("Some objects, such as {waiting}, have yet to be stamped.")));
     }
-    let to_adopt = &seen.tally.to_adopt;
-    if class.ready || !class.is_scoped() || to_adopt.is_empty() {
+    let needs_true_view = seen.tally.has_load_balancer || seen.routes != Err(NoRoutes::Disabled);
+    let to_adopt: Vec<_> =
+        seen.tally.to_adopt.iter().chain(seen.tally.contested.iter().filter(|_| needs_true_view)).collect();
+    if class.is_ready() || !class.is_scoped() || to_adopt.is_empty() {
         return Ok((Reason::Synced, "Every object has been stamped.".into()));
     }
-    let shown = to_adopt.iter().take(20).map(String::as_str).collect::<Vec<_>>().join(" ");
+    let shown = to_adopt.iter().take(20).map(|object| object.as_str()).collect::<Vec<_>>().join(" ");
     Err((
         Reason::AdoptionRequired,
         format!(
-            "Its rules match what was here before it and has no owner ({} in all). Assign each to the class that has \
+            "Its rules match what was here before it and has no sure owner ({} in all). Assign each to the class that has \
              served it; if that is this one: metes assign {shown} {}",
             to_adopt.len(),
             class.name

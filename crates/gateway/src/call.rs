@@ -6,14 +6,14 @@ use bytes::Bytes;
 use http::{HeaderMap, Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use metes_api::{ClassName, CloudClass};
-use metes_client::DeleteLock;
+use metes_api::ClassName;
+use metes_client::{DeleteLock, Recorder};
 use tokio::sync::watch;
 
 use crate::{
     refusal::{Refusal, Result},
     route::{Query, Route, Target, route},
-    standing::Standing,
+    standing::{Serving, Standing},
     token,
     upstream::{Body, Upstream, content_type},
     wire::Format,
@@ -31,6 +31,9 @@ pub(crate) struct Shared {
     pub(crate) token: String,
     pub(crate) standing: watch::Receiver<Standing>,
     pub(crate) lock: DeleteLock,
+    pub(crate) events: Recorder,
+    /// Whether the CCM has begun to watch Services, as its service controller does once it leads.
+    pub(crate) watching: watch::Sender<bool>,
     /// Where a long protobuf list waits.
     pub(crate) scratch: PathBuf,
 }
@@ -38,7 +41,7 @@ pub(crate) struct Shared {
 /// A request about Nodes or Services.
 pub(crate) struct Call<'a> {
     pub(crate) shared: &'a Shared,
-    pub(crate) class: Arc<CloudClass>,
+    pub(crate) serving: Arc<Serving>,
     pub(crate) upstream: Upstream<'a>,
     pub(crate) target: Target,
     pub(crate) query: Query,
@@ -53,6 +56,7 @@ pub(crate) async fn answer(shared: &Shared, request: Request<Incoming>) -> Respo
     match &outcome {
         Ok(response) => tracing::debug!("{} {}: {}", head.method, head.uri, response.status()),
         Err(Refusal::Upstream(response)) => tracing::debug!("{} {}: {}", head.method, head.uri, response.status()),
+        Err(Refusal::Denied(denied)) => tracing::debug!("{} {}: {denied}", head.method, head.uri),
         Err(Refusal::Own(status, message)) => tracing::debug!("{} {}: {status}: {message}", head.method, head.uri),
     }
     outcome.unwrap_or_else(Refusal::into_response)
@@ -61,7 +65,7 @@ pub(crate) async fn answer(shared: &Shared, request: Request<Incoming>) -> Respo
 async fn dispatch(shared: &Shared, head: &http::request::Parts, body: Incoming) -> Result<Response<Body>> {
     authenticate(&head.headers, &shared.token)?;
     let body = read_body(body).await?;
-    let class = shared.standing.borrow().clone().map_err(|why| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why))?;
+    let serving = shared.standing.borrow().clone().map_err(|why| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why))?;
     let upstream = Upstream::new(&shared.client, &head.headers);
     let content_type = content_type(&head.headers);
     let target = match route(head.uri.path())? {
@@ -76,15 +80,17 @@ async fn dispatch(shared: &Shared, head: &http::request::Parts, body: Incoming) 
         }
     };
     let accept = head.headers.get(header::ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let accept = Format::accepted(accept).ok_or_else(|| {
+    let query = Query::parse(head.uri.query());
+    // Such a client falls back to whole objects in a list, but cannot decode them in a watch.
+    let watches_metadata = query.flag("watch") && accept.contains("as=PartialObjectMetadata");
+    let accept = Format::accepted(accept).filter(|_| !watches_metadata).ok_or_else(|| {
         Refusal::new(StatusCode::NOT_ACCEPTABLE, "Nodes and Services are served whole, as JSON or protobuf")
     })?;
-    let call =
-        Call { shared, class, upstream, target, query: Query::parse(head.uri.query()), accept, content_type, body };
+    let call = Call { shared, serving, upstream, target, query, accept, content_type, body };
     match (&head.method, &call.target.name) {
         (&Method::GET, None) => call.list_or_watch().await,
         (&Method::GET, Some(_)) => call.get().await,
-        (&Method::POST, None) => call.create().await,
+        (&Method::POST, None) => call.post().await,
         (&Method::PUT | &Method::PATCH, Some(_)) => call.update(&head.method).await,
         (&Method::DELETE, None) => call.delete_collection().await,
         (&Method::DELETE, Some(_)) if !call.target.status => call.delete().await,

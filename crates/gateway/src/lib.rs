@@ -26,7 +26,11 @@ use metes_api::{ClassName, CloudClass, ControllerType};
 use metes_client::{DeleteLock, Recorder};
 use tokio::{sync::watch, task::JoinSet};
 
+pub use crate::standing::Serving;
 use crate::{call::Shared, endpoint::Endpoint, standing::Standing};
+
+/// The source of a gateway's Events.
+pub const COMPONENT: &str = "metes-gateway";
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Bounds what one connection buffers, whether its reader is slow or its writer fast.
@@ -72,6 +76,7 @@ pub enum StartError {
 /// A running gateway. It stops, and closes its connections, when it is dropped.
 pub struct Gateway {
     standing: watch::Receiver<Standing>,
+    is_watching: watch::Receiver<bool>,
     tasks: JoinSet<Infallible>,
 }
 
@@ -83,19 +88,23 @@ impl Gateway {
         mut config: Config,
         user: String,
         name: ClassName,
-        class: CloudClass,
+        class: &CloudClass,
         kubeconfig: &Path,
     ) -> Result<Self, StartError> {
-        standing::check_identity(&name, &class, &user)?;
+        standing::check_identity(&name, class, &user)?;
         // Whether to try again is the CCM's decision.
         config.default_retry = false;
         let client = Client::try_from(config).map_err(|error| StartError::Client(Box::new(error)))?;
         let endpoint = endpoint::open(kubeconfig, &name).await;
         let endpoint = endpoint.map_err(|cause| StartError::Kubeconfig { path: kubeconfig.into(), cause })?;
 
-        let (sender, standing) = watch::channel(standing::standing(&name, Some(class), &user));
+        let (sender, standing) = watch::channel(Err("the gateway is starting".into()));
+        let (watching, is_watching) = watch::channel(false);
+        let events = Recorder::start(client.clone(), COMPONENT);
         let shared = Shared {
-            lock: DeleteLock::new(client.clone(), name.clone(), Recorder::start(client.clone(), "metes-gateway")),
+            lock: DeleteLock::new(client.clone(), name.clone(), events.clone()),
+            events,
+            watching,
             client: client.clone(),
             class: name.clone(),
             token: endpoint.token.clone(),
@@ -106,14 +115,25 @@ impl Gateway {
         tasks.spawn(standing::follow(client.clone(), name.clone(), user, sender));
         tasks.spawn(standing::beat(client, name, standing.clone()));
         tasks.spawn(serve(endpoint, Arc::new(shared)));
-        Ok(Self { standing, tasks })
+        Ok(Self { standing, is_watching, tasks })
     }
 
-    /// Returns once the gateway serves.
-    pub async fn ready(&mut self) {
-        if self.standing.wait_for(Result::is_ok).await.is_err() {
-            std::future::pending().await
+    /// Returns once the gateway serves, and `holds` for the classes as they then are.
+    pub fn until<F: Fn(&Serving) -> bool>(&self, holds: F) -> impl Future<Output = Arc<Serving>> + use<F> {
+        let mut standing = self.standing.clone();
+        async move {
+            let found = standing.wait_for(|standing| standing.as_deref().is_ok_and(&holds)).await;
+            match found.ok().and_then(|standing| standing.clone().ok()) {
+                Some(serving) => serving,
+                None => std::future::pending().await,
+            }
         }
+    }
+
+    /// Returns once the CCM watches Services, which it does when it has started and leads.
+    pub fn until_watched(&self) -> impl Future<Output = ()> + use<> {
+        let mut is_watching = self.is_watching.clone();
+        async move { _ = is_watching.wait_for(|watching| *watching).await }
     }
 
     /// Returns if a part of the gateway has crashed.

@@ -1,9 +1,6 @@
 //! Get, list and watch.
 
-use std::{
-    io::{Read, Seek, Write},
-    time::Duration,
-};
+use std::io::{Read, Seek, Write};
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
@@ -26,8 +23,6 @@ use crate::{
 
 /// A protobuf list larger than this waits in a file.
 const IN_MEMORY: usize = 256 << 10;
-/// How long past its `timeoutSeconds` a watch may last, before the API server counts as gone.
-const WATCH_SLACK: Duration = Duration::from_secs(30);
 
 impl Call<'_> {
     pub(crate) fn view(&self) -> View {
@@ -93,14 +88,13 @@ impl Call<'_> {
         Ok(Response::from_parts(head, body))
     }
 
-    /// Ends between two events when the gateway stops serving, or when the API server should have ended it.
+    /// Ends between two events when the gateway stops serving.
     fn watch(&self, events: impl Stream<Item = Chunk> + Send + 'static) -> Body {
-        let seconds = self.query.get("timeoutSeconds").and_then(|text| text.parse::<u32>().ok()).filter(|it| *it > 0);
-        let limit = Duration::from_secs(seconds.unwrap_or(3600).into()) + WATCH_SLACK;
+        if self.target.kind == Kind::Service {
+            self.shared.watching.send_replace(true);
+        }
         let mut standing = self.shared.standing.clone();
-        boxed(events.take_until(tokio::time::timeout(limit, async move {
-            let _ = standing.wait_for(|standing| standing.is_err()).await;
-        })))
+        boxed(events.take_until(async move { _ = standing.wait_for(|standing| standing.is_err()).await }))
     }
 
     async fn spool(&self, mut body: Body) -> std::result::Result<Body, BoxError> {

@@ -2,6 +2,7 @@
 
 use http::{Response, StatusCode, header::CONTENT_TYPE};
 use metes_client::DeleteError;
+use metes_policy::rights::Denied;
 use serde_json::{Value, json};
 
 use crate::{
@@ -14,6 +15,8 @@ use crate::{
 pub(crate) enum Refusal {
     /// The gateway's answer. It never has `Retry-After`, on which client-go would stall a whole controller.
     Own(StatusCode, String),
+    /// A write to a Node that the rights table does not allow.
+    Denied(Denied),
     /// The API server's answer, to pass on.
     Upstream(Box<Response<Body>>),
 }
@@ -50,6 +53,7 @@ impl Refusal {
     pub(crate) fn status(&self) -> StatusCode {
         match self {
             Self::Own(status, _) => *status,
+            Self::Denied(_) => StatusCode::FORBIDDEN,
             Self::Upstream(response) => response.status(),
         }
     }
@@ -57,6 +61,7 @@ impl Refusal {
     pub(crate) fn into_response(self) -> Response<Body> {
         let (status, message) = match self {
             Self::Own(status, message) => (status, message),
+            Self::Denied(denied) => (StatusCode::FORBIDDEN, denied.to_string()),
             Self::Upstream(response) => return *response,
         };
         let reason = match status {
@@ -82,6 +87,12 @@ pub(crate) fn json_response(status: StatusCode, body: &Value) -> Response<Body> 
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, http::HeaderValue::from_static("application/json"));
     response
+}
+
+impl From<Denied> for Refusal {
+    fn from(denied: Denied) -> Self {
+        Self::Denied(denied)
+    }
 }
 
 impl From<Malformed> for Refusal {

@@ -7,10 +7,11 @@ use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v
 use kube::{
     Api, Client,
     api::{Patch, PatchParams},
-    runtime::watcher::{Config, Event},
+    runtime::watcher::Config,
 };
 use metes_api::{ClassName, CloudClass, ConditionType, ControllerType, keys};
-use metes_client::{describe, timed};
+use metes_client::{Cache, describe, timed};
+use metes_policy::{Class, Classes};
 use serde_json::json;
 use tokio::sync::watch;
 
@@ -18,8 +19,16 @@ use crate::StartError;
 
 const HEARTBEAT_PERIOD: Duration = Duration::from_secs(10);
 
-/// The class while the gateway serves, or why it does not.
-pub(crate) type Standing = Result<Arc<CloudClass>, String>;
+/// A gateway's class, and all the classes.
+pub struct Serving {
+    /// Its own.
+    pub class: Class,
+    /// Those that a providerID may also have to fit.
+    pub classes: Classes,
+}
+
+/// The classes while the gateway serves, or why it does not.
+pub(crate) type Standing = Result<Arc<Serving>, String>;
 
 /// Whether `user` is the CCM of `class`.
 pub(crate) fn check_identity(name: &ClassName, class: &CloudClass, user: &str) -> Result<(), StartError> {
@@ -35,11 +44,16 @@ pub(crate) fn check_identity(name: &ClassName, class: &CloudClass, user: &str) -
 }
 
 /// Before the class is `Ready` its Nodes may lack their stamps, and a CCM would take that for an empty cluster.
-pub(crate) fn standing(name: &ClassName, class: Option<CloudClass>, user: &str) -> Standing {
-    let class = class.ok_or_else(|| format!("class {name} has been deleted"))?;
-    check_identity(name, &class, user).map_err(|error| error.to_string())?;
-    match class.condition(ConditionType::Ready) {
-        Some(_) if class.is(ConditionType::Ready) => Ok(Arc::new(class)),
+fn standing(name: &ClassName, objects: &Cache<CloudClass>, user: &str) -> Standing {
+    let classes = Classes::new(objects.values(), None);
+    let found = objects.get(name.as_str()).zip(classes.get(name.as_str()).cloned());
+    let (object, class) = found.ok_or_else(|| format!("class {name} has been deleted"))?;
+    check_identity(name, object, user).map_err(|error| error.to_string())?;
+    if let Some(conflict) = class.conflict.as_ref().filter(|_| !class.identities.iter().any(|own| own == user)) {
+        return Err(format!("class {name} is not Accepted: {conflict}"));
+    }
+    match object.condition(ConditionType::Ready) {
+        Some(_) if class.is_ready() => Ok(Arc::new(Serving { class, classes })),
         Some(ready) => Err(format!("class {name} is not Ready ({}): {}", ready.reason, ready.message)),
         None => Err(format!("class {name} has no status yet; is `metes controller` running?")),
     }
@@ -51,34 +65,23 @@ pub(crate) async fn follow(
     user: String,
     sender: watch::Sender<Standing>,
 ) -> Infallible {
-    let mut events = metes_client::watch(Api::all(client), Config::default().fields(&format!("metadata.name={name}")));
-    let mut listed = None;
-    let mut said = None;
-    loop {
-        let waiting = Some(sender.borrow().as_ref().err().cloned());
-        if waiting != said {
-            match waiting.iter().flatten().next() {
+    let mut events = metes_client::watch(Api::<CloudClass>::all(client), Config::default());
+    let mut objects = Cache::default();
+    while let Some(event) = events.next().await {
+        objects.apply(event, |mut class| {
+            class.metadata.managed_fields = None;
+            class
+        });
+        if objects.is_listed() {
+            let before = sender.send_replace(standing(&name, &objects, &user)).err();
+            match sender.borrow().as_ref().err() {
+                same if same == before.as_ref() => {}
                 Some(why) => tracing::info!("waiting: {why}"),
                 None => tracing::info!("serving class {name}"),
             }
-            said = waiting;
         }
-        let class = match events.next().await {
-            Some(Event::Apply(class)) => Some(class),
-            Some(Event::Delete(_)) => None,
-            Some(Event::InitDone) => listed.take(),
-            Some(Event::InitApply(class)) => {
-                listed = Some(class);
-                continue;
-            }
-            Some(Event::Init) => {
-                listed = None;
-                continue;
-            }
-            None => std::future::pending().await,
-        };
-        sender.send_modify(|present| *present = standing(&name, class, &user));
     }
+    std::future::pending().await
 }
 
 pub(crate) async fn beat(client: Client, name: ClassName, mut standing: watch::Receiver<Standing>) -> Infallible {

@@ -1,16 +1,24 @@
 //! Requests to the API server on a CCM's behalf.
 
+use std::{
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
+
 use bytes::Bytes;
 use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
     header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE},
 };
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
+use hyper::body::Frame;
+use tokio::time::Sleep;
 
 use crate::{
     refusal::{Refusal, Result},
     route::{Query, Target},
-    wire::{Format, Json, Message},
+    wire::{Field, Format, Json, Message, Proto, field::METADATA},
 };
 
 pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -18,6 +26,38 @@ pub(crate) type Body = UnsyncBoxBody<Bytes, BoxError>;
 
 pub(crate) fn full(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).map_err(BoxError::from).boxed_unsync()
+}
+
+/// A little more than the API server allows itself. The client sends no keep-alives, so without a limit a server that
+/// vanishes would hang the CCM's controller for ever.
+const REQUEST_LIMIT: Duration = Duration::from_secs(70);
+
+fn time_limit(query: &Query) -> Duration {
+    let seconds = query.get("timeoutSeconds").and_then(|text| text.parse::<u32>().ok()).filter(|seconds| *seconds > 0);
+    REQUEST_LIMIT + Duration::from_secs(if query.flag("watch") { seconds.unwrap_or(3600).into() } else { 0 })
+}
+
+/// A body that fails when its time is up.
+struct Limited {
+    body: kube::client::Body,
+    limit: Pin<Box<Sleep>>,
+}
+
+impl hyper::body::Body for Limited {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<std::result::Result<Frame<Bytes>, BoxError>>> {
+        match Pin::new(&mut self.body).poll_frame(context) {
+            Poll::Pending => {
+                self.limit.as_mut().poll(context).map(|()| Some(Err("the API server has gone silent".into())))
+            }
+            ready => ready.map_err(BoxError::from),
+        }
+    }
 }
 
 /// The request headers that pass. Credentials and `Impersonate-*` must not, and a compressed answer could not be masked.
@@ -44,6 +84,18 @@ pub(crate) fn format_of(headers: &HeaderMap) -> Result<Format> {
     Format::of(content_type(headers)).ok_or_else(|| Refusal::bad_upstream("it is neither JSON nor protobuf"))
 }
 
+impl Answer {
+    /// A field of the metadata of the object in it.
+    pub(crate) fn metadata(&self, field: Field) -> Result<String> {
+        let body = self.body.clone();
+        match format_of(&self.head.headers)? {
+            Format::Json => Json::unwrap(body).and_then(|object| object.child(METADATA)?.string(field)),
+            Format::Protobuf => Proto::unwrap(body).and_then(|object| object.child(METADATA)?.string(field)),
+        }
+        .map_err(Refusal::bad_upstream)
+    }
+}
+
 impl<'a> Upstream<'a> {
     pub(crate) fn new(client: &'a kube::Client, incoming: &HeaderMap) -> Self {
         let passed = incoming.iter().filter(|(name, _)| PASSED.contains(&name.as_str()));
@@ -55,8 +107,12 @@ impl<'a> Upstream<'a> {
         *request.method_mut() = method;
         *request.uri_mut() = uri.parse().map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error))?;
         *request.headers_mut() = headers;
-        let response = self.client.send(request).await.map_err(|error| Refusal::unreachable(&error))?;
-        let mut response = response.map(|body| body.map_err(BoxError::from).boxed_unsync());
+        let limit = time_limit(&Query::parse(request.uri().query()));
+        let sent = tokio::time::timeout(REQUEST_LIMIT, self.client.send(request)).await;
+        let sent = sent.unwrap_or_else(|elapsed| Err(kube::Error::Service(elapsed.into())));
+        let response = sent.map_err(|error| Refusal::unreachable(&error))?;
+        let mut response =
+            response.map(|body| Limited { body, limit: Box::pin(tokio::time::sleep(limit)) }.boxed_unsync());
         for hop_by_hop in ["connection", "keep-alive", "transfer-encoding"] {
             response.headers_mut().remove(hop_by_hop);
         }

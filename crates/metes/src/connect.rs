@@ -1,8 +1,8 @@
 //! kubectl's connection flags, and the first checks that every command makes.
 
-use std::path::PathBuf;
+use std::{ffi::OsString, path::PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use kube::{
     Api, Client, Config,
     api::ListParams,
@@ -51,6 +51,17 @@ pub(crate) fn plain(error: kube::Error) -> anyhow::Error {
 }
 
 impl Connection {
+    /// The flags that give a further `metes` process this connection.
+    pub(crate) fn to_args(&self) -> Vec<OsString> {
+        let Self { kubeconfig, context, cluster, user, server, impersonate, impersonate_groups } = self;
+        let named =
+            [("context", context), ("cluster", cluster), ("user", user), ("server", server), ("as", impersonate)];
+        let named = named.into_iter().filter_map(|(flag, value)| Some((flag, value.as_ref()?)));
+        let flags = named.chain(impersonate_groups.iter().map(|group| ("as-group", group)));
+        let file = kubeconfig.iter().flat_map(|path| ["--kubeconfig".into(), path.into()]);
+        flags.map(|(flag, value)| format!("--{flag}={value}").into()).chain(file).collect()
+    }
+
     async fn config(&self) -> Result<Config> {
         let options =
             KubeConfigOptions { context: self.context.clone(), cluster: self.cluster.clone(), user: self.user.clone() };
@@ -92,18 +103,36 @@ impl Connection {
 }
 
 impl Cluster {
-    /// Every class, or an error that says to install metes.
-    pub(crate) async fn classes(&self) -> Result<Vec<CloudClass>> {
+    /// The same server, as a ServiceAccount. Unlike one of its tokens, this never expires.
+    pub(crate) fn acting_as(&self, user: String) -> Result<Self> {
+        let mut config = self.config.clone();
+        (config.auth_info.impersonate, config.auth_info.impersonate_groups) = (Some(user.clone()), None);
+        Ok(Self { client: Client::try_from(config.clone()).map_err(plain)?, config, user })
+    }
+
+    /// `None` if metes is not installed.
+    async fn read_classes(&self) -> Result<Option<Vec<CloudClass>>> {
         let error = match timed(Api::<CloudClass>::all(self.client.clone()).list(&ListParams::default())).await {
-            Ok(classes) => return Ok(classes.items),
+            Ok(classes) => return Ok(Some(classes.items)),
+            Err(error) if code(&error) == Some(404) => return Ok(None),
             Err(error) => error,
         };
         // Without metes, most users get 403 and not 404. Anybody may ask which APIs there are.
-        let api = timed(self.client.list_api_group_resources("metes.dev/v1alpha1")).await;
-        if api.is_err_and(|error| code(&error) == Some(404)) {
-            bail!("this cluster has no CloudClass CRD; run `metes install --no-workloads` as an administrator");
+        match timed(self.client.list_api_group_resources("metes.dev/v1alpha1")).await {
+            Err(error) if code(&error) == Some(404) => Ok(None),
+            _ => Err(plain(error).context("cannot read the CloudClasses")),
         }
-        Err(plain(error).context("cannot read the CloudClasses"))
+    }
+
+    /// Every class, or an error that says to install metes.
+    pub(crate) async fn classes(&self) -> Result<Vec<CloudClass>> {
+        self.read_classes()
+            .await?
+            .context("this cluster has no CloudClass CRD; run `metes install --no-workloads` as an administrator")
+    }
+
+    pub(crate) async fn classes_if_installed(&self) -> Result<Vec<CloudClass>> {
+        Ok(self.read_classes().await?.unwrap_or_default())
     }
 }
 

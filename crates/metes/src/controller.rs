@@ -1,31 +1,36 @@
-//! `metes controller`.
+//! `metes controller`, and the controller that other commands run where none does.
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
     time::Duration,
 };
 
-use anyhow::{Context, Result};
-use tokio::net::TcpListener;
+use anyhow::{Context, Result, bail};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{Api, ResourceExt};
+use metes_api::{CloudClass, keys};
+use metes_client::{is_held, timed};
+use tokio::{net::TcpListener, sync::oneshot, task::JoinHandle};
 
-use crate::{connect::Connection, signals::Signals};
+use crate::{
+    connect::{Cluster, Connection},
+    signals::Signals,
+    wait,
+};
 
 const HEALTH_PORT: u16 = 10271;
+const PENDING_WARNING: Duration = Duration::from_secs(120);
+/// How often an embedded controller looks whether another still runs.
+const LOOK_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Where to serve /healthz and /readyz [default: 127.0.0.1:10271, or a free port if that is taken]
     #[arg(long, value_name = "IP:PORT")]
     health_address: Option<SocketAddr>,
-    /// How long a Node may be Pending before a warning says what to do
-    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration)]
-    pending_warning: Duration,
-}
-
-/// Reads a duration such as `90s` or `2m30s`.
-pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
-    let signed = text.parse::<jiff::SignedDuration>().ok();
-    signed.and_then(|it| it.try_into().ok()).ok_or("give a number and a unit, such as 500ms, 90s or 2m30s")
+    /// How long a Node may be Pending before a warning says what to do [default: 2m]
+    #[arg(long, value_name = "DURATION", value_parser = wait::duration)]
+    pending_warning: Option<Duration>,
 }
 
 async fn listen(address: Option<SocketAddr>) -> Result<TcpListener> {
@@ -41,10 +46,57 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let health = listen(args.health_address).await?;
     let mut signals = Signals::catch_shutdown()?;
     tracing::info!("health is served on http://{}", health.local_addr()?);
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let identity = format!("{host}_{}_{:x}", std::process::id(), jiff::Timestamp::now().as_nanosecond());
-    let options =
-        metes_controller::Options { user: cluster.user, identity, health, pending_warning: args.pending_warning };
+    let options = options(cluster.user, Some(health), args.pending_warning.unwrap_or(PENDING_WARNING));
     metes_controller::run(cluster.client, options, async { _ = signals.next().await }).await;
     Ok(())
+}
+
+fn options(user: String, health: Option<TcpListener>, pending_warning: Duration) -> metes_controller::Options {
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let identity = format!("{host}_{}_{:x}", std::process::id(), jiff::Timestamp::now().as_nanosecond());
+    metes_controller::Options { user, identity, health, pending_warning }
+}
+
+/// A controller inside another command. It stands for election only once it finds that none is running.
+pub(crate) struct Embedded {
+    stop: oneshot::Sender<()>,
+    task: JoinHandle<()>,
+}
+
+impl Embedded {
+    /// The controller leaves its own identity unguarded, so that must be no CCM's.
+    pub(crate) fn check(cluster: &Cluster, classes: &[CloudClass]) -> Result<()> {
+        match classes.iter().find(|class| class.spec.controller.identities.contains(&cluster.user)) {
+            Some(class) => bail!(
+                "these credentials are those of class {}'s CCM; use an administrator's --kubeconfig",
+                class.name_any()
+            ),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn start(cluster: &Cluster) -> Self {
+        let (client, options) = (cluster.client.clone(), options(cluster.user.clone(), None, PENDING_WARNING));
+        let (stop, mut stopped) = oneshot::channel();
+        let task = tokio::spawn(async move {
+            let leases = Api::<Lease>::namespaced(client.clone(), keys::NAMESPACE);
+            let is_running = async || {
+                let lease = timed(leases.get_opt(metes_controller::LEASE)).await;
+                lease.is_ok_and(|lease| lease.is_some_and(|lease| is_held(&lease, jiff::Timestamp::now())))
+            };
+            while is_running().await {
+                if tokio::time::timeout(LOOK_PERIOD, &mut stopped).await.is_ok() {
+                    return;
+                }
+            }
+            metes_controller::run(client, options, async { _ = stopped.await }).await;
+        });
+        Self { stop, task }
+    }
+
+    /// Returns once it has given up its Lease.
+    pub(crate) async fn stop(self) {
+        drop(self.stop);
+        let _ = self.task.await;
+    }
 }

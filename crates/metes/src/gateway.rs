@@ -23,7 +23,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn start(cluster: &Cluster, name: &ClassName, kubeconfig: &Path) -> Result<Gateway> {
     let class = find_class(&cluster.classes().await?, name)?.clone();
-    Ok(Gateway::start(cluster.config.clone(), cluster.user.clone(), name.clone(), class, kubeconfig).await?)
+    Ok(Gateway::start(cluster.config.clone(), cluster.user.clone(), name.clone(), &class, kubeconfig).await?)
 }
 
 pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {

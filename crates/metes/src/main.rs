@@ -6,10 +6,15 @@ mod controller;
 mod gateway;
 mod install;
 mod output;
+mod protect;
 mod run;
+mod setup;
 mod signals;
 mod snapshot;
 mod status;
+mod trial;
+mod vendors;
+mod wait;
 
 use std::process::ExitCode;
 
@@ -40,12 +45,18 @@ enum Command {
     Run(run::Args),
     /// Run a gateway alone, as a CCM's sidecar
     Gateway(gateway::Args),
+    /// Run a CCM under test beside the production one, and clean up after it
+    Try(trial::Args),
+    /// Limit one CCM to deleting Nodes with its own providerIDs, with one admission policy and nothing else
+    Protect(protect::Args),
     /// Show the classes, what they own, and what needs attention
     Status(status::Args),
     /// Give Nodes or Services to a class
     Assign(assign::Args),
     #[command(hide = true, subcommand)]
     Tether(run::Tether),
+    #[command(hide = true)]
+    Abandon(trial::abandon::Args),
 }
 
 fn main() -> ExitCode {
@@ -68,8 +79,19 @@ fn execute(Cli { command, verbose, connection }: Cli) -> anyhow::Result<ExitCode
             Command::Status(args) => status::execute(args, &connection).await?,
             Command::Assign(args) => assign::execute(args, &connection).await?,
             Command::Run(args) => return run::execute(args, connection).await,
+            Command::Try(args) => return trial::execute(args, &connection).await,
+            Command::Protect(args) => protect::execute(args, &connection).await?,
+            Command::Abandon(args) => trial::abandon::execute(args, &connection).await?,
             Command::Tether(tether) => tether.execute()?,
         }
         Ok(ExitCode::SUCCESS)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_commands_flags_are_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
 }

@@ -25,6 +25,11 @@ impl Format {
     }
 }
 
+/// Objects as one YAML stream.
+pub(crate) fn yaml_documents(objects: &[serde_json::Value]) -> Result<String> {
+    Ok(objects.iter().map(|object| Format::Yaml.render(object)).collect::<Result<Vec<_>>>()?.join("---\n"))
+}
+
 /// Unlike `print!`, this does not panic when the reader has had enough.
 pub(crate) fn print(text: &str) -> Result<()> {
     match std::io::stdout().lock().write_all(text.as_bytes()) {

@@ -110,8 +110,8 @@ impl Report {
         self.attention.push(Attention { object, reason: reason.into(), message });
     }
 
-    fn attend_to(&mut self, object: String, finding: Finding) {
-        if finding.needs_attention {
+    fn attend_to(&mut self, object: String, finding: Finding, classes: &Classes) {
+        if let Some(finding) = finding.standing(classes) {
             self.attend(object, finding.reason, finding.message);
         }
     }
@@ -130,6 +130,7 @@ impl Report {
         self.attend_to(
             format!("node/{}", node.name),
             if pending { decision.overdue(node) } else { decision.finding(node) },
+            classes,
         );
         let (state, owner) = (stamp.state.map_or(UNSTAMPED, State::as_str), stamp.owner.map(|it| it.to_string()));
         self.nodes.push(ObjectRow { namespace: None, name: node.name.to_string(), state, owner });
@@ -137,7 +138,7 @@ impl Report {
 
     fn add_service(&mut self, service: &Service, namespaces: &Namespaces, classes: &Classes) {
         let decision = service::decide(service, namespaces.labels(&service.namespace), classes);
-        self.attend_to(format!("service/{}/{}", service.namespace, service.name), decision.finding(service));
+        self.attend_to(format!("service/{}/{}", service.namespace, service.name), decision.finding(service), classes);
         let state = match (&service.stamp, &decision.stamp, &decision.why) {
             (Some(stamp), ..) => stamp.reason(),
             (None, Some(_), _) => UNSTAMPED,
@@ -158,8 +159,13 @@ impl Report {
         let owned = |rows: &[ObjectRow]| rows.iter().filter(|row| row.owner.as_ref() == Some(&name)).count();
         let (nodes, services) = (owned(&self.nodes), owned(&self.services));
         let object = format!("cloudclass/{name}");
-        let conditions =
-            [ConditionType::Accepted, ConditionType::Programmed, ConditionType::Synced, ConditionType::Connected];
+        let conditions = [
+            ConditionType::Accepted,
+            ConditionType::Programmed,
+            ConditionType::Synced,
+            ConditionType::RoutesAllowed,
+            ConditionType::Connected,
+        ];
         if let Some(unmet) =
             conditions.into_iter().filter(|kind| !class.is(*kind)).find_map(|kind| class.condition(kind))
         {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use metes_api::{ClassName, CloudClass, CloudClassSpec, ConditionType, ControllerType};
+use jiff::Timestamp;
+use metes_api::{ClassName, CloudClass, CloudClassSpec, ConditionType, ControllerType, Duty, Switch, keys};
 
 /// A class as the decisions see it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,8 +12,10 @@ pub struct Class {
     pub name: ClassName,
     /// Its rules.
     pub spec: CloudClassSpec,
-    /// Whether it has been `Ready`.
-    pub ready: bool,
+    /// Since when it has been `Ready`.
+    pub ready_since: Option<Timestamp>,
+    /// Whether `metes try` has made it.
+    pub trial: bool,
     /// Whether it has been deleted, and is held by its finalizer.
     pub terminating: bool,
     /// Why it is not `Accepted`.
@@ -25,7 +28,7 @@ pub struct Class {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Conflict {
     /// Another class had the identity first.
-    #[error("the identity {identity:?} belongs to class {holder}; give this CCM a ServiceAccount of its own")]
+    #[error("its identity {identity:?} belongs to class {holder}; give this CCM a ServiceAccount of its own")]
     Identity {
         /// The API user.
         identity: String,
@@ -33,8 +36,19 @@ pub enum Conflict {
         holder: ClassName,
     },
     /// Guarding the controller's own identity would stop all stamping.
-    #[error("the identity {0:?} is the metes controller's own; give this CCM a ServiceAccount of its own")]
+    #[error("its identity {0:?} is the metes controller's own; give this CCM a ServiceAccount of its own")]
     Controller(String),
+    /// A duty would have no CCM to do it.
+    #[error(
+        "it delegates {duty:?} to class {to}, which does not exist or has no CCM; create that class, or correct \
+         spec.nodes.delegations. Until then its Nodes stay as they are"
+    )]
+    Delegation {
+        /// The duty.
+        duty: Duty,
+        /// The class that it names.
+        to: ClassName,
+    },
 }
 
 /// Why a class that an object names cannot have it.
@@ -55,6 +69,20 @@ pub enum Refusal {
     /// The Node's providerID does not fit.
     #[error("does not allow this providerID in spec.nodes.providerIDs")]
     ProviderId,
+    /// The Node's providerID does not fit the class that would check its machine.
+    #[error("delegates Lifecycle to a class that does not allow this providerID in spec.nodes.providerIDs")]
+    DelegateProviderId,
+    /// A `Direct` CCM acts on every unclassed Service and no other, and cannot be shown a release.
+    #[error(
+        "would move it to or from a Direct CCM, which serves every Service with no loadBalancerClass, and no other"
+    )]
+    Direct,
+    /// The Service would lose its load balancer and get none.
+    #[error("has no CCM to make a load balancer")]
+    NoCcm,
+    /// The production CCM would serve the Service too.
+    #[error("is a trial, and serves only Services whose loadBalancerClass names it")]
+    Trial,
     /// The Service's namespace is not allowed.
     #[error("does not allow this namespace in spec.services.allowedNamespaces")]
     Namespace,
@@ -74,6 +102,61 @@ impl Class {
     pub fn is_scoped(&self) -> bool {
         self.spec.controller.kind == ControllerType::Scoped
     }
+
+    /// Whether its CCM talks to the API server itself.
+    pub fn is_direct(&self) -> bool {
+        self.spec.controller.kind == ControllerType::Direct
+    }
+
+    /// Whether it has a CCM.
+    pub fn has_ccm(&self) -> bool {
+        self.spec.controller.kind != ControllerType::None
+    }
+
+    /// Whether it has been `Ready`.
+    pub fn is_ready(&self) -> bool {
+        self.ready_since.is_some()
+    }
+
+    pub(crate) fn is_ended_trial(&self) -> bool {
+        self.trial && self.terminating
+    }
+
+    /// The class that has this duty on its Nodes: itself, unless it delegates.
+    pub fn holder(&self, duty: Duty) -> &ClassName {
+        self.spec.nodes.delegations.iter().find(|it| it.duty == duty).map_or(&self.name, |it| &it.class_name)
+    }
+
+    pub(crate) fn wants_discovery(&self) -> bool {
+        self.has_ccm() && self.spec.nodes.discovery == Switch::Enabled
+    }
+
+    /// Whether its own CCM looks for Nodes that no rule settles.
+    pub fn discovers(&self) -> bool {
+        self.wants_discovery() && *self.holder(Duty::Initialize) == self.name && self.open().is_ok()
+    }
+
+    /// Whether it may initialise Nodes that have no stamp, so that a managed cluster grows while no controller runs.
+    pub fn initialises_unstamped(&self) -> bool {
+        self.is_direct() && self.discovers()
+    }
+
+    /// Whether it may serve unclassed Services that have no stamp. The controller would give it each of them.
+    pub fn serves_unstamped(&self) -> bool {
+        let services = &self.spec.services;
+        self.is_direct() && services.default && services.allowed_namespaces.is_none() && self.open().is_ok()
+    }
+
+    /// How the keys of the annotations begin that it may write on Nodes that it observes.
+    pub fn annotation_prefixes(&self) -> &[String] {
+        self.spec.nodes.observe.as_ref().map_or(&[], |observe| &observe.annotation_prefixes)
+    }
+
+    /// Whether it is meant to own Nodes. One that observes, and has no way of finding its own, is not.
+    fn owns_nodes(&self) -> bool {
+        let nodes = &self.spec.nodes;
+        nodes.observe.is_none() || self.wants_discovery() || !nodes.provider_ids.is_empty() || !nodes.matches.is_empty()
+    }
 }
 
 /// Every class, in the order of their names, so that no decision depends on the order in which they were read.
@@ -86,7 +169,7 @@ impl Classes {
         let mut objects: Vec<_> = objects.into_iter().collect();
         // Creation times have whole seconds. Within one, the class that already works goes first.
         objects.sort_by_key(|object| {
-            let created = object.metadata.creation_timestamp.as_ref().map_or(jiff::Timestamp::MAX, |time| time.0);
+            let created = object.metadata.creation_timestamp.as_ref().map_or(Timestamp::MAX, |time| time.0);
             (created, !object.is(ConditionType::Accepted), &object.metadata.name)
         });
         let mut holders = BTreeMap::<&str, ClassName>::new();
@@ -111,14 +194,31 @@ impl Classes {
             let class = Class {
                 name: name.clone(),
                 spec: object.spec.clone(),
-                ready: object.is(ConditionType::Ready),
+                ready_since: ready_since(object),
+                trial: object.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(keys::TRIAL)),
                 terminating: object.metadata.deletion_timestamp.is_some(),
                 conflict,
                 identities,
             };
             classes.insert(name, class);
         }
+        let able: Vec<_> = classes.values().filter(|class| class.has_ccm()).map(|class| class.name.clone()).collect();
+        for class in classes.values_mut() {
+            if let Some(broken) = class.spec.nodes.delegations.iter().find(|it| !able.contains(&it.class_name)) {
+                class.conflict = Some(Conflict::Delegation { duty: broken.duty, to: broken.class_name.clone() });
+            }
+        }
         Self(classes)
+    }
+
+    /// Whether the CCM of the class `name` has this duty on any class's Nodes, and so should run the controller for it.
+    pub fn has_duty(&self, name: &ClassName, duty: Duty) -> bool {
+        self.iter().any(|class| class.owns_nodes() && class.holder(duty) == name)
+    }
+
+    /// Whether metes is here only for `metes try`, so that what has no owner is nobody's concern.
+    pub fn are_only_trials(&self) -> bool {
+        self.iter().all(|class| class.trial)
     }
 
     /// The class of this name.
@@ -130,6 +230,14 @@ impl Classes {
     pub fn iter(&self) -> impl Iterator<Item = &Class> {
         self.0.values()
     }
+}
+
+fn ready_since(object: &CloudClass) -> Option<Timestamp> {
+    // A class that has just become `Scoped` starts afresh: its gateway must wait for the guard, and for adoption.
+    let retyped =
+        object.spec.controller.kind == ControllerType::Scoped && object.condition(ConditionType::Connected).is_none();
+    let ready = object.condition(ConditionType::Ready).filter(|_| object.is(ConditionType::Ready) && !retyped);
+    ready.map(|ready| ready.last_transition_time.0)
 }
 
 /// Those of `classes` that share the highest priority.

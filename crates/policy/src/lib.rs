@@ -6,6 +6,7 @@ mod labels;
 pub mod node;
 pub mod pattern;
 pub mod rights;
+pub mod routes;
 pub mod service;
 mod text;
 

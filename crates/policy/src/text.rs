@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use crate::Classes;
+
 /// The reason for a decision, as an Event or `metes status` gives it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
@@ -14,6 +16,11 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// Itself, if somebody should act. Where metes is only on trial, the real CCM's objects rightly have no owner.
+    pub fn standing(self, classes: &Classes) -> Option<Self> {
+        (self.needs_attention && !(self.reason == "Unclaimed" && classes.are_only_trials())).then_some(self)
+    }
+
     pub(crate) fn normal(reason: &'static str, message: String) -> Self {
         Self { reason, message, needs_attention: false }
     }

@@ -162,6 +162,7 @@ impl Metes {
         let args = ["gateway", "--class", class, "--write-kubeconfig", file.to_str().unwrap()];
         let process = self.spawn(&format!("gateway-{class}"), &self.kubeconfig_as(&identity(class), &[]), &args);
         process.wait_for_log("wrote ").await;
+        process.wait_for_log("standing: ").await;
         let kubeconfig = Kubeconfig::read_from(&file).unwrap();
         let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
         config.default_retry = false;

@@ -7,7 +7,8 @@ const DEADLINE: Duration = Duration::from_secs(60);
 
 /// Polls `probe` until it gives a value. Panics, naming `what`, after a minute.
 pub async fn until<T>(what: &str, probe: impl AsyncFnMut() -> Option<T>) -> T {
-    within(DEADLINE, what, probe).await
+    let seconds = std::env::var("METES_TEST_PATIENCE").ok().and_then(|text| text.parse().ok());
+    within(seconds.map_or(DEADLINE, Duration::from_secs), what, probe).await
 }
 
 /// Polls `probe` until it is true. Panics, naming `what`, after a minute.

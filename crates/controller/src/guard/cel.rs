@@ -2,6 +2,9 @@
 
 use serde_json::{Value, json};
 
+/// The API user who makes the request.
+pub(super) const USER: &str = "request.userInfo.?username.orValue('')";
+
 /// A string literal that holds `text`, whatever is in it.
 pub(super) fn string(text: &str) -> String {
     let mut literal = String::from('"');
@@ -33,6 +36,11 @@ pub(super) fn lookup(entries: impl IntoIterator<Item = (impl AsRef<str>, impl As
 pub(super) fn changes(fields: &[&str]) -> String {
     let changed = |field| format!("variables.old.?{field} != variables.new.?{field}");
     fields.iter().map(changed).collect::<Vec<_>>().join(" || ")
+}
+
+/// The keys whose values differ between two maps.
+pub(super) fn changed_keys(old: &str, new: &str) -> String {
+    format!("{old}.filter(key, !(key in {new})) + {new}.filter(key, !(key in {old}) || {old}[key] != {new}[key])")
 }
 
 const HOLE: char = '\0';

@@ -5,105 +5,92 @@
 
 mod cel;
 mod nodes;
+mod policy;
+pub mod protect;
 mod services;
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use metes_api::{ClassName, Enforcement, Pattern, keys};
+use metes_policy::Class;
+pub use policy::Policy;
+use policy::{Probe, Rules};
 
-use metes_api::{ClassName, Pattern};
-use serde_json::{Value, json};
-
-/// The name of the objects whose dry-run creation the guard refuses with its revision.
-pub(crate) const PROBE: &str = "metes-guard-probe";
-
-/// What the guard, and the gateway's rights, take from one class.
+/// What the guard, and the gateway's rights, take from one class. Any other edit leaves it `Programmed`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Guarded {
     pub(crate) name: ClassName,
     pub(crate) uid: String,
     pub(crate) identities: Vec<String>,
-    pub(crate) provider_ids: Vec<Pattern>,
+    pub(crate) scoped: bool,
+    direct: bool,
+    enforcement: Enforcement,
+    provider_ids: Vec<Pattern>,
+    annotation_prefixes: Vec<String>,
+    /// If it may initialise unstamped Nodes: the provider that they may ask for, beside its name.
+    initialises_unstamped: Option<String>,
+    serves_unstamped: bool,
 }
 
-/// The guard for one resource.
-pub(crate) struct Guard {
-    pub(crate) policy: Value,
-    pub(crate) binding: Value,
-    /// An object to create in a dry run, and the path to post it to.
-    pub(crate) probe: (&'static str, Value),
-    /// What the refusal of the probe says once exactly this policy is in force.
-    pub(crate) proof: String,
+impl Guarded {
+    pub(crate) fn new(class: &Class, uid: String) -> Self {
+        let provider = class.spec.controller.provider.as_deref().unwrap_or(class.name.as_str());
+        Self {
+            name: class.name.clone(),
+            uid,
+            identities: class.identities.clone(),
+            scoped: class.is_scoped(),
+            direct: class.is_direct(),
+            enforcement: class.spec.controller.enforcement,
+            provider_ids: class.spec.nodes.provider_ids.clone(),
+            annotation_prefixes: class.annotation_prefixes().into(),
+            initialises_unstamped: class.initialises_unstamped().then(|| provider.into()),
+            serves_unstamped: class.serves_unstamped(),
+        }
+    }
 }
 
-/// The part of a policy that differs between resources.
-struct Rules {
-    variables: Vec<(&'static str, String)>,
-    validations: Vec<Value>,
+/// The policies for Nodes and for Services, and two more that only warn if a class asks for that.
+pub(crate) fn policies(classes: &[Guarded]) -> Vec<Policy> {
+    let audits = classes.iter().any(|class| class.enforcement == Enforcement::Audit);
+    let modes = [(Enforcement::Enforce, "guard")].into_iter().chain(audits.then_some((Enforcement::Audit, "audit")));
+    let for_mode = |(mode, word): (Enforcement, &str)| {
+        let judged = classes.iter().filter(|class| class.enforcement == mode);
+        let users: Vec<_> =
+            judged.flat_map(|class| class.identities.iter().map(|user| (user.as_str(), class.name.as_str()))).collect();
+        // kube-controller-manager deletes Services with their namespace.
+        let unshared: Vec<_> =
+            users.iter().copied().filter(|(user, _)| !keys::SHARED_IDENTITIES.contains(user)).collect();
+        [
+            for_classes(&format!("nodes.{word}.metes.dev"), Probe::Node, mode, &users, nodes::rules(classes)),
+            for_classes(
+                &format!("services.{word}.metes.dev"),
+                Probe::Service,
+                mode,
+                &unshared,
+                services::rules(classes),
+            ),
+        ]
+    };
+    modes.flat_map(for_mode).collect()
 }
 
-/// The guards for Nodes and for Services.
-pub(crate) fn guards(classes: &[Guarded]) -> [Guard; 2] {
-    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": PROBE}});
-    // This type needs no cluster IP, so a full service range does not fail the probe.
-    let spec = json!({"type": "ExternalName", "externalName": "probe.invalid"});
-    let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": PROBE}, "spec": spec});
-    [
-        guard("nodes", classes, nodes::rules(classes), ("/api/v1/nodes", node)),
-        guard("services", classes, services::rules(), ("/api/v1/namespaces/metes-system/services", service)),
-    ]
-}
-
-fn guard(resource: &str, classes: &[Guarded], rules: Rules, probe: (&'static str, Value)) -> Guard {
-    let name = format!("{resource}.guard.metes.dev");
-    let users = || classes.iter().flat_map(|class| class.identities.iter().map(|user| (user, class.name.as_str())));
-    // A match condition that fails would refuse everybody, so every field that can be absent is optional.
-    let user = "request.userInfo.?username.orValue('')";
-    let is_probe = format!("request.?dryRun.orValue(false) && request.?name.orValue('') == '{PROBE}'");
-    let matches = format!("{user} in {} || ({is_probe})", cel::list(users().map(|(user, _)| user)));
-
+/// `users` are pairs of an identity and its class.
+fn for_classes(name: &str, probe: Probe, mode: Enforcement, users: &[(&str, &str)], mut rules: Rules) -> Policy {
     let common = [
-        ("class", cel::lookup(users(), user)),
+        ("class", cel::lookup(users.iter().copied(), cel::USER)),
         // With both set to the one object there is, a creation or deletion changes no field.
         ("old", "dyn(oldObject == null ? object : oldObject)".into()),
         ("new", "dyn(object == null ? oldObject : object)".into()),
         ("oldLabels", "variables.old.metadata.?labels.orValue({})".into()),
         ("newLabels", "variables.new.metadata.?labels.orValue({})".into()),
     ];
-    let variables: Vec<_> = (common.into_iter().chain(rules.variables))
-        .map(|(name, expression)| json!({"name": name, "expression": expression}))
-        .collect();
+    rules.variables.splice(..0, common);
+    Policy::new(name, probe, mode, &users.iter().map(|(user, _)| *user).collect::<Vec<_>>(), rules)
+}
 
-    let mut hasher = DefaultHasher::new();
-    json!([matches, variables, rules.validations]).to_string().hash(&mut hasher);
-    let proof = format!("metes: the guard is in force at revision {:016x}", hasher.finish());
-    let validations: Vec<_> =
-        [cel::rule(&format!("!({is_probe})"), &proof)].into_iter().chain(rules.validations).collect();
-
-    // Defaults are spelt out, so that what the API server stores compares equal.
-    let constraints = json!({
-        "matchPolicy": "Equivalent",
-        "namespaceSelector": {},
-        "objectSelector": {},
-        "resourceRules": [{
-            "apiGroups": [""],
-            "apiVersions": ["v1"],
-            "operations": ["CREATE", "UPDATE", "DELETE"],
-            // Labels and finalizers can be written through /status too.
-            "resources": [resource, format!("{resource}/status")],
-            "scope": "*",
-        }],
-    });
-    let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
-    let spec = json!({
-        "failurePolicy": "Fail",
-        "matchConstraints": constraints,
-        "matchConditions": [{"name": "is-a-ccm", "expression": matches}],
-        "variables": variables,
-        "validations": validations,
-    });
-    Guard {
-        policy: object("ValidatingAdmissionPolicy", spec),
-        binding: object("ValidatingAdmissionPolicyBinding", json!({"policyName": name, "validationActions": ["Deny"]})),
-        probe,
-        proof,
-    }
+/// Whether the request's class is one of those that `holds`.
+fn class_is(classes: &[Guarded], holds: impl Fn(&Guarded) -> bool) -> String {
+    format!(
+        "variables.class in {}",
+        cel::list(classes.iter().filter(|class| holds(class)).map(|class| class.name.as_str()))
+    )
 }

@@ -1,45 +1,100 @@
 //! The rights table as CEL: the counterpart of [`metes_policy::rights::check`].
 
-use metes_api::keys::{CLAIMED_BY, OWNER, RIGHTS_PREFIX, SHUTDOWN_TAINT, UNINITIALIZED_TAINT};
+use metes_api::{
+    Pattern,
+    keys::{
+        CLAIMED_BY, CLOUD_PROVIDER, OWNER, REQUESTED_CLASS, RIGHTS_PREFIX, SHARED_IDENTITIES, SHUTDOWN_TAINT, STATE,
+        UNINITIALIZED_TAINT,
+    },
+};
 use metes_policy::{
     node::IGNORE_LABELS,
     pattern,
     rights::{Action, Cause, Grant, Rights, STAMP_PREFIXES, TABLE, refusal},
 };
+use serde_json::Value;
 
 use super::{
     Guarded, Rules,
-    cel::{changes, hole, list, lookup, or_none, rule},
+    cel::{USER, changed_keys, changes, hole, list, lookup, or_none, rule, string},
+    class_is,
 };
 
 pub(super) fn rules(classes: &[Guarded]) -> Rules {
-    let by_class = |text: fn(&[metes_api::Pattern]) -> String| {
-        lookup(classes.iter().map(|class| (class.name.as_str(), text(&class.provider_ids))), "variables.class")
-    };
-    let prefixed = STAMP_PREFIXES.map(|prefix| format!("key.startsWith('{prefix}')")).join(" || ");
-    let variables = vec![
-        ("rights", format!("variables.oldLabels[?('{RIGHTS_PREFIX}' + variables.class)].orValue('')")),
-        ("owner", format!("variables.oldLabels[?'{OWNER}'].orValue('')")),
-        ("unclaimed", format!("variables.oldLabels[?'{CLAIMED_BY}'].orValue(variables.class) == variables.class")),
+    Rules { variables: variables(classes), validations: validations(classes) }
+}
+
+/// The text of the `providerIDs` of the class that the expression `class` names.
+fn patterns(classes: &[Guarded], text: fn(&[Pattern]) -> String, class: &str) -> String {
+    let limited = classes.iter().filter(|class| !class.provider_ids.is_empty());
+    lookup(limited.map(|class| (class.name.as_str(), text(&class.provider_ids))), class)
+}
+
+fn variables(classes: &[Guarded]) -> Vec<(&'static str, String)> {
+    let label = |key: &str, default: &str| format!("variables.oldLabels[?'{key}'].orValue({default})");
+    let is_stamp = STAMP_PREFIXES.map(|prefix| format!("key.startsWith('{prefix}')")).join(" || ");
+    let uninitialized = |taints| format!("variables.{taints}.exists(taint, taint.key == '{UNINITIALIZED_TAINT}')");
+    let providers =
+        classes.iter().filter_map(|class| Some((class.name.as_str(), class.initialises_unstamped.as_ref()?)));
+    let free = format!(
+        "variables.provider != '' && !{}.exists(key, key in variables.oldLabels) && {} == variables.class && \
+         {} in [variables.class, variables.provider]",
+        list(IGNORE_LABELS.iter().chain([&STATE])),
+        label(REQUESTED_CLASS, "variables.class"),
+        label(CLOUD_PROVIDER, "variables.class"),
+    );
+    let prefixed = classes.iter().filter(|class| !class.annotation_prefixes.is_empty()).map(|class| {
+        let prefixes = list(&class.annotation_prefixes);
+        format!(
+            "(variables.class == {} && {prefixes}.exists(prefix, key.startsWith(prefix)))",
+            string(class.name.as_str())
+        )
+    });
+    let prefixed = prefixed.chain(["false".into()]).collect::<Vec<_>>().join(" || ");
+    vec![
+        ("provider", lookup(providers, "variables.class")),
+        ("direct", class_is(classes, |class| class.direct)),
+        ("shared", format!("{USER} in {}", list(SHARED_IDENTITIES))),
         (
-            "changedLabels",
-            "variables.oldLabels.filter(key, !(key in variables.newLabels)) + \
-             variables.newLabels.filter(key, !(key in variables.oldLabels) || \
-             variables.oldLabels[key] != variables.newLabels[key])"
-                .into(),
-        ),
-        ("changedStamp", format!("variables.changedLabels.filter(key, {prefixed} || key in {})", list(IGNORE_LABELS))),
-        ("oldTaints", "variables.old.?spec.?taints.orValue([])".into()),
-        ("newTaints", "variables.new.?spec.?taints.orValue([])".into()),
-        ("untainted", format!("!variables.newTaints.exists(taint, taint.key == '{UNINITIALIZED_TAINT}')")),
-        ("setsProviderID", changes(&["spec.?providerID"])),
-        (
-            "initialises",
+            "rights",
             format!(
-                "variables.setsProviderID || (variables.untainted && \
-                 variables.oldTaints.exists(taint, taint.key == '{UNINITIALIZED_TAINT}'))"
+                "variables.oldLabels[?('{RIGHTS_PREFIX}' + variables.class)].orValue({free} ? '{}' : '')",
+                Rights::Claim.as_str()
             ),
         ),
+        ("owner", label(OWNER, "''")),
+        (
+            "checker",
+            format!(
+                "variables.oldLabels.filter(key, key.startsWith('{RIGHTS_PREFIX}') && variables.oldLabels[key] == '{}')\
+                 .map(key, key.substring({}))[?0].orValue('')",
+                Rights::Lifecycle.as_str(),
+                RIGHTS_PREFIX.len()
+            ),
+        ),
+        ("providerID", "variables.new.?spec.?providerID.orValue('')".into()),
+        ("setsProviderID", changes(&["spec.?providerID"])),
+        ("fits", format!("variables.providerID.matches({})", patterns(classes, pattern::regex, "variables.class"))),
+        ("oldTaints", "variables.old.?spec.?taints.orValue([])".into()),
+        ("newTaints", "variables.new.?spec.?taints.orValue([])".into()),
+        ("untainted", format!("!{}", uninitialized("newTaints"))),
+        (
+            "unclaimed",
+            format!(
+                "'{CLAIMED_BY}' in variables.oldLabels ? variables.oldLabels['{CLAIMED_BY}'] == variables.class : {} || \
+                 (variables.direct && !variables.setsProviderID && variables.providerID != '' && variables.fits)",
+                uninitialized("oldTaints")
+            ),
+        ),
+        ("changedLabels", changed_keys("variables.oldLabels", "variables.newLabels")),
+        ("changedStamp", format!("variables.changedLabels.filter(key, {is_stamp} || key in {})", list(IGNORE_LABELS))),
+        ("oldAnnotations", "variables.old.metadata.?annotations.orValue({})".into()),
+        ("newAnnotations", "variables.new.metadata.?annotations.orValue({})".into()),
+        (
+            "prefixed",
+            format!("({}).all(key, {prefixed})", changed_keys("variables.oldAnnotations", "variables.newAnnotations")),
+        ),
+        ("initialises", format!("variables.setsProviderID || (variables.untainted && {})", uninitialized("oldTaints"))),
         (
             "claims",
             format!(
@@ -47,37 +102,35 @@ pub(super) fn rules(classes: &[Guarded]) -> Rules {
                  variables.newLabels[?'{CLAIMED_BY}'].orValue('') == variables.class"
             ),
         ),
-    ];
+    ]
+}
 
-    let message = |action: Action, cause: &str| {
-        refusal(
-            &hole("variables.class"),
-            action.phrase(),
-            &hole("variables.old.metadata.name"),
-            &hole(&or_none("variables.owner")),
-            &hole(&or_none("variables.rights")),
-            cause,
+fn validations(classes: &[Guarded]) -> Vec<Value> {
+    let refusing = |allowed: &str, cause: Cause| {
+        let (class, node) = (hole("variables.class"), hole("variables.old.metadata.name"));
+        let (owner, rights) = (hole(&or_none("variables.owner")), hole(&or_none("variables.rights")));
+        rule(allowed, &refusal(&class, cause.action().phrase(), &node, &owner, &rights, &cause.to_string()))
+    };
+    let row = |(action, _): &(Action, _)| {
+        let exempt = if action.is_ccm_only() { "" } else { "variables.shared || " };
+        // The grant comes first: for an owner it is cheap, and spares the comparison.
+        refusing(&format!("{exempt}{} || !({})", granted(*action), does(*action)), Cause::Lacks(*action))
+    };
+    let fit = |class: &str| {
+        refusing(
+            &format!(
+                "!variables.setsProviderID || variables.providerID.matches({})",
+                patterns(classes, pattern::regex, class)
+            ),
+            Cause::ProviderId { patterns: hole(&patterns(classes, pattern::quoted, class)), of: hole(class) },
         )
     };
-    let mut validations: Vec<_> = (TABLE.iter())
-        .map(|(action, _)| {
-            // The grant comes first: for an owner it is cheap, and spares the comparison.
-            let allowed = format!("{} || !({})", granted(*action), does(*action));
-            rule(&allowed, &message(*action, &Cause::Lacks(*action).to_string()))
-        })
-        .collect();
-    validations.push(rule(
-        &format!("!variables.setsProviderID || variables.new.spec.providerID.matches({})", by_class(pattern::regex)),
-        &message(Action::Initialize, &Cause::ProviderId(hole(&by_class(pattern::quoted))).to_string()),
-    ));
-    validations.push(rule(
-        &format!(
-            "variables.rights != '{}' || !variables.initialises || '{CLAIMED_BY}' in variables.newLabels",
-            Rights::Claim.as_str()
-        ),
-        &message(Action::Initialize, &Cause::ClaimMissing.to_string()),
-    ));
-    Rules { variables, validations }
+    let carries_claim = format!(
+        "variables.rights != '{}' || variables.direct || !variables.initialises || '{CLAIMED_BY}' in variables.newLabels",
+        Rights::Claim.as_str()
+    );
+    let further = [fit("variables.class"), fit("variables.checker"), refusing(&carries_claim, Cause::ClaimMissing)];
+    TABLE.iter().map(row).chain(further).collect()
 }
 
 /// Whether the class's column allows `action`.
@@ -86,6 +139,7 @@ fn granted(action: Action) -> String {
         (Grant::Yes, ""),
         (Grant::Unclaimed, " && variables.unclaimed"),
         (Grant::Owner, " && variables.owner == variables.class"),
+        (Grant::Prefixes, " && variables.prefixed"),
     ];
     let terms: Vec<_> = (conditions.into_iter())
         .map(|(grant, condition)| (action.columns(grant), condition))
@@ -122,6 +176,7 @@ fn does(action: Action) -> String {
             )
         }
         Action::Route => format!("{} || {}", changes(&["spec.?podCIDR", "spec.?podCIDRs"]), conditions("==")),
+        Action::Annotate => "variables.oldAnnotations != variables.newAnnotations".into(),
         Action::Describe => [
             format!("!(variables.rights in {})", list(Rights::COLUMNS.map(Rights::as_str))),
             "size(variables.changedLabels) > size(variables.changedStamp)".into(),
@@ -134,8 +189,7 @@ fn does(action: Action) -> String {
 }
 
 /// The fields of a Node that no other row covers.
-const DESCRIPTION: [&str; 17] = [
-    "metadata.?annotations",
+const DESCRIPTION: [&str; 16] = [
     "metadata.?finalizers",
     "metadata.?ownerReferences",
     "spec.?unschedulable",

@@ -4,11 +4,12 @@ use metes_api::keys::{CLASS, CLEANUP_OWED_CONDITION, LOAD_BALANCER_CLASS_PREFIX,
 use metes_policy::service::{CLEANUP_FINALIZERS, Cause, RELEASING, refusal};
 
 use super::{
-    Rules,
+    Guarded, Rules,
     cel::{changes, hole, list, or_none, rule},
+    class_is,
 };
 
-pub(super) fn rules() -> Rules {
+pub(super) fn rules(classes: &[Guarded]) -> Rules {
     let conditions = |object| format!("variables.{object}.?status.?conditions.orValue([])");
     let stamps = |object| {
         let owners = format!("filter(it, it.type.startsWith('{OWNER_CONDITION_PREFIX}'))");
@@ -16,7 +17,7 @@ pub(super) fn rules() -> Rules {
     };
     let cleanup = |object| {
         format!(
-            "variables.{object}.metadata.?finalizers.orValue([]).exists(name, name in {}) || \
+            "variables.{object}.metadata.?finalizers.orValue([]).exists(name, {}.exists(known, name.startsWith(known))) || \
              {}.exists(it, it.type == '{CLEANUP_OWED_CONDITION}')",
             list(CLEANUP_FINALIZERS),
             conditions(object)
@@ -48,6 +49,14 @@ pub(super) fn rules() -> Rules {
                 label("old")
             ),
         ),
+        (
+            "servesUnstamped",
+            format!(
+                "request.operation == 'UPDATE' && {} && !variables.plain && size(variables.oldStamps) == 0 && \
+                 !variables.old.?spec.?loadBalancerClass.hasValue()",
+                class_is(classes, |class| class.serves_unstamped)
+            ),
+        ),
         ("labelIsOwn", format!("{}.orValue(variables.class) == variables.class", label("new"))),
     ];
 
@@ -61,7 +70,7 @@ pub(super) fn rules() -> Rules {
         )
     };
     let may_write = format!(
-        "request.operation == 'CREATE' || variables.owner == variables.class || \
+        "request.operation == 'CREATE' || variables.owner == variables.class || variables.servesUnstamped || \
          (!variables.newCleanup && (variables.plain || (variables.fresh && !({}))))",
         address("new")
     );

@@ -10,7 +10,11 @@ use metes_policy::service::Role;
 
 use crate::{
     route::Kind,
-    wire::{Message, Result, stream::Mask},
+    wire::{
+        Message, Result,
+        field::{CREATION_TIMESTAMP, DELETION_TIMESTAMP, METADATA},
+        stream::Mask,
+    },
 };
 
 /// One class's view of one kind.
@@ -23,7 +27,7 @@ pub(crate) struct View {
 impl Mask for View {
     fn apply<M: Message>(&self, object: &mut M) -> Result<bool> {
         match self.kind {
-            Kind::Node => node::mask(object),
+            Kind::Node => node::mask(object, &self.class),
             Kind::Service => {
                 let stored = service::facts(object, object, object)?;
                 service::mask(object, &stored, stored.role(&self.class))
@@ -32,7 +36,7 @@ impl Mask for View {
     }
 
     /// A Service that is deleted while its finalizer is missing goes at once, and a stock CCM has no handler for that.
-    /// Shown as `Releasing` first, it is queued, and the CCM then cleans up from its own copy.
+    /// Shown as terminating first, it is queued, and the CCM then cleans up from its own copy, however often that fails.
     fn farewell<M: Message>(&self, object: &M) -> Result<Option<M>> {
         if self.kind == Kind::Node {
             return Ok(None);
@@ -42,7 +46,8 @@ impl Mask for View {
             return Ok(None);
         }
         let mut last = object.clone();
-        service::mask(&mut last, &stored, Role::Releasing)?;
+        service::mask(&mut last, &stored, Role::Owned)?;
+        last.edit(METADATA, |metadata| metadata.copy(CREATION_TIMESTAMP, DELETION_TIMESTAMP))?;
         Ok(Some(last))
     }
 }

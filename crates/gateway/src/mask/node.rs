@@ -1,9 +1,12 @@
-//! The Node mask: a Node that is no backend yet is shown with the label that excludes it from load balancers.
+//! The Node masks: whether it is a backend, its pod CIDRs, and an observer's own form of its providerID.
 
 use std::collections::BTreeMap;
 
 use metes_api::{ClassName, keys};
-use metes_policy::{node::is_backend, rights::Shape};
+use metes_policy::{
+    node::is_backend,
+    rights::{Rights, Shape},
+};
 
 use crate::wire::{Message, Result, field::*};
 
@@ -28,25 +31,90 @@ fn any_is<M: Message>(items: Vec<M>, field: Field, values: &[&str]) -> Result<bo
     Ok(false)
 }
 
-pub(crate) fn mask(node: &mut impl Message) -> Result<bool> {
-    let labels = labels(node)?;
-    let uninitialized = any_is(node.child(SPEC)?.children(TAINTS)?, KEY, &[keys::UNINITIALIZED_TAINT])?;
-    let has_ip_address = any_is(node.child(STATUS)?.children(ADDRESSES)?, TYPE, &["InternalIP", "ExternalIP"])?;
-    if is_backend(labels.get(keys::STATE).map(String::as_str), uninitialized, has_ip_address) {
-        return Ok(false);
-    }
-    // A stored value is replaced too: one that parses as false excludes nothing.
-    node.set_label(keys::EXCLUDE_FROM_LOAD_BALANCERS, Some(NOT_READY))?;
-    Ok(true)
+/// How one class's view of a Node differs from what is stored.
+struct Difference {
+    /// The exclusion label that it sees, where that is not the stored one.
+    exclusion: Option<Option<&'static str>>,
+    /// The providerID that it sees in place of the stored one.
+    alias: Option<String>,
+    /// Only the owner keeps a route to a Node.
+    hides_pod_cidrs: bool,
 }
 
-/// Takes the mask off a Node, or a patch to one, that a CCM has written. `stored` are the Node's real labels.
-pub(crate) fn unmask(written: &mut impl Message, stored: &BTreeMap<String, String>) -> Result<()> {
+fn difference(node: &impl Message, class: &ClassName) -> Result<Difference> {
+    let (metadata, spec) = (node.child(METADATA)?, node.child(SPEC)?);
+    let labels = metadata.map(LABELS)?;
+    let label = |key: &str| labels.get(key).map(String::as_str);
+    let uninitialized = any_is(spec.children(TAINTS)?, KEY, &[keys::UNINITIALIZED_TAINT])?;
+    let has_ip_address = any_is(node.child(STATUS)?.children(ADDRESSES)?, TYPE, &["InternalIP", "ExternalIP"])?;
+    // A kubelet can write the annotation, so it counts only for a class that can neither change nor delete the Node.
+    let observes = label(&keys::rights(class)) == Some(Rights::Observe.as_str());
+    let alias_key = || format!("{}{class}", keys::PROVIDER_ID_ALIAS_PREFIX);
+    Ok(Difference {
+        // A stored value is replaced too: one that parses as false excludes nothing.
+        exclusion: match is_backend(label(keys::STATE), uninitialized, has_ip_address) {
+            false => Some(Some(NOT_READY)),
+            true => (label(keys::EXCLUDE_FROM_LOAD_BALANCERS) == Some(keys::EXCLUDED_BY_METES)).then_some(None),
+        },
+        alias: if observes {
+            metadata.map(ANNOTATIONS)?.remove(&alias_key()).filter(|id| !id.is_empty())
+        } else {
+            None
+        },
+        hides_pod_cidrs: label(keys::OWNER) != Some(class.as_str()) && spec.has(POD_CIDRS),
+    })
+}
+
+pub(crate) fn mask(node: &mut impl Message, class: &ClassName) -> Result<bool> {
+    let Difference { exclusion, alias, hides_pod_cidrs } = difference(node, class)?;
+    if let Some(value) = exclusion {
+        node.set_label(keys::EXCLUDE_FROM_LOAD_BALANCERS, value)?;
+    }
+    let edits_spec = alias.is_some() || hides_pod_cidrs;
+    if edits_spec {
+        node.edit(SPEC, |spec| {
+            alias.iter().for_each(|alias| spec.set_text(PROVIDER_ID, alias));
+            if hides_pod_cidrs {
+                spec.clear(POD_CIDR);
+                spec.clear(POD_CIDRS);
+            }
+            Ok(())
+        })?;
+    }
+    Ok(exclusion.is_some() || edits_spec)
+}
+
+/// Takes the mask off a patch that `class`'s CCM has written to the Node `stored`.
+pub(crate) fn unmask_patch(written: &mut impl Message, stored: &impl Message, class: &ClassName) -> Result<()> {
     let key = keys::EXCLUDE_FROM_LOAD_BALANCERS;
-    if labels(written)?.get(key).is_some_and(|value| value == NOT_READY) {
-        written.set_label(key, stored.get(key).map(String::as_str))?;
+    let (sent, real) = (labels(written)?.remove(key), labels(stored)?.remove(key));
+    if sent.map_or(real.as_deref() == Some(keys::EXCLUDED_BY_METES), |value| value == NOT_READY) {
+        written.set_label(key, real.as_deref())?;
+    }
+    let alias = difference(stored, class)?.alias;
+    if alias.is_some() && written.child(SPEC)?.text(PROVIDER_ID)? == alias {
+        let real = stored.child(SPEC)?.text(PROVIDER_ID)?;
+        written.edit(SPEC, |spec| {
+            spec.clear(PROVIDER_ID);
+            real.iter().for_each(|real| spec.set_text(PROVIDER_ID, real));
+            Ok(())
+        })?;
     }
     Ok(())
+}
+
+/// Takes the mask off a whole Node that `class`'s CCM has written in place of `stored`.
+pub(crate) fn unmask(written: &mut impl Message, stored: &impl Message, class: &ClassName) -> Result<()> {
+    unmask_patch(written, stored, class)?;
+    if !difference(stored, class)?.hides_pod_cidrs || written.child(SPEC)?.has(POD_CIDRS) {
+        return Ok(());
+    }
+    let real = stored.child(SPEC)?;
+    written.edit(SPEC, |spec| {
+        spec.set_text(POD_CIDR, &real.string(POD_CIDR)?);
+        spec.set_texts(POD_CIDRS, &real.texts(POD_CIDRS)?);
+        Ok(())
+    })
 }
 
 /// The shape of the Node that has the metadata of the first, the spec of the second and the status of the third.

@@ -105,26 +105,34 @@ fn metadata(labels: Vec<(&str, &str)>, note: String, finalizers: Vec<&str>) -> (
     let fields = vec![
         (("name", 1), text("x")),
         (("labels", 11), labels),
-        (("annotations", 12), Tree::Map(vec![("note".into(), note)])),
+        (("annotations", 12), Tree::Map(vec![("provider-id.metes.dev/a".into(), note)])),
         (("finalizers", 14), texts(finalizers)),
     ];
     (("metadata", 1), Tree::Object(fields))
 }
 
 fn any_node() -> impl Strategy<Value = Tree> {
-    let exclusion = option::of(select(vec!["", "false", "true"]));
+    let stamp = (select(vec!["Owned", "Pending"]), select(vec!["a", "b"]), select(vec!["All", "Observe"]));
+    let exclusion = option::of(select(vec!["", "false", keys::EXCLUDED_BY_METES]));
     let taints = subsequence(vec![keys::UNINITIALIZED_TAINT, "other"], 0..=2);
     let addresses = subsequence(vec!["Hostname", "InternalIP"], 0..=2);
-    (select(vec!["Owned", "Pending"]), exclusion, taints, addresses, awkward_text()).prop_map(
-        |(state, exclusion, taints, addresses, note)| {
-            let mut labels = vec![(keys::STATE, state), ("zone", "a")];
-            labels.splice(1..1, exclusion.map(|value| (keys::EXCLUDE_FROM_LOAD_BALANCERS, value)));
+    (stamp, exclusion, taints, addresses, any::<[bool; 2]>(), awkward_text()).prop_map(
+        |((state, owner, rights), exclusion, taints, addresses, [has_id, has_cidrs], note)| {
+            let rights_key = keys::rights(&view(Kind::Node).class);
+            let mut labels = vec![(keys::OWNER, owner), (keys::STATE, state), (&rights_key, rights), ("zone", "a")];
+            labels.splice(2..2, exclusion.map(|value| (keys::EXCLUDE_FROM_LOAD_BALANCERS, value)));
             let each = |field, values: Vec<&str>| {
                 Tree::List(values.into_iter().map(|value| Tree::Object(vec![(field, text(value))])).collect())
             };
+            let spec = [
+                has_cidrs.then(|| (("podCIDR", 1), text("10.0.0.0/24"))),
+                has_id.then(|| (("providerID", 3), text("x://1"))),
+                Some((("taints", 5), each(("key", 1), taints))),
+                has_cidrs.then(|| (("podCIDRs", 7), texts(vec!["10.0.0.0/24", "fd00::/64"]))),
+            ];
             Tree::Object(vec![
                 metadata(labels, note, Vec::new()),
-                (("spec", 2), Tree::Object(vec![(("taints", 5), each(("key", 1), taints))])),
+                (("spec", 2), Tree::Object(spec.into_iter().flatten().collect())),
                 (("status", 3), Tree::Object(vec![(("addresses", 5), each(("type", 1), addresses))])),
             ])
         },
@@ -189,8 +197,9 @@ fn parse<M: Message>(tree: &Tree) -> M {
 fn node_round_trip<M: Message>(tree: &Tree) {
     let original = parse::<M>(tree);
     let mut seen = original.clone();
-    node::mask(&mut seen).unwrap();
-    node::unmask(&mut seen, &original.child(METADATA).unwrap().map(LABELS).unwrap()).unwrap();
+    let class = view(Kind::Node).class;
+    node::mask(&mut seen, &class).unwrap();
+    node::unmask(&mut seen, &original, &class).unwrap();
     assert_same(&seen, &original);
 }
 

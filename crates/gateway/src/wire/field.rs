@@ -14,6 +14,7 @@ pub(crate) const NAME: Field = Field("name", 1);
 pub(crate) const NAMESPACE: Field = Field("namespace", 3);
 pub(crate) const UID: Field = Field("uid", 5);
 pub(crate) const RESOURCE_VERSION: Field = Field("resourceVersion", 6);
+pub(crate) const CREATION_TIMESTAMP: Field = Field("creationTimestamp", 8);
 pub(crate) const DELETION_TIMESTAMP: Field = Field("deletionTimestamp", 9);
 pub(crate) const LABELS: Field = Field("labels", 11);
 pub(crate) const ANNOTATIONS: Field = Field("annotations", 12);

@@ -119,6 +119,11 @@ impl Message for Json {
         self.0.retain(|(name, _)| name != field.0);
     }
 
+    fn copy(&mut self, from: Field, to: Field) -> Result<()> {
+        self.set(to.0, self.raw(from).cloned().unwrap_or("null".into()));
+        Ok(())
+    }
+
     fn text(&self, field: Field) -> Result<Option<String>> {
         self.read(field)
     }

@@ -70,6 +70,7 @@ pub(crate) trait Message: Clone + Default {
 
     fn has(&self, field: Field) -> bool;
     fn clear(&mut self, field: Field);
+    fn copy(&mut self, from: Field, to: Field) -> Result<()>;
     fn text(&self, field: Field) -> Result<Option<String>>;
     fn set_text(&mut self, field: Field, text: &str);
     fn texts(&self, field: Field) -> Result<Vec<String>>;

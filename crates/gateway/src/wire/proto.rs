@@ -175,6 +175,11 @@ impl Message for Proto {
         self.0.retain(|raw| raw.number != field.1);
     }
 
+    fn copy(&mut self, from: Field, to: Field) -> Result<()> {
+        self.set_bytes(to, &self.bytes(from)?.unwrap_or_default());
+        Ok(())
+    }
+
     fn text(&self, field: Field) -> Result<Option<String>> {
         Ok(self.bytes(field)?.as_deref().map(text))
     }

@@ -15,6 +15,7 @@ use crate::{
     mask::{node::shape, service::facts},
     refusal::{Refusal, Result, status_response},
     route::{Kind, Query, Target},
+    standing::Serving,
     upstream::{Answer, Body},
     wire::{Format, Json, Malformed, Message, Proto, field::*},
 };
@@ -68,10 +69,11 @@ impl Call<'_> {
         };
         match target.kind {
             Kind::Node => {
-                rights::check(class, &[], &name, &shape(&stored, &stored, &stored)?, Write::Delete)
-                    .map_err(|denied| Refusal::forbidden(denied.to_string()))?;
+                let Serving { class, classes } = &*self.serving;
+                let shape = shape(&stored, &stored, &stored)?;
+                rights::check(class, classes, &name, &shape, Write::Delete)?;
                 let node = serde_json::from_slice(&stored.encode()).map_err(Refusal::bad_upstream)?;
-                let admitted = self.shared.lock.admit(&self.class.spec.nodes.deletion, &node, options.dry_run).await;
+                let admitted = self.shared.lock.admit(&class.spec.nodes.deletion, &node, options.dry_run).await;
                 admitted.map_err(|error| Refusal::by_delete_lock(&name, &error))?;
             }
             Kind::Service => {

@@ -1,8 +1,9 @@
-//! Create, update and patch.
+//! Update and patch.
 //!
 //! A write is judged against the object as it is stored, and sent on conditional on that version.
 
 mod body;
+mod create;
 mod delete;
 mod node;
 mod service;
@@ -13,8 +14,10 @@ use body::{APPLY, Patch, STRATEGIC};
 use bytes::Bytes;
 use http::{Method, Response, StatusCode};
 use jiff::Timestamp;
+use metes_client::Subject;
 use metes_policy::{
-    rights::{self, Shape, Write},
+    Finding,
+    rights::{Cause, Denied},
     service::Service,
 };
 use node::NodeWrite;
@@ -25,8 +28,8 @@ use crate::{
     mask,
     refusal::{Refusal, Result},
     route::{Kind, Query},
-    upstream::{Answer, Body, format_of},
-    wire::{self, Format, Json, Message, Proto, field::*, stream::Mask},
+    upstream::Body,
+    wire::{self, Json, Message, Proto, field::*, stream::Mask},
 };
 
 /// How often a write that named no version is tried while others keep changing the object.
@@ -69,26 +72,6 @@ impl Change {
 }
 
 impl Call<'_> {
-    pub(crate) async fn create(&self) -> Result<Response<Body>> {
-        let body = match Object::parse(self.content_type, self.body.clone())? {
-            Object::Json(body) => (Json::FORMAT.media_type(), self.for_creation::<Json>(body)?),
-            Object::Proto(body) => (Proto::FORMAT.media_type(), self.for_creation::<Proto>(body)?),
-        };
-        self.masked(self.upstream.call(Method::POST, &self.target, &self.query, self.accept, Some(body)).await?)
-    }
-
-    fn for_creation<M: Message>(&self, body: Bytes) -> Result<Bytes> {
-        let (class, mut new) = (&self.shared.class, M::unwrap(body.clone())?);
-        match self.target.kind {
-            Kind::Node => {
-                rights::check(class, &[], &new.child(METADATA)?.string(NAME)?, &Shape::default(), Write::Create)
-                    .map_err(|denied| Refusal::forbidden(denied.to_string()))?
-            }
-            Kind::Service => service::create(class, self.target.namespace.as_deref().unwrap_or_default(), &mut new)?,
-        }
-        Ok(new.rewrap(body)?)
-    }
-
     pub(crate) async fn update(&self, method: &Method) -> Result<Response<Body>> {
         let change = match *method {
             Method::PUT => Change::Put(Object::parse(self.content_type, self.body.clone())?),
@@ -121,7 +104,7 @@ impl Call<'_> {
             (Err(missing), Change::Patch(Patch::Partial(APPLY, new)))
                 if missing.status() == StatusCode::NOT_FOUND && !self.target.status =>
             {
-                return self.masked(send((APPLY, self.for_creation::<Json>(new.to_string().into())?)).await?);
+                return self.create::<Json>(Method::PATCH, APPLY, new.to_string().into()).await;
             }
             (stored, _) => stored?,
         };
@@ -132,15 +115,16 @@ impl Call<'_> {
 
         let manager = format!("metes:{:.100}", self.query.get("fieldManager").unwrap_or("gateway"));
         let plan = match change {
-            Change::Put(Object::Json(body)) => self.plan_put::<Json>(body, &stored, &manager)?,
-            Change::Put(Object::Proto(body)) => self.plan_put::<Proto>(body, &stored, &manager)?,
-            Change::Patch(patch) => self.plan_patch(patch, &stored, &manager)?,
+            Change::Put(Object::Json(body)) => self.plan_put::<Json>(body, &stored, &manager),
+            Change::Put(Object::Proto(body)) => self.plan_put::<Proto>(body, &stored, &manager),
+            Change::Patch(patch) => self.plan_patch(patch, &stored, &manager),
         };
+        let plan = plan.inspect_err(|refusal| self.report_misfit(refusal, &stored))?;
         let mut answer = None;
         if let Some(body) = plan.forward {
             let forwarded = answer.insert(send(body).await?);
             if plan.finalizers.is_some() {
-                current = answered_version(forwarded)?;
+                current = forwarded.metadata(RESOURCE_VERSION)?;
             }
         }
         if let Some((old, new)) = plan.finalizers {
@@ -162,14 +146,24 @@ impl Call<'_> {
         })
     }
 
+    /// A providerID that does not fit keeps the Node tainted for good, and only the CCM's log would say why.
+    fn report_misfit(&self, refusal: &Refusal, node: &Json) {
+        if let Refusal::Denied(denied @ Denied { cause: Cause::ProviderId { .. }, .. }) = refusal
+            && let Ok(uid) = node.child(METADATA).and_then(|metadata| metadata.string(UID))
+        {
+            let message = format!("{denied}. Have the CCM write such a providerID, or correct spec.nodes.providerIDs.");
+            let finding = Finding { reason: "ProviderIDRefused", message, needs_attention: true };
+            self.shared.events.record(Subject { namespace: None, name: self.target.display(), uid }, finding, "");
+        }
+    }
+
     fn node_write<'a>(&'a self, stored: &'a Json) -> NodeWrite<'a> {
-        let provider_ids = &self.class.spec.nodes.provider_ids;
-        NodeWrite { class: &self.shared.class, provider_ids, stored, status: self.target.status }
+        NodeWrite { class: &self.serving.class, classes: &self.serving.classes, stored, status: self.target.status }
     }
 
     fn service_write<'a>(&'a self, stored: &'a Json, manager: &'a str) -> Result<ServiceWrite<'a>> {
         let facts = mask::service::facts(stored, stored, stored)?;
-        Ok(ServiceWrite { class: &self.shared.class, stored, facts, status: self.target.status, manager })
+        Ok(ServiceWrite { class: &self.serving.class, stored, facts, status: self.target.status, manager })
     }
 
     fn plan_put<M: Message>(&self, body: &Bytes, stored: &Json, manager: &str) -> Result<Plan> {
@@ -210,13 +204,4 @@ impl Call<'_> {
         }
         Ok(Plan { forward: patch.map(|patch| (media_type, patch.encode())), finalizers })
     }
-}
-
-fn answered_version(answer: &Answer) -> Result<String> {
-    let body = answer.body.clone();
-    match format_of(&answer.head.headers)? {
-        Format::Json => Json::unwrap(body).and_then(|object| version(&object)),
-        Format::Protobuf => Proto::unwrap(body).and_then(|object| version(&object)),
-    }
-    .map_err(Refusal::bad_upstream)
 }

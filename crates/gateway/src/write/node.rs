@@ -1,18 +1,21 @@
 //! What a CCM's write to a Node becomes: unmasked, judged, and with its claim.
 
-use metes_api::{ClassName, Pattern, keys};
-use metes_policy::rights::{self, Write};
+use metes_api::keys;
+use metes_policy::{
+    Class, Classes,
+    rights::{self, Write},
+};
 
 use super::body::{APPLY, Patched};
 use crate::{
-    mask::node::{shape, unmask},
-    refusal::{Refusal, Result},
+    mask::node::{shape, unmask, unmask_patch},
+    refusal::Result,
     wire::{Json, Message, field::*},
 };
 
 pub(super) struct NodeWrite<'a> {
-    pub(super) class: &'a ClassName,
-    pub(super) provider_ids: &'a [Pattern],
+    pub(super) class: &'a Class,
+    pub(super) classes: &'a Classes,
     pub(super) stored: &'a Json,
     /// Through `/status`, which leaves the spec as it is. Otherwise the status stays.
     pub(super) status: bool,
@@ -23,15 +26,14 @@ impl NodeWrite<'_> {
     pub(super) fn whole(&self, wanted: &mut impl Message) -> Result<()> {
         let stored = self.stored;
         let old = shape(stored, stored, stored)?;
-        unmask(wanted, &old.labels)?;
+        unmask(wanted, stored, &self.class.name)?;
         let mut new = if self.status { shape(wanted, stored, wanted)? } else { shape(wanted, wanted, stored)? };
         if rights::is_claim(&old, &new) && !new.labels.contains_key(keys::CLAIMED_BY) {
-            new.labels.insert(keys::CLAIMED_BY.into(), self.class.to_string());
-            wanted.set_label(keys::CLAIMED_BY, Some(self.class.as_str()))?;
+            new.labels.insert(keys::CLAIMED_BY.into(), self.class.name.to_string());
+            wanted.set_label(keys::CLAIMED_BY, Some(self.class.name.as_str()))?;
         }
         let name = stored.child(METADATA)?.string(NAME)?;
-        rights::check(self.class, self.provider_ids, &name, &old, Write::Update(&new))
-            .map_err(|denied| Refusal::forbidden(denied.to_string()))
+        Ok(rights::check(self.class, self.classes, &name, &old, Write::Update(&new))?)
     }
 
     /// The patch to send.
@@ -41,12 +43,12 @@ impl NodeWrite<'_> {
 
         let labels = self.stored.child(METADATA)?.map(LABELS)?;
         let mut patch = Json::from_value(&patched.patch)?;
-        unmask(&mut patch, &labels)?;
+        unmask_patch(&mut patch, self.stored, &self.class.name)?;
         let is_ours =
-            wanted.child(METADATA)?.map(LABELS)?.get(keys::CLAIMED_BY).is_some_and(|by| by == self.class.as_str());
+            wanted.child(METADATA)?.map(LABELS)?.get(keys::CLAIMED_BY).is_some_and(|by| by == self.class.name.as_str());
         // An apply that left out the label which an earlier one carried would remove it.
         if is_ours && (!labels.contains_key(keys::CLAIMED_BY) || patched.media_type == APPLY) {
-            patch.set_label(keys::CLAIMED_BY, Some(self.class.as_str()))?;
+            patch.set_label(keys::CLAIMED_BY, Some(self.class.name.as_str()))?;
         }
         Ok(patch)
     }

@@ -2,6 +2,7 @@
 
 use http::StatusCode;
 use metes_api::{ClassName, keys};
+use metes_policy::Class;
 use metes_policy::service::{Cause, Finalizers, Role, Service, check_create, check_update, refusal};
 use serde_json::Value;
 
@@ -29,7 +30,7 @@ pub(super) fn create(class: &ClassName, namespace: &str, new: &mut impl Message)
 }
 
 pub(super) struct ServiceWrite<'a> {
-    pub(super) class: &'a ClassName,
+    pub(super) class: &'a Class,
     pub(super) stored: &'a Json,
     pub(super) facts: Service,
     /// Through `/status`, which leaves the spec as it is. Otherwise the status stays.
@@ -40,7 +41,7 @@ pub(super) struct ServiceWrite<'a> {
 
 impl ServiceWrite<'_> {
     fn role(&self) -> Role {
-        self.facts.role(self.class)
+        self.facts.role(&self.class.name)
     }
 
     fn name(&self) -> String {
@@ -48,7 +49,7 @@ impl ServiceWrite<'_> {
     }
 
     fn refuse(&self, cause: Cause) -> Refusal {
-        refuse(self.class, "edit", &self.name(), &self.facts, cause)
+        refuse(&self.class.name, "edit", &self.name(), &self.facts, cause)
     }
 
     /// Makes `wanted`, a whole Service, fit to be stored. Returns what a second write must make of it.
@@ -99,8 +100,8 @@ impl ServiceWrite<'_> {
         let mut patch = Json::from_value(&patched.patch)?;
         unmask_type(&mut patch, &self.facts, role)?;
         // An apply that left out the label which its creation carried would remove it.
-        if applies && !self.status && self.facts.labels.get(keys::CLASS) == Some(self.class.as_str()) {
-            patch.set_label(keys::CLASS, Some(self.class.as_str()))?;
+        if applies && !self.status && self.facts.labels.get(keys::CLASS) == Some(self.class.name.as_str()) {
+            patch.set_label(keys::CLASS, Some(self.class.name.as_str()))?;
         }
         Ok((Some(patch), next))
     }

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::{
-    Api, Client, ResourceExt,
-    api::{Patch, PatchParams},
+    Api, Client,
+    api::{ObjectMeta, Patch, PatchParams},
 };
 use metes_api::{ClassName, ConditionType, keys};
-use metes_client::{Slim, timed};
+use metes_client::{Facts, Slim, timed};
 use metes_policy::{
     Classes,
     node::{self, Node},
@@ -23,9 +23,9 @@ use target::Target;
 
 use crate::{
     connect::{Connection, find_class, plain},
-    controller::duration,
     output::{Format, print},
     snapshot::{Namespaces, list},
+    wait::duration,
 };
 
 #[derive(clap::Args)]
@@ -156,6 +156,18 @@ async fn wait(
     Ok(())
 }
 
+/// Sets the label `key`, by which an object asks for a class. With the UID, a new object of the same name is refused.
+pub(crate) async fn request<F: Facts>(
+    api: &Api<Slim<F>>,
+    object: &ObjectMeta,
+    key: &str,
+    class: &ClassName,
+) -> kube::Result<()> {
+    let patch = Patch::Merge(json!({"metadata": {"uid": object.uid, "labels": {key: class}}}));
+    let params = PatchParams { field_manager: Some("metes-assign".into()), ..PatchParams::default() };
+    timed(api.patch(object.name.as_deref().unwrap_or_default(), &params, &patch)).await.map(drop)
+}
+
 impl Object {
     fn label(&self) -> String {
         match self {
@@ -165,17 +177,18 @@ impl Object {
     }
 
     async fn request(&self, client: &Client, class: &ClassName) -> kube::Result<()> {
-        // With the UID, a new object of the same name is refused.
-        let patch = |key: &str, uid| Patch::Merge(json!({"metadata": {"uid": uid, "labels": {key: class}}}));
-        let params = PatchParams { field_manager: Some("metes-assign".into()), ..PatchParams::default() };
         match self {
             Self::Node(node) => {
-                let nodes = Api::<Slim<Node>>::all(client.clone());
-                timed(nodes.patch(&node.facts.name, &params, &patch(keys::REQUESTED_CLASS, node.uid()))).await.map(drop)
+                request(&Api::<Slim<Node>>::all(client.clone()), &node.metadata, keys::REQUESTED_CLASS, class).await
             }
-            Self::Service(service) => {
-                let services = Api::<Slim<Service>>::namespaced(client.clone(), &service.facts.namespace);
-                timed(services.patch(&service.facts.name, &params, &patch(keys::CLASS, service.uid()))).await.map(drop)
+            Self::Service(Slim { facts, metadata }) => {
+                request(
+                    &Api::<Slim<Service>>::namespaced(client.clone(), &facts.namespace),
+                    metadata,
+                    keys::CLASS,
+                    class,
+                )
+                .await
             }
         }
     }

@@ -3,13 +3,11 @@
 use std::ops::Range;
 
 /// The flags that are named here and take no separate value.
-const BOOLEAN: [&str; 2] = ["configure-cloud-routes", "leader-elect"];
-/// The route controller, by both of its names.
-const ROUTE_CONTROLLER: [&str; 2] = ["route", "node-route-controller"];
+const BOOLEAN: [&str; 3] = ["configure-cloud-routes", "help", "leader-elect"];
 
 /// A program and its arguments.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct CommandLine(pub(super) Vec<String>);
+pub(crate) struct CommandLine(pub(crate) Vec<String>);
 
 impl CommandLine {
     /// Where flags end: at `--`, or with the arguments.
@@ -42,6 +40,11 @@ impl CommandLine {
         self.uses(flag).pop().map(|(_, value)| value)
     }
 
+    /// The words of a flag that takes a list, and can be repeated.
+    pub(super) fn list(&self, flag: &str) -> Vec<String> {
+        self.uses(flag).into_iter().flat_map(|(_, value)| value.split(',')).map(Into::into).collect()
+    }
+
     /// Whether a boolean flag is given as false, in any of Go's spellings.
     pub(super) fn is_off(&self, flag: &str) -> bool {
         matches!(self.get(flag), Some("false" | "False" | "FALSE" | "f" | "F" | "0"))
@@ -68,17 +71,6 @@ impl CommandLine {
         self.remove("master");
         self.set("kubeconfig", kubeconfig, "the CCM must go through its gateway");
     }
-
-    pub(super) fn disable_routes(&mut self) {
-        let why = "with a partial view, the route controller deletes other classes' routes";
-        self.set("configure-cloud-routes", "false", why);
-        let listed: Vec<_> = self.uses("controllers").into_iter().flat_map(|(_, value)| value.split(',')).collect();
-        let kept: Vec<_> = listed.iter().copied().filter(|name| !ROUTE_CONTROLLER.contains(name)).collect();
-        if kept != listed {
-            let kept = kept.join(",");
-            self.set("controllers", &kept, why);
-        }
-    }
 }
 
 #[cfg(test)]
@@ -90,7 +82,7 @@ mod tests {
     }
 
     #[test]
-    fn only_what_bypasses_the_gateway_or_routes_is_changed() {
+    fn every_spelling_of_a_flag_is_replaced_and_the_rest_stays() {
         let tail = "--kubeconfig=K --configure-cloud-routes=false";
         for (given, expected) in [
             ("ccm --v 2 --cluster-name=x", format!("ccm --v 2 --cluster-name=x {tail}")),
@@ -99,15 +91,11 @@ mod tests {
             ("ccm --kubeconfig --kubeconfig", format!("ccm {tail}")),
             ("ccm --authentication-kubeconfig=a", format!("ccm --authentication-kubeconfig=a {tail}")),
             ("ccm --controllers=*,-route", format!("ccm --controllers=*,-route {tail}")),
-            (
-                "ccm --controllers route,service --controllers=tagging",
-                format!("ccm {tail} --controllers=service,tagging"),
-            ),
             ("ccm --v=2 -- --kubeconfig=a", format!("ccm --v=2 {tail} -- --kubeconfig=a")),
         ] {
             let mut command = line(given);
             command.point_at("K");
-            command.disable_routes();
+            command.set("configure-cloud-routes", "false", "");
             assert_eq!(command, line(&expected), "{given}");
         }
     }

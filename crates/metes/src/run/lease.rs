@@ -6,20 +6,23 @@ use metes_api::{ClassName, CloudClass, keys};
 use metes_client::{code, describe, timed};
 
 use super::flags::CommandLine;
+use crate::{connect::Cluster, setup::account};
 
 const NAME: &str = "leader-elect-resource-name";
 const NAMESPACE: &str = "leader-elect-resource-namespace";
 const STOCK: (&str, &str) = ("kube-system", "cloud-controller-manager");
 
-pub(super) async fn make_own(command: &mut CommandLine, client: &Client, class: &ClassName) {
+pub(super) async fn make_own(command: &mut CommandLine, cluster: &Cluster, class: &ClassName) {
     if command.is_off("leader-elect") {
         return;
     }
     let given = (command.get(NAMESPACE).unwrap_or(STOCK.0), command.get(NAME).unwrap_or(STOCK.1));
     let why = if given == STOCK {
         "every CCM has that Lease by default".to_owned()
+    } else if cluster.user == account::identity(class) {
+        "the class's ServiceAccount has a right to no other Lease".to_owned()
     } else {
-        match holder(client, given, class).await {
+        match holder(&cluster.client, given, class).await {
             Ok(holder) if holder == class.as_str() => return,
             Ok(holder) => format!("class {holder} uses that Lease"),
             Err(error) => {

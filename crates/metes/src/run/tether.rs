@@ -1,9 +1,10 @@
 //! Starts the CCM so that it cannot outlive this process, even if that is killed outright.
 
 use std::{
+    ffi::OsStr,
     io::Read,
     os::unix::{fs::PermissionsExt, process::CommandExt},
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::Stdio,
 };
 
@@ -43,8 +44,9 @@ impl Tether {
     }
 }
 
-/// Fails unless `program` can be run, so that a typing error shows before any wait.
-pub(super) fn check_program(program: &str) -> Result<()> {
+/// Fails unless the command's program can be run, so that a typing error shows before any wait.
+pub(crate) fn check_program(command: &[String]) -> Result<()> {
+    let program = command.first().context("no CCM was given")?;
     let candidates: Vec<PathBuf> = if program.contains('/') {
         vec![program.into()]
     } else {
@@ -61,15 +63,15 @@ pub(super) fn check_program(program: &str) -> Result<()> {
     Ok(())
 }
 
-/// A running CCM. It and all that it has started are killed when this is dropped.
-pub(super) struct Tethered {
-    pub(super) child: Child,
+/// A running command. It and all that it has started are killed when this is dropped.
+pub(crate) struct Tethered {
+    pub(crate) child: Child,
     /// Holds the watcher's input open.
     _watcher: Child,
 }
 
 impl Tethered {
-    pub(super) fn spawn(command: &[String], kubeconfig: &Path) -> Result<Self> {
+    pub(crate) fn spawn(command: &[String], environment: &[(&str, &OsStr)]) -> Result<Self> {
         let metes = std::env::current_exe().context("cannot find metes' own binary")?;
         // In a group of its own the CCM gets a terminal's Ctrl-C once, from here. A second would cut its shutdown short.
         let watcher = Command::new(&metes).args(["tether", "watch"]).stdin(Stdio::piped()).process_group(0).spawn()?;
@@ -77,7 +79,7 @@ impl Tethered {
         let child = Command::new(&metes)
             .args(["tether", "exec", &std::process::id().to_string(), "--"])
             .args(command)
-            .env("KUBECONFIG", kubeconfig)
+            .envs(environment.iter().copied())
             .process_group(group)
             .kill_on_drop(true)
             .spawn()?;

@@ -9,6 +9,7 @@ use crate::support::*;
 async fn an_invalid_class_is_refused_with_the_field_and_the_reason() {
     let metes = metes().await;
     let selector = |requirement| json!({"services": {"allowedNamespaces": {"matchExpressions": [requirement]}}});
+    let delegating = |to: &[&str]| json!({"nodes": {"delegations": to.iter().map(|to| json!({"duty": "Lifecycle", "className": to})).collect::<Vec<_>>()}});
     for (name, change, expected) in [
         ("a.b", json!({}), ["metadata.name", "DNS label"]),
         ("a", json!({"controller": null}), ["spec.controller", "Required"]),
@@ -27,6 +28,17 @@ async fn an_invalid_class_is_refused_with_the_field_and_the_reason() {
         ("a", json!({"nodes": {"deletion": {"maxNodes": -1}}}), ["spec.nodes.deletion.maxNodes", "from 0"]),
         ("a", json!({"nodes": {"deletion": {"gracePeriodSeconds": -1}}}), ["gracePeriodSeconds", "or equal to 0"]),
         ("a", json!({"nodes": {"deletion": {"periodSeconds": 0}}}), ["periodSeconds", "or equal to 1"]),
+        (
+            "a",
+            json!({"controller": {"identities": ["system:kube-controller-manager"]}}),
+            ["identities", "only a Direct CCM"],
+        ),
+        ("a", json!({"controller": {"routeCIDRs": ["10.0.0.0"]}}), ["spec.controller.routeCIDRs[0]", "cidr"]),
+        ("a", delegating(&["a"]), ["spec.nodes.delegations", "cannot delegate to itself"]),
+        ("a", delegating(&["b", "c"]), ["spec.nodes.delegations", "delegated twice: keep one"]),
+        ("a", json!({"nodes": {"observe": {"classes": ["b*"]}}}), ["spec.nodes.observe.classes[0]", "should match"]),
+        ("a", json!({"services": {"foreignNodes": "Exclude"}}), ["spec.services.foreignNodes", "type Direct"]),
+        ("a", json!({"services": {"loadBalancerClasses": ["metes.dev/b"]}}), ["loadBalancerClasses", "vendor's own"]),
         ("a", json!({"services": {"match": [{}]}}), ["spec.services.match[0]", "services.default"]),
         ("a", selector(json!({"key": "k", "operator": "In"})), ["matchExpressions[0].values", "need values"]),
         ("a", selector(json!({"key": "a b", "operator": "Exists"})), ["matchExpressions[0].key", "should match"]),
@@ -81,7 +93,7 @@ async fn of_two_classes_with_one_identity_the_older_keeps_working() {
     let metes = metes().await;
     let cloud = Cloud::start(&metes, "alpha", "older").await;
     metes.ready_classes(&[("older", class_for("alpha"))]).await;
-    let _ccm = metes.run("older", &cloud, &[]);
+    let ccm = metes.run("older", &cloud, &[]);
     let same = json!({"priority": 9, "controller": {"identities": [identity("older")]}});
     metes.apply_class("newer", with(class_for("alpha"), same)).await;
 
@@ -89,6 +101,12 @@ async fn of_two_classes_with_one_identity_the_older_keeps_working() {
     metes.condition("newer", "Ready", "IdentityConflict").await;
     join_machine(&metes, &cloud, "w-1").await;
     metes.node_initialised("w-1", "older").await;
+
+    // The newer class may still be another account's, so the older may not delete what it has not found itself.
+    metes.join(NewNode::named("of-newer").provider_id("alpha://other")).await;
+    ccm.wait_for_log("class older may not delete Node of-newer").await;
+    cloud.remove_machine("w-1").await;
+    wait::for_("the older to delete its own", async || metes.node("w-1").await.is_none()).await;
 
     metes.apply_class("self", json!({"controller": {"identities": ["metes-controller"]}})).await;
     assert_mentions(&metes.condition("self", "Accepted", "IdentityConflict").await, &["controller's own"]);

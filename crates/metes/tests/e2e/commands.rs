@@ -13,7 +13,7 @@ async fn install_prints_what_it_applies_and_can_be_repeated() {
     assert!(metes.writes().iter().all(|write| write.user != "admin"));
     let user = metes.kubeconfig_as("somebody", &[]);
     let refused = metes.fails(&["install", "--no-workloads", "--kubeconfig", user.to_str().unwrap()]).await;
-    assert_mentions(&refused, &["namespace/metes-system", "cluster administrator"]);
+    assert_mentions(&refused, &["nothing was changed", "create namespaces", "cluster administrator"]);
 
     for _ in 0..2 {
         metes.ok(&["install", "--no-workloads"]).await;

@@ -164,6 +164,9 @@ async fn other_forms_are_refused_and_the_rest_passes_as_the_class() {
         request(&ccm, "GET", "/api/v1/services", &[("accept", accept)], Vec::new()).await.refused(406);
     }
 
+    let metadata_only = [("accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json")];
+    request(&ccm, "GET", "/api/v1/nodes?watch=true", &metadata_only, Vec::new()).await.refused(406);
+
     assert_eq!(get(&ccm, "/healthz").await.text(), "ok");
     let headers = [("content-type", JSON), ("impersonate-user", "admin"), ("impersonate-group", "system:masters")];
     let review =

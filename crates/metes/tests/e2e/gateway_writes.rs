@@ -141,6 +141,20 @@ async fn every_form_carries_a_service_from_its_finalizer_to_the_end_of_cleanup()
         );
         assert_eq!(service.spec.unwrap().load_balancer_class.as_deref(), Some("metes.dev/a"));
 
+        if form != APPLY {
+            patch_service(
+                &metes,
+                &name,
+                json!({"metadata": {"finalizers": ["metes.dev/cleanup", "vendor.example/old"]}}),
+            )
+            .await;
+            let only_stock =
+                json!({"finalizers": [STOCK_FINALIZER], "$deleteFromPrimitiveList/finalizers": ["vendor.example/old"]});
+            let only_stock = if form == STRATEGIC { only_stock } else { json!({"finalizers": [STOCK_FINALIZER]}) };
+            write(&ccm, form, &path, json!({"metadata": only_stock})).await.ok();
+            assert_eq!(stored().await.finalizers(), ["metes.dev/cleanup"], "{form}: a vendor's own from before metes");
+        }
+
         let removed = json!({"metadata": {"finalizers": null}});
         write(&ccm, form, &path, removed.clone()).await.refused(409);
         let retyped = json!({"metadata": {"finalizers": [STOCK_FINALIZER]}, "spec": {"type": "NodePort"}});

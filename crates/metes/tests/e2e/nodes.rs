@@ -229,3 +229,31 @@ async fn a_ccm_with_a_service_account_per_controller_writes_as_its_class() {
     assert_eq!(update.user, metes_testbed::identity("a"));
     assert!(writes.iter().all(|write| write.subresource != "token"));
 }
+
+/// Trap 17: the library knows none of these labels.
+#[tokio::test]
+async fn a_node_with_an_ignore_label_is_not_even_asked_about() {
+    let metes = metes().await;
+    let cloud = Cloud::start(&metes, "alpha", "a").await;
+    metes.ready_classes(&[("a", class_for("alpha"))]).await;
+    let labels = [
+        ("service.beta.kubernetes.io/exclude-node", "Ignored"),
+        ("service.alibabacloud.com/exclude-node", "Ignored"),
+        ("metes.dev/ignore", "Ignored"),
+        ("node.kubernetes.io/cloud-provider", "Unclaimed"),
+    ];
+    for (number, (label, state)) in labels.into_iter().enumerate() {
+        metes
+            .create_node(NewNode::named(&format!("n-{number}")).provider_id("alpha://gone").label(label, "other"))
+            .await;
+        metes.node_in(&format!("n-{number}"), state).await;
+    }
+    let _ccm = metes.run("a", &cloud, &[]);
+    join_machine(&metes, &cloud, "own").await;
+    cloud.lifecycle_rounds("own").await;
+    assert!(cloud.calls().await.iter().all(|call| call.subject == "own"));
+
+    // The control.
+    let _direct = run_directly(&metes, &cloud, "direct", &[]).await;
+    wait::for_("all four to be deleted", async || metes.nodes().await.len() == 1).await;
+}

@@ -154,3 +154,22 @@ async fn what_is_missing_or_wrong_is_named_with_its_fix() {
     metes.stop_api_server();
     assert_mentions(&run(&metes, "a", "true").await, &["cannot reach the API server", &metes.url(), "refused"]);
 }
+
+#[tokio::test]
+async fn port_taken() {
+    let metes = with_class().await;
+    let cloud = Cloud::start(&metes, "alpha", "a").await;
+    // A loopback address of its own, so that the stock port is taken for no other test.
+    let taken = ["127.0.0.1:0", "127.0.0.7:10260"].map(|address| TcpListener::bind(address).unwrap());
+    let [secure, webhook] = taken.each_ref().map(|listener| listener.local_addr().unwrap().port());
+    let flags = [format!("--secure-port={secure}"), "--webhook-bind-address=127.0.0.7".into()];
+
+    // The control.
+    let direct = run_directly(&metes, &cloud, "direct", &words(&flags)).await;
+    assert!(!direct.wait().await.success() && direct.log().contains("address already in use"));
+
+    let ccm = metes.run("a", &cloud, &words(&flags));
+    join_machine(&metes, &cloud, "w-1").await;
+    metes.node_initialised("w-1", "a").await;
+    assert_mentions(&ccm.log(), &[&format!("port {secure} is taken"), &format!("port {webhook} is taken")]);
+}

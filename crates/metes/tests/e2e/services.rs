@@ -187,7 +187,11 @@ async fn kubectl_replace_keeps_the_owner_and_leaks_nothing() {
     // With nobody to put it back in time, the gateway still has the owner clean up.
     pair.metes.stop_controller().await;
     replace(&pair.metes, NewService::named("web")).await;
+    pair.b.set_failing(true).await;
+    let asked = pair.b.calls_about("default/web").await;
     pair.delete("web").await;
+    wait::for_("a first try", async || pair.b.calls_about("default/web").await > asked).await;
+    pair.b.set_failing(false).await;
     wait::for_("the load balancer to go", async || pair.counts().await == [(0, 0), (1, 1)]).await;
 }
 
@@ -342,4 +346,22 @@ async fn a_namespace_must_be_allowed() {
 
     metes.namespace("default", &[("pays", "a")]).await;
     metes.service_where("web", "owned", |it| it.stamp() == Some(("a", "Owned"))).await;
+}
+
+#[tokio::test]
+async fn a_second_account_with_load_balancers_waits_for_its_nodes_to_be_assigned() {
+    let metes = metes().await;
+    metes.join(NewNode::named("w-1").provider_id("alpha://1").untainted()).await;
+    metes.create_service(NewService::named("web").label("metes.dev/class", "b")).await;
+    patch_service(&metes, "web", json!({"metadata": {"finalizers": [STOCK_FINALIZER, "a/twice", "a/twice"]}})).await;
+    metes.ready_classes(&[("a", class_for("alpha")), ("metal", json!({"controller": {"type": "None"}}))]).await;
+
+    metes.apply_class("b", class_for("alpha")).await;
+    assert_mentions(&metes.condition("b", "Ready", "AdoptionRequired").await, &["metes assign node/w-1 b"]);
+    metes.ok(&["assign", "node/w-1", "b"]).await;
+    metes.condition("b", "Ready", "Ready").await;
+    assert_mentions(
+        &metes.fails(&["assign", "service/default/web", "metal"]).await,
+        &["no CCM to make a load balancer"],
+    );
 }

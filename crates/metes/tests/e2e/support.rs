@@ -6,7 +6,7 @@ use kube::{
     Api, Client,
     api::{Patch, PatchParams},
 };
-use metes_testbed::{Cloud, Cluster, Machine, Metes, NewNode, Process};
+use metes_testbed::{Cloud, Cluster, Machine, Metes, NewNode, Process, identity};
 use serde_json::{Value, json};
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_metes");
@@ -135,4 +135,21 @@ pub(crate) fn assert_mentions(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "{part:?} is not in: {text}");
     }
+}
+
+pub(crate) const STAMP: &str = "metes.node-restriction.kubernetes.io";
+
+/// Class `a`, whose CCM is cluster-admin and has no gateway, with the controller stopped.
+pub(crate) async fn rogue(metes: &mut Metes) -> Client {
+    metes.grant_admin(&identity("a")).await;
+    metes.stop_controller().await;
+    metes.client_as(&identity("a"), &[])
+}
+
+pub(crate) fn labels(key: &str, value: Option<&str>) -> Value {
+    json!({"metadata": {"labels": {key: value}}})
+}
+
+pub(crate) fn words(command: &[String]) -> Vec<&str> {
+    command.iter().map(String::as_str).collect()
 }

@@ -1,14 +1,19 @@
 //! The steps that give a Node its owner. `docs/ownership.md` has them under the same numbers.
 
-use metes_api::{ClassName, Switch, UninitializedTaint, keys};
+use std::collections::BTreeMap;
 
-use super::{Node, Stamp, State};
+use metes_api::{ClassName, Duty, UninitializedTaint, keys};
+
+use super::{Node, Stamp, State, holders};
 use crate::{
-    Class, Classes, Refusal,
+    Class, Classes, Conflict, Refusal,
     classes::{highest, names},
     pattern,
     rights::Rights,
 };
+
+/// A label that a CCM sets when it initialises a Node, and a kubelet does not.
+const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 
 /// What should be on a Node, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +26,8 @@ pub struct Decision {
     pub doubt: Option<Doubt>,
     /// Whether metes itself should lift the uninitialized taint.
     pub lift_taint: bool,
+    /// Whether it should be kept out of a `Direct` CCM's load balancers.
+    pub exclude: bool,
 }
 
 /// The step that decided.
@@ -67,11 +74,34 @@ impl Decision {
             _ => &[],
         }
     }
+
+    /// The classes of which each may be the one that has served this Node so far, although it has an owner.
+    pub fn contenders(&self, node: &Node) -> Vec<ClassName> {
+        match &self.doubt {
+            Some(Doubt::Contested(rivals)) if !node.uninitialized => {
+                rivals.iter().chain(&self.stamp.owner).cloned().collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The labels to set on `node`, and with `None` to remove.
+    pub fn changes(&self, node: &Node) -> BTreeMap<String, Option<String>> {
+        let mut changes = self.stamp.changes(&node.labels);
+        // Any other value of the label is somebody else's.
+        let exclusion = match (node.labels.get(keys::EXCLUDE_FROM_LOAD_BALANCERS), self.exclude) {
+            (None, true) => Some(keys::EXCLUDED_BY_METES.into()),
+            (Some(keys::EXCLUDED_BY_METES), false) => None,
+            _ => return changes,
+        };
+        changes.insert(keys::EXCLUDE_FROM_LOAD_BALANCERS.into(), exclusion);
+        changes
+    }
 }
 
 /// Decides who has `node`. The first step that applies decides.
 pub fn decide(node: &Node, classes: &Classes) -> Decision {
-    let case = Case { node, classes, present: Stamp::read(node.labels.iter()) };
+    let case = Case::new(node, classes);
     let label = |key| node.labels.get(key);
 
     if label(keys::EXCLUDE_NODE).is_some() {
@@ -93,8 +123,9 @@ pub fn decide(node: &Node, classes: &Classes) -> Decision {
     if let (Some(owner), false) = (&case.present.owner, node.uninitialized) {
         return case.kept(owner, Why::Kept);
     }
-    match case.by_rules() {
-        Ruling::One(class, why) => case.owned(&class.name, why, None),
+    let candidates = classes.iter().filter(|class| case.eligible(class).is_ok());
+    match case.by_rules(candidates.collect(), case.present.claimed_by.as_ref()) {
+        Ruling::One(class, why) => case.kept(&class.name, why),
         Ruling::UnknownProvider => case.unclaimed(Why::UnknownProvider),
         Ruling::Tie(tied) => case.offered(&tied).unwrap_or_else(|| case.unclaimed(Why::Tie(names(&tied)))),
         Ruling::NoMatch(all) => case.offered(&all).unwrap_or_else(|| case.unclaimed(Why::NoMatch)),
@@ -117,6 +148,37 @@ struct Case<'a> {
 }
 
 impl<'a> Case<'a> {
+    fn new(node: &'a Node, classes: &'a Classes) -> Self {
+        let mut case = Self { node, classes, present: Stamp::read(node.labels.iter()) };
+        // A trial that ends gives up its Nodes, as though it had never had them.
+        for class in [&mut case.present.owner, &mut case.present.claimed_by] {
+            class.take_if(|name| classes.get(name.as_str()).is_some_and(Class::is_ended_trial));
+        }
+        if case.present.claimed_by.is_none() {
+            case.present.claimed_by = case.direct_claimant().map(|class| class.name.clone());
+        }
+        case
+    }
+
+    /// The `Direct` class that must have initialised the Node. It has no gateway to record its claim.
+    fn direct_claimant(&self) -> Option<&'a Class> {
+        let node = self.node;
+        if node.uninitialized || node.provider_id.is_none() || node.labels.get(INSTANCE_TYPE).is_none() {
+            return None;
+        }
+        let fitting = || self.classes.iter().filter(|class| class.has_ccm() && self.eligible(class).is_ok());
+        let had_the_right = |class: &Class| match self.present.state {
+            Some(State::Pending) => self.present.rights_of(&class.name) == Some(Rights::Claim),
+            // Only if the guard has held every other CCM back for all of the Node's life.
+            None => {
+                class.discovers() && fitting().all(|class| class.ready_since.is_some_and(|it| Some(it) <= node.created))
+            }
+            Some(_) => false,
+        };
+        let mut suspects = fitting().filter(|class| class.is_direct() && had_the_right(class));
+        suspects.next().filter(|class| suspects.next().is_none() && !class.spec.nodes.provider_ids.is_empty())
+    }
+
     fn named(&self, name: &str) -> Result<&'a Class, Refusal> {
         let class = self.classes.get(name).ok_or(Refusal::Missing)?;
         self.eligible(class).map(|()| class)
@@ -127,9 +189,19 @@ impl<'a> Case<'a> {
         if !has_it {
             class.open()?;
         }
-        match &self.node.provider_id {
-            Some(id) if !pattern::allows(&class.spec.nodes.provider_ids, id) => Err(Refusal::ProviderId),
-            _ => Ok(()),
+        self.fits(class)
+    }
+
+    fn fits(&self, class: &Class) -> Result<(), Refusal> {
+        let fits = |class: &Class| {
+            self.node.provider_id.as_ref().is_none_or(|id| pattern::allows(&class.spec.nodes.provider_ids, id))
+        };
+        if !fits(class) {
+            Err(Refusal::ProviderId)
+        } else if !self.classes.get(class.holder(Duty::Lifecycle).as_str()).is_none_or(fits) {
+            Err(Refusal::DelegateProviderId)
+        } else {
+            Ok(())
         }
     }
 
@@ -145,11 +217,10 @@ impl<'a> Case<'a> {
         })
     }
 
-    fn by_rules(&self) -> Ruling<'a> {
-        let mut candidates: Vec<_> = self.classes.iter().filter(|class| self.eligible(class).is_ok()).collect();
+    fn by_rules(&self, mut candidates: Vec<&'a Class>, claimant: Option<&ClassName>) -> Ruling<'a> {
         let provider = self.node.labels.get(keys::CLOUD_PROVIDER);
         if let Some(provider) = provider {
-            if let Ok(class) = self.named(provider) {
+            if let Some(class) = candidates.iter().find(|class| class.name.as_str() == provider) {
                 return Ruling::One(class, Why::Provider);
             }
             candidates.retain(|class| class.spec.controller.provider.as_deref() == Some(provider));
@@ -159,10 +230,16 @@ impl<'a> Case<'a> {
                 _ => {}
             }
         }
-        if let Some(claimant) = candidates.iter().find(|class| self.present.claimed_by.as_ref() == Some(&class.name)) {
-            return Ruling::One(claimant, Why::Claimed);
+        let mut matching: Vec<_> = candidates.iter().copied().filter(|class| self.matches(class)).collect();
+        if let Some(claimant) = claimant {
+            let delegates = |class: &&Class| class.name != *claimant && class.holder(Duty::Initialize) == claimant;
+            if matching.iter().any(delegates) {
+                matching.retain(delegates);
+            } else if let Some(class) = candidates.iter().find(|class| class.name == *claimant) {
+                return Ruling::One(class, Why::Claimed);
+            }
         }
-        let best = highest(candidates.iter().copied().filter(|class| self.matches(class)));
+        let best = highest(matching);
         match best[..] {
             [only] => Ruling::One(only, Why::Matched),
             [] if provider.is_some() => Ruling::Tie(candidates),
@@ -171,44 +248,63 @@ impl<'a> Case<'a> {
         }
     }
 
+    /// Gives it to `owner`, with the right to delete only if no other account may have it.
     fn kept(&self, owner: &ClassName, why: Why) -> Decision {
-        let doubt = if self.classes.get(owner.as_str()).is_none() {
-            Some(Doubt::OwnerMissing)
-        } else if self.present.claimed_by.as_ref() == Some(owner) {
-            None
-        } else {
-            let mut rivals = match self.by_rules() {
-                Ruling::One(class, _) => vec![class.name.clone()],
-                Ruling::Tie(tied) => names(&tied),
-                Ruling::UnknownProvider | Ruling::NoMatch(_) => Vec::new(),
-            };
-            rivals.retain(|rival| rival != owner);
-            (!rivals.is_empty()).then_some(Doubt::Contested(rivals))
+        let Some(class) = self.classes.get(owner.as_str()) else {
+            return self.owned(owner, why, Some(Doubt::OwnerMissing));
         };
-        self.owned(owner, why, doubt)
+        // A class that takes nothing new still stands for an account that may have the machine. A trial does not.
+        let accounts = self.classes.iter().filter(|class| !class.trial && self.fits(class).is_ok());
+        let mut rivals = match self.by_rules(accounts.collect(), None) {
+            _ if class.trial || self.present.claimed_by.as_ref() == Some(owner) => Vec::new(),
+            Ruling::One(class, _) => vec![class],
+            Ruling::Tie(tied) => tied,
+            Ruling::UnknownProvider | Ruling::NoMatch(_) => Vec::new(),
+        };
+        let is_delegate =
+            |rival: &Class| [Duty::Initialize, Duty::Lifecycle].iter().any(|duty| *class.holder(*duty) == rival.name);
+        rivals.retain(|rival| rival.name != *owner && !is_delegate(rival));
+        self.owned(owner, why, (!rivals.is_empty()).then(|| Doubt::Contested(names(&rivals))))
     }
 
     fn owned(&self, owner: &ClassName, why: Why, doubt: Option<Doubt>) -> Decision {
-        let rights = match doubt {
-            None => Rights::All,
+        let class = self.classes.get(owner.as_str());
+        let rights = match class {
             // A class that is made anew under the name must not inherit the right to delete before it is looked at.
-            Some(Doubt::Contested(_) | Doubt::OwnerMissing) => Rights::Initialize,
+            None => vec![(owner.clone(), Rights::Initialize)],
+            // A delegation that names no class must neither take a duty from its holder nor hand it back to the owner.
+            Some(Class { conflict: Some(Conflict::Delegation { .. }), .. })
+                if doubt.is_none() && self.present.is_owned_by(owner) =>
+            {
+                self.present
+                    .rights
+                    .iter()
+                    .filter(|(class, rights)| class == owner || *rights != Rights::Observe)
+                    .cloned()
+                    .collect()
+            }
+            Some(class) => holders::of_owned(class, doubt.is_some()),
         };
         let removes = |class: &Class| class.spec.nodes.uninitialized_taint == UninitializedTaint::Remove;
         Decision {
-            lift_taint: self.node.uninitialized && self.classes.get(owner.as_str()).is_some_and(removes),
+            lift_taint: self.node.uninitialized && class.is_some_and(removes),
             doubt,
-            ..self.decision(State::Owned, Some(owner.clone()), vec![(owner.clone(), rights)], why)
+            ..self.decision(State::Owned, Some(owner.clone()), rights, why)
         }
     }
 
     fn offered(&self, candidates: &[&Class]) -> Option<Decision> {
-        let discovers = |class: &&&Class| class.is_scoped() && class.spec.nodes.discovery == Switch::Enabled;
-        let rights: Vec<_> = candidates.iter().filter(discovers).map(|it| (it.name.clone(), Rights::Claim)).collect();
+        let searching = candidates.iter().filter(|class| class.wants_discovery());
+        let searchers = searching.filter_map(|class| self.classes.get(class.holder(Duty::Initialize).as_str()));
+        let mut rights: Vec<_> =
+            searchers.filter(|it| it.discovers()).map(|it| (it.name.clone(), Rights::Claim)).collect();
+        rights.sort();
+        rights.dedup();
         (self.node.uninitialized && !rights.is_empty()).then(|| {
             let mut decision = self.decision(State::Pending, None, rights, Why::Offered);
-            // A claim that step 6 passed over is void, and would keep every candidate from making its own.
-            decision.stamp.claimed_by = None;
+            // A claim by a class that is no candidate is void, and would keep every candidate from making its own.
+            let Stamp { claimed_by, rights, .. } = &mut decision.stamp;
+            claimed_by.take_if(|claimant| !rights.contains(&(claimant.clone(), Rights::Claim)));
             decision
         })
     }
@@ -221,8 +317,16 @@ impl<'a> Case<'a> {
         self.decision(State::Unclaimed, None, Vec::new(), why)
     }
 
-    fn decision(&self, state: State, owner: Option<ClassName>, rights: Vec<(ClassName, Rights)>, why: Why) -> Decision {
+    fn decision(
+        &self,
+        state: State,
+        owner: Option<ClassName>,
+        mut rights: Vec<(ClassName, Rights)>,
+        why: Why,
+    ) -> Decision {
+        holders::add_observers(&mut rights, state, owner.as_ref(), self.classes);
+        let exclude = holders::is_excluded(state, owner.as_ref(), self.classes);
         let stamp = Stamp { state: Some(state), owner, claimed_by: self.present.claimed_by.clone(), rights };
-        Decision { stamp, why, doubt: None, lift_taint: false }
+        Decision { stamp, why, doubt: None, lift_taint: false, exclude }
     }
 }

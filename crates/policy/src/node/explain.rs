@@ -3,7 +3,7 @@
 use metes_api::keys;
 
 use super::{Decision, Doubt, Node, Why};
-use crate::{Finding, list};
+use crate::{Finding, list, rights::Rights};
 
 impl Decision {
     /// Why `node` stands as it does, and what to do if that is not well.
@@ -79,7 +79,7 @@ impl Decision {
     }
 
     fn candidates(&self) -> String {
-        list(self.stamp.rights.iter().map(|(class, _)| class))
+        list(self.stamp.rights.iter().filter(|(_, rights)| *rights == Rights::Claim).map(|(class, _)| class))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod decide;
 mod explain;
+mod holders;
 mod stamp;
 
 pub use decide::{Decision, Doubt, Why, decide};
@@ -15,6 +16,8 @@ use crate::Labels;
 pub struct Node {
     /// Its name.
     pub name: Box<str>,
+    /// When it was created.
+    pub created: Option<jiff::Timestamp>,
     /// Its labels, the stamp included.
     pub labels: Labels,
     /// Its providerID, once it has one.

@@ -72,6 +72,11 @@ impl Stamp {
         self.rights.iter().find_map(|(holder, rights)| (holder == class).then_some(*rights))
     }
 
+    /// Whether `class` owns it, and it is not ignored.
+    pub fn is_owned_by(&self, class: &ClassName) -> bool {
+        self.state == Some(State::Owned) && self.owner.as_ref() == Some(class)
+    }
+
     /// Whether it has an owner in which there is no doubt, so that some class may delete it.
     pub fn is_settled(&self) -> bool {
         self.rights.iter().any(|(_, rights)| matches!(rights, Rights::All | Rights::Lifecycle))

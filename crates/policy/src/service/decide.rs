@@ -2,7 +2,7 @@
 
 use metes_api::{ClassName, keys};
 
-use super::{Service, Stamp, distinct};
+use super::{OWED_LIMIT, Service, Stamp, distinct};
 use crate::{
     Class, Classes, Labels, Refusal,
     classes::{highest, names},
@@ -15,6 +15,8 @@ pub struct Decision {
     pub stamp: Option<Stamp>,
     /// The step that decided.
     pub why: Why,
+    /// Whether its owner is `Direct`, and so removes its finalizers with no gateway to tell that from a loss.
+    direct: bool,
 }
 
 /// The step that decided.
@@ -28,11 +30,13 @@ pub enum Why {
     OwnerMissing,
     /// Step 1: its owner lets go, for this class or `loadBalancerClass`.
     Moving(Box<str>),
+    /// Step 1: its owner is a trial that has ended.
+    TrialEnded,
     /// Steps 1 to 3: it names this class, which cannot have it.
     Refused(Box<str>, Refusal),
     /// Step 2: its `loadBalancerClass`.
     Classed,
-    /// Step 2: its `loadBalancerClass` is not one of metes'.
+    /// Step 2: its `loadBalancerClass` is no class's.
     Foreign,
     /// Step 3: its label.
     Labelled,
@@ -40,9 +44,9 @@ pub enum Why {
     Preexisting(Vec<ClassName>),
     /// Step 5: this class's rules.
     Matched,
-    /// Step 5: the default class.
+    /// Step 5, or in place of steps 3 to 5 for a `Direct` class: the default class.
     Default,
-    /// Step 5: these classes have an equal case.
+    /// Steps 2 and 5: these classes have an equal case.
     Tie(Vec<ClassName>),
     /// Step 5: no rule matches, and there is no default.
     NoMatch,
@@ -52,7 +56,7 @@ impl Decision {
     /// The classes that must not start until this Service is assigned, since its load balancer may be theirs.
     pub fn awaits_adoption_by(&self, service: &Service) -> &[ClassName] {
         match &self.why {
-            Why::Preexisting(classes) if service.cleanup().next().is_some() => classes,
+            Why::Preexisting(classes) | Why::Tie(classes) if service.has_cleanup() => classes,
             _ => &[],
         }
     }
@@ -61,106 +65,185 @@ impl Decision {
     pub fn applied_to(&self, service: &Service) -> Service {
         let mut next = Service { stamp: self.stamp.clone(), owed: Vec::new(), ..service.clone() };
         if self.stamp.is_some() {
-            next.owed = distinct(service.cleanup().map(|finalizer| service.stored_name(finalizer)));
+            // While a Service wants its load balancer, the library never removes the stock finalizer. Vendors may theirs.
+            let is_wanted = service.wants_load_balancer() && service.class.is_none();
+            let tracked =
+                service.cleanup().filter(|name| !self.direct || (is_wanted && *name == keys::STOCK_FINALIZER));
+            let stored = service.stored_name(keys::STOCK_FINALIZER);
+            let stored =
+                |name: &str| if name == keys::STOCK_FINALIZER && !self.direct { stored } else { name }.to_owned();
+            let owed: Vec<_> = tracked.map(|name| stored(name)).collect();
+            next.owed = distinct(owed.iter().map(String::as_str));
+            next.owed.truncate(OWED_LIMIT);
             if !service.terminating {
-                let present = service.finalizers.iter().map(|finalizer| service.stored_name(finalizer));
-                next.finalizers = distinct(present.chain(next.owed.iter().map(String::as_str)));
+                next.finalizers = service.finalizers.iter().map(|name| stored(name)).collect();
+                let lost: Vec<_> = next.owed.iter().filter(|owed| !next.finalizers.contains(owed)).cloned().collect();
+                next.finalizers.extend(lost);
             }
         }
         next
     }
 }
 
-/// What steps 2 and 3 read.
-enum Ask<'a> {
-    Foreign(&'a str),
-    Class(&'a str, Why),
-}
-
-fn ask(service: &Service) -> Option<Ask<'_>> {
-    match (service.metes_class(), service.class.as_deref()) {
-        (Some(name), _) => Some(Ask::Class(name, Why::Classed)),
-        (None, Some(other)) => Some(Ask::Foreign(other)),
-        (None, None) => service.labels.get(keys::CLASS).map(|name| Ask::Class(name, Why::Labelled)),
-    }
-}
-
-fn eligible<'a>(class: &'a Class, namespace: &Labels) -> Result<&'a Class, Refusal> {
-    class.open()?;
-    let allowed = namespace.satisfy_any_given(class.spec.services.allowed_namespaces.as_ref());
-    if allowed { Ok(class) } else { Err(Refusal::Namespace) }
-}
-
-fn named<'a>(classes: &'a Classes, name: &str, namespace: &Labels) -> Result<&'a Class, Refusal> {
-    eligible(classes.get(name).ok_or(Refusal::Missing)?, namespace)
-}
-
-fn owned(owner: &ClassName, why: Why) -> Decision {
-    Decision { stamp: Some(Stamp { owner: owner.clone(), releasing: false }), why }
+fn owned(class: &Class, why: Why) -> Decision {
+    Decision { stamp: Some(Stamp { owner: class.name.clone(), releasing: false }), why, direct: class.is_direct() }
 }
 
 fn nobody(why: Why) -> Decision {
-    Decision { stamp: None, why }
+    Decision { stamp: None, why, direct: false }
+}
+
+fn one_of(best: &[&Class], why: Why) -> Option<Decision> {
+    match best {
+        [] => None,
+        [only] => Some(owned(only, why)),
+        _ => Some(nobody(Why::Tie(names(best)))),
+    }
 }
 
 /// Decides who has `service`, whose namespace has these labels. The first step that applies decides.
 pub fn decide(service: &Service, namespace: &Labels, classes: &Classes) -> Decision {
-    let has_cleanup = service.cleanup().next().is_some();
-    if !service.wants_load_balancer() && !has_cleanup {
+    if !service.wants_load_balancer() && !service.has_cleanup() {
         return nobody(Why::NoLoadBalancer);
     }
-    if let Some(decision) = service.stamp.as_ref().and_then(|it| by_owner(service, &it.owner, namespace, classes)) {
-        return decision;
-    }
-    match ask(service) {
-        Some(Ask::Foreign(_)) => return nobody(Why::Foreign),
-        Some(Ask::Class(name, why)) => {
-            return match named(classes, name, namespace) {
-                Ok(class) => owned(&class.name, why),
-                Err(refusal) => nobody(Why::Refused(name.into(), refusal)),
-            };
-        }
-        None => {}
-    }
-    let candidates = || classes.iter().filter_map(|class| eligible(class, namespace).ok());
-    let matches = |class: &&Class| {
-        class.spec.services.matches.iter().any(|entry| {
-            namespace.satisfy_any_given(entry.namespace_selector.as_ref())
-                && service.labels.satisfy_any_given(entry.label_selector.as_ref())
-        })
-    };
-    let is_default = |class: &&Class| class.spec.services.default;
-    if has_cleanup || service.has_address {
-        let suitors: Vec<_> = candidates().filter(|class| matches(class) || is_default(class)).collect();
-        return nobody(Why::Preexisting(names(&suitors)));
-    }
-    let (best, why) = match highest(candidates().filter(matches)) {
-        none if none.is_empty() => (highest(candidates().filter(is_default)), Why::Default),
-        best => (best, Why::Matched),
-    };
-    match best[..] {
-        [] => nobody(Why::NoMatch),
-        [only] => owned(&only.name, why),
-        _ => nobody(Why::Tie(names(&best))),
-    }
+    let case = Case { service, namespace, classes };
+    let by_owner = service.stamp.as_ref().and_then(|stamp| case.by_owner(stamp));
+    by_owner
+        .or_else(|| case.by_class())
+        .or_else(|| case.by_direct_default())
+        .or_else(|| case.by_label())
+        .unwrap_or_else(|| case.by_rules())
 }
 
-/// Step 1. `None` if the owner lets go and has nothing to clean up first.
-fn by_owner(service: &Service, owner: &ClassName, namespace: &Labels, classes: &Classes) -> Option<Decision> {
-    let class = classes.get(owner.as_str());
-    let target = match ask(service) {
-        Some(Ask::Foreign(other)) => other,
-        Some(Ask::Class(name, _)) if name != owner.as_str() => match named(classes, name, namespace) {
-            Ok(class) if class.ready => name,
-            Ok(_) => return Some(owned(owner, Why::Refused(name.into(), Refusal::NotReady))),
-            Err(refusal) => return Some(owned(owner, Why::Refused(name.into(), refusal))),
-        },
-        _ => return Some(owned(owner, if class.is_some() { Why::Kept } else { Why::OwnerMissing })),
-    };
-    let must_clean_up =
-        class.is_some_and(Class::is_scoped) && (service.has_address || service.cleanup().next().is_some());
-    must_clean_up.then(|| Decision {
-        stamp: Some(Stamp { owner: owner.clone(), releasing: true }),
-        why: Why::Moving(target.into()),
-    })
+struct Case<'a> {
+    service: &'a Service,
+    namespace: &'a Labels,
+    classes: &'a Classes,
+}
+
+impl<'a> Case<'a> {
+    fn eligible(&self, class: &Class) -> Result<(), Refusal> {
+        class.open()?;
+        if !self.namespace.satisfy_any_given(class.spec.services.allowed_namespaces.as_ref()) {
+            Err(Refusal::Namespace)
+        } else if class.is_direct() && self.service.metes_class().is_some() {
+            Err(Refusal::Direct)
+        } else if class.trial && self.service.metes_class().is_none() {
+            Err(Refusal::Trial)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn candidates(&self) -> impl Iterator<Item = &'a Class> {
+        self.classes.iter().filter(|class| self.eligible(class).is_ok())
+    }
+
+    fn named(&self, name: &str, why: Why) -> Decision {
+        let class = self.classes.get(name).ok_or(Refusal::Missing);
+        match class.and_then(|class| self.eligible(class).map(|()| class)) {
+            Ok(class) => owned(class, why),
+            Err(refusal) => nobody(Why::Refused(name.into(), refusal)),
+        }
+    }
+
+    /// Step 1. `None` if the owner lets go and has nothing to clean up first.
+    fn by_owner(&self, stamp: &Stamp) -> Option<Decision> {
+        let (service, owner) = (self.service, self.classes.get(stamp.owner.as_str()));
+        let stays = |releasing, why| {
+            let stamp = Some(Stamp { owner: stamp.owner.clone(), releasing });
+            Some(Decision { stamp, why, direct: owner.is_some_and(Class::is_direct) })
+        };
+        let kept = || stays(false, if owner.is_some() { Why::Kept } else { Why::OwnerMissing });
+        let refused = |name: &str, refusal| stays(false, Why::Refused(name.into(), refusal));
+        let asked = service.metes_class().or(service.labels.get(keys::CLASS));
+        let has_other_class = service.class.is_some() && service.metes_class().is_none();
+
+        let why = match self.by_class().or_else(|| self.by_label()) {
+            _ if owner.is_some_and(Class::is_ended_trial) => Why::TrialEnded,
+            _ if !has_other_class && asked == Some(stamp.owner.as_str()) => return kept(),
+            // A loadBalancerClass changes only with the type, which wipes the address. So here a CloudClass was edited.
+            Some(next)
+                if has_other_class
+                    && service.has_address
+                    && !stamp.releasing
+                    && next.stamp.as_ref().is_none_or(|next| asked != Some(next.owner.as_str())) =>
+            {
+                return kept();
+            }
+            Some(Decision { why: Why::Foreign, .. }) => Why::Moving(service.class.clone().unwrap_or_default()),
+            Some(Decision { why: Why::Refused(name, refusal), .. }) => return refused(&name, refusal),
+            Some(Decision { stamp: Some(next), direct, .. }) if next.owner != stamp.owner => {
+                let name = next.owner.as_str();
+                if service.class.is_none() && (direct || owner.is_some_and(Class::is_direct)) {
+                    return refused(name, Refusal::Direct);
+                }
+                if !self.classes.get(name).is_some_and(Class::has_ccm) {
+                    return refused(name, Refusal::NoCcm);
+                }
+                if !self.classes.get(name).is_some_and(Class::is_ready) {
+                    return refused(name, Refusal::NotReady);
+                }
+                Why::Moving(name.into())
+            }
+            _ => return kept(),
+        };
+        match owner {
+            Some(owner) if owner.is_scoped() && (service.has_address || service.has_cleanup()) => stays(true, why),
+            // It has seen the change of class for itself, and is done when its finalizer has gone.
+            Some(owner) if owner.is_direct() && service.has_cleanup() => kept(),
+            _ => None,
+        }
+    }
+
+    /// Step 2.
+    fn by_class(&self) -> Option<Decision> {
+        if let Some(name) = self.service.metes_class() {
+            return Some(self.named(name, Why::Classed));
+        }
+        let class = self.service.class.as_deref()?;
+        let listing: Vec<_> = self
+            .candidates()
+            .filter(|it| it.spec.services.load_balancer_classes.iter().any(|own| own == class))
+            .collect();
+        // Between two accounts of the vendor, the label chooses.
+        let labelled = listing.iter().find(|it| self.service.labels.get(keys::CLASS) == Some(it.name.as_str()));
+        let best = labelled.map_or_else(|| highest(listing.iter().copied()), |class| vec![*class]);
+        Some(one_of(&best, Why::Classed).unwrap_or(nobody(Why::Foreign)))
+    }
+
+    /// In place of steps 3 to 5: such a CCM will serve the Service whatever metes decides.
+    fn by_direct_default(&self) -> Option<Decision> {
+        let mut decision =
+            one_of(&highest(self.candidates().filter(|it| it.is_direct() && it.spec.services.default)), Why::Default)?;
+        if let (Some(asked), Some(stamp)) = (self.service.labels.get(keys::CLASS), &decision.stamp)
+            && asked != stamp.owner.as_str()
+        {
+            decision.why = Why::Refused(asked.into(), Refusal::Direct);
+        }
+        Some(decision)
+    }
+
+    /// Step 3.
+    fn by_label(&self) -> Option<Decision> {
+        self.service.labels.get(keys::CLASS).map(|name| self.named(name, Why::Labelled))
+    }
+
+    /// Steps 4 and 5.
+    fn by_rules(&self) -> Decision {
+        let matches = |class: &&Class| {
+            class.spec.services.matches.iter().any(|entry| {
+                self.namespace.satisfy_any_given(entry.namespace_selector.as_ref())
+                    && self.service.labels.satisfy_any_given(entry.label_selector.as_ref())
+            })
+        };
+        let is_default = |class: &&Class| class.spec.services.default;
+        if self.service.has_cleanup() || self.service.has_address {
+            let suitors: Vec<_> = self.candidates().filter(|class| matches(class) || is_default(class)).collect();
+            return nobody(Why::Preexisting(names(&suitors)));
+        }
+        one_of(&highest(self.candidates().filter(matches)), Why::Matched)
+            .or_else(|| one_of(&highest(self.candidates().filter(is_default)), Why::Default))
+            .unwrap_or(nobody(Why::NoMatch))
+    }
 }

@@ -23,6 +23,9 @@ impl Decision {
                 "Releasing",
                 format!("Moving to {target}: class {owner} removes its load balancer first, so the address changes."),
             ),
+            Why::TrialEnded => {
+                Finding::normal("Releasing", format!("The trial {owner} has ended, and removes its load balancer."))
+            }
             Why::Foreign => Finding::normal("Foreign", "Its loadBalancerClass belongs to another controller.".into()),
             Why::OwnerMissing => Finding::warning(
                 "OwnerMissing",

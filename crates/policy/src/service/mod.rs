@@ -56,14 +56,19 @@ impl Stamp {
 
 /// The reason of the owner condition while the owner lets go.
 pub const RELEASING: &str = "Releasing";
-/// The finalizers that stand for a load balancer, whoever added them.
-pub const CLEANUP_FINALIZERS: [&str; 2] = [keys::STOCK_FINALIZER, keys::CLEANUP_FINALIZER];
+/// How the finalizers begin that stand for a load balancer, whoever added them: the stock one, metes', GCP's and
+/// Alibaba's. Any other counts too once an owner has added it through its gateway.
+pub const CLEANUP_FINALIZERS: [&str; 4] =
+    [keys::STOCK_FINALIZER, keys::CLEANUP_FINALIZER, "gke.networking.io/l4-", "service.k8s.alibaba/"];
+
+/// A Service can have any number of finalizers, and a condition's message has a limit.
+const OWED_LIMIT: usize = 16;
 
 impl Service {
     /// Takes in one of its conditions. Of several owner conditions, the first counts.
     pub fn read_condition(&mut self, kind: &str, reason: &str, message: &str) {
         if kind == keys::CLEANUP_OWED_CONDITION {
-            self.owed = message.split_whitespace().map(Into::into).collect();
+            self.owed = message.split_whitespace().take(OWED_LIMIT).map(Into::into).collect();
         } else if self.stamp.is_none()
             && let Some(owner) = kind.strip_prefix(keys::OWNER_CONDITION_PREFIX).and_then(|name| name.parse().ok())
         {
@@ -73,7 +78,7 @@ impl Service {
 
     /// Whether metes has anything to do with it.
     pub fn is_relevant(&self) -> bool {
-        self.is_load_balancer || self.stamp.is_some() || self.cleanup().next().is_some()
+        self.is_load_balancer || self.stamp.is_some() || self.has_cleanup()
     }
 
     /// Whether its owner's finalizer is gone although no cleanup has ended.
@@ -82,13 +87,19 @@ impl Service {
     }
 
     fn is_cleanup(&self, finalizer: &str) -> bool {
-        CLEANUP_FINALIZERS.contains(&finalizer) || self.owed.iter().any(|owed| owed == finalizer)
+        CLEANUP_FINALIZERS.iter().any(|known| finalizer.starts_with(known))
+            || self.owed.iter().any(|owed| owed == finalizer)
     }
 
     /// The finalizers that stand for its load balancer: those that it has, then those that it has lost.
     fn cleanup(&self) -> impl Iterator<Item = &String> {
         let present = self.finalizers.iter().filter(|finalizer| self.is_cleanup(finalizer));
         present.chain(self.owed.iter().filter(|owed| !self.finalizers.contains(owed)))
+    }
+
+    /// Whether it has, or has lost, a finalizer that stands for a load balancer.
+    pub fn has_cleanup(&self) -> bool {
+        self.cleanup().next().is_some()
     }
 
     /// Whether it should have a load balancer, whoever's.
@@ -103,20 +114,18 @@ impl Service {
 
     /// The name under which a finalizer is stored. A CCM without a gateway cleans up whatever has the stock name.
     pub fn stored_name<'a>(&self, finalizer: &'a str) -> &'a str {
+        if finalizer != keys::STOCK_FINALIZER {
+            return finalizer;
+        }
         let renamed = self.metes_class().is_some() || self.cleanup().any(|it| it == keys::CLEANUP_FINALIZER);
         // A terminating object takes no new finalizer, so one that has the stock name keeps it.
         let fixed = self.terminating && self.finalizers.iter().any(|it| it == finalizer);
-        if finalizer == keys::STOCK_FINALIZER && renamed && !fixed { keys::CLEANUP_FINALIZER } else { finalizer }
+        if renamed && !fixed { keys::CLEANUP_FINALIZER } else { finalizer }
     }
 }
 
 /// The items in their order, each once.
 fn distinct<'a>(items: impl IntoIterator<Item = &'a str>) -> Vec<String> {
-    let mut seen = Vec::<String>::new();
-    for item in items {
-        if !seen.iter().any(|earlier| earlier == item) {
-            seen.push(item.to_owned());
-        }
-    }
-    seen
+    let mut seen = std::collections::BTreeSet::new();
+    items.into_iter().filter(|item| seen.insert(*item)).map(Into::into).collect()
 }

@@ -1,5 +1,7 @@
 //! The one write that changes a Service's stamp, finalizers and address together.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use metes_api::keys;
 use serde_json::{Value, json};
@@ -34,7 +36,8 @@ impl Service {
 
         let mut patch = json!({"metadata": {}, "status": {}});
         let only_in = |one: &Self, other: &Self| -> Vec<String> {
-            one.finalizers.iter().filter(|name| !other.finalizers.contains(name)).cloned().collect()
+            let other: BTreeSet<_> = other.finalizers.iter().collect();
+            one.finalizers.iter().filter(|name| !other.contains(name)).cloned().collect()
         };
         for (key, names) in
             [("finalizers", only_in(next, self)), ("$deleteFromPrimitiveList/finalizers", only_in(self, next))]

@@ -60,7 +60,7 @@ impl Service {
                 is_load_balancer: false,
                 shows_class: false,
                 shows_address: true,
-                finalizers: distinct(own().chain(self.cleanup().next().is_none().then_some(keys::STOCK_FINALIZER))),
+                finalizers: distinct(own().chain((!self.has_cleanup()).then_some(keys::STOCK_FINALIZER))),
             },
             Role::Foreign => View {
                 is_load_balancer: false,

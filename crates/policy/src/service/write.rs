@@ -1,8 +1,11 @@
 //! What a CCM may do to a Service, and what its change of finalizers means.
 
+use std::collections::BTreeSet;
+
 use metes_api::{ClassName, keys};
 
-use super::{Role, Service, distinct, view::shown_name};
+use super::{OWED_LIMIT, Role, Service, distinct, view::shown_name};
+use crate::Class;
 
 /// Why a write to a Service is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -39,17 +42,19 @@ fn is_fresh_from(class: &ClassName, service: &Service) -> bool {
     service.stamp.is_none()
         && service.class.is_none()
         && !service.has_address
-        && service.cleanup().next().is_none()
+        && !service.has_cleanup()
         && service.labels.get(keys::CLASS) == Some(class.as_str())
 }
 
 /// Judges `class`'s write that turns the stored Service `old` into `new`.
-pub fn check_update(class: &ClassName, old: &Service, new: &Service) -> Result<(), Cause> {
+pub fn check_update(class: &Class, old: &Service, new: &Service) -> Result<(), Cause> {
+    let (serves_unstamped, class) = (class.serves_unstamped(), &class.name);
     let allowed = match old.role(class) {
         Role::Owned | Role::Releasing => true,
-        Role::Plain => new.cleanup().next().is_none(),
+        Role::Foreign if serves_unstamped && old.stamp.is_none() && old.class.is_none() => true,
+        Role::Plain => !new.has_cleanup(),
         // Until it is stamped, nothing may be made for it: the controller could still refuse its namespace.
-        Role::Foreign => is_fresh_from(class, old) && !new.has_address && new.cleanup().next().is_none(),
+        Role::Foreign => is_fresh_from(class, old) && !new.has_address && !new.has_cleanup(),
     };
     let (old_label, new_label) = (old.labels.get(keys::CLASS), new.labels.get(keys::CLASS));
     if !allowed {
@@ -58,8 +63,7 @@ pub fn check_update(class: &ClassName, old: &Service, new: &Service) -> Result<(
         || (old_label != new_label && new_label.is_some_and(|name| name != class.as_str()))
     {
         Err(Cause::Reclass)
-    } else if old.stamp != new.stamp && (new.stamp.is_some() || new.cleanup().next().is_some() || !old.cleanup_is_due())
-    {
+    } else if old.stamp != new.stamp && (new.stamp.is_some() || new.has_cleanup() || !old.cleanup_is_due()) {
         Err(Cause::Restamp)
     } else {
         Ok(())
@@ -84,26 +88,32 @@ impl Service {
 
     /// Interprets the owner's wish that the finalizers, as it sees them in this role, be `wanted`.
     ///
-    /// It can remove only its own: a CCM removes its last one by clearing the list, which may have grown since.
+    /// A write that adds or removes one of its own leaves all others: a CCM removes its last one by clearing the list,
+    /// which may have grown since. One that only removes others means those, such as a vendor's from before metes.
     pub fn with_finalizers(&self, role: Role, wanted: &[String]) -> Finalizers {
-        let seen = self.view(role).finalizers;
-        let is_wanted = |stored: &str| wanted.iter().any(|name| name == shown_name(stored));
-        let added: Vec<_> = wanted.iter().filter(|name| !seen.contains(name)).map(|it| self.stored_name(it)).collect();
-        let removed: Vec<_> = seen.iter().filter(|name| self.is_cleanup(name) && !is_wanted(name)).collect();
+        let view = self.view(role).finalizers;
+        let (seen, wanted_set): (BTreeSet<_>, BTreeSet<_>) =
+            (view.iter().collect(), wanted.iter().map(String::as_str).collect());
+        let is_wanted = |stored: &str| wanted_set.contains(shown_name(stored));
+        let added = distinct(wanted.iter().filter(|name| !seen.contains(name)).map(String::as_str));
+        let added: Vec<_> = added.iter().map(|name| self.stored_name(name)).collect();
+        let removed: Vec<_> = view.iter().filter(|name| !is_wanted(name)).collect();
         if added.is_empty() && removed.is_empty() {
             return Finalizers::Unchanged;
         }
         if removed.iter().any(|name| *name == keys::STOCK_FINALIZER) && !self.cleanup_is_due() {
             return Finalizers::Stale;
         }
-        let kept = self.finalizers.iter().map(String::as_str).filter(|name| !self.is_cleanup(name) || is_wanted(name));
+        let about_own = !added.is_empty() || removed.iter().any(|name| self.is_cleanup(name));
+        let stays = |name: &&str| is_wanted(name) || (about_own && !self.is_cleanup(name));
         let owed = self.cleanup().map(String::as_str).filter(|name| is_wanted(name));
         let mut next = Self {
-            finalizers: distinct(kept.chain(added.iter().copied())),
+            finalizers: distinct(self.finalizers.iter().map(String::as_str).filter(stays).chain(added.iter().copied())),
             owed: distinct(owed.chain(added.iter().copied())),
             ..self.clone()
         };
-        if next.owed.is_empty() && self.cleanup_is_due() {
+        next.owed.truncate(OWED_LIMIT);
+        if about_own && next.owed.is_empty() && self.cleanup_is_due() {
             next.stamp = None;
             next.has_address = false;
         }

@@ -16,10 +16,10 @@ fn class(name: &str, mut spec: Value) -> CloudClass {
         spec["controller"]["identities"] = json!([name]);
     }
     let since = "2026-01-01T00:00:00Z";
-    let ready =
-        json!({"type": "Ready", "status": "True", "reason": "Ready", "message": "", "lastTransitionTime": since});
+    let condition =
+        |kind| json!({"type": kind, "status": "True", "reason": "Ready", "message": "", "lastTransitionTime": since});
     let metadata = json!({"name": name, "creationTimestamp": since});
-    serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": {"conditions": [ready]}})).unwrap()
+    serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": {"conditions": [condition("Ready"), condition("Connected")]}})).unwrap()
 }
 
 fn terminating(mut class: CloudClass) -> CloudClass {

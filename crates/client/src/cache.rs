@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use kube::{Resource, ResourceExt, runtime::watcher::Event};
 
-pub(crate) struct Cache<V> {
+/// A value for each object, by name.
+pub struct Cache<V> {
     /// `None` until the first list has ended.
     current: Option<BTreeMap<String, V>>,
     listing: BTreeMap<String, V>,
@@ -18,7 +19,7 @@ impl<V> Default for Cache<V> {
 
 impl<V: PartialEq> Cache<V> {
     /// Takes in an event, keeping `value` of its object, and returns the names whose values have changed.
-    pub(crate) fn apply<K: Resource>(&mut self, event: Event<K>, value: impl Fn(K) -> V) -> Vec<String> {
+    pub fn apply<K: Resource>(&mut self, event: Event<K>, value: impl Fn(K) -> V) -> Vec<String> {
         match (event, &mut self.current) {
             (Event::Init, _) => self.listing.clear(),
             (Event::InitApply(object), _) => drop(self.listing.insert(object.name_any(), value(object))),
@@ -42,15 +43,18 @@ impl<V: PartialEq> Cache<V> {
         Vec::new()
     }
 
-    pub(crate) fn is_listed(&self) -> bool {
+    /// Whether the first list has ended.
+    pub fn is_listed(&self) -> bool {
         self.current.is_some()
     }
 
-    pub(crate) fn get(&self, name: &str) -> Option<&V> {
+    /// The value for the object of this name.
+    pub fn get(&self, name: &str) -> Option<&V> {
         self.current.as_ref()?.get(name)
     }
 
-    pub(crate) fn values(&self) -> impl Iterator<Item = &V> {
+    /// Every value.
+    pub fn values(&self) -> impl Iterator<Item = &V> {
         self.current.iter().flat_map(BTreeMap::values)
     }
 }

@@ -1,0 +1,33 @@
+//! The policy of `metes protect`, which needs no class, controller or stamp.
+
+use metes_api::{Enforcement, Pattern};
+use metes_policy::pattern;
+
+use super::{
+    Policy, Probe, Rules,
+    cel::{hole, rule, string},
+};
+
+/// The policy's name. It is the same in every release, so that a later one can undo it.
+pub fn name(identity: &str) -> String {
+    // FNV-1a: the standard library's hash may change between compilers.
+    let hash = identity
+        .bytes()
+        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+    format!("{hash:016x}.protect.metes.dev")
+}
+
+/// The policy after which `identity` can delete only Nodes whose providerID fits one of `patterns`.
+pub fn policy(identity: &str, patterns: &[Pattern]) -> Policy {
+    let id = "variables.providerID";
+    let allowed =
+        format!("request.operation != 'DELETE' || ({id} != '' && {id}.matches({}))", string(&pattern::regex(patterns)));
+    let message = format!(
+        "metes: this CCM may not delete Node {}: its providerID does not fit {}",
+        hole("oldObject.metadata.name"),
+        hole(&string(&pattern::quoted(patterns)))
+    );
+    let variables = vec![("providerID", "oldObject.?spec.?providerID.orValue('')".into())];
+    let rules = Rules { variables, validations: vec![rule(&allowed, &message)] };
+    Policy::new(&name(identity), Probe::Node, Enforcement::Enforce, &[identity], rules)
+}

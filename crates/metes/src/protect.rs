@@ -1,0 +1,72 @@
+//! `metes protect`.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use clap::builder::NonEmptyStringValueParser;
+use metes_api::Pattern;
+use metes_controller::protect;
+use metes_policy::pattern;
+
+use crate::{
+    connect::Connection,
+    output::{print, yaml_documents},
+    setup::{Object, rights},
+    wait,
+};
+
+const UNLOAD_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The API user that the CCM deletes Nodes as, such as system:serviceaccount:kube-system:cloud-controller-manager
+    #[arg(long, value_name = "USER", value_parser = NonEmptyStringValueParser::new())]
+    identity: String,
+    /// A pattern for the providerIDs of the Nodes that it may delete; * matches anything. Can be repeated
+    #[arg(long = "provider-id", value_name = "PATTERN", required_unless_present = "undo", value_parser = NonEmptyStringValueParser::new())]
+    provider_ids: Vec<String>,
+    /// Print the policy as YAML, or with --undo its name, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Remove this user's policy
+    #[arg(long)]
+    undo: bool,
+}
+
+pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
+    let (user, patterns): (_, Vec<_>) = (&args.identity, args.provider_ids.into_iter().map(Pattern).collect());
+    let (name, policy) = (protect::name(user), protect::policy(user, &patterns));
+    match (args.dry_run, args.undo) {
+        (true, true) => return print(&format!("Would delete the admission policy {name} and its binding.\n")),
+        (true, false) => return print(&yaml_documents(&policy.objects)?),
+        (false, _) => {}
+    }
+    let cluster = connection.open().await?;
+    rights::check(&cluster, &[rights::PROTECT]).await?;
+    let objects =
+        policy.objects.iter().map(|object| Object::new(&cluster.client, object.clone())).collect::<Result<Vec<_>>>()?;
+
+    if args.undo {
+        let mut existed = false;
+        for object in &objects {
+            existed |= object.delete().await?;
+        }
+        let unloaded = async || Ok((!policy.has_any_revision_in_force(&cluster.client).await).then_some(()));
+        wait::until(UNLOAD_TIMEOUT, "the API server to drop the policy", unloaded).await?;
+        return print(&if existed {
+            format!("{user} is limited no more.\n")
+        } else {
+            format!("{user} had no such policy.\n")
+        });
+    }
+    for object in &objects {
+        object.apply().await?;
+    }
+    policy.prove(&cluster.client).await.map_err(|why| anyhow!(why))?;
+    print(&format!(
+        "{user} can now delete only Nodes whose providerID fits {} (admission policy {name}).\n\
+         With --use-service-account-credentials, a CCM deletes as {} instead.\n",
+        pattern::quoted(&patterns),
+        metes_api::keys::SHARED_IDENTITIES[1]
+    ))
+}

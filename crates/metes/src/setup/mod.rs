@@ -1,0 +1,85 @@
+//! Putting metes into a cluster, and taking it out.
+
+pub(crate) mod account;
+pub(crate) mod manifest;
+mod object;
+pub(crate) mod rights;
+mod unstamp;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use kube::ResourceExt;
+pub(crate) use object::Object;
+
+use crate::{
+    connect::{Cluster, plain},
+    wait,
+};
+
+/// On what `metes try` has installed, which the last trial to end removes. A real install takes the label off.
+const FOR_TRIALS: &str = "metes.dev/installed-for-trials";
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Why metes is installed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// `install`: everything is brought to this version.
+    Install,
+    /// `run --hybrid-cloud`: what is missing is added for good.
+    Lasting,
+    /// `try`: what is missing is added until the last trial ends.
+    Trial,
+}
+
+/// Installs metes, and returns the names of the objects that it applied.
+pub(crate) async fn install(cluster: &Cluster, purpose: Purpose) -> Result<Vec<String>> {
+    let mut applied = Vec::new();
+    for manifest in manifest::objects() {
+        let mut object = Object::new(&cluster.client, manifest)?;
+        // A trial that has just ended may still be removing it.
+        let settled = async || {
+            Ok(Some(object.get().await?)
+                .filter(|it| it.as_ref().is_none_or(|it| it.metadata.deletion_timestamp.is_none())))
+        };
+        let present =
+            wait::until(SETTLE_TIMEOUT, &format!("the deletion of {} to end", object.label()), settled).await?;
+        let needed = match (purpose, present) {
+            (Purpose::Install, _) | (_, None) => true,
+            (Purpose::Lasting, Some(present)) => present.labels().contains_key(FOR_TRIALS),
+            (Purpose::Trial, Some(_)) => false,
+        };
+        if needed {
+            object.wanted.labels_mut().extend((purpose == Purpose::Trial).then(|| (FOR_TRIALS.into(), "true".into())));
+            object.apply().await?;
+            applied.push(object.label());
+        }
+    }
+    wait::until(SETTLE_TIMEOUT, "the API server to serve CloudClasses", async || Ok(cluster.classes().await.ok()))
+        .await?;
+    Ok(applied)
+}
+
+/// Removes metes if only trials have used it and the last has ended, and tells whether it did.
+pub(crate) async fn remove_after_trials(cluster: &Cluster) -> Result<bool> {
+    if !cluster.classes_if_installed().await?.is_empty() {
+        return Ok(false);
+    }
+    let mut added = Vec::new();
+    for manifest in manifest::objects().into_iter().rev() {
+        let object = Object::new(&cluster.client, manifest)?;
+        match object.get().await? {
+            Some(present) if present.labels().contains_key(FOR_TRIALS) => added.push(object),
+            Some(_) if object.resource.kind == "CustomResourceDefinition" => return Ok(false),
+            _ => {}
+        }
+    }
+    unstamp::nodes(cluster).await?;
+    unstamp::services(cluster).await?;
+    unstamp::events(cluster).await?;
+    metes_controller::remove_kept(&cluster.client).await.map_err(plain).context("cannot remove the guard")?;
+    for object in added {
+        object.delete().await?;
+    }
+    Ok(true)
+}

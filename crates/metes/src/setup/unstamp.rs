@@ -1,0 +1,78 @@
+//! Takes what the controller has written off every Node and Service. No controller may be running.
+
+use anyhow::{Context, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::core::v1::Event;
+use kube::{
+    Api, ResourceExt,
+    api::{ListParams, Patch, PatchParams},
+};
+use metes_api::keys;
+use metes_client::{Slim, code, timed};
+use metes_policy::{
+    node::{Node, Stamp},
+    service::Service,
+};
+use serde_json::json;
+
+use crate::{
+    connect::{Cluster, plain},
+    snapshot::list,
+};
+
+const CONCURRENT_WRITES: usize = 16;
+
+/// What has gone in the meantime needs nothing.
+fn unless_gone<T>(outcome: kube::Result<T>) -> Result<()> {
+    match outcome {
+        Err(error) if code(&error) != Some(404) => Err(plain(error)),
+        _ => Ok(()),
+    }
+}
+
+pub(super) async fn nodes(cluster: &Cluster) -> Result<()> {
+    let api = Api::<Slim<Node>>::all(cluster.client.clone());
+    let unstamp = async |node: Slim<Node>| {
+        let Node { name, labels, .. } = node.facts;
+        let mut changes = Stamp::default().changes(&labels);
+        if labels.get(keys::EXCLUDE_FROM_LOAD_BALANCERS) == Some(keys::EXCLUDED_BY_METES) {
+            changes.insert(keys::EXCLUDE_FROM_LOAD_BALANCERS.into(), None);
+        }
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let patch = Patch::Merge(json!({"metadata": {"labels": changes}}));
+        unless_gone(timed(api.patch(&name, &PatchParams::default(), &patch)).await)
+            .with_context(|| format!("cannot unstamp Node {name}"))
+    };
+    stream::iter(list(api.clone(), None).await?).map(Ok).try_for_each_concurrent(CONCURRENT_WRITES, unstamp).await
+}
+
+pub(super) async fn services(cluster: &Cluster) -> Result<()> {
+    let unstamp = async |service: Service| {
+        let mut next = Service { stamp: None, owed: Vec::new(), ..service.clone() };
+        next.finalizers.retain(|name| name != keys::CLEANUP_FINALIZER);
+        if next == service {
+            return Ok(());
+        }
+        let api = Api::<Slim<Service>>::namespaced(cluster.client.clone(), &service.namespace);
+        let patch = Patch::Strategic(service.patch_to(&next, jiff::Timestamp::now()));
+        unless_gone(timed(api.patch_status(&service.name, &PatchParams::default(), &patch)).await)
+            .with_context(|| format!("cannot unstamp Service {}/{}", service.namespace, service.name))
+    };
+    let services = list::<Service>(Api::all(cluster.client.clone()), None).await?;
+    stream::iter(services).map(|service| Ok(service.facts)).try_for_each_concurrent(CONCURRENT_WRITES, unstamp).await
+}
+
+pub(super) async fn events(cluster: &Cluster) -> Result<()> {
+    for source in [metes_controller::COMPONENT, metes_gateway::COMPONENT] {
+        let own = ListParams::default().fields(&format!("source={source}"));
+        let all = timed(Api::<Event>::all(cluster.client.clone()).list_metadata(&own)).await.map_err(plain)?;
+        for namespace in all.iter().filter_map(ResourceExt::namespace).collect::<std::collections::BTreeSet<_>>() {
+            let events = Api::<Event>::namespaced(cluster.client.clone(), &namespace);
+            unless_gone(events.delete_collection(&Default::default(), &own).await)
+                .context("cannot delete the Events of metes")?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,92 @@
+//! Nodes that are lent to a trial. The terms are on the Node, so that any later command can give it back.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1 as core;
+use kube::{
+    Api, ResourceExt,
+    api::{ListParams, Patch, PatchParams},
+};
+use metes_api::{ClassName, keys};
+use metes_client::{Slim, code, timed};
+use metes_policy::{
+    Classes,
+    node::{Node, Stamp, State},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::{
+    connect::{Cluster, plain},
+    snapshot::list,
+    wait,
+};
+
+const LOAN: &str = "metes.dev/lent";
+
+/// How a Node stood before it was lent.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Terms {
+    owner: Option<ClassName>,
+    requested_class: Option<String>,
+}
+
+/// The Nodes that `selector` matches, if all of them can be lent.
+pub(super) async fn choose(cluster: &Cluster, selector: &str, classes: &Classes) -> Result<Vec<Slim<Node>>> {
+    const WHY: &str = "only a CCM that has a class can be kept off a lent Node";
+    ensure!(
+        classes.iter().any(|class| class.has_ccm() && class.is_ready() && !class.trial),
+        "--nodes needs the production CCM to have a Ready CloudClass, since {WHY}; create one (controller.type: Direct \
+         leaves the CCM as it is), or leave --nodes out"
+    );
+    let nodes = list::<Node>(Api::all(cluster.client.clone()), Some(selector)).await?;
+    for node in &nodes {
+        let (name, stamp) = (&node.facts.name, Stamp::read(node.facts.labels.iter()));
+        let owner =
+            stamp.owner.filter(|_| stamp.state == Some(State::Owned)).and_then(|owner| classes.get(owner.as_str()));
+        let owner =
+            owner.with_context(|| format!("Node {name} has no owner, and {WHY}; assign it, or narrow --nodes"))?;
+        ensure!(!owner.trial, "Node {name} is already lent to the trial {}; narrow --nodes", owner.name);
+    }
+    Ok(nodes)
+}
+
+pub(super) async fn lend(cluster: &Cluster, nodes: &[Slim<Node>], trial: &ClassName, limit: Duration) -> Result<()> {
+    let api = Api::<Slim<Node>>::all(cluster.client.clone());
+    for Slim { facts: Node { name, labels, .. }, metadata } in nodes {
+        let terms = Terms {
+            owner: Stamp::read(labels.iter()).owner,
+            requested_class: labels.get(keys::REQUESTED_CLASS).map(Into::into),
+        };
+        let marks = json!({"uid": metadata.uid, "labels": {keys::REQUESTED_CLASS: trial}, "annotations": {LOAN: serde_json::to_string(&terms)?}});
+        let lent = timed(api.patch(name, &PatchParams::default(), &Patch::Merge(json!({"metadata": marks})))).await;
+        lent.map_err(plain).with_context(|| format!("cannot borrow Node {name}"))?;
+        tracing::info!("borrowing Node {name}; it leaves its owner's load balancers and routes until the trial ends");
+    }
+    let waiting = format!("{}={trial},{}!={trial}", keys::REQUESTED_CLASS, keys::OWNER);
+    let stamped = async || Ok(list(api.clone(), Some(&waiting)).await?.is_empty().then_some(()));
+    wait::until(limit, "the controller to stamp the lent Nodes", stamped).await
+}
+
+/// Puts each Node's former owner back in one write, which needs no controller. The controller then restores its rights.
+pub(super) async fn give_back(cluster: &Cluster, trial: &ClassName) -> Result<()> {
+    let api = Api::<core::Node>::all(cluster.client.clone());
+    let lent = ListParams::default().labels(&format!("{}={trial}", keys::REQUESTED_CLASS));
+    for node in timed(api.list_metadata(&lent)).await.map_err(plain).context("cannot list the lent Nodes")? {
+        let name = node.name_any();
+        let terms = node.annotations().get(LOAN).and_then(|text| serde_json::from_str(text).ok());
+        let Terms { owner, requested_class } = terms.unwrap_or(Terms { owner: None, requested_class: None });
+        let labels =
+            json!({keys::REQUESTED_CLASS: requested_class, keys::OWNER: owner, keys::rights(trial): "Observe"});
+        let patch = Patch::Merge(json!({"metadata": {"labels": labels, "annotations": {LOAN: null}}}));
+        match timed(api.patch_metadata(&name, &PatchParams::default(), &patch)).await {
+            Err(error) if code(&error) != Some(404) => {
+                return Err(plain(error).context(format!("cannot give Node {name} back")));
+            }
+            _ => tracing::info!("gave Node {name} back"),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,200 @@
+//! `metes try`.
+
+pub(crate) mod abandon;
+mod end;
+mod loan;
+mod selector;
+
+use std::{ffi::OsStr, process::ExitCode, time::Duration};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use kube::ResourceExt;
+use metes_api::{ClassName, CloudClass, ConditionType, keys};
+use metes_client::Slim;
+use metes_policy::{Classes, node::Node};
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::{
+    connect::{Cluster, Connection, find_class},
+    controller::Embedded,
+    run::{CommandLine, Session, Tethered, check_program, exit_code, killed_by},
+    setup::{self, Purpose, account, rights},
+    signals::Signals,
+    wait,
+};
+
+/// The value of the trial label while its command runs.
+const RUNNING: &str = "running";
+/// The highest that a class can have, so that a new Node that `--nodes` matches goes to the trial.
+const PRIORITY: i32 = 1_000_000;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A name for the trial's class. The CCM serves the Services with loadBalancerClass: metes.dev/NAME
+    #[arg(long, value_name = "NAME")]
+    name: ClassName,
+    /// Also lend it the Nodes with these labels, and those that join with them, to test its node controllers
+    #[arg(long, value_name = "SELECTOR", conflicts_with = "cleanup")]
+    nodes: Option<String>,
+    /// Run this shell command once the CCM has started, then clean up and exit with its code
+    #[arg(long, value_name = "COMMAND", conflicts_with = "cleanup")]
+    exec: Option<String>,
+    /// Finish a trial that was killed. Give its CCM again if it has left load balancers
+    #[arg(long)]
+    cleanup: bool,
+    /// A further ClusterRole for the CCM, such as its vendor's. Can be repeated
+    #[arg(long = "cluster-role", value_name = "NAME")]
+    cluster_roles: Vec<String>,
+    /// How long to wait for each step of the start and of the cleanup
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = wait::duration)]
+    timeout: Duration,
+    /// The CCM under test, and its flags
+    #[arg(last = true, required_unless_present = "cleanup", value_name = "CCM ARGS")]
+    command: Vec<String>,
+}
+
+struct Trial<'a> {
+    args: &'a Args,
+    connection: &'a Connection,
+    cluster: &'a Cluster,
+    class: CloudClass,
+    to_lend: Vec<Slim<Node>>,
+}
+
+pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<ExitCode> {
+    if !args.command.is_empty() {
+        check_program(&args.command)?;
+    }
+    let cluster = connection.open().await?;
+    rights::check(&cluster, &[rights::INSTALL, rights::HOST]).await?;
+    let classes = cluster.classes_if_installed().await?;
+    Embedded::check(&cluster, &classes)?;
+    let mut signals = Signals::catch(&[Signal::INT, Signal::TERM, Signal::HUP])?;
+    let (class, to_lend) = if args.cleanup {
+        (resume(&args, &cluster, &classes).await?, Vec::new())
+    } else {
+        begin(&args, &cluster, &classes).await?
+    };
+
+    let (name, uid) = (&args.name, class.uid().unwrap_or_default());
+    let _watcher = abandon::watch(connection, name, &uid)?;
+    let controller = Embedded::start(&cluster);
+    let trial = Trial { args: &args, connection, cluster: &cluster, class, to_lend };
+    let mut session = None;
+    let outcome = tokio::select! {
+        outcome = trial.run(&mut session) => outcome,
+        // Ctrl-C is how a trial with no suite is meant to end.
+        signal = signals.next() => Ok(if args.exec.is_some() { killed_by(signal.as_raw()) } else { ExitCode::SUCCESS }),
+    };
+
+    tracing::info!("cleaning up; a further Ctrl-C abandons that");
+    let finished = tokio::select! {
+        finished = end::finish(&cluster, name, session, args.timeout) => finished,
+        _ = signals.next() => Err(anyhow!("it was interrupted")),
+    };
+    controller.stop().await;
+    if let Err(error) = finished {
+        let _ = abandon::mark(&cluster, name, &uid, keys::ABANDONED).await;
+        let cause = outcome.err().map(|cause| format!("{cause:#}; then ")).unwrap_or_default();
+        bail!("{cause}the cleanup did not end: {error:#}. Finish it: metes try --name {name} --cleanup -- CCM ARGS");
+    }
+    let uninstalled = setup::remove_after_trials(&cluster).await?;
+    tracing::info!("the trial {name} has been removed{}", if uninstalled { ", and metes with it" } else { "" });
+    outcome
+}
+
+/// Makes the class, having checked all that can be checked without a change.
+async fn begin(args: &Args, cluster: &Cluster, classes: &[CloudClass]) -> Result<(CloudClass, Vec<Slim<Node>>)> {
+    let name = &args.name;
+    let taken = || {
+        anyhow!(
+            "the name {name} is taken; choose another, or if that trial was killed run: metes try --name {name} --cleanup"
+        )
+    };
+    if find_class(classes, name).is_ok() {
+        return Err(taken());
+    }
+    let mut spec = json!({"nodes": {"discovery": "Disabled", "observe": {"classes": ["*"]}}});
+    let mut to_lend = Vec::new();
+    if let Some(text) = &args.nodes {
+        spec["nodes"]["match"] = json!([{"labelSelector": selector::parse(text).context("--nodes")?}]);
+        spec["priority"] = PRIORITY.into();
+        to_lend = loan::choose(cluster, text, &Classes::new(classes, None)).await?;
+    }
+    setup::install(cluster, Purpose::Trial).await?;
+    let class = json!({"metadata": {"labels": {keys::TRIAL: RUNNING}}, "spec": spec});
+    Ok((account::create_class(cluster, name, class).await?.ok_or_else(taken)?, to_lend))
+}
+
+/// Takes over the class of a trial that was killed.
+async fn resume(args: &Args, cluster: &Cluster, classes: &[CloudClass]) -> Result<CloudClass> {
+    let name = &args.name;
+    let class = find_class(classes, name).ok().filter(|class| class.labels().contains_key(keys::TRIAL));
+    let class =
+        class.with_context(|| format!("there is no trial {name}; see: kubectl get cloudclasses -l {}", keys::TRIAL))?;
+    let is_marked = class.labels().get(keys::TRIAL).is_some_and(|state| state == keys::ABANDONED);
+    ensure!(
+        is_marked || !class.is(ConditionType::Connected),
+        "the trial {name} is still running; end it with Ctrl-C, or if its machine is gone run: kubectl label cloudclass {name} \
+         --overwrite {}={}",
+        keys::TRIAL,
+        keys::ABANDONED
+    );
+    let left = end::load_balancers(cluster, name).await?;
+    ensure!(
+        left.is_empty() || !args.command.is_empty(),
+        "nothing was changed: only its CCM can delete the load balancers of {}. Run: metes try --name {name} --cleanup -- CCM ARGS",
+        metes_policy::list(left)
+    );
+    Ok(class.clone())
+}
+
+impl Trial<'_> {
+    /// Returns when the trial should end. `session` outlives that, since the CCM is needed to clean up.
+    async fn run(&self, session: &mut Option<Session>) -> Result<ExitCode> {
+        let Args { name, timeout, .. } = self.args;
+        if self.args.command.is_empty() {
+            return Ok(ExitCode::SUCCESS);
+        }
+        account::grant(self.cluster, name, &self.class, &self.args.cluster_roles).await?;
+        let starting = Session::start(
+            self.cluster.acting_as(account::identity(name))?,
+            name,
+            CommandLine(self.args.command.clone()),
+        );
+        let started = tokio::time::timeout(*timeout, starting)
+            .await
+            .with_context(|| format!("class {name} did not become Ready"))?;
+        let session = session.insert(started?);
+        if self.args.cleanup {
+            return Ok(ExitCode::SUCCESS);
+        }
+        loan::lend(self.cluster, &self.to_lend, name, *timeout).await?;
+
+        let watched = tokio::time::timeout(*timeout, session.gateway.until_watched());
+        let testing = async {
+            watched.await.context("the CCM did not begin to watch Services")?;
+            tracing::info!(
+                "ready: the CCM serves Services with loadBalancerClass: {}{name}",
+                keys::LOAD_BALANCER_CLASS_PREFIX
+            );
+            match &self.args.exec {
+                Some(suite) => self.run_suite(suite).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            code = testing => code,
+            status = session.wait() => bail!("the CCM ended before the trial did ({})", status?),
+        }
+    }
+
+    async fn run_suite(&self, suite: &str) -> Result<ExitCode> {
+        let class = format!("{}{}", keys::LOAD_BALANCER_CLASS_PREFIX, self.args.name);
+        let mut environment = vec![("METES_LOAD_BALANCER_CLASS", OsStr::new(&class))];
+        environment.extend(self.connection.kubeconfig.as_ref().map(|path| ("KUBECONFIG", path.as_os_str())));
+        let mut suite = Tethered::spawn(&["sh".into(), "-c".into(), suite.into()], &environment)?;
+        Ok(exit_code(suite.child.wait().await?))
+    }
+}

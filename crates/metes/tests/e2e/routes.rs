@@ -1,0 +1,156 @@
+//! Routes, which are cloud calls that no guard sees (trap 1).
+
+use k8s_openapi::api::core::v1::Node;
+use metes_testbed::{Cloud, Cluster, Metes, NewNode, NodeExt, wait};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const RANGE: &str = "--cluster-cidr=10.244.0.0/16";
+
+fn routing(controller: Value) -> Value {
+    with(class_for("alpha"), json!({"controller": with(json!({"routes": "Enabled"}), controller)}))
+}
+
+async fn join(cluster: &Cluster, cloud: &Cloud, name: &str, class: &str, cidr: &str) {
+    cloud.add_machine(name).await;
+    cluster.create_node(NewNode::named(name).ready().pod_cidr(cidr).label(REQUESTED_CLASS, class)).await;
+}
+
+async fn has_routes(cloud: &Cloud, nodes: &[&str]) {
+    wait::for_(&format!("routes to {nodes:?}"), async || {
+        cloud.routes().await.iter().map(|route| &route.node).eq(nodes)
+    })
+    .await;
+}
+
+async fn route_rounds(cloud: &Cloud) {
+    let rounds = async || cloud.calls().await.iter().filter(|call| call.op == "ListRoutes").count();
+    let before = rounds().await;
+    wait::for_("more rounds", async || rounds().await >= before + 6).await;
+}
+
+fn network_condition(node: &Node) -> Option<&str> {
+    let conditions = node.status.as_ref()?.conditions.as_ref()?;
+    conditions.iter().find(|it| it.type_ == "NetworkUnavailable").map(|it| it.status.as_str())
+}
+
+/// A Node of a second class, one of nobody's, and one that is `Pending`.
+async fn join_strangers(cluster: &Cluster) {
+    cluster.join(NewNode::named("robot-1").ready().untainted().pod_cidr("10.244.9.0/24")).await;
+    cluster.join(NewNode::named("edge-1").ready().untainted().pod_cidr("10.244.7.0/24")).await;
+    cluster.join(NewNode::named("pending-1").ready().pod_cidr("10.244.8.0/24")).await;
+}
+
+#[tokio::test]
+async fn dedicated_server_and_edge_node() {
+    let metes = metes().await;
+    let cloud = Cloud::start(&metes, "alpha", "a").await;
+    let observing = with(routing(json!({})), json!({"nodes": {"observe": {"classes": ["robot"]}}}));
+    metes
+        .ready_classes(&[
+            ("a", observing),
+            ("robot", json!({"controller": {"type": "None"}, "nodes": {"match": [{"name": "robot-*"}]}})),
+        ])
+        .await;
+    join_strangers(&metes).await;
+    // It is discovered, so its claim is a whole Node written back from a view without pod CIDRs (trap 11).
+    cloud.add_machine("w-1").await;
+    metes.join(NewNode::named("w-1").ready().pod_cidr("10.244.1.0/24")).await;
+    let _ccm = metes.run("a", &cloud, &[RANGE]);
+
+    has_routes(&cloud, &["w-1"]).await;
+    metes.node_where("w-1", "routed", |node| network_condition(node) == Some("False")).await;
+    route_rounds(&cloud).await;
+    for (name, cidr) in [("robot-1", "10.244.9.0/24"), ("edge-1", "10.244.7.0/24"), ("pending-1", "10.244.8.0/24")] {
+        assert_eq!((cloud.calls_about(cidr).await, network_condition(&metes.node(name).await.unwrap())), (0, None));
+    }
+}
+
+#[tokio::test]
+async fn without_metes_a_ccm_routes_to_every_node() {
+    let cluster = Cluster::shared().await;
+    let cloud = Cloud::start(&cluster, "alpha", "a").await;
+    join_strangers(&cluster).await;
+    let _ccm = run_directly(&cluster, &cloud, "a", &[RANGE, "--configure-cloud-routes"]).await;
+    for name in ["robot-1", "edge-1"] {
+        wait::for_("its condition to be written", async || {
+            network_condition(&cluster.node(name).await.unwrap()).is_some()
+        })
+        .await;
+    }
+    assert!(cloud.calls_about("10.244.9.0/24").await > 0);
+}
+
+#[tokio::test]
+async fn a_nodes_route_moves_with_it() {
+    let metes = metes().await;
+    let (a, b) = (Cloud::start(&metes, "alpha", "a").await, Cloud::start(&metes, "alpha", "b").await);
+    metes
+        .ready_classes(&[("a", routing(json!({"routeTable": "a"}))), ("b", routing(json!({"routeTable": "b"})))])
+        .await;
+    let _ccms = [metes.run("a", &a, &[RANGE]), metes.run("b", &b, &[RANGE])];
+    join(&metes, &a, "a-1", "a", "10.244.1.0/24").await;
+    join(&metes, &a, "mover", "a", "10.244.2.0/24").await;
+    join(&metes, &b, "b-1", "b", "10.244.3.0/24").await;
+    has_routes(&a, &["a-1", "mover"]).await;
+    has_routes(&b, &["b-1"]).await;
+
+    b.add_machine("mover").await;
+    metes.ok(&["assign", "node/mover", "b"]).await;
+    has_routes(&a, &["a-1"]).await;
+    has_routes(&b, &["mover", "b-1"]).await;
+}
+
+/// One cloud, and so one route table, with a routed Node of each class.
+async fn shared_router(metes: &Metes, classes: [Value; 2]) -> Cloud {
+    let cloud = Cloud::start(metes, "alpha", "shared").await;
+    let [a, b] = classes;
+    metes.ready_classes(&[("a", a), ("b", b)]).await;
+    for (name, class, cidr) in [("a-1", "a", "10.244.1.0/24"), ("b-1", "b", "10.244.129.0/24")] {
+        join(metes, &cloud, name, class, cidr).await;
+        cloud.add_route(name, cidr).await;
+    }
+    cloud
+}
+
+#[tokio::test]
+async fn on_a_shared_router_neither_touches_a_route_by_default_or_in_conflict() {
+    for (class, conflicts) in [(class_for("alpha"), false), (routing(json!({})), true)] {
+        let metes = metes().await;
+        let cloud = shared_router(&metes, [class.clone(), class]).await;
+        if conflicts {
+            assert_mentions(
+                &metes.condition("a", "RoutesAllowed", "RouteConflict").await,
+                &["those of b", "routeTable"],
+            );
+            assert_mentions(&metes.ok(&["status"]).await, &["cloudclass/b: Its routes may overlap with those of a"]);
+        }
+        let ccms = [metes.run("a", &cloud, &[RANGE]), metes.run("b", &cloud, &[RANGE])];
+        for (ccm, class) in ccms.iter().zip(["a", "b"]) {
+            metes.node_initialised(&format!("{class}-1"), class).await;
+            assert_eq!(ccm.log().contains("starts without its route controller"), conflicts);
+        }
+        assert!(cloud.calls().await.iter().all(|call| !call.op.contains("Route")));
+    }
+}
+
+#[tokio::test]
+async fn on_a_shared_router_separate_ranges_work_and_a_false_promise_shows_the_harm() {
+    let metes = metes().await;
+    let halves = ["10.244.0.0/17", "10.244.128.0/17"];
+    let cloud = shared_router(&metes, halves.map(|half| routing(json!({"routeCIDRs": [half]})))).await;
+    let own = |class, half| metes.run(class, &cloud, &[&format!("--cluster-cidr={half}"), "--leader-elect=false"]);
+    let ccms = [own("a", halves[0]), own("b", halves[1])];
+    metes.node_where("b-1", "routed", |node| node.is_initialised() && network_condition(node) == Some("False")).await;
+    route_rounds(&cloud).await;
+    assert!(cloud.calls().await.iter().all(|call| call.op != "DeleteRoute"));
+    drop(ccms);
+    own("a", "10.244.0.0/16").wait_for_log("is not within the class's controller.routeCIDRs").await;
+
+    // The control: told that the tables differ, metes lets one CCM have the whole range.
+    let table = |name| routing(json!({"routeTable": name}));
+    metes.ready_classes(&[("a", table("x")), ("b", table("y"))]).await;
+    let _ccm = own("a", "10.244.0.0/16");
+    has_routes(&cloud, &["a-1"]).await;
+}

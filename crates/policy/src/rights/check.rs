@@ -1,0 +1,228 @@
+//! Judges one write to a Node by the table.
+
+use std::{collections::BTreeMap, fmt};
+
+use metes_api::{ClassName, keys};
+
+use super::{Action, Grant, Rights, TABLE};
+use crate::{
+    Class, Classes,
+    node::{IGNORE_LABELS, Stamp},
+    pattern,
+};
+
+/// What the check reads of a Node before and after a write.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Shape {
+    /// Its labels.
+    pub labels: BTreeMap<String, String>,
+    /// Its annotations.
+    pub annotations: BTreeMap<String, String>,
+    /// Its providerID; empty if it has none.
+    pub provider_id: String,
+    /// Its taints: key, value and effect.
+    pub taints: Vec<[String; 3]>,
+    /// Its pod CIDRs and its `NetworkUnavailable` condition, in any form that can be compared.
+    pub network: Vec<String>,
+    /// Its addresses, finalizers and other conditions, in any form that can be compared.
+    pub rest: Vec<String>,
+}
+
+/// The prefixes of the labels that no CCM may write, beside [`IGNORE_LABELS`].
+pub const STAMP_PREFIXES: [&str; 2] = [keys::STAMP_PREFIX, keys::RIGHTS_PREFIX];
+
+fn is_protected(key: &str) -> bool {
+    STAMP_PREFIXES.iter().any(|prefix| key.starts_with(prefix)) || IGNORE_LABELS.contains(&key)
+}
+
+impl Shape {
+    /// The stamp in its labels.
+    pub fn stamp(&self) -> Stamp {
+        Stamp::read(self.labels.iter().map(|(key, value)| (key.as_str(), value.as_str())))
+    }
+
+    fn tainted(&self, key: &str) -> bool {
+        self.taints.iter().any(|[taint, ..]| taint == key)
+    }
+
+    fn taints_where(&self, keep: impl Fn(&str) -> bool) -> Vec<&[String; 3]> {
+        self.taints.iter().filter(|[key, ..]| keep(key)).collect()
+    }
+}
+
+/// A write to a Node.
+#[derive(Clone, Copy, Debug)]
+pub enum Write<'a> {
+    /// It is created.
+    Create,
+    /// It becomes this.
+    Update(&'a Shape),
+    /// It is deleted.
+    Delete,
+}
+
+/// Whether a write that turns `old` into `new` sets the providerID or lifts the uninitialized taint.
+fn initialises(old: &Shape, new: &Shape) -> bool {
+    old.provider_id != new.provider_id
+        || (old.tainted(keys::UNINITIALIZED_TAINT) && !new.tainted(keys::UNINITIALIZED_TAINT))
+}
+
+/// Whether such a write is the Node's first claim, and so must carry the `claimed-by` label.
+pub fn is_claim(old: &Shape, new: &Shape) -> bool {
+    initialises(old, new) && !old.labels.contains_key(keys::CLAIMED_BY)
+}
+
+/// The keys whose values differ.
+fn changed<'a>(
+    old: &'a BTreeMap<String, String>,
+    new: &'a BTreeMap<String, String>,
+) -> impl Iterator<Item = &'a String> {
+    old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key))
+}
+
+fn does(action: Action, class: &ClassName, old: &Shape, write: Write<'_>) -> bool {
+    let new = match write {
+        Write::Create => return action == Action::Create,
+        Write::Delete => return action == Action::Delete,
+        Write::Update(new) => new,
+    };
+    let mut changed_labels = changed(&old.labels, &new.labels);
+    let shutdown = |key: &str| key == keys::SHUTDOWN_TAINT;
+    match action {
+        Action::Create | Action::Delete => false,
+        Action::Restamp => {
+            let claims = is_claim(old, new) && new.labels.get(keys::CLAIMED_BY).is_some_and(|by| by == class.as_str());
+            changed_labels.any(|key| is_protected(key) && !(claims && key == keys::CLAIMED_BY))
+        }
+        Action::Initialize => initialises(old, new),
+        Action::MarkShutdown => {
+            new.tainted(keys::SHUTDOWN_TAINT) && old.taints_where(shutdown) != new.taints_where(shutdown)
+        }
+        Action::ClearShutdown => old.tainted(keys::SHUTDOWN_TAINT) && !new.tainted(keys::SHUTDOWN_TAINT),
+        Action::Route => old.network != new.network,
+        Action::Annotate => old.annotations != new.annotations,
+        Action::Describe => {
+            let lifted = !new.tainted(keys::UNINITIALIZED_TAINT);
+            let other = |key: &str| !(shutdown(key) || (lifted && key == keys::UNINITIALIZED_TAINT));
+            changed_labels.any(|key| !is_protected(key))
+                || old.taints_where(other) != new.taints_where(other)
+                || old.rest != new.rest
+        }
+    }
+}
+
+/// Why a write is refused.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The class lacks the right to this action.
+    Lacks(Action),
+    /// The providerID does not fit.
+    ProviderId {
+        /// The patterns, quoted.
+        patterns: String,
+        /// The class that has them.
+        of: String,
+    },
+    /// With `Claim`, initialising without the label would let two classes both do it.
+    ClaimMissing,
+}
+
+impl Cause {
+    /// The action that is refused.
+    pub fn action(&self) -> Action {
+        match self {
+            Self::Lacks(action) => *action,
+            Self::ProviderId { .. } | Self::ClaimMissing => Action::Initialize,
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Lacks(action) => formatter.write_str(&action.needs()),
+            Self::ProviderId { patterns, of } => write!(formatter, "the providerID must fit {patterns} of class {of}"),
+            Self::ClaimMissing => formatter.write_str("the write carries no claim; run the CCM behind its gateway"),
+        }
+    }
+}
+
+/// The words of every refusal. The guard passes placeholders, and fills them in with CEL.
+pub fn refusal(class: &str, phrase: &str, node: &str, owner: &str, rights: &str, cause: &str) -> String {
+    format!("metes: class {class} may not {phrase} Node {node} (owner: {owner}; rights of {class}: {rights}): {cause}")
+}
+
+/// A write that the table does not allow.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Denied {
+    /// Why.
+    pub cause: Cause,
+    message: String,
+}
+
+/// What a `Direct` class that discovers has on a Node that has no stamp and asks for no other class.
+fn unstamped_rights(class: &Class, node: &Shape) -> Option<Rights> {
+    let label = |key| node.labels.get(key).map(String::as_str);
+    let (name, provider) = (class.name.as_str(), class.spec.controller.provider.as_deref());
+    let free = label(keys::STATE).is_none()
+        && IGNORE_LABELS.iter().all(|key| label(key).is_none())
+        && label(keys::REQUESTED_CLASS).is_none_or(|asked| asked == name)
+        && label(keys::CLOUD_PROVIDER).is_none_or(|asked| asked == name || Some(asked) == provider);
+    (free && class.initialises_unstamped()).then_some(Rights::Claim)
+}
+
+/// Whether no other class has claimed the Node. A `Direct` CCM leaves no label, only a Node that is initialised.
+fn is_unclaimed(class: &Class, node: &Shape) -> bool {
+    let fits = !node.provider_id.is_empty() && pattern::allows(&class.spec.nodes.provider_ids, &node.provider_id);
+    match node.labels.get(keys::CLAIMED_BY) {
+        Some(claimant) => claimant == class.name.as_str(),
+        None => node.tainted(keys::UNINITIALIZED_TAINT) || (class.is_direct() && fits),
+    }
+}
+
+/// Judges `class`'s write to the Node `name`, which is `old` now.
+pub fn check(class: &Class, classes: &Classes, name: &str, old: &Shape, write: Write<'_>) -> Result<(), Denied> {
+    let stamp = old.stamp();
+    let rights = stamp.rights_of(&class.name).or_else(|| unstamped_rights(class, old));
+    let new = if let Write::Update(new) = write { new } else { old };
+    let granted = |row: &[Grant; 5]| {
+        row.iter().zip(Rights::COLUMNS).any(|(grant, column)| {
+            rights == Some(column)
+                && match grant {
+                    Grant::No => false,
+                    Grant::Yes => true,
+                    Grant::Unclaimed => is_unclaimed(class, old),
+                    Grant::Owner => stamp.owner.as_ref() == Some(&class.name),
+                    Grant::Prefixes => changed(&old.annotations, &new.annotations)
+                        .all(|key| class.annotation_prefixes().iter().any(|prefix| key.starts_with(prefix))),
+                }
+        })
+    };
+    // With no rights at all, a write is refused even if it changes only what `Shape` leaves out.
+    let needed = |action| does(action, &class.name, old, write) || (action == Action::Describe && rights.is_none());
+    let lacking = TABLE.iter().find(|(action, row)| needed(*action) && !granted(row));
+
+    // The class that holds `Lifecycle` could never check a machine whose providerID it cannot read.
+    let checkers = stamp.rights.iter().filter(|(_, rights)| *rights == Rights::Lifecycle).take(1);
+    let misfit =
+        (std::iter::once(class).chain(checkers.filter_map(|(name, _)| classes.get(name.as_str())))).find(|it| {
+            old.provider_id != new.provider_id && !pattern::allows(&it.spec.nodes.provider_ids, &new.provider_id)
+        });
+    let lacks_claim =
+        rights == Some(Rights::Claim) && initialises(old, new) && !new.labels.contains_key(keys::CLAIMED_BY);
+
+    let cause = match (lacking, misfit) {
+        (Some((action, _)), _) => Cause::Lacks(*action),
+        (None, Some(misfit)) => Cause::ProviderId {
+            patterns: pattern::quoted(&misfit.spec.nodes.provider_ids),
+            of: misfit.name.to_string(),
+        },
+        (None, None) if lacks_claim && !class.is_direct() => Cause::ClaimMissing,
+        (None, None) => return Ok(()),
+    };
+    let owner = stamp.owner.as_ref().map_or("none", ClassName::as_str);
+    let held = rights.map_or("none", Rights::as_str);
+    let message = refusal(class.name.as_str(), cause.action().phrase(), name, owner, held, &cause.to_string());
+    Err(Denied { cause, message })
+}
