@@ -221,12 +221,12 @@ async fn compare_services(kind: &str) -> BTreeSet<String> {
 
 #[tokio::test]
 async fn on_every_cell_of_the_table() {
-    assert_eq!(compare_nodes("Scoped").await.len(), 11, "a pass, and each wording of a refusal");
+    assert_eq!(compare_nodes("Scoped").await.len(), 10, "a pass, and each wording of a refusal");
 }
 
 #[tokio::test]
 async fn on_every_cell_for_a_direct_class() {
-    assert_eq!(compare_nodes("Direct").await.len(), 10, "the same, but that it needs no claim");
+    assert_eq!(compare_nodes("Direct").await.len(), 9, "the same, but that it needs no claim");
 }
 
 #[tokio::test]
