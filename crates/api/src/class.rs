@@ -74,6 +74,7 @@ pub struct CloudClassSpec {
         .message("only a Direct CCM can share kube-controller-manager's identity: give this one a ServiceAccount of its own")
         .field_path(".identities")
 )]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Controller {
     /// Scoped: the CCM runs behind a gateway. Direct: it cannot be pointed at one, as in a managed cluster, so only the

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a benchmark stops at the first surprise")]
 
+mod commands;
 mod controller;
 mod gateway;
 mod report;
@@ -42,13 +43,15 @@ async fn populate(cluster: &Cluster, nodes: usize) {
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let args = Args::parse();
+    let mut report = report::Report::default();
+    commands::start_up(&mut report).await;
     let mut metes = Metes::new(env!("CARGO_BIN_EXE_metes"), Cluster::fresh().await);
     metes.ok(&["install", "--no-workloads"]).await;
     populate(&metes, args.nodes).await;
 
-    let mut report = report::Report::default();
     controller::stamp_everything(&mut metes, args.nodes, &mut report).await;
     gateway::lists(&metes, args.nodes, &mut report).await;
+    commands::reads(&metes, &mut report).await;
     controller::joins(&metes, &mut report).await;
     report.print();
 }

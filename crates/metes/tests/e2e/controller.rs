@@ -102,6 +102,7 @@ async fn everything_goes_on_after_the_api_server_restarts() {
     metes.create_service(NewService::named("web")).await;
     let address = cloud.balances("web", &["w-1"]).await.address;
 
+    metes.service_where("web", "addressed", |it| it.address().is_some()).await;
     metes.stop_api_server();
     // Trap 7: the CCM goes on with its last cache, and what it gets is a 503, never an empty list.
     ccm.wait_for_log("503 Service Unavailable").await;

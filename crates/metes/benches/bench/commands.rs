@@ -1,0 +1,44 @@
+//! How long the commands take.
+
+use std::time::Instant;
+
+use metes_testbed::{Cluster, Metes};
+
+use crate::report::{Report, quantile};
+
+const ROUNDS: usize = 3;
+
+/// On a cluster that has never seen metes. The trial's CCM is a shell that only waits, so its own start does not count.
+pub(crate) async fn start_up(report: &mut Report) {
+    eprintln!("starting try and protect");
+    let (mut protect, mut trial) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        let metes = Metes::new(env!("CARGO_BIN_EXE_metes"), Cluster::fresh().await);
+        let began = Instant::now();
+        metes.ok(&["protect", "--identity=ccm", "--provider-id=alpha://*"]).await;
+        protect.push(began.elapsed().as_secs_f64());
+
+        let ccm = ["sh", "-c", r#"case "$*" in *--help*) exit;; esac; exec sleep 600"#, "ccm", "--secure-port=0"];
+        let began = Instant::now();
+        let process = metes.spawn("try", &metes.admin_kubeconfig(), &[&["try", "--name=t", "--"][..], &ccm].concat());
+        process.wait_for_log("started the CCM").await;
+        trial.push(began.elapsed().as_secs_f64());
+    }
+    report.add("protect, until it is in force", "s", quantile(&protect, 0.5), None, "5 s");
+    report.add("try, until it starts the CCM", "s", quantile(&trial, 0.5), None, "5 s");
+}
+
+/// Beside kubectl listing the same objects.
+pub(crate) async fn reads(metes: &Metes, report: &mut Report) {
+    eprintln!("running status");
+    let (mut own, mut peer) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        let began = Instant::now();
+        metes.ok(&["status"]).await;
+        own.push(began.elapsed().as_secs_f64());
+        let began = Instant::now();
+        assert!(metes.kubectl(&["get", "nodes,services", "--all-namespaces"], None).await.status.success());
+        peer.push(began.elapsed().as_secs_f64());
+    }
+    report.add("status", "s", quantile(&own, 0.5), Some(("kubectl get", quantile(&peer, 0.5))), "2 s");
+}
