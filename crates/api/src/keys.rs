@@ -54,6 +54,8 @@ pub const CLASS_FINALIZER: &str = "metes.dev/in-use";
 pub const TRIAL: &str = "metes.dev/trial";
 /// The value of [`TRIAL`] once the `metes try` has ended without cleaning up.
 pub const ABANDONED: &str = "abandoned";
+/// The annotation that holds the version of metes that wrote an object, or that holds a Lease.
+pub const VERSION: &str = "metes.dev/version";
 /// The namespace of the Leases of metes.
 pub const NAMESPACE: &str = "metes-system";
 /// The ClusterRole with what a gateway needs beyond its CCM's own rights.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use kube::{Api, Client, api::ObjectMeta};
+use metes_api::keys;
 use tokio::{sync::watch, time::Instant};
 
 use crate::{code, describe, timed};
@@ -19,10 +20,8 @@ const PERIOD: Duration = Duration::from_secs(2);
 
 /// Whether somebody has renewed `lease` in time, for a reader that sees it only once and so must trust the clocks.
 pub fn is_held(lease: &Lease, now: jiff::Timestamp) -> bool {
-    let held =
-        lease.spec.as_ref().filter(|spec| spec.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty()));
-    held.and_then(|spec| spec.renew_time.as_ref())
-        .is_some_and(|at| now.duration_since(at.0).unsigned_abs() < 2 * DURATION)
+    let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
+    renewed.is_some_and(|at| now.duration_since(at.0).unsigned_abs() < 2 * DURATION)
 }
 
 /// Whether this process leads.
@@ -87,6 +86,11 @@ impl Election {
             Some((seen, since)) if *seen == version => *since,
             _ => self.observed.insert((version.clone(), Instant::now())).1,
         };
+        lease
+            .metadata
+            .annotations
+            .get_or_insert_default()
+            .insert(keys::VERSION.into(), env!("CARGO_PKG_VERSION").into());
         let spec = lease.spec.get_or_insert_default();
         let now = MicroTime(jiff::Timestamp::now());
         let holder = spec.holder_identity.as_deref().unwrap_or_default();
@@ -114,6 +118,7 @@ impl Election {
             let mut lease = self.leases.get(&self.name).await?;
             let spec = lease.spec.get_or_insert_default();
             if spec.holder_identity.take_if(|holder| *holder == self.identity).is_some() {
+                spec.renew_time = None;
                 self.leases.replace(&self.name, &Default::default(), &lease).await?;
             }
             Ok::<_, kube::Error>(())

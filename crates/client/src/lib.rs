@@ -1,5 +1,6 @@
 //! What the parts of metes share when they talk to the API server.
 
+pub mod admin;
 mod cache;
 mod delete_lock;
 mod election;

@@ -89,6 +89,7 @@ struct LoadBalancer {
 struct Condition {
     #[serde(rename = "type")]
     kind: String,
+    status: String,
     reason: String,
     message: String,
 }
@@ -96,9 +97,10 @@ struct Condition {
 impl Facts for Node {
     type Full = core::Node;
 
-    fn read(Wire { metadata, spec, .. }: Wire) -> Self {
+    fn read(Wire { metadata, spec, status }: Wire) -> Self {
         Self {
             name: metadata.name.into(),
+            ready: status.conditions.iter().any(|condition| condition.kind == "Ready" && condition.status == "True"),
             created: metadata.creation_timestamp,
             labels: metadata.labels,
             provider_id: spec.provider_id.filter(|id| !id.is_empty()),

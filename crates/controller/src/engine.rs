@@ -25,6 +25,7 @@ use crate::{
     classes::{Survey, guarded, lacks_finalizer},
     guard::Guarded,
     keeper::Report,
+    metrics::Metrics,
     objects::{self, Key, Kind, Object, Objects},
     plan::{self, Step},
     writes::Outcome,
@@ -46,6 +47,7 @@ pub(crate) struct Wiring {
     pub(crate) leadership: Leadership,
     pub(crate) events: Recorder,
     pub(crate) pending_warning: Duration,
+    pub(crate) metrics: Metrics,
     pub(crate) ready: watch::Sender<bool>,
     pub(crate) wanted: watch::Sender<Option<Arc<[Guarded]>>>,
     pub(crate) reported: watch::Receiver<Option<Report>>,
@@ -203,6 +205,7 @@ impl Engine {
         self.objects.fire_timers();
         if self.survey_at <= now {
             self.survey_at = now + SURVEY_PERIOD;
+            self.wiring.metrics.update(self.wiring.leadership.is_held(), &self.objects, self.class_objects.values());
             if self.is_listed() && self.wiring.leadership.is_held() {
                 self.write_classes();
             }
@@ -254,8 +257,12 @@ impl Engine {
                 entry.written = true;
                 let (client, version) = (self.wiring.client.clone(), entry.version.clone());
                 let event = event.map(|finding| (entry.subject(), finding));
+                let (since, seconds) = (entry.queued_at, self.wiring.metrics.stamp_seconds.clone());
                 self.writes.spawn(async move {
                     let result = write.send(client, &version).await;
+                    if let Ok(Outcome::Stored) = result {
+                        seconds.observe(since.elapsed().as_secs_f64());
+                    }
                     Finished::Object { key, version, event, result }
                 });
             }
@@ -279,6 +286,9 @@ impl Engine {
     }
 
     fn on_finished(&mut self, finished: Finished) {
+        if let Finished::Object { result: Err(_), .. } | Finished::Class { result: Err(_), .. } = finished {
+            self.wiring.metrics.write_errors.inc();
+        }
         match finished {
             Finished::Object { key, version, event: Some((subject, finding)), result: Ok(Outcome::Stored) } => {
                 tracing::info!("{key}: {}", finding.message);

@@ -4,8 +4,8 @@ mod access;
 mod classes;
 mod engine;
 mod guard;
-mod health;
 mod keeper;
+mod metrics;
 mod objects;
 mod plan;
 mod status;
@@ -13,7 +13,7 @@ mod writes;
 
 use std::{sync::Arc, time::Duration};
 
-pub use guard::{Policy, protect};
+pub use guard::{Policy, is_in_force as is_guard_in_force, protect};
 pub use keeper::remove_kept;
 use kube::Client;
 use metes_api::keys;
@@ -32,7 +32,7 @@ pub struct Options {
     pub user: String,
     /// Its name in the leader election, which no other process may share.
     pub identity: String,
-    /// Where `/healthz` and `/readyz` are served, if anywhere.
+    /// Where `/healthz`, `/readyz` and `/metrics` are served, if anywhere.
     pub health: Option<TcpListener>,
     /// How long a Node may be `Pending` before a warning says what to do.
     pub pending_warning: Duration,
@@ -44,12 +44,14 @@ pub async fn run(client: Client, options: Options, shutdown: impl Future<Output 
     let (ready, is_ready) = watch::channel(false);
     let (wanted, is_wanted) = watch::channel(None::<Arc<[guard::Guarded]>>);
     let (report, reported) = watch::channel(None);
+    let mut registry = prometheus_client::registry::Registry::default();
     let engine = engine::Engine::new(engine::Wiring {
         client: client.clone(),
         user: options.user,
         leadership: leadership.clone(),
         events: Recorder::start(client.clone(), COMPONENT),
         pending_warning: options.pending_warning,
+        metrics: metrics::Metrics::new(&mut registry),
         ready,
         wanted,
         reported,
@@ -58,7 +60,8 @@ pub async fn run(client: Client, options: Options, shutdown: impl Future<Output 
         never = election.run() => match never {},
         never = engine.run() => match never {},
         never = keeper::run(client, leadership, is_wanted, report) => match never {},
-        never = health::serve(options.health, is_ready) => match never {},
+        // A standby is ready too, once its caches are full: a rollout would otherwise wait for ever.
+        never = metes_client::admin::serve(options.health, is_ready, registry.into()) => match never {},
         () = shutdown => {}
     }
     election.resign().await;

@@ -36,6 +36,9 @@ pub(crate) struct Entry {
     pub(crate) object: Object,
     pub(crate) uid: Box<str>,
     pub(crate) version: Box<str>,
+    /// Its stamp's state, as the metrics name it.
+    pub(crate) state: &'static str,
+    pub(crate) queued_at: Instant,
     /// The owner that its stamp names.
     pub(crate) owner: Option<ClassName>,
     /// The other classes that have a duty on it, or are offered it.
@@ -83,6 +86,7 @@ impl Entry {
         match &self.object {
             Object::Node(node) => {
                 let stamp = node::Stamp::read(node.labels.iter());
+                self.state = stamp.state.map_or("Unstamped", node::State::as_str);
                 let pending = stamp.state == Some(node::State::Pending);
                 self.pending_since = pending.then(|| self.pending_since.unwrap_or_else(Instant::now));
                 let holders =
@@ -90,7 +94,11 @@ impl Entry {
                 self.others = holders.filter(|class| Some(class) != stamp.owner.as_ref()).collect();
                 self.owner = stamp.owner;
             }
-            Object::Service(service) => self.owner = service.stamp.as_ref().map(|stamp| stamp.owner.clone()),
+            Object::Service(service) => {
+                let unowned = if service.class.is_some() { "Foreign" } else { "Unclaimed" };
+                self.state = service.stamp.as_ref().map_or(unowned, |stamp| stamp.reason());
+                self.owner = service.stamp.as_ref().map(|stamp| stamp.owner.clone());
+            }
         }
     }
 }
@@ -142,6 +150,8 @@ impl Objects {
                 object,
                 uid,
                 version,
+                state: "",
+                queued_at: Instant::now(),
                 owner: None,
                 others: Box::default(),
                 pending_since: None,
@@ -180,7 +190,7 @@ impl Objects {
 
     fn enqueue(&mut self, key: Key, urgency: Urgency) {
         if let Some(entry) = self.entries.get_mut(&key).filter(|entry| entry.queued < Some(urgency)) {
-            entry.queued = Some(urgency);
+            (entry.queued, entry.queued_at) = (Some(urgency), Instant::now());
             self.changed.push_back(key);
         }
         // A standby never drains the queue, and must not keep the name of every object that ever came and went.
@@ -191,8 +201,9 @@ impl Objects {
 
     /// Has every object looked at again. [`Self::first_unsynced`] tells when that is done.
     pub(crate) fn resync_all(&mut self) {
+        let now = Instant::now();
         for entry in self.entries.values_mut() {
-            (entry.unsynced, entry.queued) = (true, Some(Urgency::Resync));
+            (entry.unsynced, entry.queued, entry.queued_at) = (true, Some(Urgency::Resync), now);
         }
         self.unsynced = self.entries.len();
         self.changed = VecDeque::new();

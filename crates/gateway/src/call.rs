@@ -32,6 +32,7 @@ pub(crate) struct Shared {
     pub(crate) standing: watch::Receiver<Standing>,
     pub(crate) lock: DeleteLock,
     pub(crate) events: Recorder,
+    pub(crate) metrics: crate::metrics::Metrics,
     /// Whether the CCM has begun to watch Services, as its service controller does once it leads.
     pub(crate) watching: watch::Sender<bool>,
     /// Where a long protobuf list waits.
@@ -52,13 +53,16 @@ pub(crate) struct Call<'a> {
 
 pub(crate) async fn answer(shared: &Shared, request: Request<Incoming>) -> Response<Body> {
     let (head, body) = request.into_parts();
+    let began = std::time::Instant::now();
     let outcome = dispatch(shared, &head, body).await;
-    match &outcome {
-        Ok(response) => tracing::debug!("{} {}: {}", head.method, head.uri, response.status()),
-        Err(Refusal::Upstream(response)) => tracing::debug!("{} {}: {}", head.method, head.uri, response.status()),
-        Err(Refusal::Denied(denied)) => tracing::debug!("{} {}: {denied}", head.method, head.uri),
-        Err(Refusal::Own(status, message)) => tracing::debug!("{} {}: {status}: {message}", head.method, head.uri),
-    }
+    let (status, refusal) = (outcome.as_ref().map_or_else(Refusal::status, Response::status), outcome.as_ref().err());
+    shared.metrics.count(&head.method, status, began.elapsed(), refusal);
+    tracing::debug!(
+        "{} {}: {status} {}",
+        head.method,
+        head.uri,
+        refusal.and_then(Refusal::message).unwrap_or_default()
+    );
     outcome.unwrap_or_else(Refusal::into_response)
 }
 

@@ -3,6 +3,7 @@
 mod call;
 mod endpoint;
 mod mask;
+mod metrics;
 mod read;
 mod refusal;
 mod route;
@@ -24,6 +25,7 @@ use hyper_util::rt::TokioIo;
 use kube::{Client, Config};
 use metes_api::{ClassName, CloudClass, ControllerType};
 use metes_client::{DeleteLock, Recorder};
+use prometheus_client::registry::Registry;
 use tokio::{sync::watch, task::JoinSet};
 
 pub use crate::standing::Serving;
@@ -77,6 +79,7 @@ pub enum StartError {
 pub struct Gateway {
     standing: watch::Receiver<Standing>,
     is_watching: watch::Receiver<bool>,
+    registry: Arc<Registry>,
     tasks: JoinSet<Infallible>,
 }
 
@@ -101,7 +104,9 @@ impl Gateway {
         let (sender, standing) = watch::channel(Err("the gateway is starting".into()));
         let (watching, is_watching) = watch::channel(false);
         let events = Recorder::start(client.clone(), COMPONENT);
+        let (metrics, registry) = metrics::Metrics::new(&name);
         let shared = Shared {
+            metrics,
             lock: DeleteLock::new(client.clone(), name.clone(), events.clone()),
             events,
             watching,
@@ -115,7 +120,7 @@ impl Gateway {
         tasks.spawn(standing::follow(client.clone(), name.clone(), user, sender));
         tasks.spawn(standing::beat(client, name, standing.clone()));
         tasks.spawn(serve(endpoint, Arc::new(shared)));
-        Ok(Self { standing, is_watching, tasks })
+        Ok(Self { standing, is_watching, registry: registry.into(), tasks })
     }
 
     /// Returns once the gateway serves, and `holds` for the classes as they then are.
@@ -134,6 +139,11 @@ impl Gateway {
     pub fn until_watched(&self) -> impl Future<Output = ()> + use<> {
         let mut is_watching = self.is_watching.clone();
         async move { _ = is_watching.wait_for(|watching| *watching).await }
+    }
+
+    /// Its metrics.
+    pub fn metrics(&self) -> Arc<Registry> {
+        self.registry.clone()
     }
 
     /// Returns if a part of the gateway has crashed.

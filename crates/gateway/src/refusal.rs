@@ -2,7 +2,10 @@
 
 use http::{Response, StatusCode, header::CONTENT_TYPE};
 use metes_client::DeleteError;
-use metes_policy::rights::Denied;
+use metes_policy::{
+    delete_lock::Hold,
+    rights::{Cause, Denied},
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -17,6 +20,8 @@ pub(crate) enum Refusal {
     Own(StatusCode, String),
     /// A write to a Node that the rights table does not allow.
     Denied(Denied),
+    /// A deletion that the delete lock holds, with the cause in a word.
+    Held(&'static str, String),
     /// The API server's answer, to pass on.
     Upstream(Box<Response<Body>>),
 }
@@ -53,25 +58,58 @@ impl Refusal {
     pub(crate) fn status(&self) -> StatusCode {
         match self {
             Self::Own(status, _) => *status,
-            Self::Denied(_) => StatusCode::FORBIDDEN,
+            Self::Denied(_) | Self::Held(..) => StatusCode::FORBIDDEN,
             Self::Upstream(response) => response.status(),
         }
     }
 
+    /// What the gateway has to say, unless the answer is the API server's.
+    pub(crate) fn message(&self) -> Option<String> {
+        match self {
+            Self::Own(_, message) | Self::Held(_, message) => Some(message.clone()),
+            Self::Denied(denied) => Some(denied.to_string()),
+            Self::Upstream(_) => None,
+        }
+    }
+
+    /// Why the gateway refuses, in a word.
+    pub(crate) fn reason(&self) -> Option<String> {
+        match self {
+            Self::Own(status, _) => Some(status_reason(*status)),
+            Self::Denied(Denied { cause: Cause::ProviderId { .. }, .. }) => Some("ProviderID".into()),
+            Self::Denied(denied) => Some(format!("MayNot{:?}", denied.cause.action())),
+            Self::Held(..) => Some("DeleteLock".into()),
+            Self::Upstream(_) => None,
+        }
+    }
+
+    pub(crate) fn by_delete_lock(name: &str, error: &DeleteError) -> Self {
+        let message = format!("metes: the deletion of Node {name} is held: {error}");
+        match error {
+            DeleteError::Held(Hold::Grace { .. }) => Self::Held("GracePeriod", message),
+            DeleteError::Held(Hold::Budget { .. }) => Self::Held("Budget", message),
+            DeleteError::Api(_) | DeleteError::Damaged(_) => Self::Own(StatusCode::SERVICE_UNAVAILABLE, message),
+        }
+    }
+
     pub(crate) fn into_response(self) -> Response<Body> {
-        let (status, message) = match self {
-            Self::Own(status, message) => (status, message),
-            Self::Denied(denied) => (StatusCode::FORBIDDEN, denied.to_string()),
-            Self::Upstream(response) => return *response,
-        };
-        let reason = match status {
-            StatusCode::PAYLOAD_TOO_LARGE => "RequestEntityTooLarge".into(),
-            StatusCode::UNPROCESSABLE_ENTITY => "Invalid".into(),
-            StatusCode::BAD_GATEWAY | StatusCode::INTERNAL_SERVER_ERROR => "InternalError".into(),
-            other => other.canonical_reason().unwrap_or_default().replace(' ', ""),
-        };
-        let fields = json!({"status": "Failure", "message": message, "reason": reason, "code": status.as_u16()});
-        status_response(status, fields)
+        let (status, message) = (self.status(), self.message());
+        if let Self::Upstream(response) = self {
+            return *response;
+        }
+        status_response(
+            status,
+            json!({"status": "Failure", "message": message, "reason": status_reason(status), "code": status.as_u16()}),
+        )
+    }
+}
+
+fn status_reason(status: StatusCode) -> String {
+    match status {
+        StatusCode::PAYLOAD_TOO_LARGE => "RequestEntityTooLarge".into(),
+        StatusCode::UNPROCESSABLE_ENTITY => "Invalid".into(),
+        StatusCode::BAD_GATEWAY | StatusCode::INTERNAL_SERVER_ERROR => "InternalError".into(),
+        other => other.canonical_reason().unwrap_or_default().replace(' ', ""),
     }
 }
 
@@ -98,15 +136,5 @@ impl From<Denied> for Refusal {
 impl From<Malformed> for Refusal {
     fn from(error: Malformed) -> Self {
         Self::new(StatusCode::BAD_REQUEST, format!("the request's body is malformed: {error}"))
-    }
-}
-
-impl Refusal {
-    pub(crate) fn by_delete_lock(name: &str, error: &DeleteError) -> Self {
-        let status = match error {
-            DeleteError::Held(_) => StatusCode::FORBIDDEN,
-            DeleteError::Api(_) | DeleteError::Damaged(_) => StatusCode::SERVICE_UNAVAILABLE,
-        };
-        Self::new(status, format!("the deletion of Node {name} is held: {error}"))
     }
 }

@@ -88,7 +88,10 @@ pub(crate) async fn beat(client: Client, name: ClassName, mut standing: watch::R
     let leases = Api::<Lease>::namespaced(client, keys::NAMESPACE);
     loop {
         let _ = standing.wait_for(Result::is_ok).await;
-        let renewal = Patch::Merge(json!({"spec": {"renewTime": MicroTime(jiff::Timestamp::now())}}));
+        let renewal = Patch::Merge(json!({
+            "metadata": {"annotations": {keys::VERSION: env!("CARGO_PKG_VERSION")}},
+            "spec": {"renewTime": MicroTime(jiff::Timestamp::now())},
+        }));
         if let Err(error) = timed(leases.patch(&keys::heartbeat_lease(&name), &PatchParams::default(), &renewal)).await
         {
             tracing::warn!("the heartbeat failed: {}", describe(&error));

@@ -128,7 +128,7 @@ impl Cluster {
     pub(crate) async fn classes(&self) -> Result<Vec<CloudClass>> {
         self.read_classes()
             .await?
-            .context("this cluster has no CloudClass CRD; run `metes install --no-workloads` as an administrator")
+            .context("this cluster has no CloudClass CRD; run `metes install` as an administrator")
     }
 
     pub(crate) async fn classes_if_installed(&self) -> Result<Vec<CloudClass>> {

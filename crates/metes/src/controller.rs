@@ -14,18 +14,18 @@ use tokio::{net::TcpListener, sync::oneshot, task::JoinHandle};
 
 use crate::{
     connect::{Cluster, Connection},
+    setup::workloads::HEALTH_PORT,
     signals::Signals,
     wait,
 };
 
-const HEALTH_PORT: u16 = 10271;
-const PENDING_WARNING: Duration = Duration::from_secs(120);
+pub(crate) const PENDING_WARNING: Duration = Duration::from_secs(120);
 /// How often an embedded controller looks whether another still runs.
 const LOOK_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Where to serve /healthz and /readyz [default: 127.0.0.1:10271, or a free port if that is taken]
+    /// Where to serve /healthz, /readyz and /metrics [default: 127.0.0.1:10271, or a free port if that is taken]
     #[arg(long, value_name = "IP:PORT")]
     health_address: Option<SocketAddr>,
     /// How long a Node may be Pending before a warning says what to do [default: 2m]
@@ -57,6 +57,12 @@ fn options(user: String, health: Option<TcpListener>, pending_warning: Duration)
     metes_controller::Options { user, identity, health, pending_warning }
 }
 
+/// Whether some controller holds the Lease.
+pub(crate) async fn is_running(client: &kube::Client) -> bool {
+    let lease = timed(Api::<Lease>::namespaced(client.clone(), keys::NAMESPACE).get_opt(metes_controller::LEASE)).await;
+    lease.is_ok_and(|lease| lease.is_some_and(|lease| is_held(&lease, jiff::Timestamp::now())))
+}
+
 /// A controller inside another command. It stands for election only once it finds that none is running.
 pub(crate) struct Embedded {
     stop: oneshot::Sender<()>,
@@ -79,12 +85,7 @@ impl Embedded {
         let (client, options) = (cluster.client.clone(), options(cluster.user.clone(), None, PENDING_WARNING));
         let (stop, mut stopped) = oneshot::channel();
         let task = tokio::spawn(async move {
-            let leases = Api::<Lease>::namespaced(client.clone(), keys::NAMESPACE);
-            let is_running = async || {
-                let lease = timed(leases.get_opt(metes_controller::LEASE)).await;
-                lease.is_ok_and(|lease| lease.is_some_and(|lease| is_held(&lease, jiff::Timestamp::now())))
-            };
-            while is_running().await {
+            while is_running(&client).await {
                 if tokio::time::timeout(LOOK_PERIOD, &mut stopped).await.is_ok() {
                     return;
                 }

@@ -1,10 +1,16 @@
 //! `metes gateway`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    net::SocketAddr,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use metes_api::ClassName;
-use metes_gateway::Gateway;
+use metes_gateway::{Gateway, Serving};
+use metes_policy::routes;
+use tokio::{net::TcpListener, sync::watch};
 
 use crate::{
     connect::{Cluster, Connection, find_class},
@@ -19,21 +25,64 @@ pub(crate) struct Args {
     /// Where to write the kubeconfig for the CCM. FILE.state beside it lets a restarted gateway keep its port and token
     #[arg(long, value_name = "FILE")]
     write_kubeconfig: PathBuf,
+    /// Let every user read that file, for a volume that only the CCM's container shares
+    #[arg(long)]
+    readable_by_all: bool,
+    /// Where to serve /healthz, /readyz and /metrics [default: nowhere]
+    #[arg(long, value_name = "IP:PORT")]
+    health_address: Option<SocketAddr>,
+    /// The CCM's own --cluster-cidr, if it keeps routes. /readyz then waits until the class may keep them
+    #[arg(long, value_name = "RANGES")]
+    cluster_cidr: Option<String>,
 }
 
 pub(crate) async fn start(cluster: &Cluster, name: &ClassName, kubeconfig: &Path) -> Result<Gateway> {
-    let class = find_class(&cluster.classes().await?, name)?.clone();
-    Ok(Gateway::start(cluster.config.clone(), cluster.user.clone(), name.clone(), &class, kubeconfig).await?)
+    let classes = cluster.classes().await?;
+    Ok(Gateway::start(
+        cluster.config.clone(),
+        cluster.user.clone(),
+        name.clone(),
+        find_class(&classes, name)?,
+        kubeconfig,
+    )
+    .await?)
+}
+
+pub(crate) async fn listen(address: Option<SocketAddr>) -> Result<Option<TcpListener>> {
+    let Some(address) = address else { return Ok(None) };
+    let listener = TcpListener::bind(address).await.with_context(|| format!("--health-address {address}"))?;
+    tracing::info!("health is served on http://{}", listener.local_addr()?);
+    Ok(Some(listener))
 }
 
 pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let cluster = connection.open().await?;
     let mut signals = Signals::catch_shutdown()?;
+    let health = listen(args.health_address).await?;
     let mut gateway = start(&cluster, &args.class, &args.write_kubeconfig).await?;
     drop(cluster);
+    if args.readable_by_all {
+        std::fs::set_permissions(&args.write_kubeconfig, std::fs::Permissions::from_mode(0o644))?;
+    }
     tracing::info!("wrote {}", args.write_kubeconfig.display());
+
+    let (ready, is_ready) = watch::channel(false);
+    let range = args.cluster_cidr.as_deref();
+    let routes =
+        move |serving: &Serving| range.map_or(Ok(()), |_| routes::check(&serving.class, &serving.classes, range));
+    let (serves, may_start) = (gateway.until(|_| true), gateway.until(move |serving| routes(serving).is_ok()));
+    let readiness = async {
+        if let Err(why) = routes(&*serves.await) {
+            tracing::warn!("waiting: the CCM keeps routes, but {why}");
+        }
+        may_start.await;
+        ready.send_replace(true);
+        std::future::pending().await
+    };
     tokio::select! {
         _ = signals.next() => Ok(()),
+        () = readiness => Ok(()),
+        never = metes_client::admin::serve(health, is_ready, gateway.metrics()) => match never {},
         () = gateway.failed() => bail!("the gateway has crashed"),
     }
 }

@@ -1,31 +1,67 @@
 //! `metes install`.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
 
 use crate::{
     connect::Connection,
-    output::{print, yaml_documents},
-    setup::{self, Purpose, manifest, rights},
+    output::{Format, print, yaml_documents},
+    setup::{
+        self, Object, Purpose, manifest, rights,
+        workloads::{self, Placement},
+    },
 };
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Install no Deployment: you run `metes controller` yourself
-    #[arg(long, required = true)]
+    #[arg(long)]
     no_workloads: bool,
-    /// Print the objects as YAML, and change nothing
+    #[command(flatten)]
+    placement: Placement,
+    /// How many controllers to run, each on a Node of its own
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..))]
+    replicas: u16,
+    /// Print the objects, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Print the objects in this format
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
 }
 
 pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
+    let workloads = if args.no_workloads {
+        Vec::new()
+    } else {
+        let image = args.placement.image.as_deref().context(
+            "give the image of metes with --image or METES_IMAGE (docs/install.md says how to build one), or use --no-workloads",
+        )?;
+        workloads::objects(image, args.placement.api_server.as_ref(), args.replicas)
+    };
+    let all: Vec<Value> = [manifest::objects(), workloads.clone()].concat();
+    let rendered = match args.output {
+        Some(Format::Json) => Format::Json.render(&json!({"apiVersion": "v1", "kind": "List", "items": all}))?,
+        _ => yaml_documents(&all)?,
+    };
     if args.dry_run {
-        return print(&yaml_documents(&manifest::objects())?);
+        return print(&rendered);
     }
+
     let cluster = connection.open().await?;
-    rights::check(&cluster, &[rights::INSTALL]).await?;
-    for label in setup::install(&cluster, Purpose::Install).await? {
-        print(&format!("{label} applied\n"))?;
+    rights::check(&cluster, &[rights::INSTALL, if args.no_workloads { &[] } else { rights::WORKLOADS }]).await?;
+    let mut applied = setup::install(&cluster, Purpose::Install).await?;
+    for manifest in workloads {
+        let object = Object::new(&cluster.client, manifest)?;
+        object.apply().await?;
+        applied.push(object.label());
     }
-    print("\nNext, start the controller, and create a CloudClass for each CCM:\n  metes controller\n")
+    if args.output.is_some() {
+        return print(&rendered);
+    }
+    let next = if args.no_workloads { "start the controller with `metes controller`, and run" } else { "run" };
+    print(&format!(
+        "{} applied\n\nNext, {next} `metes init` to see the classes that this cluster needs.\n",
+        applied.join(" applied\n")
+    ))
 }

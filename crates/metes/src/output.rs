@@ -1,6 +1,6 @@
 //! What the commands print.
 
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -48,9 +48,33 @@ pub(crate) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<I
     table.trim_fmt() + "\n"
 }
 
+/// What a word means for the reader.
+#[derive(Clone, Copy)]
+pub(crate) enum Tone {
+    Bad = 31,
+    Good = 32,
+    Warning = 33,
+}
+
+impl Tone {
+    /// In colour on a terminal, unless `NO_COLOR` is set.
+    pub(crate) fn paint(self, text: &str) -> String {
+        let wanted =
+            std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        if wanted { format!("\x1b[{}m{text}\x1b[0m", self as u8) } else { text.into() }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
 /// Libraries stay quiet: metes reports their failures in its own words, and their debug lines can hold credentials.
-pub(crate) fn start_logging(verbose: bool) {
+pub(crate) fn start_logging(verbose: bool, format: LogFormat) {
     let own = Targets::new().with_target("metes", if verbose { Level::DEBUG } else { Level::INFO });
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+    let lines = if format == LogFormat::Json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
     tracing_subscriber::registry().with(lines).with(own).init();
 }

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::FieldsV1;
 use kube::{Api, Resource, ResourceExt, api::ListParams};
+use metes_api::CloudClass;
 use metes_client::{Facts, Namespace, Slim, timed};
-use metes_policy::Labels;
+use metes_policy::{Classes, Labels, node::Node, service::Service};
 
 use crate::connect::{Cluster, plain};
 
@@ -23,6 +25,61 @@ pub(crate) async fn list<F: Facts>(api: Api<Slim<F>>, selector: Option<&str>) ->
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
             return Ok(objects);
+        }
+    }
+}
+
+/// All that the decisions read.
+pub(crate) struct Snapshot {
+    pub(crate) class_objects: Vec<CloudClass>,
+    pub(crate) classes: Classes,
+    pub(crate) nodes: Vec<Node>,
+    /// Those that have anything to do with load balancers.
+    pub(crate) services: Vec<Service>,
+    pub(crate) namespaces: Namespaces,
+}
+
+impl Snapshot {
+    pub(crate) async fn read(cluster: &Cluster, class_objects: Vec<CloudClass>) -> Result<Self> {
+        let (nodes, services, namespaces) = tokio::try_join!(
+            list::<Node>(Api::all(cluster.client.clone()), None),
+            list::<Service>(Api::all(cluster.client.clone()), None),
+            Namespaces::read(cluster)
+        )?;
+        Ok(Self {
+            classes: Classes::new(&class_objects, None),
+            class_objects,
+            nodes: nodes.into_iter().map(|node| node.facts).collect(),
+            services: services.into_iter().map(|service| service.facts).filter(Service::is_relevant).collect(),
+            namespaces,
+        })
+    }
+}
+
+/// The field manager that last wrote each Service's address, by `namespace/name`. It is the writer's program name.
+pub(crate) async fn address_writers(cluster: &Cluster) -> Result<BTreeMap<String, String>> {
+    let api = Api::<k8s_openapi::api::core::v1::Service>::all(cluster.client.clone());
+    let (mut params, mut writers) = (ListParams::default().limit(PAGE_SIZE), BTreeMap::new());
+    loop {
+        let page = timed(api.list_metadata(&params)).await.map_err(plain).context("cannot list the services")?;
+        for service in &page {
+            let has_address = |fields: &Option<FieldsV1>| {
+                fields.iter().any(|it| it.0.pointer("/f:status/f:loadBalancer/f:ingress").is_some())
+            };
+            let writer = service
+                .managed_fields()
+                .iter()
+                .find(|entry| has_address(&entry.fields_v1))
+                .and_then(|entry| entry.manager.clone());
+            writers.extend(
+                writer.map(|writer| {
+                    (format!("{}/{}", service.namespace().unwrap_or_default(), service.name_any()), writer)
+                }),
+            );
+        }
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(writers);
         }
     }
 }

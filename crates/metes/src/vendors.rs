@@ -2,6 +2,9 @@
 
 use anyhow::Result;
 use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::workload::{Ccm, items};
 
 #[derive(Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -13,6 +16,75 @@ pub(crate) struct Vendor {
     /// Whether it can be trusted to say no to a stranger's Node.
     #[serde(default = "yes")]
     pub(crate) discovers: bool,
+    /// A part of its image's name, for a manifest that does not give the provider.
+    image: Option<String>,
+    /// What listens in its process.
+    #[serde(default = "library_servers")]
+    pub(crate) servers: Vec<Server>,
+    /// Whether it has an IPAM controller, which learns which ranges are taken from the Nodes that it sees.
+    #[serde(default)]
+    pub(crate) ipam: bool,
+    /// Whether it deletes each load balancer of its cluster name whose Service it does not see as one.
+    #[serde(default)]
+    pub(crate) sweeps: bool,
+    /// What `inject` cannot put right.
+    pub(crate) caution: Option<String>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields, default, rename_all = "camelCase")]
+pub(crate) struct Server {
+    pub(crate) flag: Option<String>,
+    pub(crate) env: Option<String>,
+    /// Its port unless it is told another. With none, it is moved only where a manifest sets it.
+    pub(crate) port: Option<u16>,
+    /// Whether the value is `HOST:PORT`.
+    pub(crate) is_address: bool,
+}
+
+impl Server {
+    /// The host and port on which it listens in `ccm`. `None` if it is off, or its port is unknown.
+    pub(crate) fn address<'a>(&self, ccm: &'a Ccm<'_>) -> Option<(&'a str, u16)> {
+        let variable =
+            |name: &String| items(&ccm.container()["env"]).iter().find(|it| it["name"] == **name)?["value"].as_str();
+        let given = self.flag.as_ref().and_then(|flag| ccm.line.get(flag)).or(self.env.as_ref().and_then(variable));
+        let (host, port) = given
+            .map(|text| text.rsplit_once(':').unwrap_or(("", text)))
+            .map_or(("", self.port), |(host, port)| (host, port.parse().ok()));
+        port.filter(|port| *port > 0).map(|port| (host, port))
+    }
+}
+
+fn library_servers() -> Vec<Server> {
+    let server = |flag: &str, port| Server { flag: Some(flag.into()), port, ..Server::default() };
+    vec![server("secure-port", Some(10258)), server("webhook-secure-port", None)]
+}
+
+impl Vendor {
+    /// The spec of a class for it, but for the identities. `provider_ids` replace its own, if there are any.
+    pub(crate) fn class_spec(&self, provider_ids: &[String]) -> Value {
+        let patterns = if provider_ids.is_empty() { &self.provider_ids } else { provider_ids };
+        let mut spec = json!({"controller": {"provider": self.provider}, "nodes": {"providerIDs": patterns}});
+        if !self.discovers {
+            spec["nodes"]["discovery"] = "Disabled".into();
+        }
+        spec
+    }
+}
+
+pub(crate) fn by_image(image: &str) -> Result<Option<Vendor>> {
+    Ok(all()?.into_iter().find(|vendor| image.contains(vendor.image.as_ref().unwrap_or(&vendor.provider))))
+}
+
+/// The vendor whose CCM writes such a providerID.
+pub(crate) fn by_provider_id(id: &str) -> Result<Option<Vendor>> {
+    let fits = |vendor: &Vendor| {
+        vendor.provider_ids.iter().any(|it| metes_policy::pattern::matches(&metes_api::Pattern(it.clone()), id))
+    };
+    match (all()?.into_iter().find(fits), id.split_once("://")) {
+        (None, Some((scheme, _))) => preset(scheme).map(Some),
+        (known, _) => Ok(known),
+    }
 }
 
 fn yes() -> bool {
@@ -25,8 +97,10 @@ fn all() -> Result<Vec<Vendor>> {
 
 /// The preset for `provider`. An unknown one is taken to use its name as its scheme, as most do.
 pub(crate) fn preset(provider: &str) -> Result<Vendor> {
-    let guess = || Vendor { provider: provider.into(), provider_ids: vec![format!("{provider}://*")], discovers: true };
-    Ok(all()?.into_iter().find(|vendor| vendor.provider == provider).unwrap_or_else(guess))
+    match all()?.into_iter().find(|vendor| vendor.provider == provider) {
+        Some(known) => Ok(known),
+        None => Ok(serde_json::from_value(json!({"provider": provider, "providerIDs": [format!("{provider}://*")]}))?),
+    }
 }
 
 #[cfg(test)]

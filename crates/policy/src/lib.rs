@@ -12,4 +12,4 @@ mod text;
 
 pub use classes::{Class, Classes, Conflict, Refusal};
 pub use labels::Labels;
-pub use text::{Finding, list};
+pub use text::{Finding, list, stable_hash};

@@ -39,3 +39,8 @@ pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
         more => format!("{shown} and {more} more"),
     }
 }
+
+/// FNV-1a, for names and ports that must be the same in every release. The standard library's hash may change.
+pub fn stable_hash(text: &str) -> u64 {
+    text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}

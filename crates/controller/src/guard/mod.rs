@@ -73,6 +73,16 @@ pub(crate) fn policies(classes: &[Guarded]) -> Vec<Policy> {
     modes.flat_map(for_mode).collect()
 }
 
+/// Whether the API server applies both of the guard's policies, whichever classes they are for.
+pub async fn is_in_force(client: &kube::Client) -> bool {
+    for policy in policies(&[]) {
+        if !policy.has_any_revision_in_force(client).await {
+            return false;
+        }
+    }
+    true
+}
+
 /// `users` are pairs of an identity and its class.
 fn for_classes(name: &str, probe: Probe, mode: Enforcement, users: &[(&str, &str)], mut rules: Rules) -> Policy {
     let common = [

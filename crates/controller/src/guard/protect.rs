@@ -10,11 +10,7 @@ use super::{
 
 /// The policy's name. It is the same in every release, so that a later one can undo it.
 pub fn name(identity: &str) -> String {
-    // FNV-1a: the standard library's hash may change between compilers.
-    let hash = identity
-        .bytes()
-        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
-    format!("{hash:016x}.protect.metes.dev")
+    format!("{:016x}.protect.metes.dev", metes_policy::stable_hash(identity))
 }
 
 /// The policy after which `identity` can delete only Nodes whose providerID fits one of `patterns`.

@@ -19,7 +19,7 @@ use metes_policy::{
 };
 use serde::Serialize;
 use serde_json::json;
-use target::Target;
+pub(crate) use target::Target;
 
 use crate::{
     connect::{Connection, find_class, plain},
@@ -27,6 +27,9 @@ use crate::{
     snapshot::{Namespaces, list},
     wait::duration,
 };
+
+/// The field manager of the labels that are set here, by which `uninstall` knows them.
+pub(crate) const MANAGER: &str = "metes-assign";
 
 #[derive(clap::Args)]
 #[command(override_usage = "metes assign [OPTIONS] <OBJECT>... <CLASS>")]
@@ -164,7 +167,7 @@ pub(crate) async fn request<F: Facts>(
     class: &ClassName,
 ) -> kube::Result<()> {
     let patch = Patch::Merge(json!({"metadata": {"uid": object.uid, "labels": {key: class}}}));
-    let params = PatchParams { field_manager: Some("metes-assign".into()), ..PatchParams::default() };
+    let params = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
     timed(api.patch(object.name.as_deref().unwrap_or_default(), &params, &patch)).await.map(drop)
 }
 

@@ -7,7 +7,7 @@ use metes_api::ClassName;
 
 /// Objects as the command line names them.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Target {
+pub(crate) enum Target {
     Node(String),
     Service {
         namespace: String,

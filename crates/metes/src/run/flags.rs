@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 /// The flags that are named here and take no separate value.
-const BOOLEAN: [&str; 3] = ["configure-cloud-routes", "help", "leader-elect"];
+const BOOLEAN: [&str; 5] =
+    ["allocate-node-cidrs", "configure-cloud-routes", "help", "leader-elect", "use-service-account-credentials"];
 
 /// A program and its arguments.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,21 +37,21 @@ impl CommandLine {
     }
 
     /// The value that counts: the last.
-    pub(super) fn get(&self, flag: &str) -> Option<&str> {
+    pub(crate) fn get(&self, flag: &str) -> Option<&str> {
         self.uses(flag).pop().map(|(_, value)| value)
     }
 
     /// The words of a flag that takes a list, and can be repeated.
-    pub(super) fn list(&self, flag: &str) -> Vec<String> {
+    pub(crate) fn list(&self, flag: &str) -> Vec<String> {
         self.uses(flag).into_iter().flat_map(|(_, value)| value.split(',')).map(Into::into).collect()
     }
 
     /// Whether a boolean flag is given as false, in any of Go's spellings.
-    pub(super) fn is_off(&self, flag: &str) -> bool {
+    pub(crate) fn is_off(&self, flag: &str) -> bool {
         matches!(self.get(flag), Some("false" | "False" | "FALSE" | "f" | "F" | "0"))
     }
 
-    pub(super) fn remove(&mut self, flag: &str) {
+    pub(crate) fn remove(&mut self, flag: &str) {
         let spans: Vec<_> = self.uses(flag).into_iter().map(|(span, _)| span).collect();
         for span in spans.into_iter().rev() {
             self.0.drain(span);
@@ -58,7 +59,7 @@ impl CommandLine {
     }
 
     /// Gives the flag this value, and says so if the user gave another.
-    pub(super) fn set(&mut self, flag: &str, value: &str, why: &str) {
+    pub(crate) fn set(&mut self, flag: &str, value: &str, why: &str) {
         if let Some(given) = self.get(flag).filter(|given| *given != value) {
             tracing::info!("using --{flag}={value} in place of {given:?}: {why}");
         }
@@ -67,7 +68,7 @@ impl CommandLine {
     }
 
     /// Sends every client of the CCM to the gateway.
-    pub(super) fn point_at(&mut self, kubeconfig: &str) {
+    pub(crate) fn point_at(&mut self, kubeconfig: &str) {
         self.remove("master");
         self.set("kubeconfig", kubeconfig, "the CCM must go through its gateway");
     }

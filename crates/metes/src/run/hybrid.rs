@@ -62,21 +62,15 @@ pub(super) async fn prepare(
     };
 
     setup::install(cluster, Purpose::Lasting).await?;
-    let preset = vendors::preset(provider)?;
-    let patterns = if args.provider_ids.is_empty() { &preset.provider_ids } else { &args.provider_ids };
-    let class = json!({
-        "metadata": {"annotations": {CLOUD_CONFIG: config}},
-        "spec": {
-            "controller": {"provider": provider},
-            "nodes": {"providerIDs": patterns, "discovery": if preset.discovers { "Enabled" } else { "Disabled" }},
-            "services": {"default": !classes.iter().any(|class| class.spec.services.default)},
-        },
-    });
+    let mut spec = vendors::preset(provider)?.class_spec(&args.provider_ids);
+    spec["services"] = json!({"default": !classes.iter().any(|class| class.spec.services.default)});
+    let patterns = spec["nodes"]["providerIDs"].clone();
+    let class = json!({"metadata": {"annotations": {CLOUD_CONFIG: config}}, "spec": spec});
     let created = account::create_class(cluster, &name, class).await?.is_some();
     let classes = cluster.classes().await?;
     let class = find_class(&classes, &name)?;
     if created {
-        tracing::info!("made class {name} for the providerIDs {patterns:?}");
+        tracing::info!("made class {name} for the providerIDs {patterns}");
         yield_default(cluster, class, &classes).await?;
     } else if !args.provider_ids.is_empty() {
         edit(cluster, class, json!({"nodes": {"providerIDs": patterns}})).await?;

@@ -32,6 +32,9 @@ pub(crate) struct Args {
     /// runs. Needs a cluster administrator's credentials
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", action = ArgAction::Set)]
     hybrid_cloud: Option<bool>,
+    /// Where to serve the gateway's /healthz, /readyz and /metrics [default: nowhere]
+    #[arg(long, value_name = "IP:PORT")]
+    health_address: Option<std::net::SocketAddr>,
     /// The CCM and its flags. If metes is given no --kubeconfig, it uses the CCM's
     #[arg(last = true, required = true, value_name = "CCM ARGS")]
     command: Vec<String>,
@@ -57,9 +60,10 @@ pub(crate) async fn execute(args: Args, mut connection: Connection) -> Result<Ex
     };
 
     let mut signals = Signals::catch(&PASSED_ON)?;
+    let health = crate::gateway::listen(args.health_address).await?;
     let outcome = async {
         let mut session = tokio::select! {
-            session = Session::start(cluster, &class, command) => session?,
+            session = Session::start(cluster, &class, command, health) => session?,
             signal = signals.next() => return Ok(killed_by(signal.as_raw())),
         };
         loop {

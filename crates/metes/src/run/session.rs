@@ -11,6 +11,7 @@ use metes_api::ClassName;
 use metes_gateway::Gateway;
 use rustix::process::Signal;
 use tempfile::TempDir;
+use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 
 use super::{CommandLine, duties::Duties, lease, port, tether::Tethered};
 use crate::{connect::Cluster, gateway};
@@ -33,17 +34,27 @@ pub(crate) struct Session {
     pub(crate) gateway: Gateway,
     duties: Option<(Duties, Option<String>)>,
     _ports: Vec<port::Reservation>,
+    _admin: JoinSet<std::convert::Infallible>,
     _folder: TempDir,
 }
 
 impl Session {
     /// Starts the gateway with `cluster`'s credentials, waits until the class is `Ready`, and starts the CCM.
-    pub(crate) async fn start(cluster: Cluster, class: &ClassName, mut command: CommandLine) -> Result<Self> {
+    pub(crate) async fn start(
+        cluster: Cluster,
+        class: &ClassName,
+        mut command: CommandLine,
+        health: Option<TcpListener>,
+    ) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("metes-").tempdir();
         let folder = folder.context("cannot make a folder for the CCM's kubeconfig; set TMPDIR to a writable one")?;
         let kubeconfig: PathBuf = folder.path().join("kubeconfig");
         let gateway = gateway::start(&cluster, class, &kubeconfig).await?;
+        let (ready, is_ready) = watch::channel(false);
+        let mut admin = JoinSet::new();
+        admin.spawn(metes_client::admin::serve(health, is_ready, gateway.metrics()));
         let serving = gateway.until(|_| true).await;
+        ready.send_replace(true);
 
         command.point_at(kubeconfig.to_str().context("TMPDIR is not UTF-8")?);
         let cluster_cidr = command.get("cluster-cidr").map(str::to_owned);
@@ -53,7 +64,7 @@ impl Session {
         let ports = port::make_free(&mut command).await?;
         let ccm = Tethered::spawn(&command.0, &[("KUBECONFIG", kubeconfig.as_os_str())])?;
         tracing::info!("started the CCM as process {}", ccm.child.id().unwrap_or_default());
-        Ok(Self { ccm, gateway, duties: Some((duties, cluster_cidr)), _ports: ports, _folder: folder })
+        Ok(Self { ccm, gateway, duties: Some((duties, cluster_cidr)), _ports: ports, _admin: admin, _folder: folder })
     }
 
     pub(crate) fn signal(&self, signal: Signal) {

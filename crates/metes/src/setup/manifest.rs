@@ -4,20 +4,20 @@ use kube::CustomResourceExt;
 use metes_api::{CloudClass, keys};
 use serde_json::{Value, json};
 
-const RBAC: &str = "rbac.authorization.k8s.io";
+pub(super) const RBAC: &str = "rbac.authorization.k8s.io";
 const READER_ROLE: &str = "metes:class-reader";
-/// For the ServiceAccounts that `try` and `run --hybrid-cloud` make.
+/// For the ServiceAccounts that `try`, `run --hybrid-cloud` and `inject` make.
 pub(crate) const CCM_ROLE: &str = "metes:ccm";
 
-fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
+pub(super) fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
     json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
 }
 
-fn role(name: &str, rules: &[Value]) -> Value {
+pub(super) fn role(name: &str, rules: &[Value]) -> Value {
     json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules})
 }
 
-pub(super) fn binding(name: &str, role: &str, subject: Value) -> Value {
+pub(crate) fn binding(name: &str, role: &str, subject: Value) -> Value {
     json!({
         "apiVersion": format!("{RBAC}/v1"),
         "kind": "ClusterRoleBinding",
@@ -28,8 +28,12 @@ pub(super) fn binding(name: &str, role: &str, subject: Value) -> Value {
 }
 
 pub(crate) fn objects() -> Vec<Value> {
-    let mut objects = vec![
-        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": keys::NAMESPACE}}),
+    let mut crd = json!(CloudClass::crd());
+    crd["metadata"]["annotations"] = json!({keys::VERSION: env!("CARGO_PKG_VERSION")});
+    // The controller must run on the host's network.
+    let namespace = json!({"name": keys::NAMESPACE, "labels": {"pod-security.kubernetes.io/enforce": "privileged"}});
+    labelled(vec![
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": namespace}),
         // The controller binds this to each class's identities.
         role(
             keys::GATEWAY_ROLE,
@@ -57,8 +61,11 @@ pub(crate) fn objects() -> Vec<Value> {
         // be told so.
         role(READER_ROLE, &[rule("metes.dev", &["cloudclasses"], &["get", "list", "watch"])]),
         binding(READER_ROLE, READER_ROLE, json!({"apiGroup": RBAC, "kind": "Group", "name": "system:authenticated"})),
-        json!(CloudClass::crd()),
-    ];
+        crd,
+    ])
+}
+
+pub(super) fn labelled(mut objects: Vec<Value>) -> Vec<Value> {
     for object in &mut objects {
         object["metadata"]["labels"]["app.kubernetes.io/name"] = "metes".into();
     }

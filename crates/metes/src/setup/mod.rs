@@ -5,12 +5,14 @@ pub(crate) mod manifest;
 mod object;
 pub(crate) mod rights;
 mod unstamp;
+pub(crate) mod workloads;
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kube::ResourceExt;
 pub(crate) use object::Object;
+pub(crate) use unstamp::unless_gone;
 
 use crate::{
     connect::{Cluster, plain},
@@ -74,12 +76,18 @@ pub(crate) async fn remove_after_trials(cluster: &Cluster) -> Result<bool> {
             _ => {}
         }
     }
-    unstamp::nodes(cluster).await?;
-    unstamp::services(cluster).await?;
-    unstamp::events(cluster).await?;
-    metes_controller::remove_kept(&cluster.client).await.map_err(plain).context("cannot remove the guard")?;
+    remove_traces(cluster).await?;
     for object in added {
         object.delete().await?;
     }
     Ok(true)
+}
+
+/// Removes all that the controller and `assign` have written. No controller may be running.
+pub(crate) async fn remove_traces(cluster: &Cluster) -> Result<()> {
+    unstamp::nodes(cluster).await?;
+    unstamp::services(cluster).await?;
+    unstamp::assignments(cluster).await?;
+    unstamp::events(cluster).await?;
+    metes_controller::remove_kept(&cluster.client).await.map_err(plain).context("cannot remove the guard")
 }

@@ -25,6 +25,14 @@ pub(crate) const INSTALL: &[Right] = &[
     (APPLY, RBAC, "clusterrolebindings"),
 ];
 
+pub(crate) const WORKLOADS: &[Right] = &[
+    (APPLY, "", "serviceaccounts"),
+    (APPLY, RBAC, "roles"),
+    (APPLY, RBAC, "rolebindings"),
+    (APPLY, "apps", "deployments"),
+    (APPLY, "policy", "poddisruptionbudgets"),
+];
+
 /// To make a class with a ServiceAccount, act as that, and run the controller.
 pub(crate) const HOST: &[Right] = &[
     (&["create", "patch", "delete", "impersonate"], "", "serviceaccounts"),

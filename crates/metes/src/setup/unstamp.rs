@@ -2,10 +2,10 @@
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::api::core::v1::{self as core, Event};
 use kube::{
     Api, ResourceExt,
-    api::{ListParams, Patch, PatchParams},
+    api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams},
 };
 use metes_api::keys;
 use metes_client::{Slim, code, timed};
@@ -23,7 +23,7 @@ use crate::{
 const CONCURRENT_WRITES: usize = 16;
 
 /// What has gone in the meantime needs nothing.
-fn unless_gone<T>(outcome: kube::Result<T>) -> Result<()> {
+pub(crate) fn unless_gone<T>(outcome: kube::Result<T>) -> Result<()> {
     match outcome {
         Err(error) if code(&error) != Some(404) => Err(plain(error)),
         _ => Ok(()),
@@ -62,6 +62,27 @@ pub(super) async fn services(cluster: &Cluster) -> Result<()> {
     };
     let services = list::<Service>(Api::all(cluster.client.clone()), None).await?;
     stream::iter(services).map(|service| Ok(service.facts)).try_for_each_concurrent(CONCURRENT_WRITES, unstamp).await
+}
+
+/// Removes the labels that `assign` has set. Those that a provisioner or a Service's author has set are theirs.
+pub(super) async fn assignments(cluster: &Cluster) -> Result<()> {
+    let kinds = [
+        (ApiResource::erase::<core::Node>(&()), keys::REQUESTED_CLASS),
+        (ApiResource::erase::<core::Service>(&()), keys::CLASS),
+    ];
+    for (kind, key) in kinds {
+        let all = Api::<DynamicObject>::all_with(cluster.client.clone(), &kind);
+        for object in timed(all.list_metadata(&ListParams::default().labels(key))).await.map_err(plain)? {
+            if object.managed_fields().iter().any(|entry| entry.manager.as_deref() == Some(crate::assign::MANAGER)) {
+                let api = object
+                    .namespace()
+                    .map_or(all.clone(), |namespace| Api::namespaced_with(cluster.client.clone(), &namespace, &kind));
+                let patch = Patch::Merge(json!({"metadata": {"labels": {key: null}}}));
+                unless_gone(timed(api.patch(&object.name_any(), &PatchParams::default(), &patch)).await)?;
+            }
+        }
+    }
+    Ok(())
 }
 
 pub(super) async fn events(cluster: &Cluster) -> Result<()> {

@@ -162,6 +162,7 @@ impl Trial<'_> {
             self.cluster.acting_as(account::identity(name))?,
             name,
             CommandLine(self.args.command.clone()),
+            None,
         );
         let started = tokio::time::timeout(*timeout, starting)
             .await

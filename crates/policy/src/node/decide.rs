@@ -141,14 +141,14 @@ enum Ruling<'a> {
     NoMatch(Vec<&'a Class>),
 }
 
-struct Case<'a> {
+pub(super) struct Case<'a> {
     node: &'a Node,
     classes: &'a Classes,
     present: Stamp,
 }
 
 impl<'a> Case<'a> {
-    fn new(node: &'a Node, classes: &'a Classes) -> Self {
+    pub(super) fn new(node: &'a Node, classes: &'a Classes) -> Self {
         let mut case = Self { node, classes, present: Stamp::read(node.labels.iter()) };
         // A trial that ends gives up its Nodes, as though it had never had them.
         for class in [&mut case.present.owner, &mut case.present.claimed_by] {
@@ -184,7 +184,7 @@ impl<'a> Case<'a> {
         self.eligible(class).map(|()| class)
     }
 
-    fn eligible(&self, class: &Class) -> Result<(), Refusal> {
+    pub(super) fn eligible(&self, class: &Class) -> Result<(), Refusal> {
         let has_it = [&self.present.owner, &self.present.claimed_by].iter().any(|it| it.as_ref() == Some(&class.name));
         if !has_it {
             class.open()?;
@@ -206,7 +206,7 @@ impl<'a> Case<'a> {
     }
 
     /// Whether the rules of an eligible class match.
-    fn matches(&self, class: &Class) -> bool {
+    pub(super) fn matches(&self, class: &Class) -> bool {
         let rules = &class.spec.nodes;
         if rules.matches.is_empty() {
             return !rules.provider_ids.is_empty() && self.node.provider_id.is_some();

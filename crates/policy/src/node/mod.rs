@@ -1,5 +1,6 @@
 //! Who owns a Node, and what the others see of it.
 
+mod account;
 mod decide;
 mod explain;
 mod holders;
@@ -24,6 +25,8 @@ pub struct Node {
     pub provider_id: Option<Box<str>>,
     /// Whether it has the uninitialized taint.
     pub uninitialized: bool,
+    /// Whether its `Ready` condition is true. No owner depends on that.
+    pub ready: bool,
 }
 
 /// Whether a CCM may take this Node as a load balancer backend.

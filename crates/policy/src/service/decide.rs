@@ -53,6 +53,16 @@ pub enum Why {
 }
 
 impl Decision {
+    /// Where the Service stands, in a word.
+    pub fn state(&self) -> &'static str {
+        match (&self.stamp, &self.why) {
+            (Some(stamp), _) => stamp.reason(),
+            (None, Why::Foreign) => "Foreign",
+            (None, Why::NoLoadBalancer) => "Released",
+            (None, _) => "Unclaimed",
+        }
+    }
+
     /// The classes that must not start until this Service is assigned, since its load balancer may be theirs.
     pub fn awaits_adoption_by(&self, service: &Service) -> &[ClassName] {
         match &self.why {
@@ -115,14 +125,14 @@ pub fn decide(service: &Service, namespace: &Labels, classes: &Classes) -> Decis
         .unwrap_or_else(|| case.by_rules())
 }
 
-struct Case<'a> {
-    service: &'a Service,
-    namespace: &'a Labels,
-    classes: &'a Classes,
+pub(super) struct Case<'a> {
+    pub(super) service: &'a Service,
+    pub(super) namespace: &'a Labels,
+    pub(super) classes: &'a Classes,
 }
 
 impl<'a> Case<'a> {
-    fn eligible(&self, class: &Class) -> Result<(), Refusal> {
+    pub(super) fn eligible(&self, class: &Class) -> Result<(), Refusal> {
         class.open()?;
         if !self.namespace.satisfy_any_given(class.spec.services.allowed_namespaces.as_ref()) {
             Err(Refusal::Namespace)
@@ -229,14 +239,16 @@ impl<'a> Case<'a> {
         self.service.labels.get(keys::CLASS).map(|name| self.named(name, Why::Labelled))
     }
 
+    pub(super) fn matches(&self, class: &Class) -> bool {
+        class.spec.services.matches.iter().any(|entry| {
+            self.namespace.satisfy_any_given(entry.namespace_selector.as_ref())
+                && self.service.labels.satisfy_any_given(entry.label_selector.as_ref())
+        })
+    }
+
     /// Steps 4 and 5.
     fn by_rules(&self) -> Decision {
-        let matches = |class: &&Class| {
-            class.spec.services.matches.iter().any(|entry| {
-                self.namespace.satisfy_any_given(entry.namespace_selector.as_ref())
-                    && self.service.labels.satisfy_any_given(entry.label_selector.as_ref())
-            })
-        };
+        let matches = |class: &&Class| self.matches(class);
         let is_default = |class: &&Class| class.spec.services.default;
         if self.service.has_cleanup() || self.service.has_address {
             let suitors: Vec<_> = self.candidates().filter(|class| matches(class) || is_default(class)).collect();

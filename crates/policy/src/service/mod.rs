@@ -1,5 +1,6 @@
 //! Who owns a LoadBalancer Service, what each CCM sees of it, and what each may do to it.
 
+mod account;
 mod decide;
 mod explain;
 mod patch;

@@ -34,7 +34,7 @@ fn cluster() -> Classes {
 
 fn node(name: &str, id: &str, uninitialized: bool, labels: &[(&str, &str)]) -> Node {
     let provider_id = (!id.is_empty()).then(|| id.into());
-    Node { name: name.into(), labels: labels.iter().copied().collect(), provider_id, uninitialized, created: None }
+    Node { name: name.into(), labels: labels.iter().copied().collect(), provider_id, uninitialized, ..Node::default() }
 }
 
 #[test]

@@ -71,7 +71,7 @@ fn any_node() -> impl Strategy<Value = Node> {
             labels,
             provider_id: id.map(Into::into),
             uninitialized,
-            created: None,
+            ..Node::default()
         })
 }
 

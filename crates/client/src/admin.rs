@@ -1,0 +1,43 @@
+//! `/healthz`, `/readyz` and `/metrics`.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use http::{Request, Response, StatusCode, header::CONTENT_TYPE};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use prometheus_client::{encoding::text::encode, metrics::histogram::Histogram, registry::Registry};
+use tokio::{net::TcpListener, sync::watch};
+
+const TEXT: &str = "text/plain; charset=utf-8";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// A histogram of seconds, from a millisecond to ten.
+pub fn latencies() -> Histogram {
+    Histogram::new([0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0])
+}
+
+/// Serves on `listener`, if there is one, for as long as it is polled.
+pub async fn serve(listener: Option<TcpListener>, ready: watch::Receiver<bool>, metrics: Arc<Registry>) -> Infallible {
+    let Some(listener) = listener else { return std::future::pending().await };
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(crate::backoff(0)).await;
+            continue;
+        };
+        let (ready, metrics) = (ready.clone(), metrics.clone());
+        let answer = service_fn(move |request: Request<Incoming>| {
+            let mut text = String::new();
+            let (status, kind, text) = match request.uri().path() {
+                "/readyz" if !*ready.borrow() => {
+                    (StatusCode::SERVICE_UNAVAILABLE, TEXT, "not ready; the log says why\n".into())
+                }
+                "/healthz" | "/readyz" => (StatusCode::OK, TEXT, "ok\n".into()),
+                "/metrics" if encode(&mut text, &metrics).is_ok() => (StatusCode::OK, OPEN_METRICS, text),
+                _ => (StatusCode::NOT_FOUND, TEXT, "not found\n".into()),
+            };
+            std::future::ready(Response::builder().status(status).header(CONTENT_TYPE, kind).body(text))
+        });
+        let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), answer);
+        tokio::spawn(tokio::time::timeout(Duration::from_secs(10), connection));
+    }
+}

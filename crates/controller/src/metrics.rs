@@ -1,0 +1,72 @@
+//! The controller's metrics. Only the leader has the gauges, so that a sum over replicas is right.
+
+use kube::ResourceExt;
+use metes_api::CloudClass;
+use metes_client::admin::latencies;
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    registry::Registry,
+};
+
+use crate::objects::{Kind, Objects};
+
+type Labels<const N: usize> = [(&'static str, String); N];
+
+pub(crate) struct Metrics {
+    objects: Family<Labels<3>, Gauge>,
+    conditions: Family<Labels<2>, Gauge>,
+    leader: Gauge,
+    pub(crate) stamp_seconds: Histogram,
+    pub(crate) write_errors: Counter,
+}
+
+impl Metrics {
+    pub(crate) fn new(registry: &mut Registry) -> Self {
+        let (objects, conditions, leader, write_errors) = Default::default();
+        let metrics = Self { objects, conditions, leader, stamp_seconds: latencies(), write_errors };
+        registry.register(
+            "metes_objects",
+            "Nodes and LoadBalancer Services, by owner and state",
+            metrics.objects.clone(),
+        );
+        registry.register(
+            "metes_class_condition",
+            "Whether a condition of a class is true",
+            metrics.conditions.clone(),
+        );
+        registry.register("metes_leader", "Whether this controller leads", metrics.leader.clone());
+        let help = "From seeing that an object has changed to having stamped it";
+        registry.register("metes_stamp_duration_seconds", help, metrics.stamp_seconds.clone());
+        registry.register("metes_write_errors", "Writes that failed and will be retried", metrics.write_errors.clone());
+        metrics
+    }
+
+    pub(crate) fn update<'a>(&self, leads: bool, objects: &Objects, classes: impl Iterator<Item = &'a CloudClass>) {
+        self.leader.set(leads.into());
+        self.objects.clear();
+        self.conditions.clear();
+        if !leads {
+            return;
+        }
+        let mut counts = std::collections::BTreeMap::<_, i64>::new();
+        for (_, entry) in objects.iter() {
+            let kind = if entry.kind() == Kind::Node { "Node" } else { "Service" };
+            *counts.entry((kind, entry.owner.as_ref().map_or("", |owner| owner.as_str()), entry.state)).or_default() +=
+                1;
+        }
+        for ((kind, class, state), count) in counts {
+            self.objects
+                .get_or_create(&[("kind", kind.into()), ("class", class.into()), ("state", state.into())])
+                .set(count);
+        }
+        for class in classes {
+            for condition in class.status.iter().flat_map(|status| &status.conditions) {
+                // Anybody who may write the status could put anything in a type, and label values are not escaped.
+                let kind = condition.type_.chars().filter(char::is_ascii_alphanumeric).collect();
+                self.conditions
+                    .get_or_create(&[("class", class.name_any()), ("condition", kind)])
+                    .set((condition.status == "True").into());
+            }
+        }
+    }
+}

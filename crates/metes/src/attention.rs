@@ -1,0 +1,166 @@
+//! What needs attention in the stamps and the classes. `status` shows it, and `doctor` begins with it.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{Api, ResourceExt, api::ListParams};
+use metes_api::{CloudClass, ConditionType, keys};
+use metes_client::{is_held, read_ledger, timed};
+use metes_policy::{
+    Finding, list,
+    node::{self, Node, State},
+    service,
+};
+use serde::Serialize;
+
+use crate::{
+    connect::{Cluster, plain},
+    controller::PENDING_WARNING,
+    snapshot::Snapshot,
+};
+
+#[derive(Serialize)]
+pub(crate) struct Attention {
+    pub(crate) object: String,
+    pub(crate) reason: String,
+    /// What is wrong, and its fix.
+    pub(crate) message: String,
+}
+
+impl Attention {
+    pub(crate) fn new(object: impl Into<String>, reason: &str, message: impl Into<String>) -> Self {
+        Self { object: object.into(), reason: reason.into(), message: message.into() }
+    }
+}
+
+pub(crate) struct Leases {
+    /// Those of metes.
+    pub(crate) own: Vec<Lease>,
+    /// The Nodes that have one. Read only if some Node may be an orphan.
+    of_nodes: BTreeSet<String>,
+}
+
+fn may_be_orphan(node: &Node) -> bool {
+    !node.ready && node.provider_id.is_none() && node.labels.get(keys::STATE) == Some(State::Unclaimed.as_str())
+}
+
+impl Leases {
+    pub(crate) async fn read(cluster: &Cluster, snapshot: &Snapshot) -> Result<Self> {
+        let (within, all) =
+            (|namespace| Api::<Lease>::namespaced(cluster.client.clone(), namespace), ListParams::default());
+        let own = timed(within(keys::NAMESPACE).list(&all))
+            .await
+            .map_err(plain)
+            .context("cannot list the Leases of metes")?
+            .items;
+        let mut of_nodes = BTreeSet::new();
+        if snapshot.nodes.iter().any(may_be_orphan) {
+            let leases = timed(within("kube-node-lease").list_metadata(&all))
+                .await
+                .map_err(plain)
+                .context("cannot list the Nodes' Leases")?;
+            of_nodes.extend(leases.iter().map(ResourceExt::name_any));
+        }
+        Ok(Self { own, of_nodes })
+    }
+
+    fn get(&self, name: &str) -> Option<&Lease> {
+        self.own.iter().find(|lease| lease.name_any() == name)
+    }
+}
+
+fn of_node(node: &Node, snapshot: &Snapshot, leases: &Leases, now: Timestamp) -> Option<Finding> {
+    let decision = node::decide(node, &snapshot.classes);
+    if decision.why == node::Why::NoMatch && may_be_orphan(node) && !leases.of_nodes.contains(&*node.name) {
+        let name = &node.name;
+        let message = format!(
+            "It has no providerID, Lease or owner, so no CCM will delete it. If its machine is gone: kubectl delete node {name}"
+        );
+        return Some(Finding { reason: "Orphan", message, needs_attention: true });
+    }
+    let is_old = node.created.is_some_and(|created| now.duration_since(created).unsigned_abs() >= PENDING_WARNING);
+    let is_overdue = decision.stamp.state == Some(State::Pending) && is_old;
+    if is_overdue { decision.overdue(node) } else { decision.finding(node) }.standing(&snapshot.classes)
+}
+
+fn of_class(class: &CloudClass, leases: &Leases, now: Timestamp) -> Vec<(String, String)> {
+    use ConditionType::{Accepted, Connected, Programmed, RoutesAllowed, Synced};
+    let unmet = [Accepted, Programmed, Synced, RoutesAllowed, Connected].into_iter().filter(|kind| !class.is(*kind));
+    let mut found: Vec<_> =
+        unmet.filter_map(|kind| class.condition(kind)).map(|it| (it.reason.clone(), it.message.clone())).collect();
+    if class.metadata.deletion_timestamp.is_some() {
+        found.push((
+            "Terminating".into(),
+            "It is deleted once what it owns is gone, or assigned elsewhere with `metes assign`.".into(),
+        ));
+    }
+    let ledger =
+        class.name_any().parse().ok().and_then(|name| leases.get(&keys::deletions_lease(&name))).map(read_ledger);
+    let held = match ledger {
+        Some(Ok(Some(ledger))) if !ledger.held.is_empty() && ledger.is_current(&class.spec.nodes.deletion, now) => {
+            Some(format!(
+                "Its CCM has used this period's {} deletions, and asked for more: {}. If the machines are really gone, wait or raise \
+             spec.nodes.deletion.maxNodes; if not, check the CCM's credentials.",
+                ledger.spent,
+                list(&ledger.held)
+            ))
+        }
+        Some(Err(error)) => Some(error.to_string()),
+        _ => None,
+    };
+    found.extend(held.map(|message| ("DeletionHeld".into(), message)));
+    found
+}
+
+/// What concerns the controller or a whole class comes first, since it explains much of the rest.
+pub(crate) fn collect(snapshot: &Snapshot, leases: &Leases, now: Timestamp) -> Vec<Attention> {
+    let mut found = Vec::new();
+    if !leases.get(metes_controller::LEASE).is_some_and(|lease| is_held(lease, now)) {
+        let message = "No controller is running, so new Nodes and Services wait. See `kubectl get pods -n metes-system`, or run `metes controller`.";
+        found.push(Attention::new("controller", "NotRunning", message));
+    }
+    for class in &snapshot.class_objects {
+        let object = format!("cloudclass/{}", class.name_any());
+        found.extend(
+            of_class(class, leases, now).into_iter().map(|(reason, message)| Attention::new(&object, &reason, message)),
+        );
+    }
+    for node in &snapshot.nodes {
+        found.extend(
+            of_node(node, snapshot, leases, now)
+                .map(|it| Attention::new(format!("node/{}", node.name), it.reason, it.message)),
+        );
+    }
+    for service in &snapshot.services {
+        let decision = service::decide(service, snapshot.namespaces.labels(&service.namespace), &snapshot.classes);
+        let finding = decision.finding(service).standing(&snapshot.classes);
+        found.extend(finding.map(|it| {
+            Attention::new(format!("service/{}/{}", service.namespace, service.name), it.reason, it.message)
+        }));
+    }
+    found
+}
+
+/// The findings, with at most `limit` for each reason, so that one common trouble does not bury the others.
+pub(crate) fn text(found: &[Attention], limit: usize) -> String {
+    let mut reasons: Vec<_> = Vec::new();
+    found.iter().for_each(|item| reasons.extend((!reasons.contains(&&item.reason)).then_some(&item.reason)));
+    let mut text = String::new();
+    for reason in reasons {
+        let mut alike = found.iter().filter(|item| item.reason == *reason);
+        text.extend(
+            alike
+                .by_ref()
+                .take(limit)
+                .map(|item| format!("  {}: {}\n", crate::output::Tone::Warning.paint(&item.object), item.message)),
+        );
+        text.extend(
+            Some(alike.count())
+                .filter(|more| *more > 0)
+                .map(|more| format!("  and {more} more that are {reason}; --all lists them\n")),
+        );
+    }
+    text
+}

@@ -1,0 +1,54 @@
+//! `metes doctor`.
+
+mod cluster;
+mod workloads;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::{
+    attention::{self, Attention, Leases},
+    connect::Connection,
+    output::{Format, Tone, print},
+    snapshot::{Snapshot, address_writers},
+    status::SHOWN,
+    workload,
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// List every finding, however many are alike
+    #[arg(short, long)]
+    all: bool,
+    /// Print the findings for a program to read
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<ExitCode> {
+    let cluster = connection.open().await?;
+    let snapshot = Snapshot::read(&cluster, cluster.classes().await?).await?;
+    let leases = Leases::read(&cluster, &snapshot).await?;
+    let mut found: Vec<Attention> =
+        cluster::guard(&cluster).await.into_iter().chain(cluster::node_restriction(&cluster).await?).collect();
+    found.extend(cluster::skew(&cluster, &leases).await?);
+    found.extend(workloads::check(&workload::read(&cluster).await?, &snapshot, &address_writers(&cluster).await?)?);
+    // A Node of no cloud may rightly have no owner.
+    let is_harmless =
+        |item: &Attention| item.object.starts_with("node/") && item.message.starts_with("No class matches");
+    found.extend(
+        attention::collect(&snapshot, &leases, jiff::Timestamp::now()).into_iter().filter(|item| !is_harmless(item)),
+    );
+
+    print(&match args.output {
+        Some(format) => format.render(&found)?,
+        None if found.is_empty() => Tone::Good.paint("Nothing is wrong.") + "\n",
+        None => format!(
+            "{} found:\n{}",
+            Tone::Bad.paint(&found.len().to_string()),
+            attention::text(&found, if args.all { usize::MAX } else { SHOWN })
+        ),
+    })?;
+    Ok(if found.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

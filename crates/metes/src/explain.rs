@@ -1,0 +1,183 @@
+//! `metes explain`.
+
+use std::{collections::BTreeMap, fmt::Write};
+
+use anyhow::{Result, bail};
+use kube::Api;
+use metes_api::{ClassName, keys};
+use metes_client::{Slim, timed};
+use metes_policy::{
+    Classes, Finding, Labels, list,
+    node::{self, IGNORE_LABELS, Node, State},
+    rights::{Action, Grant, Rights},
+    service::{self, Service},
+};
+use serde::Serialize;
+
+use crate::{
+    assign::Target,
+    connect::{Connection, plain},
+    output::{Format, Tone, print},
+    snapshot::Namespaces,
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// node/NAME or service/NAMESPACE/NAME
+    #[arg(value_name = "OBJECT")]
+    target: Target,
+    /// Print it for a program to read
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Explanation {
+    object: String,
+    state: &'static str,
+    owner: Option<ClassName>,
+    /// Whether the stamp on the object is already the one explained.
+    stamped: bool,
+    step: u8,
+    reason: &'static str,
+    message: String,
+    needs_attention: bool,
+    evidence: BTreeMap<String, String>,
+    other_classes: BTreeMap<ClassName, String>,
+    duties: BTreeMap<&'static str, Vec<ClassName>>,
+    next: String,
+}
+
+fn labelled<'a>(labels: &'a Labels, keys: &'a [&str]) -> impl Iterator<Item = (String, String)> + 'a {
+    keys.iter().filter_map(|key| Some((format!("label {key}"), labels.get(key)?.to_owned())))
+}
+
+fn next(object: &str, stamped: bool, finding: &Finding) -> String {
+    match (stamped, finding.needs_attention) {
+        (false, _) => "metes doctor".into(),
+        (true, true) => format!("metes assign {object} CLASS"),
+        (true, false) => format!("metes assign {object} CLASS --dry-run"),
+    }
+}
+
+fn for_node(node: &Node, classes: &Classes) -> Explanation {
+    let (object, decision) = (format!("node/{}", node.name), node::decide(node, classes));
+    let stamp = &decision.stamp;
+    let finding = if stamp.state == Some(State::Pending) { decision.overdue(node) } else { decision.finding(node) };
+    let mut evidence: BTreeMap<_, _> =
+        labelled(&node.labels, &[keys::REQUESTED_CLASS, keys::CLOUD_PROVIDER, keys::CLAIMED_BY]).collect();
+    evidence.extend(labelled(&node.labels, &IGNORE_LABELS));
+    evidence.insert("providerID".into(), node.provider_id.as_deref().map_or("none".into(), |id| format!("{id:?}")));
+    evidence.insert("initialised".into(), (!node.uninitialized).to_string());
+    let holders = |columns: Vec<Rights>| {
+        stamp.rights.iter().filter(|(_, rights)| columns.contains(rights)).map(|it| it.0.clone()).collect()
+    };
+    let duties = [
+        (
+            "initialize",
+            holders(
+                [Grant::Yes, Grant::Unclaimed]
+                    .into_iter()
+                    .flat_map(|grant| Action::Initialize.columns(grant))
+                    .collect(),
+            ),
+        ),
+        ("lifecycle", holders(Action::Delete.columns(Grant::Yes))),
+        ("observe", holders(vec![Rights::Observe])),
+        (
+            "routes",
+            stamp
+                .owner
+                .iter()
+                .filter(|it| {
+                    classes
+                        .get(it.as_str())
+                        .is_some_and(|class| metes_policy::routes::check(class, classes, None).is_ok())
+                })
+                .cloned()
+                .collect(),
+        ),
+    ];
+    let stamped = decision.changes(node).is_empty();
+    Explanation {
+        next: next(&object, stamped, &finding),
+        object,
+        state: stamp.state.map_or("", State::as_str),
+        owner: stamp.owner.clone(),
+        stamped,
+        step: decision.step(),
+        reason: finding.reason,
+        needs_attention: finding.needs_attention,
+        message: finding.message,
+        evidence,
+        other_classes: decision.losers(node, classes).into_iter().collect(),
+        duties: duties.into(),
+    }
+}
+
+fn for_service(service: &Service, namespace: &Labels, classes: &Classes) -> Explanation {
+    let (object, decision) =
+        (format!("service/{}/{}", service.namespace, service.name), service::decide(service, namespace, classes));
+    let (finding, stamped) = (decision.finding(service), decision.stamp == service.stamp);
+    let owner = decision.stamp.as_ref().map(|stamp| stamp.owner.clone());
+    let mut evidence: BTreeMap<_, _> = labelled(&service.labels, &[keys::CLASS]).collect();
+    evidence.extend(service.class.iter().map(|class| ("loadBalancerClass".into(), class.to_string())));
+    evidence.insert("has an address".into(), service.has_address.to_string());
+    evidence.insert("has a cleanup finalizer".into(), service.has_cleanup().to_string());
+    Explanation {
+        next: next(&object, stamped, &finding),
+        object,
+        state: decision.state(),
+        stamped,
+        step: decision.step(service),
+        reason: finding.reason,
+        needs_attention: finding.needs_attention,
+        message: finding.message,
+        evidence,
+        other_classes: decision.losers(service, namespace, classes).into_iter().collect(),
+        duties: [("load balancer", owner.iter().cloned().collect())].into(),
+        owner,
+    }
+}
+
+impl Explanation {
+    fn text(&self) -> Result<String> {
+        let tone = if self.needs_attention { Tone::Warning } else { Tone::Good };
+        let mut text =
+            format!("{} is {}.\n\nStep {}: {}\n", self.object, tone.paint(self.state), self.step, self.message);
+        if !self.stamped {
+            text.push_str("The controller has not stamped that on it yet.\n");
+        }
+        let mut section = |heading: &str, lines: Vec<(String, String)>| {
+            if !lines.is_empty() {
+                writeln!(text, "\n{heading}:")?;
+            }
+            lines.iter().try_for_each(|(key, value)| writeln!(text, "  {key}: {value}"))
+        };
+        section("Evidence", self.evidence.clone().into_iter().collect())?;
+        section(
+            "Other classes",
+            self.other_classes.iter().map(|(class, why)| (class.to_string(), why.clone())).collect(),
+        )?;
+        let holders = |classes: &[ClassName]| if classes.is_empty() { "nobody".into() } else { list(classes) };
+        section("Duties", self.duties.iter().map(|(duty, classes)| (duty.to_string(), holders(classes))).collect())?;
+        Ok(format!("{text}\nNext: {}\n", self.next))
+    }
+}
+
+pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
+    let cluster = connection.open().await?;
+    let (client, classes) = (cluster.client.clone(), Classes::new(&cluster.classes().await?, None));
+    let explanation = match &args.target {
+        Target::Node(name) => {
+            for_node(&timed(Api::<Slim<Node>>::all(client).get(name)).await.map_err(plain)?.facts, &classes)
+        }
+        Target::Service { namespace, name } => {
+            let service = timed(Api::<Slim<Service>>::namespaced(client, namespace).get(name)).await.map_err(plain)?;
+            for_service(&service.facts, Namespaces::read(&cluster).await?.labels(namespace), &classes)
+        }
+        Target::Nodes | Target::Services => bail!("name one object: node/NAME or service/NAMESPACE/NAME"),
+    };
+    print(&args.output.map_or_else(|| explanation.text(), |format| format.render(&explanation))?)
+}

@@ -1,0 +1,239 @@
+//! The CloudClasses in a file, checked against the CRD's own schema, since there may be no API server that knows it.
+
+use std::fmt;
+
+use anyhow::{Context, Result, anyhow, bail};
+use kube::CustomResourceExt;
+use metes_api::{ClassName, CloudClass};
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, SeqAccess, Visitor},
+};
+use serde_json::{Value, json};
+use serde_saphyr::Spanned;
+
+use super::{Manifest, documents};
+
+/// Where a class is wrong, and how.
+struct Fault {
+    path: Vec<String>,
+    problem: String,
+}
+
+fn nearest<'a>(word: &str, names: impl Iterator<Item = &'a str>) -> String {
+    let likeness = |name: &&str| strsim::normalized_damerau_levenshtein(&word.to_lowercase(), &name.to_lowercase());
+    names
+        .max_by(|one, other| likeness(one).total_cmp(&likeness(other)))
+        .map(|name| format!("; did you mean {name}?"))
+        .unwrap_or_default()
+}
+
+fn check(value: &Value, schema: &Value, path: &mut Vec<String>) -> Result<(), Fault> {
+    let fault = |path: &[String], problem| Err(Fault { path: path.to_vec(), problem });
+    let beyond = |bound: &str, size: usize| schema[bound].as_u64().filter(|limit| size as u64 > *limit);
+    let is_right_type = match schema["type"].as_str() {
+        Some("object") => value.is_object(),
+        Some("array") => value.is_array(),
+        Some("string") => value.is_string(),
+        Some("integer") => value.is_i64(),
+        Some("boolean") => value.is_boolean(),
+        _ => true,
+    };
+    if !is_right_type && !value.is_null() {
+        return fault(path, format!("must be of type {}, not {value}", schema["type"].as_str().unwrap_or_default()));
+    }
+    let parts: Vec<(String, &Value, &Value)> = match value {
+        Value::String(text) => {
+            let allowed = || schema["enum"].as_array().into_iter().flatten().filter_map(Value::as_str);
+            if allowed().next().is_some() && !allowed().any(|name| name == text) {
+                return fault(path, format!("cannot be {text:?}{}", nearest(text, allowed())));
+            }
+            return beyond("maxLength", text.chars().count())
+                .map_or(Ok(()), |limit| fault(path, format!("is longer than {limit}")));
+        }
+        Value::Array(items) => {
+            items.iter().enumerate().map(|(index, item)| (index.to_string(), item, &schema["items"])).collect()
+        }
+        Value::Object(fields) => {
+            let of = |name| schema["properties"].get(name).unwrap_or(&schema["additionalProperties"]);
+            fields.iter().map(|(name, value)| (name.clone(), value, of(name))).collect()
+        }
+        _ => return Ok(()),
+    };
+    if let Some(limit) = beyond("maxItems", parts.len()) {
+        return fault(path, format!("has more than {limit} entries"));
+    }
+    for (name, part, part_schema) in parts {
+        path.push(name.clone());
+        if let (Value::Null, Some(known)) = (part_schema, schema["properties"].as_object()) {
+            return fault(
+                path,
+                format!("is no field of a CloudClass{}", nearest(&name, known.keys().map(String::as_str))),
+            );
+        }
+        check(part, part_schema, path)?;
+        path.pop();
+    }
+    Ok(())
+}
+
+/// Drops the fields that are null, as the API server does.
+fn without_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, value| !value.is_null());
+            fields.values_mut().for_each(without_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(without_nulls),
+        _ => {}
+    }
+}
+
+impl Manifest {
+    /// Its CloudClasses. Other objects are passed over.
+    pub(crate) fn classes(&self) -> Result<Vec<CloudClass>> {
+        let mut schema = json!(CloudClass::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
+        for common in ["apiVersion", "kind", "metadata", "status"] {
+            schema["properties"][common] = json!({});
+        }
+        let is_ours = |object: &&Value| {
+            object["kind"] == "CloudClass"
+                || object["apiVersion"].as_str().is_some_and(|it| it.starts_with("metes.dev/"))
+        };
+        let read = |object: &Value| {
+            let name = object["metadata"]["name"].as_str().unwrap_or_default();
+            if (&object["apiVersion"], &object["kind"]) != (&json!("metes.dev/v1alpha1"), &json!("CloudClass")) {
+                bail!("{}: {name} must have apiVersion: metes.dev/v1alpha1 and kind: CloudClass", self.name);
+            }
+            name.parse::<ClassName>().with_context(|| format!("{}: metadata.name", self.name))?;
+            if let Err(Fault { path, problem }) = check(object, &schema, &mut Vec::new()) {
+                let line = self.line_of(name, &path).map(|line| format!(":{line}")).unwrap_or_default();
+                bail!("{}{line}: class {name}: {} {problem}", self.name, path.join("."));
+            }
+            let mut object = object.clone();
+            without_nulls(&mut object);
+            serde_json::from_value(object).map_err(|error| anyhow!("{}: class {name}: {error}", self.name))
+        };
+        self.objects.iter().filter(is_ours).map(read).collect()
+    }
+
+    /// Reads the file again with positions, which is worth its cost only for an error.
+    fn line_of(&self, class: &str, path: &[String]) -> Option<u64> {
+        let documents = documents::<Located>(&self.name, &self.text).ok()?;
+        let mut pending: Vec<_> = documents.iter().collect();
+        while let Some(tree) = pending.pop() {
+            let text = |path: &[&str]| {
+                path.iter().try_fold(tree, |tree, key| Some(&tree.part(key)?.2)).map(|leaf| leaf.text.as_str())
+            };
+            if text(&["kind"]) == Some("CloudClass") && text(&["metadata", "name"]) == Some(class) {
+                return path
+                    .iter()
+                    .try_fold((0, tree), |(_, tree), key| tree.part(key).map(|(_, line, part)| (*line, part)))
+                    .map(|it| it.0);
+            }
+            pending.extend(tree.parts.iter().map(|(.., part)| part));
+        }
+        None
+    }
+}
+
+/// A YAML value with the line of each of its fields or items.
+#[derive(Default)]
+struct Located {
+    text: String,
+    parts: Vec<(String, u64, Located)>,
+}
+
+impl Located {
+    fn part(&self, key: &str) -> Option<&(String, u64, Located)> {
+        self.parts.iter().find(|(name, ..)| name == key)
+    }
+}
+
+impl<'de> Deserialize<'de> for Located {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Located {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("any value")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((key, value)) = map.next_entry::<Spanned<String>, Self>()? {
+            self.parts.push((key.value, key.defined.line(), value));
+        }
+        Ok(self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        while let Some(item) = items.next_element::<Spanned<Self>>()? {
+            self.parts.push((self.parts.len().to_string(), item.defined.line(), item.value));
+        }
+        Ok(self)
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Self, E> {
+        Ok(Self { text: text.into(), ..self })
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_u64<E>(self, _: u64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_unit<E>(self) -> Result<Self, E> {
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mistake_names_the_file_the_line_and_the_nearest_right_word() {
+        let head = "apiVersion: v1\nkind: Other\nmetadata: {name: a}\nnodes: 1\n---\napiVersion: metes.dev/v1alpha1\nkind: CloudClass\n\
+                    metadata: {name: a}\nspec:\n  controller: {identities: [u]}\n";
+        for (rest, expected) in [
+            (
+                "  nodes:\n    providerIds: [x]\n",
+                "f:12: class a: spec.nodes.providerIds is no field of a CloudClass; did you mean providerIDs?",
+            ),
+            (
+                "  nodes:\n    match:\n    - name: a\n    - nmae: b\n",
+                "f:14: class a: spec.nodes.match.1.nmae is no field of a CloudClass; did you mean name?",
+            ),
+            (
+                "  nodes: {discovery: disabled}\n",
+                "f:11: class a: spec.nodes.discovery cannot be \"disabled\"; did you mean Disabled?",
+            ),
+            (
+                "  nodes:\n    providerIDs: x\n",
+                "f:12: class a: spec.nodes.providerIDs must be of type array, not \"x\"",
+            ),
+        ] {
+            let manifest = Manifest::parse("f".into(), format!("{head}{rest}").as_bytes()).unwrap();
+            assert_eq!(manifest.classes().unwrap_err().to_string(), expected);
+        }
+        assert_eq!(
+            Manifest::parse("f".into(), format!("{head}  nodes:\n").as_bytes()).unwrap().classes().unwrap().len(),
+            1
+        );
+    }
+}

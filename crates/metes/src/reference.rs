@@ -1,0 +1,117 @@
+//! Holds the manual to the code: the references are generated, and every documented command must parse.
+
+use std::{fmt::Write, path::PathBuf};
+
+use clap::{CommandFactory, Parser};
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+use crate::Cli;
+
+fn root() -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+fn assert_current(file: &str, text: &str) {
+    let path = root().join(file);
+    if std::env::var_os("METES_UPDATE").is_some() {
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(&path, text).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(path).is_ok_and(|present| present == text),
+        "{file} is stale; run: METES_UPDATE=1 cargo test --bin metes"
+    );
+}
+
+fn cell(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ").replace('|', "\\|").replace('*', "\\*").replace('<', "&lt;")
+}
+
+fn fields(schema: &Value, path: &str, page: &mut String) {
+    for (name, field) in
+        schema["properties"].as_object().into_iter().flatten().filter(|(name, _)| *name != "conditions")
+    {
+        let path = format!("{path}.{name}");
+        let kind = match (&field["enum"], field["type"].as_str()) {
+            (Value::Array(values), _) => {
+                values.iter().filter_map(Value::as_str).map(|it| format!("`{it}`")).collect::<Vec<_>>().join(", ")
+            }
+            (_, Some("array")) => format!("up to {} {}s", field["maxItems"], field["items"]["type"].as_str().unwrap()),
+            (_, kind) => kind.unwrap_or("integer or string").into(),
+        };
+        let default =
+            field.get("default").filter(|default| !default.is_object()).map(|it| format!("`{it}`")).unwrap_or_default();
+        writeln!(page, "| `{}` | {kind} | {default} | {} |", &path[1..], cell(field["description"].as_str().unwrap()))
+            .unwrap();
+        if field["properties"].get("matchLabels").is_none() {
+            fields(field, &path, page);
+            fields(&field["items"], &format!("{path}[]"), page);
+        }
+    }
+}
+
+#[test]
+fn the_api_reference_is_the_crd() {
+    let mut page = "# API reference\n\n<!-- Generated from the CRD. -->\n\nThe fields of a `CloudClass` in `metes.dev/v1alpha1`. \
+                    [CloudClass](../cloudclass.md) has its conditions.\n\n| Field | Type | Default | Meaning |\n|---|---|---|---|\n"
+        .to_owned();
+    fields(&json!(metes_api::CloudClass::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"], "", &mut page);
+    assert_current("docs/reference/api.md", &page);
+}
+
+#[test]
+fn the_charts_crd_is_the_crd() {
+    let crd = crate::setup::manifest::objects()
+        .into_iter()
+        .find(|object| object["kind"] == "CustomResourceDefinition")
+        .unwrap();
+    assert_current("charts/metes/files/crd.json", &format!("{crd:#}\n"));
+}
+
+fn flags<'a>(arguments: impl Iterator<Item = &'a clap::Arg>, page: &mut String) {
+    page.push_str("\n| Argument | Meaning |\n|---|---|\n");
+    for argument in arguments.filter(|argument| !["help", "version"].contains(&argument.get_id().as_str())) {
+        let short = argument.get_short().map(|short| format!("-{short}, ")).unwrap_or_default();
+        let values: Vec<_> = argument.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect();
+        let mut help = argument.get_help().unwrap().to_string();
+        if argument.get_action().takes_values() {
+            help.extend((!values.is_empty()).then(|| format!(" [one of: {}]", values.join(", "))));
+            help.extend(argument.get_default_values().first().map(|value| format!(" [default: {}]", value.display())));
+        }
+        writeln!(page, "| `{short}{argument}` | {} |", cell(&help)).unwrap();
+    }
+}
+
+#[test]
+fn the_command_reference_is_the_command_line() {
+    let mut cli = Cli::command();
+    cli.build();
+    let mut page = "# Command reference\n\n<!-- Generated from the command line. -->\n\n## Every command\n".to_owned();
+    flags(cli.get_arguments(), &mut page);
+    for command in cli.get_subcommands().filter(|command| !command.is_hide_set() && command.get_name() != "help") {
+        writeln!(page, "\n## metes {}\n\n{}.", command.get_name(), command.get_about().unwrap()).unwrap();
+        flags(command.get_arguments().filter(|argument| !argument.is_global_set()), &mut page);
+    }
+    assert_current("docs/reference/commands.md", &page);
+}
+
+#[test]
+fn every_documented_command_parses() {
+    let pages = std::fs::read_dir(root().join("docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .chain([root().join("README.md")]);
+    let mut count = 0;
+    for page in pages.filter(|page| page.is_file()) {
+        let text = std::fs::read_to_string(&page).unwrap().replace("\\\n", " ");
+        let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+        let commands = blocks.flat_map(str::lines).flat_map(|line| line.split(['|', '>', '&'])).map(str::trim);
+        for command in commands.filter(|command| command.starts_with("metes ")) {
+            let words = shlex::split(&command.replace("$BUILD", "1")).unwrap();
+            Cli::try_parse_from(words).unwrap_or_else(|error| panic!("{}: {command}: {error}", page.display()));
+            count += 1;
+        }
+    }
+    assert!(count > 25, "only {count} commands were found");
+}

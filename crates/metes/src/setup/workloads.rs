@@ -1,0 +1,149 @@
+//! The controller's Deployment, with its identity and rights. `charts/metes` gives the same objects.
+
+use std::str::FromStr;
+
+use metes_api::keys;
+use serde_json::{Value, json};
+
+use super::manifest::{RBAC, binding, role, rule};
+
+pub(crate) const NAME: &str = "metes-controller";
+pub(crate) const HEALTH_PORT: u16 = 10271;
+const ROLE: &str = "metes:controller";
+
+/// Where pods of metes get their image and find the API server.
+#[derive(clap::Args)]
+pub(crate) struct Placement {
+    /// The image of metes. None is published: docs/install.md says how to build one
+    #[arg(long, env = "METES_IMAGE", value_name = "IMAGE")]
+    pub(crate) image: Option<String>,
+    /// The API server's own address, for a cluster whose Service network does not work yet
+    #[arg(long, value_name = "HOST:PORT")]
+    pub(crate) api_server: Option<ApiServer>,
+}
+
+#[derive(Clone)]
+pub(crate) struct ApiServer {
+    host: String,
+    port: u16,
+}
+
+impl FromStr for ApiServer {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const FORM: &str = "write HOST:PORT, such as 10.0.0.1:6443 or [fd00::1]:6443";
+        let (host, port) = text.trim_start_matches("https://").trim_end_matches('/').rsplit_once(':').ok_or(FORM)?;
+        let host = host.trim_matches(['[', ']']);
+        let is_host = !host.is_empty() && host.chars().all(|it| it.is_ascii_alphanumeric() || ".-:".contains(it));
+        Ok(Self { host: is_host.then_some(host).ok_or(FORM)?.into(), port: port.parse().map_err(|_| FORM)? })
+    }
+}
+
+pub(crate) fn api_server_variables(server: &ApiServer) -> Vec<Value> {
+    vec![
+        json!({"name": "KUBERNETES_SERVICE_HOST", "value": server.host}),
+        json!({"name": "KUBERNETES_SERVICE_PORT", "value": server.port.to_string()}),
+    ]
+}
+
+/// A container's security context, as the restricted Pod Security Standard wants it.
+pub(crate) fn restricted() -> Value {
+    json!({
+        "allowPrivilegeEscalation": false,
+        "capabilities": {"drop": ["ALL"]},
+        "readOnlyRootFilesystem": true,
+        "runAsNonRoot": true,
+        "runAsUser": 65532,
+        "runAsGroup": 65532,
+        "seccompProfile": {"type": "RuntimeDefault"},
+    })
+}
+
+fn rights() -> Vec<Value> {
+    const KEEP: &[&str] = &["get", "list", "watch", "create", "update", "delete"];
+    let account = json!({"kind": "ServiceAccount", "name": NAME, "namespace": keys::NAMESPACE});
+    let mut may_bind = rule(RBAC, &["clusterroles"], &["bind"]);
+    may_bind["resourceNames"] = json!([keys::GATEWAY_ROLE]);
+    let everywhere = [
+        // It creates a Node only in a dry run, to see that the guard is in force.
+        rule("", &["nodes"], &["get", "list", "watch", "patch", "create"]),
+        rule("", &["services", "namespaces"], &["list", "watch"]),
+        rule("", &["services/status"], &["patch"]),
+        rule("", &["events"], &["create"]),
+        rule("metes.dev", &["cloudclasses"], &["list", "watch", "patch"]),
+        rule("metes.dev", &["cloudclasses/status"], &["patch"]),
+        rule(
+            "admissionregistration.k8s.io",
+            &["validatingadmissionpolicies", "validatingadmissionpolicybindings"],
+            KEEP,
+        ),
+        rule(RBAC, &["clusterrolebindings"], KEEP),
+        may_bind,
+    ];
+    let at_home = [
+        rule("coordination.k8s.io", &["leases"], &[KEEP, &["patch"]].concat()),
+        rule(RBAC, &["roles", "rolebindings"], KEEP),
+        rule("", &["services"], &["create"]),
+    ];
+    let (mut local_role, mut local_binding) = (role(ROLE, &at_home), binding(ROLE, ROLE, account.clone()));
+    (local_role["kind"], local_binding["kind"], local_binding["roleRef"]["kind"]) =
+        ("Role".into(), "RoleBinding".into(), "Role".into());
+    for object in [&mut local_role, &mut local_binding] {
+        object["metadata"]["namespace"] = keys::NAMESPACE.into();
+    }
+    let identity =
+        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": NAME, "namespace": keys::NAMESPACE}});
+    vec![identity, role(ROLE, &everywhere), binding(ROLE, ROLE, account), local_role, local_binding]
+}
+
+pub(crate) fn objects(image: &str, api_server: Option<&ApiServer>, replicas: u16) -> Vec<Value> {
+    let labels = json!({"app.kubernetes.io/name": "metes", "app.kubernetes.io/component": "controller"});
+    let metadata = json!({"name": NAME, "namespace": keys::NAMESPACE});
+    // On a Node that is not initialised yet, the pod has no address.
+    let probe = |path| json!({"httpGet": {"host": "127.0.0.1", "path": path, "port": HEALTH_PORT}});
+    let mut container = json!({
+        "name": "controller",
+        "image": image,
+        "args": ["controller", format!("--health-address=0.0.0.0:{HEALTH_PORT}"), "--log-format=json"],
+        // As a host port, this also keeps two replicas off one Node.
+        "ports": [{"name": "metes-metrics", "containerPort": HEALTH_PORT, "hostPort": HEALTH_PORT}],
+        "livenessProbe": probe("/healthz"),
+        "readinessProbe": probe("/readyz"),
+        "resources": {"requests": {"cpu": "20m", "memory": "64Mi"}},
+        "securityContext": restricted(),
+    });
+    if let Some(server) = api_server {
+        container["env"] = api_server_variables(server).into();
+    }
+    let tolerated = [
+        keys::UNINITIALIZED_TAINT,
+        "node.kubernetes.io/network-unavailable",
+        "node-role.kubernetes.io/control-plane",
+        "CriticalAddonsOnly",
+    ];
+    let mut tolerations: Vec<_> = tolerated.iter().map(|key| json!({"key": key, "operator": "Exists"})).collect();
+    tolerations.push(json!({"key": "node.kubernetes.io/not-ready", "operator": "Exists", "effect": "NoSchedule"}));
+    // On day zero every Node is tainted, and there is no pod network and no DNS.
+    let pod = json!({
+        "serviceAccountName": NAME,
+        "priorityClassName": "system-cluster-critical",
+        "hostNetwork": true,
+        "dnsPolicy": "Default",
+        "nodeSelector": {"kubernetes.io/os": "linux"},
+        "tolerations": tolerations,
+        "containers": [container],
+    });
+    let deployment = json!({
+        "replicas": replicas,
+        "selector": {"matchLabels": labels},
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}},
+        "template": {"metadata": {"labels": labels}, "spec": pod},
+    });
+    let budget = json!({"maxUnavailable": 1, "selector": {"matchLabels": labels}});
+    let mut objects = rights();
+    objects.push(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": deployment}));
+    objects
+        .push(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": budget}));
+    super::manifest::labelled(objects)
+}
