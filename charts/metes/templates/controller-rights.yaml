@@ -1,0 +1,61 @@
+{{- if .Values.workloads }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: metes-controller
+  namespace: metes-system
+  labels: {app.kubernetes.io/name: metes}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: metes:controller
+  labels: {app.kubernetes.io/name: metes}
+rules:
+  # It creates a Node only in a dry run, to see that the guard is in force.
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, create]}
+  - {apiGroups: [""], resources: [services, namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [services/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [metes.dev], resources: [cloudclasses], verbs: [list, watch, patch]}
+  - {apiGroups: [metes.dev], resources: [cloudclasses/status], verbs: [patch]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings]
+    verbs: [get, list, watch, create, update, delete]
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: ["metes:gateway"], verbs: [bind]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: metes:controller
+  labels: {app.kubernetes.io/name: metes}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "metes:controller"}
+subjects:
+  - {kind: ServiceAccount, name: metes-controller, namespace: metes-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: metes:controller
+  namespace: metes-system
+  labels: {app.kubernetes.io/name: metes}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, delete, patch]}
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    verbs: [get, list, watch, create, update, delete]
+  - {apiGroups: [""], resources: [services], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: metes:controller
+  namespace: metes-system
+  labels: {app.kubernetes.io/name: metes}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "metes:controller"}
+subjects:
+  - {kind: ServiceAccount, name: metes-controller, namespace: metes-system}
+{{- end }}

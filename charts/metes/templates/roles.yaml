@@ -1,0 +1,44 @@
+# The controller binds this to each class's identities.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: metes:gateway
+  labels: {app.kubernetes.io/name: metes}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+  - {apiGroups: [""], resources: [services], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
+---
+# For the ServiceAccounts that `try`, `run --hybrid-cloud` and `inject` make.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: metes:ccm
+  labels: {app.kubernetes.io/name: metes}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, update, patch, delete]}
+  - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, update, patch]}
+  - {apiGroups: [""], resources: [nodes/status, services/status], verbs: [update, patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create, update, patch]}
+  - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, create]}
+  - {apiGroups: [""], resources: [endpoints], verbs: [get, list, watch]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, list, watch]}
+---
+# A class holds no secret, and whoever writes a Service needs its name.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: metes:class-reader
+  labels: {app.kubernetes.io/name: metes}
+rules:
+  - {apiGroups: [metes.dev], resources: [cloudclasses], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: metes:class-reader
+  labels: {app.kubernetes.io/name: metes}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "metes:class-reader"}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
