@@ -23,7 +23,7 @@ jobs:
           rustup default "$version"
       - run: .ci/static
       - name: Check that the tag is the binary's version
-        run: test "$(dist/metes-linux-* --version)" = "metes ${GITHUB_REF_NAME#v}"
+        run: test "$("dist/metes-linux-$(dpkg --print-architecture)" --version)" = "metes ${GITHUB_REF_NAME#v}"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.runner }}
