@@ -1,2 +1,2 @@
 {{- /* Not in crds/, which Helm never upgrades. */ -}}
-{{ .Files.Get "files/crd.json" | fromJson | toYaml }}
+{{ .Files.Get "files/crd.json" }}

@@ -29,6 +29,7 @@ pub mod wait;
 mod watchdog;
 
 pub use aws::{Aws, Instance, Nlb};
+pub use binaries::{helm, promtool};
 pub use cloud::{Call, Cloud, Counts, LoadBalancer, Machine, Route};
 pub use cluster::{Cluster, Write};
 pub use metes::{Metes, NodeExt, ServiceExt, identity};

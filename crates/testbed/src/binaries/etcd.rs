@@ -20,7 +20,7 @@ pub(super) fn resolve() -> Result<PathBuf> {
     let _lock = install::lock("etcd")?;
     if !path.exists() {
         install::progress(&format!("building etcd {VERSION}, once; this takes a few minutes"));
-        install::go_build(&format!("require {MODULE} v{VERSION}"), MODULE, "", &path)
+        install::go_build(&format!("require {MODULE} v{VERSION}"), &[MODULE], "", &path)
             .context("cannot build etcd; instead, put etcd 3.6 on the PATH or in KUBEBUILDER_ASSETS")?;
     }
     Ok(path)

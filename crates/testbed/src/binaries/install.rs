@@ -50,13 +50,13 @@ pub(super) fn go(dir: &Path) -> Result<Command> {
     Ok(command)
 }
 
-/// Builds `package` in a throwaway module, since `go install` refuses modules that have `replace` directives.
-pub(super) fn go_build(directives: &str, package: &str, ldflags: &str, output: &Path) -> Result<()> {
+/// Builds the package that ends `args` in a throwaway module, since `go install` refuses modules that have `replace` directives.
+pub(super) fn go_build(directives: &str, args: &[&str], ldflags: &str, output: &Path) -> Result<()> {
     let module = Scratch::new();
     module.write("go.mod", format!("module build\n\ngo 1.24\n\n{directives}\n"));
     // An interrupted build must not pass for a binary.
     let partial = output.with_extension("partial");
     let ldflags = format!("-ldflags=-s -w {ldflags}");
-    run(go(module.path())?.args(["build", "-mod=mod", "-buildvcs=false", &ldflags, "-o"]).arg(&partial).arg(package))?;
+    run(go(module.path())?.args(["build", "-mod=mod", "-buildvcs=false", &ldflags, "-o"]).arg(&partial).args(args))?;
     Ok(fs::rename(partial, output)?)
 }

@@ -1,12 +1,11 @@
 //! The Kubernetes binaries: the user's own, conda-forge's, or built from their Go modules.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{install, search};
+use super::{conda, install, search};
 use crate::watchdog::Scratch;
 
 const VERSION: &str = "1.34.3";
@@ -40,7 +39,7 @@ fn install(name: &str, version: &str, from_source: bool) -> Result<PathBuf> {
     if built.exists() {
         return Ok(built);
     }
-    if !from_source && let Some(conda) = search("micromamba").chain(search("conda")).next() {
+    if !from_source && let Some(conda) = conda::client() {
         match from_conda_forge(&conda, version, &prefix) {
             Ok(()) => return Ok(packaged),
             // conda-forge lacks some versions and platforms.
@@ -53,16 +52,7 @@ fn install(name: &str, version: &str, from_source: bool) -> Result<PathBuf> {
 
 fn from_conda_forge(conda: &Path, version: &str, prefix: &Path) -> Result<()> {
     install::progress(&format!("installing Kubernetes {version} from conda-forge, once"));
-    if prefix.exists() {
-        fs::remove_dir_all(prefix)?;
-    }
-    install::run(
-        Command::new(conda)
-            .args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])
-            .arg(prefix)
-            .args([format!("kubernetes-server={version}"), format!("kubernetes-client={version}")]),
-    )?;
-    Ok(fs::write(prefix.join(".installed"), "")?)
+    conda::create(conda, prefix, &[format!("kubernetes-server={version}"), format!("kubernetes-client={version}")])
 }
 
 fn from_go_modules(name: &str, version: &str, output: &Path) -> Result<()> {
@@ -81,7 +71,7 @@ fn from_go_modules(name: &str, version: &str, output: &Path) -> Result<()> {
     // Feature gates and served APIs follow the version that is stamped in.
     let stamps = [("gitVersion", &*format!("v{version}")), ("gitMajor", "1"), ("gitMinor", minor)]
         .map(|(variable, value)| format!("-X k8s.io/component-base/version.{variable}={value}"));
-    install::go_build(&directives, &format!("k8s.io/kubernetes/cmd/{name}"), &stamps.join(" "), output)
+    install::go_build(&directives, &[&format!("k8s.io/kubernetes/cmd/{name}")], &stamps.join(" "), output)
 }
 
 fn go_mod(version: &str) -> Result<String> {

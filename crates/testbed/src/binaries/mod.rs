@@ -1,10 +1,12 @@
 //! Finds the programs that tests run, and installs or builds those that are missing.
 
+mod conda;
 mod etcd;
 mod install;
 mod interop;
 mod kubernetes;
 mod moto;
+mod promtool;
 
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -19,12 +21,14 @@ pub(crate) enum Binary {
     Cloud,
     AwsCcm,
     Moto,
+    Helm,
+    Promtool,
 }
 
 impl Binary {
     /// Resolves once per test process. A failure is remembered too, so that each test does not repeat a long build.
     pub(crate) async fn path(self) -> PathBuf {
-        static RESOLVED: [OnceLock<Result<PathBuf, String>>; 8] = [const { OnceLock::new() }; 8];
+        static RESOLVED: [OnceLock<Result<PathBuf, String>>; 10] = [const { OnceLock::new() }; 10];
         let resolve =
             move || RESOLVED[self as usize].get_or_init(|| self.resolve().map_err(|error| format!("{error:#}")));
         tokio::task::spawn_blocking(resolve).await.unwrap().clone().unwrap_or_else(|error| panic!("{error}"))
@@ -40,8 +44,20 @@ impl Binary {
             Self::Cloud => interop::build("./cmd/cloud"),
             Self::AwsCcm => interop::build("k8s.io/cloud-provider-aws/cmd/aws-cloud-controller-manager"),
             Self::Moto => moto::resolve(),
+            Self::Helm => conda::resolve("helm", "kubernetes-helm", "4.2.0"),
+            Self::Promtool => promtool::resolve(),
         }
     }
+}
+
+/// Where `helm` is.
+pub async fn helm() -> PathBuf {
+    Binary::Helm.path().await
+}
+
+/// Where `promtool` is.
+pub async fn promtool() -> PathBuf {
+    Binary::Promtool.path().await
 }
 
 /// Every `name` in `KUBEBUILDER_ASSETS` and on the `PATH`, best first.
