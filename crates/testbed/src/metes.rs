@@ -10,6 +10,7 @@ use kube::config::Kubeconfig;
 use kube::{Api, Client, Config, ResourceExt};
 use serde_json::{Value, json};
 
+use crate::binaries::Binary;
 use crate::{Cloud, Cluster, Process, Signal, wait};
 
 /// The API user of `class`'s CCM, unless the class names its own.
@@ -49,6 +50,26 @@ impl Metes {
     /// Runs `metes` to its end, as the admin unless `args` has a `--kubeconfig`.
     pub async fn cli(&self, args: &[&str]) -> Output {
         self.cluster.run_as_admin(&self.binary, args, None).await
+    }
+
+    /// As [`Self::cli`], with this on its standard input.
+    pub async fn cli_with_input(&self, args: &[&str], input: &str) -> Output {
+        self.cluster.run_as_admin(&self.binary, args, Some(input)).await
+    }
+
+    /// Runs a script in the test's folder, as the admin. `metes`, `kubectl` and what is in that folder are on its path.
+    pub async fn shell(&self, script: &str) -> Output {
+        let kubectl = Binary::Kubectl.path().await;
+        let folders =
+            [self.dir(), self.binary.parent().unwrap(), kubectl.parent().unwrap()].map(|it| it.to_str().unwrap());
+        let script = format!("cd \"$1\"; PATH=\"$1:$2:$3:$PATH\"\n{script}");
+        self.cluster
+            .run_as_admin(
+                Path::new("bash"),
+                &[&["-eo", "pipefail", "-c", &script, "bash"][..], &folders].concat(),
+                None,
+            )
+            .await
     }
 
     /// Runs `metes`, expects success, and returns its output.

@@ -11,14 +11,15 @@ pub struct Port {
 }
 
 impl Port {
-    /// Picks from below the ephemeral range, where no outgoing connection can take the port before its server does.
+    /// Picks from below the ephemeral range, where no outgoing connection can take the port before its server does,
+    /// and above the ports that `metes inject` gives out.
     pub fn reserve() -> Self {
         let reserve = |number| {
             let lock = UdpSocket::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
             TcpListener::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
             Some(Self { number, _lock: lock })
         };
-        (21_000..30_000).find_map(reserve).expect("no free port on loopback")
+        (30_000..32_768).find_map(reserve).expect("no free port on loopback")
     }
 
     /// The port's number.

@@ -30,7 +30,7 @@ async fn mixed() -> Metes {
     for name in ["w-1", "w-2"] {
         metes.join(NewNode::named(name).provider_id(format!("alpha://{name}")).label("pool", "x").untainted()).await;
     }
-    metes.join(NewNode::named("stray").untainted()).await;
+    metes.join(NewNode::named("stray").untainted().ready()).await;
     metes.create_service(NewService::named("classed").class("metes.dev/a")).await;
     metes.create_service(NewService::named("web").label("team", "x")).await;
     metes.ready_classes(&[("a", class_for("alpha")), ("b", json!({})), ("beta", class_for("beta"))]).await;

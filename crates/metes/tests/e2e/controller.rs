@@ -1,20 +1,12 @@
 //! The controller as a process: election, health, and rest.
 
-use std::io::{Read, Write};
-
 use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, Process, ServiceExt, Signal, wait};
 use serde_json::json;
 
 use crate::support::*;
 
 fn health(controller: &Process, path: &str) -> String {
-    let log = controller.log();
-    let address = log.split_once("http://").unwrap().1.lines().next().unwrap();
-    let mut stream = std::net::TcpStream::connect(address).unwrap();
-    write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
-    let mut reply = String::new();
-    stream.read_to_string(&mut reply).unwrap();
-    reply.split(' ').nth(1).unwrap().to_owned()
+    http_get(&health_address(controller), path).unwrap().0.to_string()
 }
 
 #[tokio::test]

@@ -153,3 +153,27 @@ pub(crate) fn labels(key: &str, value: Option<&str>) -> Value {
 pub(crate) fn words(command: &[String]) -> Vec<&str> {
     command.iter().map(String::as_str).collect()
 }
+
+/// Every object of the kinds that metes makes, and the Nodes and Services, but for versions and field owners.
+pub(crate) async fn everything(cluster: &Cluster) -> Vec<Value> {
+    let kinds = "ns,crd,clusterroles,clusterrolebindings,roles,rolebindings,validatingadmissionpolicies,\
+                 validatingadmissionpolicybindings,services,nodes";
+    let mut list: Value =
+        serde_json::from_str(&kubectl(cluster, &["get", kinds, "-A", "-o", "json"], None).await).unwrap();
+    let Value::Array(items) = list["items"].take() else { panic!("no items") };
+    items.into_iter().map(|item| with(item, json!({"metadata": {"resourceVersion": null}}))).collect()
+}
+
+/// The status code and body of a plain HTTP request, if anything listens.
+pub(crate) fn http_get(address: &str, path: &str) -> Option<(u16, String)> {
+    use std::io::{Read, Write};
+    let (mut stream, mut reply) = (std::net::TcpStream::connect(address).ok()?, String::new());
+    write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").ok()?;
+    stream.read_to_string(&mut reply).ok()?;
+    Some((reply.split(' ').nth(1)?.parse().ok()?, reply.split_once("\r\n\r\n")?.1.into()))
+}
+
+/// Where a controller or a gateway has said that it serves its health.
+pub(crate) fn health_address(process: &Process) -> String {
+    process.log().split_once("http://").unwrap().1.split(['"', '\n']).next().unwrap().into()
+}

@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, Process, ServiceExt, Signal, identity, wait};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{direct::direct, support::*};
 
@@ -20,16 +20,6 @@ async fn start(metes: &Metes, cloud: &Cloud, name: &str, flags: &[&str]) -> Proc
 async fn end(trial: Process) {
     trial.signal(Signal::INT);
     assert!(trial.wait().await.success());
-}
-
-/// Every object of the kinds that metes makes, and the Nodes and Services, but for versions and field owners.
-async fn everything(cluster: &Cluster) -> Vec<Value> {
-    let kinds = "ns,crd,clusterroles,clusterrolebindings,roles,rolebindings,validatingadmissionpolicies,\
-                 validatingadmissionpolicybindings,services,nodes";
-    let mut list: Value =
-        serde_json::from_str(&kubectl(cluster, &["get", kinds, "-A", "-o", "json"], None).await).unwrap();
-    let Value::Array(items) = list["items"].take() else { panic!("no items") };
-    items.into_iter().map(|item| with(item, json!({"metadata": {"resourceVersion": null}}))).collect()
 }
 
 #[tokio::test]

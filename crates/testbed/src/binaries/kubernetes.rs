@@ -31,9 +31,11 @@ fn install(name: &str, version: &str, from_source: bool) -> Result<PathBuf> {
     let prefix = install::root().join(format!("kubernetes-{version}"));
     let packaged = prefix.join("bin").join(name);
     let built = install::root().join(format!("kubernetes-{version}-source")).join(name);
-    let _lock = install::lock(&format!("kubernetes-{version}"))?;
+    let is_packaged = || !from_source && prefix.join(".installed").exists();
+    // A build from source holds the lock for many minutes.
+    let _lock = (!is_packaged()).then(|| install::lock(&format!("kubernetes-{version}"))).transpose()?;
 
-    if !from_source && prefix.join(".installed").exists() {
+    if is_packaged() {
         return Ok(packaged);
     }
     if built.exists() {

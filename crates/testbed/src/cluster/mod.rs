@@ -49,14 +49,19 @@ impl Cluster {
                 reset::reset(&plane.client(ADMIN, ADMIN_GROUPS)).await;
                 plane
             }
-            None => Arc::new(ControlPlane::start().await),
+            None => Arc::new(ControlPlane::start(true).await),
         };
         Self::new(plane, true)
     }
 
     /// Starts a control plane that no other test has used or will use.
     pub async fn fresh() -> Self {
-        Self::new(Arc::new(ControlPlane::start().await), false)
+        Self::new(Arc::new(ControlPlane::start(true).await), false)
+    }
+
+    /// As [`Self::fresh`], with NodeRestriction off.
+    pub async fn without_node_restriction() -> Self {
+        Self::new(Arc::new(ControlPlane::start(false).await), false)
     }
 
     fn new(plane: Arc<ControlPlane>, reusable: bool) -> Self {

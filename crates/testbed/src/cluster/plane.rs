@@ -22,12 +22,13 @@ pub(super) struct ControlPlane {
     api_port: Port,
     etcd_port: Port,
     _peer_port: Port,
+    node_restriction: bool,
     pki: Pki,
     dir: Scratch,
 }
 
 impl ControlPlane {
-    pub(super) async fn start() -> Self {
+    pub(super) async fn start(node_restriction: bool) -> Self {
         let (dir, pki) = (Scratch::new(), Pki::new());
         let serving = pki.server();
         dir.write("ca.crt", &pki.ca);
@@ -62,7 +63,16 @@ impl ControlPlane {
         .await;
 
         let api_port = Port::reserve();
-        let plane = Self { api_server: Mutex::default(), etcd, api_port, etcd_port, _peer_port: peer_port, pki, dir };
+        let plane = Self {
+            api_server: Mutex::default(),
+            etcd,
+            api_port,
+            etcd_port,
+            _peer_port: peer_port,
+            node_restriction,
+            pki,
+            dir,
+        };
         plane.start_api_server().await;
         plane
     }
@@ -85,7 +95,7 @@ impl ControlPlane {
             "--service-account-key-file=service-account.pub",
             "--service-account-signing-key-file=service-account.key",
             "--authorization-mode=Node,RBAC",
-            "--enable-admission-plugins=NodeRestriction",
+            &format!("--enable-admission-plugins={}", if self.node_restriction { "NodeRestriction" } else { "" }),
             "--feature-gates=WatchList=true",
             "--audit-policy-file=audit-policy.json",
             "--audit-log-path=audit.log",

@@ -1,0 +1,75 @@
+//! The manual's examples, on a real API server.
+
+use std::path::{Path, PathBuf};
+
+use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, ServiceExt};
+
+use crate::{install::vendor_manifest, pod, support::*};
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+fn blocks(page: &Path, language: &str) -> Vec<String> {
+    let text = std::fs::read_to_string(page).unwrap();
+    text.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
+}
+
+#[tokio::test]
+async fn every_example_object_is_valid() {
+    let metes = metes().await;
+    let pages =
+        root().join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([root().join("README.md")]);
+    let examples = pages.filter(|page| page.is_file()).flat_map(|page| blocks(&page, "yaml"));
+    let examples: Vec<_> = examples
+        .filter(|text| text.starts_with("apiVersion: metes.dev") || text.starts_with("apiVersion: v1"))
+        .collect();
+    assert!(examples.len() >= 6);
+    for example in examples {
+        kubectl(&metes, &["create", "--dry-run=server", "--validate=strict", "-f", "-"], Some(&example)).await;
+    }
+}
+
+/// Runs each shell block of the tutorial as it is written, and does in between what a kubelet would.
+#[tokio::test]
+async fn the_tutorial_takes_a_running_cluster_to_two_clouds() {
+    let metes = Metes::new(BINARY, Cluster::fresh().await);
+    let (first, second) = (Cloud::start(&metes, "alpha", "first").await, Cloud::start(&metes, "beta", "second").await);
+    for (file, cloud) in [("alpha.yaml", &first), ("beta.yaml", &second)] {
+        std::fs::write(metes.dir().join(file), vendor_manifest(cloud)).unwrap();
+    }
+    kubectl(&metes, &["create", "-f", "-"], Some(&vendor_manifest(&first))).await;
+    let stock = run_directly(&metes, &first, "stock", &[]).await;
+    join_machine(&metes, &first, "w-1").await;
+    metes.create_service(NewService::named("web")).await;
+    let before = first.balances("web", &["w-1"]).await;
+    metes.service_where("web", "addressed", |it| it.address().is_some()).await;
+    metes.node_where("w-1", "initialised", NodeExt::is_initialised).await;
+    drop(stock);
+
+    let _port = pod::CONTROLLER_PORT.lock().await;
+    let mut pods = Vec::new();
+    for block in blocks(&root().join("docs/tutorial.md"), "sh") {
+        let output = metes.shell(&block).await;
+        let may_differ = block.trim_end().lines().last().unwrap().starts_with("metes plan");
+        assert_eq!(
+            output.status.code(),
+            Some(may_differ.into()),
+            "{block}{}",
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+        );
+        if block.contains("metes install") {
+            pods.push(pod::start(&metes, "metes-system", "metes-controller").await);
+        } else if block.contains("metes assign") {
+            pods.push(pod::start(&metes, "kube-system", "cloud-controller-manager-alpha").await);
+        } else if block.contains("-f beta.yaml") {
+            pods.push(pod::start(&metes, "kube-system", "cloud-controller-manager-beta").await);
+            second.add_machine("w-2").await;
+            metes.join(NewNode::named("w-2")).await;
+            metes.node_initialised("w-2", "beta").await;
+            metes.condition("beta", "Connected", "Connected").await;
+        }
+    }
+    first.lifecycle_rounds("w-1").await;
+    assert_eq!((first.load_balancers().await, metes.nodes().await.len()), (vec![before], 2));
+}

@@ -1,0 +1,71 @@
+//! Runs a pod's containers as processes, as a kubelet would: with their own arguments, environment, volumes and token.
+
+use std::{path::Path, process::Command};
+
+use metes_testbed::{Cluster, Process, wait};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// The controller's pod has a fixed host port, so one test at a time runs it.
+pub(crate) static CONTROLLER_PORT: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+const TOKEN_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// In a mount namespace of its own, which needs `unshare` and unprivileged user namespaces.
+fn container(cluster: &Cluster, spec: &Value, folder: &Path) -> Process {
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let mut script = "mount -t tmpfs none /var/run".to_owned();
+    let mounts = items(&spec["volumeMounts"]).iter().map(|mount| (text(&mount["name"]), text(&mount["mountPath"])));
+    for (volume, place) in mounts.chain([("token".into(), TOKEN_FOLDER.into())]) {
+        std::fs::create_dir_all(folder.join(&volume)).unwrap();
+        script += &format!(" && mkdir -p {place} && mount --bind '{}' {place}", folder.join(volume).display());
+    }
+    let mut command = Command::new("unshare");
+    command.args(["--map-root-user", "--mount", "sh", "-c", &format!("{script} && exec \"$@\""), "sh"]);
+    // The image of metes has it as its entrypoint. Nothing in a test may listen beyond loopback.
+    let words = items(&spec["command"])
+        .iter()
+        .chain(items(&spec["args"]))
+        .map(|word| text(word).replace("0.0.0.0", "127.0.0.1"));
+    command.args(spec["command"].is_null().then_some(BINARY)).args(words);
+
+    command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("KUBERNETES_SERVICE_HOST", "127.0.0.1");
+    command.env("KUBERNETES_SERVICE_PORT", cluster.url().rsplit(':').next().unwrap());
+    command.envs(items(&spec["env"]).iter().map(|variable| (text(&variable["name"]), text(&variable["value"]))));
+    Process::spawn(&text(&spec["name"]), command, cluster.dir())
+}
+
+/// Starts the stored Deployment's sidecars, waits for their startup probes, and then starts its containers.
+pub(crate) async fn start(cluster: &Cluster, namespace: &str, deployment: &str) -> Vec<Process> {
+    let stored =
+        get(&cluster.admin(), &format!("/apis/apps/v1/namespaces/{namespace}/deployments/{deployment}")).await.ok();
+    let pod = &stored["spec"]["template"]["spec"];
+    let account =
+        format!("/api/v1/namespaces/{namespace}/serviceaccounts/{}", pod["serviceAccountName"].as_str().unwrap());
+    let token = send(&cluster.admin(), "POST", &format!("{account}/token"), JSON, json!({"spec": {}})).await.ok();
+    let folder = cluster.dir().join(deployment);
+    std::fs::create_dir_all(folder.join("token")).unwrap();
+    std::fs::write(folder.join("token/token"), token["status"]["token"].as_str().unwrap()).unwrap();
+    std::fs::write(folder.join("token/namespace"), namespace).unwrap();
+    std::fs::copy(cluster.ca_file(), folder.join("token/ca.crt")).unwrap();
+
+    let mut processes = Vec::new();
+    for spec in items(&pod["initContainers"]).iter().chain(items(&pod["containers"])) {
+        let process = container(cluster, spec, &folder);
+        if let Some(probe) = spec.get("startupProbe").or(spec.get("readinessProbe")).map(|probe| &probe["httpGet"]) {
+            let address = format!("{}:{}", probe["host"].as_str().unwrap(), probe["port"]);
+            wait::for_("a probe to pass", async || {
+                assert!(process.is_running(), "the container ended; it needs `unshare` and user namespaces");
+                http_get(&address, probe["path"].as_str().unwrap()).is_some_and(|(code, _)| code == 200)
+            })
+            .await;
+        }
+        processes.insert(0, process);
+    }
+    processes
+}
