@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::ResourceExt;
-use metes_api::{CloudClass, CloudClassStatus, ConditionType, Reason, keys};
+use metes_api::{CloudClass, CloudClassStatus, ConditionType, Reason};
 use metes_policy::{Class, Conflict, routes::NoRoutes};
 
 /// Three missed renewals, and some room for clocks that differ.
@@ -89,9 +89,8 @@ fn connected(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> Verdict
     let is_fresh = |time: Timestamp| seen.now.duration_since(time) < HEARTBEAT_VALIDITY;
     let beats = seen.heartbeat.is_some_and(is_fresh);
     let is_new = object.creation_timestamp().is_some_and(|created| is_fresh(created.0));
-    let is_marked = object.labels().get(keys::TRIAL).is_some_and(|value| value == keys::ABANDONED);
     let name = &class.name;
-    if is_marked || (class.trial && !beats && !is_new) {
+    if class.abandoned || (class.trial && !beats && !is_new) {
         Err((
             Reason::Abandoned,
             format!("Its trial ended without cleaning up. Finish that: metes try --name {name} --cleanup -- CCM"),
@@ -99,7 +98,12 @@ fn connected(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> Verdict
     } else if beats {
         Ok((Reason::Connected, "Its gateway is running.".into()))
     } else {
-        Err((Reason::NoHeartbeat, format!("No gateway is running. Start one: metes run --class {name} -- CCM")))
+        Err((
+            Reason::NoHeartbeat,
+            format!(
+                "No gateway is running. Look at its pods (kubectl get pods -A -l metes.dev/class={name}), or start one: metes run --class {name} -- CCM"
+            ),
+        ))
     }
 }
 

@@ -28,7 +28,7 @@ use metes_client::{DeleteLock, Recorder};
 use prometheus_client::registry::Registry;
 use tokio::{sync::watch, task::JoinSet};
 
-pub use crate::standing::Serving;
+pub use crate::standing::{HEARTBEAT_PERIOD, Serving};
 use crate::{call::Shared, endpoint::Endpoint, standing::Standing};
 
 /// The source of a gateway's Events.

@@ -17,7 +17,8 @@ use tokio::sync::watch;
 
 use crate::StartError;
 
-const HEARTBEAT_PERIOD: Duration = Duration::from_secs(10);
+/// How often a gateway renews its Lease.
+pub const HEARTBEAT_PERIOD: Duration = Duration::from_secs(10);
 
 /// A gateway's class, and all the classes.
 pub struct Serving {

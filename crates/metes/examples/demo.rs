@@ -15,6 +15,9 @@ struct Args {
     /// Keep the second cluster running until Ctrl-C, and print a kubeconfig for it
     #[arg(long)]
     keep: bool,
+    /// Use this metes, in place of building one
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
 }
 
 const VENDORS: [&str; 2] = ["alpha", "beta"];
@@ -120,7 +123,7 @@ fn build_metes() -> PathBuf {
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let args = Args::parse();
-    let binary = build_metes();
+    let binary = args.binary.unwrap_or_else(build_metes);
     without_metes().await;
     with_metes(binary, args.keep).await;
 }

@@ -121,6 +121,12 @@ pub(crate) fn collect(snapshot: &Snapshot, leases: &Leases, now: Timestamp) -> V
         let message = "No controller is running, so new Nodes and Services wait. See `kubectl get pods -n metes-system`, or run `metes controller`.";
         found.push(Attention::new("controller", "NotRunning", message));
     }
+    found.extend(
+        snapshot
+            .classes
+            .doubt_about_defaults()
+            .map(|message| Attention::new("cloudclasses", "SeveralDefaults", message)),
+    );
     for class in &snapshot.class_objects {
         let object = format!("cloudclass/{}", class.name_any());
         found.extend(

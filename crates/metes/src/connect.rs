@@ -51,6 +51,11 @@ pub(crate) fn plain(error: kube::Error) -> anyhow::Error {
 }
 
 impl Connection {
+    /// Whether a program that is given the same kubeconfig reaches the same cluster.
+    pub(crate) fn is_whole_kubeconfig(&self) -> bool {
+        [&self.context, &self.cluster, &self.user, &self.server].iter().all(|flag| flag.is_none())
+    }
+
     /// The flags that give a further `metes` process this connection.
     pub(crate) fn to_args(&self) -> Vec<OsString> {
         let Self { kubeconfig, context, cluster, user, server, impersonate, impersonate_groups } = self;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt::Write, path::PathBuf, process::ExitCode};
 use anyhow::{Result, ensure};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::ResourceExt;
-use metes_api::{ClassName, CloudClass, ConditionType};
+use metes_api::{ClassName, CloudClass, ConditionType, ControllerType};
 use metes_policy::{
     Classes, list,
     node::{self, Node, Stamp, State},
@@ -153,6 +153,7 @@ impl Plan {
         let mut waits = BTreeMap::new();
         snapshot.nodes.iter().for_each(|node| plan.add_node(node, &classes, &mut waits));
         snapshot.services.iter().for_each(|service| plan.add_service(service, snapshot, &classes, &mut waits));
+        plan.warnings.extend(classes.doubt_about_defaults());
         for class in classes.iter() {
             let name = &class.name;
             plan.warnings.extend(
@@ -205,8 +206,16 @@ async fn differs(args: Args, connection: &Connection) -> Result<bool> {
     let mut given = Vec::<CloudClass>::new();
     for manifest in Manifest::read_all(&args.files)? {
         let classes = manifest.classes()?;
-        ensure!(!classes.is_empty(), "{} has no CloudClass", manifest.name);
+        // What `init` prints for a cluster that needs nothing has no objects at all.
+        ensure!(!classes.is_empty() || manifest.objects.is_empty(), "{} has no CloudClass", manifest.name);
         for class in classes {
+            let controller = &class.spec.controller;
+            ensure!(
+                controller.identities.is_empty() == (controller.kind == ControllerType::None),
+                "{}: class {}: spec.controller.identities must list the CCM's API user, and be absent with type None",
+                manifest.name,
+                class.name_any()
+            );
             ensure!(
                 given.iter().all(|other| other.metadata.name != class.metadata.name),
                 "{}: class {} is given twice",

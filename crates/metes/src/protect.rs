@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use clap::builder::NonEmptyStringValueParser;
 use metes_api::Pattern;
 use metes_controller::protect;
@@ -34,6 +34,12 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
+    if let Some((namespace, name)) =
+        args.identity.split_once('/').filter(|_| !args.identity.contains(':') && !args.undo)
+    {
+        bail!("--identity is an API user's name; that ServiceAccount's is system:serviceaccount:{namespace}:{name}");
+    }
+    crate::vendors::doubt_about(&args.provider_ids).iter().for_each(|note| eprintln!("note: {note}"));
     let (user, patterns): (_, Vec<_>) = (&args.identity, args.provider_ids.into_iter().map(Pattern).collect());
     let (name, policy) = (protect::name(user), protect::policy(user, &patterns));
     match (args.dry_run, args.undo) {

@@ -82,7 +82,10 @@ fn risks(snapshot: &Snapshot, protections: &[String]) -> Vec<Risk> {
         risk(
             running.len() > 1,
             true,
-            format!("The CCMs of {} still run, and would delete each other's Nodes. Stop all but one.", list(&running)),
+            format!(
+                "The CCMs of {} still run (a Direct one is taken to), and would delete each other's Nodes. Stop all but one.",
+                list(&running)
+            ),
         ),
         risk(
             !leaks.is_empty(),
@@ -95,7 +98,11 @@ fn risks(snapshot: &Snapshot, protections: &[String]) -> Vec<Risk> {
         risk(
             !exposed.is_empty(),
             false,
-            format!("A CCM could delete the Nodes {} whenever they are not Ready.", list(&exposed)),
+            format!(
+                "The CCM of {} could delete the Nodes {} whenever they are not Ready.",
+                heir.unwrap_or("any class"),
+                list(&exposed)
+            ),
         ),
         risk(
             !gated.is_empty(),
@@ -140,6 +147,9 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
         .collect::<Result<Vec<_>>>()?;
     stop_controller(&cluster, &workloads).await?;
     remove_classes(&cluster, &snapshot.class_objects).await?;
+    for trial in snapshot.classes.iter().filter(|class| class.trial) {
+        crate::trial::loan::give_back(&cluster, &trial.name).await?;
+    }
     setup::remove_traces(&cluster).await?;
     for name in &protections {
         let bindings = Api::<ValidatingAdmissionPolicyBinding>::all(cluster.client.clone());

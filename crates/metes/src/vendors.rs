@@ -72,6 +72,12 @@ impl Vendor {
     }
 }
 
+/// A note about a pattern that can fit only one providerID, which is seldom meant.
+pub(crate) fn doubt_about(patterns: &[String]) -> Option<String> {
+    let exact = patterns.iter().find(|pattern| !pattern.contains('*'))?;
+    Some(format!("the pattern {exact:?} has no *, so it fits only exactly that providerID; the usual form is NAME://*"))
+}
+
 pub(crate) fn by_image(image: &str) -> Result<Option<Vendor>> {
     Ok(all()?.into_iter().find(|vendor| image.contains(vendor.image.as_ref().unwrap_or(&vendor.provider))))
 }

@@ -16,6 +16,8 @@ pub struct Class {
     pub ready_since: Option<Timestamp>,
     /// Whether `metes try` has made it.
     pub trial: bool,
+    /// Whether that command has ended without cleaning up.
+    pub abandoned: bool,
     /// Whether it has been deleted, and is held by its finalizer.
     pub terminating: bool,
     /// Why it is not `Accepted`.
@@ -63,6 +65,9 @@ pub enum Refusal {
     /// It has been deleted.
     #[error("is being deleted")]
     Terminating,
+    /// Its CCM will never serve again.
+    #[error("is a trial that was killed")]
+    Abandoned,
     /// Its CCM could not serve yet.
     #[error("is not Ready")]
     NotReady,
@@ -93,6 +98,7 @@ impl Class {
     pub(crate) fn open(&self) -> Result<(), Refusal> {
         match self {
             Self { terminating: true, .. } => Err(Refusal::Terminating),
+            Self { abandoned: true, .. } => Err(Refusal::Abandoned),
             Self { conflict: Some(_), .. } => Err(Refusal::NotAccepted),
             _ => Ok(()),
         }
@@ -196,6 +202,11 @@ impl Classes {
                 spec: object.spec.clone(),
                 ready_since: ready_since(object),
                 trial: object.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(keys::TRIAL)),
+                abandoned: object
+                    .metadata
+                    .labels
+                    .iter()
+                    .any(|it| it.get(keys::TRIAL).is_some_and(|state| state == keys::ABANDONED)),
                 terminating: object.metadata.deletion_timestamp.is_some(),
                 conflict,
                 identities,
@@ -214,6 +225,25 @@ impl Classes {
     /// Whether the CCM of the class `name` has this duty on any class's Nodes, and so should run the controller for it.
     pub fn has_duty(&self, name: &ClassName, duty: Duty) -> bool {
         self.iter().any(|class| class.owns_nodes() && class.holder(duty) == name)
+    }
+
+    /// What is wrong if a class that is meant as the default for Services would get none by being that.
+    pub fn doubt_about_defaults(&self) -> Option<String> {
+        let defaults: Vec<_> = self.iter().filter(|it| it.spec.services.default && it.open().is_ok()).collect();
+        // Those that are for some namespaces only can well stand side by side.
+        let general = || defaults.iter().copied().filter(|class| class.spec.services.allowed_namespaces.is_none());
+        let (direct, best) = (highest(general().filter(|class| class.is_direct())), highest(general()));
+        let outcome = match (&direct[..], &best[..]) {
+            ([only], _) if defaults.len() > 1 => {
+                format!("{} is Direct, so it gets every new Service that has no loadBalancerClass", only.name)
+            }
+            ([], [_, _, ..]) | ([_, _, ..], _) => "a new Service that names no class gets no load balancer".into(),
+            _ => return None,
+        };
+        Some(format!(
+            "The classes {} all have services.default: {outcome}. Keep it on one.",
+            crate::list(names(&defaults))
+        ))
     }
 
     /// Whether metes is here only for `metes try`, so that what has no owner is nobody's concern.

@@ -51,7 +51,7 @@ impl FromStr for Target {
             ("service" | "services" | "svc", [namespace, service]) => {
                 Ok(Self::Service { namespace: name(namespace)?, name: name(service)? })
             }
-            _ => Err("write node/NAME or service/NAMESPACE/NAME; or nodes or services, with --selector".into()),
+            _ => Err("write node/NAME or service/NAMESPACE/NAME".into()),
         }
     }
 }

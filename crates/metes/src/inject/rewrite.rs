@@ -31,6 +31,7 @@ fn is(object: &Value, api_version: &str, kinds: &[&str]) -> bool {
 }
 
 fn the_ccm(objects: &[Value]) -> Result<Ccm<'_>> {
+    ensure!(!objects.is_empty(), "it is empty; give the vendor's manifest with -f");
     let mut found = ccms(objects);
     ensure!(
         found.len() < 2,
@@ -40,8 +41,25 @@ fn the_ccm(objects: &[Value]) -> Result<Ccm<'_>> {
     let ccm = found
         .pop()
         .context("it has no CCM: no container has --cloud-provider, or cloud-controller in its image or command")?;
-    let is_shell = |word: &String| ["sh", "bash", "ash"].contains(&word.rsplit('/').next().unwrap_or_default());
-    if ccm.line.0.get(1).is_some_and(is_shell) {
+    let from_secret = |path: &str| {
+        let mounts = items(&ccm.container()["volumeMounts"])
+            .iter()
+            .filter(|it| it["mountPath"].as_str().is_some_and(|place| path.starts_with(place)));
+        mounts
+            .flat_map(|mount| items(&ccm.pod()["volumes"]).iter().filter(|volume| volume["name"] == mount["name"]))
+            .any(|volume| volume.get("secret").or(volume.get("projected")).is_some())
+    };
+    ensure!(
+        !ccm.line.get("kubeconfig").is_some_and(from_secret),
+        "{} has its --kubeconfig from a Secret, so it may serve another cluster than the one that it runs in; if it does not, remove that flag",
+        ccm.label()
+    );
+    ensure!(
+        ccm.pod().get("hostNetwork").is_none_or(|it| it.is_boolean() || it.is_null()),
+        "{}: hostNetwork must be true or false, without quotes",
+        ccm.label()
+    );
+    if ccm.line.shell_script().is_some() {
         bail!(
             "{} starts its CCM through a shell, whose script metes does not edit; put the CCM and its flags in command and args",
             ccm.label()
@@ -153,7 +171,11 @@ pub(super) fn rewrite(original: &[Value], settings: &Settings) -> Result<Rewritt
             put(object, &["spec", "controller", "identities"], identities.into());
             continue;
         } else if !is(before, RBAC, &["Role", "ClusterRole"]) {
-            shared.extend(is(before, "v1", &["ConfigMap", "Secret"]).then(|| name(before).to_owned()));
+            shared.extend(
+                is(before, "v1", &["ConfigMap", "Secret"]).then(|| {
+                    format!("{}/{}", before["kind"].as_str().unwrap_or_default().to_lowercase(), name(before))
+                }),
+            );
             continue;
         }
         object["metadata"]["name"] = own(name(before)).into();
@@ -175,13 +197,14 @@ pub(super) fn rewrite(original: &[Value], settings: &Settings) -> Result<Rewritt
         (!settings.default && !has_class)
             .then(|| "it serves only Services that name its class; add --default to have it take the others".into()),
         (!shared.is_empty()).then(|| {
-            format!(
-                "{} keep their names, so a second class from this manifest needs its own",
-                metes_policy::list(&shared)
-            )
+            format!("not renamed, so a second class from this manifest needs its own: {}", metes_policy::list(&shared))
         }),
         (!is_bound)
             .then(|| format!("the manifest gives {old_account} no rights, so {account} gets those of {CCM_ROLE}")),
+        ccm.line.get("kubeconfig").map(|path| format!("the CCM now uses the pod's ServiceAccount in place of {path}")),
+        (ccm.line.get("cloud-provider").filter(|flag| *flag != vendor.provider && *flag != "external"))
+            .map(|flag| format!("the class is for {}, but the manifest has --cloud-provider={flag}", vendor.provider)),
+        vendors::doubt_about(&settings.provider_ids),
         vendor.caution.clone(),
     ];
     Ok(Rewritten { objects, added, notes: notes.into_iter().flatten().collect() })

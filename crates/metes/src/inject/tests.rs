@@ -115,7 +115,16 @@ fn what_cannot_be_injected_says_why() {
     homeless[0]["metadata"] = json!({"name": "ccm"});
     let mut broken = aws();
     broken[0]["spec"]["template"]["spec"]["volumes"] = "none".into();
+    let mount = json!([{"name": "tenant", "mountPath": "/tenant"}]);
+    let mut hosted =
+        manifest(json!({"args": ["--cloud-provider=aws", "--kubeconfig=/tenant/config"], "volumeMounts": mount}));
+    hosted[0]["spec"]["template"]["spec"]["volumes"] = json!([{"name": "tenant", "secret": {"secretName": "s"}}]);
+    let mut quoted = aws();
+    quoted[0]["spec"]["template"]["spec"]["hostNetwork"] = "true".into();
     for (objects, expected) in [
+        (hosted, "may serve another cluster"),
+        (quoted, "without quotes"),
+        (Vec::new(), "it is empty"),
         (node_manager, "it has no CCM"),
         ([aws(), aws()].concat(), "several CCMs"),
         (manifest(json!({})), "give --provider"),

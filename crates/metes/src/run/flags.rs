@@ -41,6 +41,16 @@ impl CommandLine {
         self.uses(flag).pop().map(|(_, value)| value)
     }
 
+    /// The script, if this is a shell that is given one with `-c`.
+    pub(crate) fn shell_script(&self) -> Option<&str> {
+        let is_shell = |word: &&String| {
+            ["sh", "bash", "ash", "dash", "zsh"].contains(&word.rsplit('/').next().unwrap_or_default())
+        };
+        let mut after = self.0.iter().skip_while(|word| !is_shell(word));
+        after.find(|word| word.starts_with('-') && !word.starts_with("--") && word.contains('c'))?;
+        after.next().map(String::as_str)
+    }
+
     /// The words of a flag that takes a list, and can be repeated.
     pub(crate) fn list(&self, flag: &str) -> Vec<String> {
         self.uses(flag).into_iter().flat_map(|(_, value)| value.split(',')).map(Into::into).collect()

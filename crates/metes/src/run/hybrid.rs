@@ -1,6 +1,9 @@
 //! `metes run --hybrid-cloud`: everything that `run` needs, made from the CCM's provider name.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::coordination::v1::Lease;
 use kube::{
     Api, ResourceExt,
     api::{Patch, PatchParams},
@@ -54,6 +57,11 @@ pub(super) async fn prepare(
     Embedded::check(cluster, &classes)?;
     if let Ok(present) = find_class(&classes, &name) {
         check_is_same_ccm(present, &name, provider, (!named).then_some(config))?;
+        ensure!(
+            named || !is_being_served(cluster, &name).await?,
+            "a CCM of class {name} is running. {}",
+            second_account(&name)
+        );
     }
     // Read before anything is changed, since the selector may be wrong.
     let adoptable = match &args.adopt {
@@ -67,8 +75,13 @@ pub(super) async fn prepare(
     let patterns = spec["nodes"]["providerIDs"].clone();
     let class = json!({"metadata": {"annotations": {CLOUD_CONFIG: config}}, "spec": spec});
     let created = account::create_class(cluster, &name, class).await?.is_some();
+    let known = classes;
     let classes = cluster.classes().await?;
     let class = find_class(&classes, &name)?;
+    if !created && find_class(&known, &name).is_err() {
+        check_is_same_ccm(class, &name, provider, None)?;
+        ensure!(named, "another command has just made class {name}. {}", second_account(&name));
+    }
     if created {
         tracing::info!("made class {name} for the providerIDs {patterns}");
         yield_default(cluster, class, &classes).await?;
@@ -80,6 +93,22 @@ pub(super) async fn prepare(
         adopt(cluster, &service, &name).await?;
     }
     Ok(name)
+}
+
+fn second_account(name: &ClassName) -> String {
+    format!("For a second account, add --class with a new name; for the same account, add --class {name}")
+}
+
+/// Whether a gateway renews the class's heartbeat. One that has just ended has left a fresh one, so this watches it.
+async fn is_being_served(cluster: &Cluster, name: &ClassName) -> Result<bool> {
+    let (leases, lease) =
+        (Api::<Lease>::namespaced(cluster.client.clone(), keys::NAMESPACE), keys::heartbeat_lease(name));
+    let renewed =
+        async || anyhow::Ok(timed(leases.get_opt(&lease)).await.map_err(plain)?.and_then(|it| it.spec?.renew_time));
+    let Some(first) = renewed().await? else { return Ok(false) };
+    let age = jiff::Timestamp::now().duration_since(first.0).unsigned_abs();
+    tokio::time::sleep((metes_gateway::HEARTBEAT_PERIOD + Duration::from_secs(2)).saturating_sub(age)).await;
+    Ok(renewed().await? != Some(first))
 }
 
 /// Two accounts in one class would take turns at deleting each other's Nodes.
@@ -94,11 +123,7 @@ fn check_is_same_ccm(class: &CloudClass, name: &ClassName, provider: &str, confi
         "class {name} is for another provider; choose another --class"
     );
     if let (Some(config), Some(first)) = (config, class.annotations().get(CLOUD_CONFIG)) {
-        ensure!(
-            config == first,
-            "class {name} was made for --cloud-config={first:?}. For a second account, add --class with a new name; for \
-             the same account, add --class {name}"
-        );
+        ensure!(config == first, "class {name} was made for --cloud-config={first:?}. {}", second_account(name));
     }
     Ok(())
 }

@@ -47,6 +47,11 @@ impl Tether {
 /// Fails unless the command's program can be run, so that a typing error shows before any wait.
 pub(crate) fn check_program(command: &[String]) -> Result<()> {
     let program = command.first().context("no CCM was given")?;
+    let line = super::CommandLine(command.to_vec());
+    ensure!(
+        line.shell_script().is_none_or(|script| script.contains("$@") || script.contains("$*")),
+        "this shell script would not pass on the flags that send the CCM to its gateway; give the CCM itself, or end its line with \"$@\""
+    );
     let candidates: Vec<PathBuf> = if program.contains('/') {
         vec![program.into()]
     } else {

@@ -77,6 +77,10 @@ pub(crate) async fn remove_after_trials(cluster: &Cluster) -> Result<bool> {
         }
     }
     remove_traces(cluster).await?;
+    // That takes a while. A command that has begun meanwhile keeps metes, and its controller stamps afresh.
+    if !cluster.classes_if_installed().await?.is_empty() {
+        return Ok(false);
+    }
     for object in added {
         object.delete().await?;
     }

@@ -15,7 +15,7 @@ const ROLE: &str = "metes:controller";
 #[derive(clap::Args)]
 pub(crate) struct Placement {
     /// The image of metes. None is published: docs/install.md says how to build one
-    #[arg(long, env = "METES_IMAGE", value_name = "IMAGE")]
+    #[arg(long, env = "METES_IMAGE", value_name = "IMAGE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub(crate) image: Option<String>,
     /// The API server's own address, for a cluster whose Service network does not work yet
     #[arg(long, value_name = "HOST:PORT")]
@@ -34,7 +34,8 @@ impl FromStr for ApiServer {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORM: &str = "write HOST:PORT, such as 10.0.0.1:6443 or [fd00::1]:6443";
         let (host, port) = text.trim_start_matches("https://").trim_end_matches('/').rsplit_once(':').ok_or(FORM)?;
-        let host = host.trim_matches(['[', ']']);
+        let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+        let host = bracketed.or(Some(host).filter(|host| !host.contains(':'))).ok_or(FORM)?;
         let is_host = !host.is_empty() && host.chars().all(|it| it.is_ascii_alphanumeric() || ".-:".contains(it));
         Ok(Self { host: is_host.then_some(host).ok_or(FORM)?.into(), port: port.parse().map_err(|_| FORM)? })
     }

@@ -8,7 +8,7 @@ use kube::{
     Api, ResourceExt,
     api::{ListParams, Patch, PatchParams},
 };
-use metes_api::{ClassName, keys};
+use metes_api::{ClassName, Enforcement, keys};
 use metes_client::{Slim, code, timed};
 use metes_policy::{
     Classes,
@@ -44,10 +44,20 @@ pub(super) async fn choose(cluster: &Cluster, selector: &str, classes: &Classes)
     let nodes = list::<Node>(Api::all(cluster.client.clone()), Some(selector)).await?;
     for node in &nodes {
         let (name, stamp) = (&node.facts.name, Stamp::read(node.facts.labels.iter()));
+        ensure!(
+            stamp.owner.is_none() || stamp.is_settled(),
+            "Node {name} is ignored, or may be another account's; see: metes explain node/{name}"
+        );
         let owner =
             stamp.owner.filter(|_| stamp.state == Some(State::Owned)).and_then(|owner| classes.get(owner.as_str()));
         let owner =
             owner.with_context(|| format!("Node {name} has no owner, and {WHY}; assign it, or narrow --nodes"))?;
+        let is_held = owner.is_scoped() || owner.spec.controller.enforcement == Enforcement::Enforce;
+        ensure!(
+            is_held,
+            "class {} has enforcement: Audit, so nothing would keep its CCM off Node {name}; enforce it first",
+            owner.name
+        );
         ensure!(!owner.trial, "Node {name} is already lent to the trial {}; narrow --nodes", owner.name);
     }
     Ok(nodes)
@@ -71,10 +81,14 @@ pub(super) async fn lend(cluster: &Cluster, nodes: &[Slim<Node>], trial: &ClassN
 }
 
 /// Puts each Node's former owner back in one write, which needs no controller. The controller then restores its rights.
-pub(super) async fn give_back(cluster: &Cluster, trial: &ClassName) -> Result<()> {
+///
+/// It works after the trial's class is gone too, and tells how many Nodes there were.
+pub(crate) async fn give_back(cluster: &Cluster, trial: &ClassName) -> Result<usize> {
     let api = Api::<core::Node>::all(cluster.client.clone());
     let lent = ListParams::default().labels(&format!("{}={trial}", keys::REQUESTED_CLASS));
-    for node in timed(api.list_metadata(&lent)).await.map_err(plain).context("cannot list the lent Nodes")? {
+    let mut nodes = timed(api.list_metadata(&lent)).await.map_err(plain).context("cannot list the lent Nodes")?.items;
+    nodes.retain(|node| node.annotations().contains_key(LOAN));
+    for node in &nodes {
         let name = node.name_any();
         let terms = node.annotations().get(LOAN).and_then(|text| serde_json::from_str(text).ok());
         let Terms { owner, requested_class } = terms.unwrap_or(Terms { owner: None, requested_class: None });
@@ -88,5 +102,5 @@ pub(super) async fn give_back(cluster: &Cluster, trial: &ClassName) -> Result<()
             _ => tracing::info!("gave Node {name} back"),
         }
     }
-    Ok(())
+    Ok(nodes.len())
 }

@@ -2,7 +2,7 @@
 
 pub(crate) mod abandon;
 mod end;
-mod loan;
+pub(crate) mod loan;
 mod selector;
 
 use std::{ffi::OsStr, process::ExitCode, time::Duration};
@@ -66,10 +66,17 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<ExitC
     if !args.command.is_empty() {
         check_program(&args.command)?;
     }
+    ensure!(
+        args.exec.is_none() || connection.is_whole_kubeconfig(),
+        "the suite would not get --context, --cluster, --user or --server, and could reach another cluster; set KUBECONFIG to a file for this one"
+    );
     let cluster = connection.open().await?;
     rights::check(&cluster, &[rights::INSTALL, rights::HOST]).await?;
     let classes = cluster.classes_if_installed().await?;
     Embedded::check(&cluster, &classes)?;
+    if args.cleanup && find_class(&classes, &args.name).is_err() && loan::give_back(&cluster, &args.name).await? > 0 {
+        return Ok(ExitCode::SUCCESS);
+    }
     let mut signals = Signals::catch(&[Signal::INT, Signal::TERM, Signal::HUP])?;
     let (class, to_lend) = if args.cleanup {
         (resume(&args, &cluster, &classes).await?, Vec::new())
@@ -112,7 +119,11 @@ async fn begin(args: &Args, cluster: &Cluster, classes: &[CloudClass]) -> Result
             "the name {name} is taken; choose another, or if that trial was killed run: metes try --name {name} --cleanup"
         )
     };
-    if find_class(classes, name).is_ok() {
+    if let Ok(class) = find_class(classes, name) {
+        ensure!(
+            class.labels().contains_key(keys::TRIAL),
+            "the name {name} is taken by a lasting class; choose another"
+        );
         return Err(taken());
     }
     let mut spec = json!({"nodes": {"discovery": "Disabled", "observe": {"classes": ["*"]}}});

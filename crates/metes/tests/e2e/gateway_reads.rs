@@ -101,7 +101,11 @@ async fn a_streaming_list_ends_with_its_bookmark_and_moves_arrive_as_events() {
         format!("{} {}", event["type"].as_str().unwrap(), event["object"]["metadata"]["name"].as_str().unwrap())
     };
     while !["DELETED a-0", "ADDED b-0"].iter().all(|event| live.iter().any(|seen| seen == event)) {
-        live.push(summary(next().await.unwrap()));
+        let event = next().await.unwrap();
+        if event["type"] == "BOOKMARK" {
+            continue;
+        }
+        live.push(summary(event));
         replayed.push(summary(resumed().await.unwrap()));
     }
     assert_eq!(live, replayed);

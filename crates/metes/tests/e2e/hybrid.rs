@@ -33,6 +33,11 @@ async fn two_commands_for_two_vendors_need_nothing_else() {
     let update = metes.writes().into_iter().find(|write| write.verb == "update" && write.resource == "nodes").unwrap();
     assert_eq!(update.user, "system:serviceaccount:metes-system:ccm-alpha");
 
+    assert_mentions(
+        &metes.fails(&words(&command(&a, &["--hybrid-cloud"]))).await,
+        &["is running. For a second account"],
+    );
+
     // Whichever leads, the other takes over, and the class lasts.
     let leader = usize::from(!runs[0].log().contains("election: leading"));
     runs[leader].signal(Signal::TERM);

@@ -37,6 +37,8 @@ async fn one_policy_limits_a_ccm_to_deleting_its_own_until_it_is_undone() {
     assert_mentions(&metes.ok(&["protect", "--identity", user, "--undo"]).await, &["limited no more"]);
     wait::for_("the others to go", async || metes.nodes().await.is_empty()).await;
 
+    let misnamed = metes.fails(&["protect", "--identity=ns/ccm", "--provider-id=alpha://*"]).await;
+    assert_mentions(&misnamed, &["system:serviceaccount:ns:ccm"]);
     let powerless = metes.kubeconfig_as("somebody", &[]);
     let refused = metes.fails(&[&protect[..], &["--kubeconfig", powerless.to_str().unwrap()]].concat()).await;
     assert_mentions(&refused, &["nothing was changed", "create validatingadmissionpolicies"]);

@@ -15,7 +15,8 @@ async fn with_class() -> Metes {
 
 /// Runs a shell script in the CCM's place, with these flags.
 fn script(metes: &Metes, text: &str, flags: &[&str]) -> Process {
-    let args = [&["run", "--class=a", "--", "sh", "-c", text, "ccm", "--secure-port=0"], flags].concat();
+    let text = format!(": \"$@\"; {text}");
+    let args = [&["run", "--class=a", "--", "sh", "-c", &text, "ccm", "--secure-port=0"], flags].concat();
     metes.spawn("run", &metes.kubeconfig_as(&identity("a"), &[]), &args)
 }
 
@@ -149,6 +150,12 @@ async fn what_is_missing_or_wrong_is_named_with_its_fix() {
     assert_mentions(&run(&metes, "metal", "true").await, &["controller.type None", "Scoped"]);
     assert_mentions(&run(&metes, "a", "no-such-ccm").await, &["\"no-such-ccm\"", "PATH"]);
     assert_mentions(&run(&metes, "a", kubeconfig.to_str().unwrap()).await, &["not executable"]);
+    let through_shell = metes.fails(&["try", "--name=t", "--", "sh", "-ec", "true --kubeconfig=admin"]).await;
+    assert_mentions(&through_shell, &["would not pass on the flags"]);
+    assert_mentions(
+        &metes.fails(&["try", "--name=t", "--context=x", "--exec=true", "--", "true"]).await,
+        &["KUBECONFIG"],
+    );
     assert_mentions(&metes.fails(&["--kubeconfig=/absent", "status"]).await, &["kubeconfig /absent"]);
 
     metes.stop_api_server();

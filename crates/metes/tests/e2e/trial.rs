@@ -181,6 +181,8 @@ async fn after_kill_9_the_class_is_abandoned_and_cleanup_finishes() {
 
     trial.signal(Signal::KILL);
     assert_mentions(&metes.condition("t", "Connected", "Abandoned").await, &["metes try --name t --cleanup"]);
+    metes.create_service(NewService::named("late").class("metes.dev/t")).await;
+    assert_mentions(&metes.event("Service", "late", "RequestRefused").await, &["a trial that was killed"]);
     assert_mentions(&metes.fails(&["try", "--name=t", "--cleanup"]).await, &["default/e2e", "-- CCM ARGS"]);
     metes.ok(&words(&command(&cloud, "t", &["--cleanup"]))).await;
     assert_eq!(cloud.load_balancers().await, []);

@@ -114,3 +114,16 @@ fn the_owners_finalizer_is_recorded_put_back_and_renamed() {
         assert_eq!(next.owed, owed, "{words}");
     }
 }
+
+#[test]
+fn defaults_that_tie_or_are_overridden_are_reported() {
+    let default = |name, more| {
+        let mut spec = json!({"services": {"default": true}});
+        spec.as_object_mut().unwrap().extend(serde_json::from_value::<serde_json::Map<_, _>>(more).unwrap());
+        class(name, spec)
+    };
+    let doubt = |other| classes(&[default("a", json!({})), default("b", other)]).doubt_about_defaults();
+    assert!(doubt(json!({})).unwrap().contains("gets no load balancer"));
+    assert!(doubt(json!({"controller": {"type": "Direct"}})).unwrap().contains("b is Direct"));
+    assert_eq!(doubt(json!({"priority": 1})), None);
+}
