@@ -21,7 +21,11 @@ rules:
   - {apiGroups: [metes.dev], resources: [cloudclasses/status], verbs: [patch]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    verbs: [get, list, watch, create, update, delete]
+    verbs: [list, watch, create]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [nodes.guard.metes.dev, services.guard.metes.dev, nodes.audit.metes.dev, services.audit.metes.dev]
+    verbs: [get, update, delete]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterrolebindings]
     verbs: [get, list, watch, create, update, delete]

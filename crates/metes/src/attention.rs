@@ -170,3 +170,32 @@ pub(crate) fn text(found: &[Attention], limit: usize) -> String {
     }
     text
 }
+
+#[cfg(test)]
+mod tests {
+    use metes_policy::Classes;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pending_node_needs_attention_once_it_is_overdue_and_a_thousand_stay_legible() {
+        let class = json!({"metadata": {"name": "pve"}, "spec": {"controller": {"identities": ["u"]}}});
+        let class_objects: Vec<CloudClass> = vec![serde_json::from_value(class).unwrap()];
+        let created = Timestamp::UNIX_EPOCH;
+        let node = |number| Node {
+            name: format!("n-{number}").into(),
+            created: Some(created),
+            uninitialized: true,
+            ..Node::default()
+        };
+        let (classes, nodes) = (Classes::new(&class_objects, None), (0..1000).map(node).collect());
+        let snapshot = Snapshot { classes, class_objects, nodes, services: Vec::new(), namespaces: Default::default() };
+        let shown = |now| text(&collect(&snapshot, &Leases { own: Vec::new(), of_nodes: BTreeSet::new() }, now), 5);
+
+        assert!(!shown(created).contains("node/"));
+        let overdue = shown(created + PENDING_WARNING);
+        assert!(overdue.contains("metes assign node/n-0") && overdue.contains("995 more that are PendingOverdue"));
+        assert_eq!(overdue.lines().count(), 7);
+    }
+}

@@ -1,11 +1,11 @@
 //! `metes install`.
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     connect::Connection,
-    output::{Format, print, yaml_documents},
+    output::{Format, print},
     setup::{
         self, Object, Purpose, manifest, rights,
         workloads::{self, Placement},
@@ -40,10 +40,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
         workloads::objects(image, args.placement.api_server.as_ref(), args.replicas)
     };
     let all: Vec<Value> = [manifest::objects(), workloads.clone()].concat();
-    let rendered = match args.output {
-        Some(Format::Json) => Format::Json.render(&json!({"apiVersion": "v1", "kind": "List", "items": all}))?,
-        _ => yaml_documents(&all)?,
-    };
+    let rendered = args.output.unwrap_or(Format::Yaml).manifest(&all)?;
     if args.dry_run {
         return print(&rendered);
     }

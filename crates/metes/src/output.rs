@@ -23,6 +23,14 @@ impl Format {
             Self::Yaml => serde_saphyr::to_string(value)?,
         })
     }
+
+    /// Objects in a form that kubectl applies.
+    pub(crate) fn manifest(self, objects: &[serde_json::Value]) -> Result<String> {
+        match self {
+            Self::Json => self.render(&serde_json::json!({"apiVersion": "v1", "kind": "List", "items": objects})),
+            Self::Yaml => yaml_documents(objects),
+        }
+    }
 }
 
 /// Objects as one YAML stream.

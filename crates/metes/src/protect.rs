@@ -10,7 +10,7 @@ use metes_policy::pattern;
 
 use crate::{
     connect::Connection,
-    output::{print, yaml_documents},
+    output::{Format, print},
     setup::{Object, rights},
     wait,
 };
@@ -25,9 +25,12 @@ pub(crate) struct Args {
     /// A pattern for the providerIDs of the Nodes that it may delete; * matches anything. Can be repeated
     #[arg(long = "provider-id", value_name = "PATTERN", required_unless_present = "undo", value_parser = NonEmptyStringValueParser::new())]
     provider_ids: Vec<String>,
-    /// Print the policy as YAML, or with --undo its name, and change nothing
+    /// Print the policy, or with --undo its name, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// With --dry-run, print the policy in this format
+    #[arg(short, long, value_name = "FORMAT", requires = "dry_run", conflicts_with = "undo")]
+    output: Option<Format>,
     /// Remove this user's policy
     #[arg(long)]
     undo: bool,
@@ -44,7 +47,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let (name, policy) = (protect::name(user), protect::policy(user, &patterns));
     match (args.dry_run, args.undo) {
         (true, true) => return print(&format!("Would delete the admission policy {name} and its binding.\n")),
-        (true, false) => return print(&yaml_documents(&policy.objects)?),
+        (true, false) => return print(&args.output.unwrap_or(Format::Yaml).manifest(&policy.objects)?),
         (false, _) => {}
     }
     let cluster = connection.open().await?;

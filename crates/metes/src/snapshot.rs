@@ -85,6 +85,7 @@ pub(crate) async fn address_writers(cluster: &Cluster) -> Result<BTreeMap<String
 }
 
 /// Each namespace's labels.
+#[derive(Default)]
 pub(crate) struct Namespaces {
     labels: BTreeMap<String, Labels>,
     none: Labels,

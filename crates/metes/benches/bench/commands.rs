@@ -30,15 +30,21 @@ pub(crate) async fn start_up(report: &mut Report) {
 
 /// Beside kubectl listing the same objects.
 pub(crate) async fn reads(metes: &Metes, report: &mut Report) {
-    eprintln!("running status");
-    let (mut own, mut peer) = (Vec::new(), Vec::new());
+    eprintln!("running status and plan");
+    let class = "{apiVersion: metes.dev/v1alpha1, kind: CloudClass, metadata: {name: new}, spec: {controller: {identities: [new]}}}";
+    let (mut own, mut plan, mut peer) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         let began = Instant::now();
         metes.ok(&["status"]).await;
         own.push(began.elapsed().as_secs_f64());
         let began = Instant::now();
+        assert_eq!(metes.cli_with_input(&["plan", "-f", "-"], class).await.status.code(), Some(1));
+        plan.push(began.elapsed().as_secs_f64());
+        let began = Instant::now();
         assert!(metes.kubectl(&["get", "nodes,services", "--all-namespaces"], None).await.status.success());
         peer.push(began.elapsed().as_secs_f64());
     }
-    report.add("status", "s", quantile(&own, 0.5), Some(("kubectl get", quantile(&peer, 0.5))), "2 s");
+    for (command, times) in [("status", own), ("plan", plan)] {
+        report.add(command, "s", quantile(&times, 0.5), Some(("kubectl get", quantile(&peer, 0.5))), "2 s");
+    }
 }

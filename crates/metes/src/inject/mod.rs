@@ -105,10 +105,8 @@ pub(crate) fn execute(args: Args) -> Result<()> {
     let manifest = Manifest::read(&args.file)?;
     manifest.classes()?;
     let Manifest { name, objects, .. } = manifest;
-    let render = |objects: Vec<Value>| match args.output {
-        Output::Json => Format::Json.render(&json!({"apiVersion": "v1", "kind": "List", "items": objects})),
-        _ => yaml_documents(&objects),
-    };
+    let render =
+        |objects: Vec<Value>| if args.output == Output::Json { Format::Json } else { Format::Yaml }.manifest(&objects);
     let Some(class) = args.class.filter(|_| !args.undo) else {
         return print(&render(record::undo(objects).context(name)?.0)?);
     };

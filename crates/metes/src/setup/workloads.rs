@@ -66,6 +66,20 @@ fn rights() -> Vec<Value> {
     let account = json!({"kind": "ServiceAccount", "name": NAME, "namespace": keys::NAMESPACE});
     let mut may_bind = rule(RBAC, &["clusterroles"], &["bind"]);
     may_bind["resourceNames"] = json!([keys::GATEWAY_ROLE]);
+    let policies = |verbs| {
+        rule(
+            "admissionregistration.k8s.io",
+            &["validatingadmissionpolicies", "validatingadmissionpolicybindings"],
+            verbs,
+        )
+    };
+    let mut own_policies = policies(&["get", "update", "delete"]);
+    own_policies["resourceNames"] = json!([
+        "nodes.guard.metes.dev",
+        "services.guard.metes.dev",
+        "nodes.audit.metes.dev",
+        "services.audit.metes.dev"
+    ]);
     let everywhere = [
         // It creates a Node only in a dry run, to see that the guard is in force.
         rule("", &["nodes"], &["get", "list", "watch", "patch", "create"]),
@@ -74,11 +88,8 @@ fn rights() -> Vec<Value> {
         rule("", &["events"], &["create"]),
         rule("metes.dev", &["cloudclasses"], &["list", "watch", "patch"]),
         rule("metes.dev", &["cloudclasses/status"], &["patch"]),
-        rule(
-            "admissionregistration.k8s.io",
-            &["validatingadmissionpolicies", "validatingadmissionpolicybindings"],
-            KEEP,
-        ),
+        policies(&["list", "watch", "create"]),
+        own_policies,
         rule(RBAC, &["clusterrolebindings"], KEEP),
         may_bind,
     ];

@@ -70,6 +70,12 @@ async fn installed_twice() {
     }
     assert_eq!(metes.ok(&["doctor"]).await, "Nothing is wrong.\n");
 
+    for mode in ["Audit", "Enforce"] {
+        let edit = json!({"spec": {"controller": {"enforcement": mode}}});
+        send(&metes.admin(), "PATCH", "/apis/metes.dev/v1alpha1/cloudclasses/us", MERGE, edit).await.ok();
+        metes.condition("us", "Programmed", "Programmed").await;
+    }
+
     let no_grace = json!({"spec": {"nodes": {"deletion": {"gracePeriodSeconds": 0}}}});
     send(&metes.admin(), "PATCH", "/apis/metes.dev/v1alpha1/cloudclasses/eu", MERGE, no_grace).await.ok();
     clouds[0].1.remove_machine("eu").await;
@@ -85,6 +91,7 @@ async fn installed_twice() {
     for (verb, resource) in [
         ("delete", "nodes"),
         ("get", "secrets"),
+        ("delete", "validatingadmissionpolicies/other"),
         ("update", "services"),
         ("escalate", "clusterroles"),
         ("bind", "clusterroles/admin"),
