@@ -142,9 +142,7 @@ pub(crate) fn collect(snapshot: &Snapshot, leases: &Leases, now: Timestamp) -> V
     for service in &snapshot.services {
         let decision = service::decide(service, snapshot.namespaces.labels(&service.namespace), &snapshot.classes);
         let finding = decision.finding(service).standing(&snapshot.classes);
-        found.extend(finding.map(|it| {
-            Attention::new(format!("service/{}/{}", service.namespace, service.name), it.reason, it.message)
-        }));
+        found.extend(finding.map(|it| Attention::new(service.reference(), it.reason, it.message)));
     }
     found
 }

@@ -117,8 +117,7 @@ fn for_node(node: &Node, classes: &Classes) -> Explanation {
 }
 
 fn for_service(service: &Service, namespace: &Labels, classes: &Classes) -> Explanation {
-    let (object, decision) =
-        (format!("service/{}/{}", service.namespace, service.name), service::decide(service, namespace, classes));
+    let (object, decision) = (service.reference(), service::decide(service, namespace, classes));
     let (finding, stamped) = (decision.finding(service), decision.stamp == service.stamp);
     let owner = decision.stamp.as_ref().map(|stamp| stamp.owner.clone());
     let mut evidence: BTreeMap<_, _> = labelled(&service.labels, &[keys::CLASS]).collect();

@@ -122,7 +122,7 @@ impl Plan {
         classes: &Classes,
         waits: &mut BTreeMap<ClassName, Vec<String>>,
     ) {
-        let object = format!("service/{}/{}", service.namespace, service.name);
+        let object = service.reference();
         let decision = service::decide(service, snapshot.namespaces.labels(&service.namespace), classes);
         decision
             .awaits_adoption_by(service)

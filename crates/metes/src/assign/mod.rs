@@ -175,7 +175,7 @@ impl Object {
     fn label(&self) -> String {
         match self {
             Self::Node(node) => format!("node/{}", node.facts.name),
-            Self::Service(service) => format!("service/{}/{}", service.facts.namespace, service.facts.name),
+            Self::Service(service) => service.facts.reference(),
         }
     }
 

@@ -155,7 +155,7 @@ async fn edit(cluster: &Cluster, class: &CloudClass, spec: Value) -> Result<()> 
 async fn adopt(cluster: &Cluster, Slim { facts: service, metadata }: &Slim<Service>, class: &ClassName) -> Result<()> {
     let has_no_owner = service.stamp.is_none() && service.class.is_none() && service.labels.get(keys::CLASS).is_none();
     if has_no_owner && service.has_cleanup() {
-        let label = format!("service/{}/{}", service.namespace, service.name);
+        let label = service.reference();
         let api = Api::<Slim<Service>>::namespaced(cluster.client.clone(), &service.namespace);
         let labelled = crate::assign::request(&api, metadata, keys::CLASS, class).await;
         labelled.map_err(plain).with_context(|| format!("cannot label {label}"))?;

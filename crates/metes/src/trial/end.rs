@@ -5,14 +5,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use kube::Api;
 use metes_api::{ClassName, CloudClass, keys};
-use metes_client::{code, timed};
+use metes_client::timed;
 use metes_policy::{node::Node, service::Service};
 
 use super::loan;
 use crate::{
     connect::{Cluster, plain},
     run::Session,
-    setup::account,
+    setup::{account, unless_gone},
     snapshot::list,
     wait,
 };
@@ -21,9 +21,8 @@ use crate::{
 pub(super) async fn load_balancers(cluster: &Cluster, name: &ClassName) -> Result<Vec<String>> {
     let services =
         list::<Service>(Api::all(cluster.client.clone()), None).await?.into_iter().map(|service| service.facts);
-    let own = services.filter(|it| {
-        it.stamp.as_ref().is_some_and(|stamp| stamp.owner == *name) && (it.has_cleanup() || it.has_address)
-    });
+    let own =
+        services.filter(|it| it.stamp.as_ref().is_some_and(|stamp| stamp.owner == *name) && it.has_load_balancer());
     Ok(own.map(|service| format!("{}/{}", service.namespace, service.name)).collect())
 }
 
@@ -37,12 +36,8 @@ pub(super) async fn finish(
     loan::give_back(cluster, name).await?;
     // A trial class that is being deleted releases its Services, and its finalizer holds it until that is done.
     let classes = Api::<CloudClass>::all(cluster.client.clone());
-    match timed(classes.delete(name.as_str(), &Default::default())).await {
-        Err(error) if code(&error) != Some(404) => {
-            return Err(plain(error).context(format!("cannot delete class {name}")));
-        }
-        _ => {}
-    }
+    unless_gone(timed(classes.delete(name.as_str(), &Default::default())).await)
+        .with_context(|| format!("cannot delete class {name}"))?;
     let is_gone = async || Ok(timed(classes.get_opt(name.as_str())).await.map_err(plain)?.is_none().then_some(()));
     let has_no_ccm = async {
         if let Some(session) = &mut session {

@@ -9,7 +9,7 @@ use kube::{
     api::{ListParams, Patch, PatchParams},
 };
 use metes_api::{ClassName, Enforcement, keys};
-use metes_client::{Slim, code, timed};
+use metes_client::{Slim, timed};
 use metes_policy::{
     Classes,
     node::{Node, Stamp, State},
@@ -19,6 +19,7 @@ use serde_json::json;
 
 use crate::{
     connect::{Cluster, plain},
+    setup::unless_gone,
     snapshot::list,
     wait,
 };
@@ -95,12 +96,9 @@ pub(crate) async fn give_back(cluster: &Cluster, trial: &ClassName) -> Result<us
         let labels =
             json!({keys::REQUESTED_CLASS: requested_class, keys::OWNER: owner, keys::rights(trial): "Observe"});
         let patch = Patch::Merge(json!({"metadata": {"labels": labels, "annotations": {LOAN: null}}}));
-        match timed(api.patch_metadata(&name, &PatchParams::default(), &patch)).await {
-            Err(error) if code(&error) != Some(404) => {
-                return Err(plain(error).context(format!("cannot give Node {name} back")));
-            }
-            _ => tracing::info!("gave Node {name} back"),
-        }
+        unless_gone(timed(api.patch_metadata(&name, &PatchParams::default(), &patch)).await)
+            .with_context(|| format!("cannot give Node {name} back"))?;
+        tracing::info!("gave Node {name} back");
     }
     Ok(nodes.len())
 }

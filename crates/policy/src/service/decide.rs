@@ -199,7 +199,7 @@ impl<'a> Case<'a> {
             _ => return kept(),
         };
         match owner {
-            Some(owner) if owner.is_scoped() && (service.has_address || service.has_cleanup()) => stays(true, why),
+            Some(owner) if owner.is_scoped() && service.has_load_balancer() => stays(true, why),
             // It has seen the change of class for itself, and is done when its finalizer has gone.
             Some(owner) if owner.is_direct() && service.has_cleanup() => kept(),
             _ => None,
@@ -250,7 +250,7 @@ impl<'a> Case<'a> {
     fn by_rules(&self) -> Decision {
         let matches = |class: &&Class| self.matches(class);
         let is_default = |class: &&Class| class.spec.services.default;
-        if self.service.has_cleanup() || self.service.has_address {
+        if self.service.has_load_balancer() {
             let suitors: Vec<_> = self.candidates().filter(|class| matches(class) || is_default(class)).collect();
             return nobody(Why::Preexisting(names(&suitors)));
         }

@@ -8,7 +8,7 @@ use crate::{Finding, list};
 impl Decision {
     /// Why `service` stands as it does, and what to do if that is not well.
     pub fn finding(&self, service: &Service) -> Finding {
-        let assign = format!("metes assign service/{}/{} CLASS", service.namespace, service.name);
+        let assign = format!("metes assign {} CLASS", service.reference());
         let owner = self.stamp.as_ref().map_or("", |stamp| stamp.owner.as_str());
         let owned = |cause: &str| Finding::normal("Owned", format!("Owned by class {owner}: {cause}."));
         let unowned = |message| Finding::warning("Unclaimed", message);

@@ -103,6 +103,16 @@ impl Service {
         self.cleanup().next().is_some()
     }
 
+    /// Whether anything on it shows that a load balancer has been made for it.
+    pub fn has_load_balancer(&self) -> bool {
+        self.has_address || self.has_cleanup()
+    }
+
+    /// As the commands name it: `service/NAMESPACE/NAME`.
+    pub fn reference(&self) -> String {
+        format!("service/{}/{}", self.namespace, self.name)
+    }
+
     /// Whether it should have a load balancer, whoever's.
     fn wants_load_balancer(&self) -> bool {
         self.is_load_balancer && !self.terminating
