@@ -7,6 +7,7 @@
 //! | `KUBEBUILDER_ASSETS`, `PATH` | searched for etcd and the Kubernetes binaries; what is missing is installed under `target/testbed` |
 //! | `METES_TEST_KUBERNETES` | installs and uses this version of Kubernetes, such as `1.33.4`, whatever is on the path |
 //! | `METES_TEST_CLOUD_PROVIDER` | builds the stock CCM on this version of `k8s.io/cloud-provider`, such as `0.34.4` |
+//! | `METES_TEST_BINARY` | runs this `metes` in place of the one that was built, such as an earlier release's |
 //! | `METES_TEST_PATIENCE` | how many seconds a test waits for a condition before it fails; 60 by default |
 //! | `METES_TEST_FROM_SOURCE` | if set, builds Kubernetes from its Go modules even where conda is at hand |
 

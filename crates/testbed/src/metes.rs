@@ -36,7 +36,8 @@ impl Deref for Metes {
 impl Metes {
     /// Takes a cluster and the `metes` binary, and installs nothing yet.
     pub fn new(binary: impl Into<PathBuf>, cluster: Cluster) -> Self {
-        Self { controller: None, binary: binary.into(), cluster }
+        let binary = std::env::var_os("METES_TEST_BINARY").map_or_else(|| binary.into(), PathBuf::from);
+        Self { controller: None, binary, cluster }
     }
 
     /// Installs metes, and starts its controller.
