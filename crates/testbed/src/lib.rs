@@ -32,6 +32,7 @@ mod process;
 mod service;
 pub mod wait;
 mod watchdog;
+mod webhook;
 
 pub use aws::{Aws, Instance, Nlb};
 pub use binaries::{helm, promtool};
@@ -47,3 +48,4 @@ pub use port::Port;
 pub use process::Process;
 pub use rustix::process::Signal;
 pub use service::NewService;
+pub use webhook::Webhook;
