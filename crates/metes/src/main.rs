@@ -4,6 +4,7 @@ mod assign;
 mod attention;
 mod attest;
 mod ccm;
+mod confirm;
 mod connect;
 mod controller;
 mod doctor;

@@ -30,6 +30,7 @@ mod node;
 mod port;
 mod process;
 mod service;
+mod terminal;
 pub mod wait;
 mod watchdog;
 mod webhook;

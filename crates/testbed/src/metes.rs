@@ -48,6 +48,10 @@ impl Metes {
         metes
     }
 
+    pub(crate) fn binary(&self) -> &Path {
+        &self.binary
+    }
+
     /// Runs `metes` to its end, as the admin unless `args` has a `--kubeconfig`.
     pub async fn cli(&self, args: &[&str]) -> Output {
         self.cluster.run_as_admin(&self.binary, args, None).await
