@@ -15,7 +15,7 @@ rules:
   # It creates a Node only in a dry run, to see that the guard is in force.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, create]}
   - {apiGroups: [""], resources: [services, namespaces], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [services/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes/status, services/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   # It marks a request that has attested a Node. It cannot approve or sign one.
   - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [list, watch, patch]}

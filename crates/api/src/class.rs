@@ -48,6 +48,12 @@ pub struct CloudClassSpec {
     #[serde(default)]
     #[schemars(range(min = -1_000_000, max = 1_000_000))]
     pub priority: i32,
+    /// If true, the initialised Nodes and the existing load balancers that this class's rules match when it first
+    /// becomes Ready are its own, with no `metes assign`. An object that two such classes match goes to neither.
+    // The default is left out, so that an older CRD still takes the classes that metes itself makes.
+    #[serde(rename = "adoptExisting", default, skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(extend("default" = false))]
+    pub adopt_existing: bool,
     /// The CCM.
     pub controller: Controller,
     /// Which Nodes are this class's. With neither providerIDs nor match, it gets only those that ask for it and those
@@ -243,6 +249,28 @@ pub struct Services {
     #[x_kube(validation = Rule::new("self.all(name, !name.startsWith('metes.dev/'))")
         .message("metes.dev/<class> always names that class: list only the vendor's own names"))]
     pub load_balancer_classes: Vec<String>,
+    /// Automatic: changing a Service's label metes.dev/class moves it, which deletes its load balancer. RequireApproval:
+    /// a Service that has a load balancer moves from or to this class only by `metes assign`.
+    #[serde(default, skip_serializing_if = "Moves::is_default")]
+    #[schemars(extend("default" = "Automatic"))]
+    pub moves: Moves,
+}
+
+/// What it takes to move a Service that has a load balancer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum Moves {
+    /// A change of its label.
+    #[default]
+    Automatic,
+    /// An administrator's `metes assign`.
+    RequireApproval,
+}
+
+impl Moves {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// What metes does about the Nodes that a `Direct` CCM would take as backends although they are not its own.

@@ -15,6 +15,16 @@ pub const CLAIMED_BY: &str = "metes.node-restriction.kubernetes.io/claimed-by";
 /// With a class's name after it, the Node label that holds that class's rights.
 pub const RIGHTS_PREFIX: &str = "rights.metes.node-restriction.kubernetes.io/";
 
+/// The Node label that names the only class with rights on the Node. Other classes' gateways are not sent such a Node.
+pub const SEEN_ONLY_BY: &str = "metes.node-restriction.kubernetes.io/seen-only-by";
+/// The Node label that names another class in whose `routeCIDRs` the Node's pod CIDR lies. That class is shown the pod
+/// CIDR, so that its CCM does not delete the route.
+pub const ROUTE_KEPT_BY: &str = "metes.node-restriction.kubernetes.io/route-kept-by";
+/// The Node label that names the owner of a Node that is lent to a trial.
+pub const LENT_BY: &str = "metes.node-restriction.kubernetes.io/lent-by";
+/// The type of the Node condition that holds a signed copy of the stamp, from which lost labels are restored.
+pub const STAMP_CONDITION: &str = "metes.dev/Stamp";
+
 /// The Node label that names the class that has accepted its evidence.
 pub const ATTESTED_CLASS: &str = "metes.node-restriction.kubernetes.io/attested-class";
 /// The Node label that holds the UID of the Node that was attested. On any other Node the attestation is void.
@@ -60,10 +70,15 @@ pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
 pub const CLASS: &str = "metes.dev/class";
 /// With a class's name after it, the `spec.loadBalancerClass` that asks for that class.
 pub const LOAD_BALANCER_CLASS_PREFIX: &str = "metes.dev/";
-/// With a class's name after it, the type of the Service condition that names its owner.
+/// With a class's name after it, the type of the Service condition that names its owner, and the key of the label from
+/// which that condition is restored.
 pub const OWNER_CONDITION_PREFIX: &str = "owner.metes.dev/";
 /// The type of the Service condition whose message lists the owner's finalizers, so that a lost one can be put back.
 pub const CLEANUP_OWED_CONDITION: &str = "metes.dev/CleanupOwed";
+/// The type of the Service condition whose message names the class to which `metes assign` has approved a move.
+pub const MOVE_APPROVED_CONDITION: &str = "metes.dev/MoveApproved";
+/// The `spec.loadBalancerClass` that a CCM is shown on a Service that is not its own. It is no class's name.
+pub const FOREIGN_LOAD_BALANCER_CLASS: &str = "metes.dev/Foreign";
 /// The finalizer that a stock CCM puts on a Service.
 pub const STOCK_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 /// What [`STOCK_FINALIZER`] is stored as on a Service with a `metes.dev/` load balancer class.
@@ -79,6 +94,12 @@ pub const ABANDONED: &str = "abandoned";
 pub const VERSION: &str = "metes.dev/version";
 /// The namespace of the Leases of metes.
 pub const NAMESPACE: &str = "metes-system";
+/// The Lease that holds the key with which the controller signs the second record of each owner.
+pub const STAMP_KEY_LEASE: &str = "stamp-key";
+/// The annotation of that Lease that holds the key.
+pub const STAMP_KEY: &str = "metes.dev/stamp-key";
+/// With a process's ID after it, the annotation of a heartbeat Lease by which a gateway says that it serves.
+pub const GATEWAY_PREFIX: &str = "gateway.metes.dev/";
 /// The ClusterRole with what a gateway needs beyond its CCM's own rights.
 pub const GATEWAY_ROLE: &str = "metes:gateway";
 

@@ -25,8 +25,8 @@ mod selector;
 mod status;
 
 pub use class::{
-    CloudClass, CloudClassSpec, Controller, ControllerType, Enforcement, ForeignNodes, NodeMatch, Nodes, Pattern,
-    ServiceMatch, Services, Switch, UninitializedTaint,
+    CloudClass, CloudClassSpec, Controller, ControllerType, Enforcement, ForeignNodes, Moves, NodeMatch, Nodes,
+    Pattern, ServiceMatch, Services, Switch, UninitializedTaint,
 };
 pub use deletion::{Deletion, NodeBudget};
 pub use duties::{Delegation, Duty, Observe};

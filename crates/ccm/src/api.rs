@@ -7,8 +7,10 @@ use jiff::Timestamp;
 use kube::{
     api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
     core::Request,
+    runtime::watcher::Event,
 };
 use metes_client::{Leadership, code, timed};
+use metes_policy::Sight;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tokio::{sync::Semaphore, time::Instant};
@@ -118,12 +120,28 @@ impl Api {
         }
     }
 
-    pub(crate) fn read_node(&self, Stored { metadata, mut node }: Stored) -> Seen<Node> {
+    pub(crate) fn read_node(&self, Stored { metadata, mut node, .. }: Stored) -> Seen<Node> {
         self.scope.show(&mut node);
         Seen::new(node, metadata.resource_version.as_deref())
     }
 
-    pub(crate) fn read_service(&self, service: StoredService) -> Seen<Entry> {
+    /// What a watch event means for the Nodes in view. A Node that has lost its stamp stays as it was.
+    pub(crate) fn in_view(&self, event: Event<Stored>) -> Option<Event<Stored>> {
+        let sight = |stored: &mut Stored| {
+            let known = self.cluster.0.nodes.get(&stored.node.name).filter(|known| known.uid == stored.node.uid);
+            self.scope.restore_node(&mut stored.node, stored.record.take(), known.as_deref())
+        };
+        match event {
+            Event::InitApply(mut node) => (sight(&mut node) == Sight::Shown).then_some(Event::InitApply(node)),
+            Event::Apply(mut node) => {
+                Some(if sight(&mut node) == Sight::Shown { Event::Apply(node) } else { Event::Delete(node) })
+            }
+            other => Some(other),
+        }
+    }
+
+    pub(crate) fn read_service(&self, mut service: StoredService) -> Seen<Entry> {
+        self.scope.restore_service(&mut service.facts);
         Entry::read(service, |facts| self.scope.owns(facts))
     }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use metes_api::{ClassName, keys};
 use metes_client::standing::{Serving, Standing};
 use metes_policy::{
-    node::alias_key,
+    Classes, Sight,
+    node::{self, alias_key},
     rights::{self, Rights, Write},
     routes,
     service::{Finalizers, Role, Service},
@@ -52,9 +53,43 @@ impl Scope {
         if let Self::Class(_, standing) = self { serving(standing).map(Some) } else { Ok(None) }
     }
 
-    /// The label selector of the Nodes in view.
+    /// A label selector that every Node in view passes.
     pub(crate) fn selector(&self) -> Option<String> {
-        if let Self::Class(name, _) = self { Some(keys::rights(name)) } else { None }
+        let serving = self.serving().ok()??;
+        node::selector(&serving.class.name, &serving.classes)
+    }
+
+    /// Whether `node` is in view. If it has lost its stamp, it gets the labels from its `record`, or else stays in view as
+    /// it was `known`.
+    pub(crate) fn restore_node(&self, node: &mut Node, record: Option<Box<str>>, known: Option<&Node>) -> Sight {
+        let Self::Class(name, standing) = self else { return Sight::Shown };
+        let stored = node::Node {
+            uid: node.uid.as_str().into(),
+            labels: node.labels.iter().collect(),
+            record,
+            ..Default::default()
+        };
+        let (serving, none) = (serving(standing).ok(), Classes::default());
+        let was_owner = known.map(|known| known.label(keys::OWNER) == Some(name.as_str()));
+        let (sight, restored) = stored.sight(name, serving.as_ref().map_or(&none, |it| &it.classes), was_owner);
+        if let Some(labels) = restored {
+            node.labels = labels.iter().map(|(key, value)| (key.into(), value.into())).collect();
+        }
+        sight
+    }
+
+    /// Gives `service` the owner in its label, if it has lost its owner condition.
+    pub(crate) fn restore_service(&self, service: &mut Service) {
+        if let Ok(Some(serving)) = self.serving() {
+            service.restore_stamp(&serving.classes);
+        }
+    }
+
+    /// Whether `node` is in view only so that its route is left alone.
+    pub(crate) fn only_spares_route(&self, node: &Node) -> bool {
+        let Self::Class(name, standing) = self else { return false };
+        node.label(keys::ROUTE_KEPT_BY) == Some(name.as_str())
+            && !serving(standing).is_ok_and(|it| it.class.spec.nodes.observe.is_some())
     }
 
     /// Makes `node` what this CCM is to see.
@@ -128,18 +163,21 @@ impl Scope {
     pub(crate) fn spares_route(&self, node: &Node) -> bool {
         let Self::Class(name, _) = self else { return true };
         node.label(keys::OWNER).is_none_or(|owner| owner == name.as_str())
+            || node.label(keys::ROUTE_KEPT_BY) == Some(name.as_str())
     }
 
     /// Whether the route controller may run now. `ranges` is the value of `--cluster-cidr`.
     pub(crate) fn check_routes(&self, ranges: &str) -> Result<()> {
         let Some(serving) = self.serving()? else { return Ok(()) };
-        Ok(routes::check(&serving.class, &serving.classes, Some(ranges))?)
+        Ok(routes::check(&serving.class, Some(ranges))?)
     }
 
     /// Whether `service` is this CCM's concern. The answer depends on nothing else, so it can be kept with it.
     pub(crate) fn owns(&self, service: &Service) -> bool {
         match self {
-            Self::Class(name, _) => matches!(service.role(name), Role::Owned | Role::Releasing),
+            Self::Class(name, _) => {
+                matches!(service.role(name), Role::Owned | Role::Releasing) || service.is_cleaned_up_by(name)
+            }
             _ => (service.is_load_balancer && service.class.is_none()) || service.has_stock_finalizer(),
         }
     }
@@ -168,6 +206,8 @@ impl Scope {
             }
             Role::Owned if is_wanted => Need::LoadBalancer,
             Role::Owned | Role::Releasing => Need::Cleanup,
+            // A gateway that served this class before has left the last step.
+            Role::Foreign if service.is_cleaned_up_by(name) => Need::Cleanup,
             Role::Foreign | Role::Plain => Need::Nothing,
         }
     }
@@ -187,9 +227,12 @@ impl Scope {
                 ..service.clone()
             });
         };
+        // This CCM never deletes on an old copy, so the next owner need not wait for its cache.
+        let released = |next: Service| if next.is_cleaned_up_by(name) { Service { stamp: None, ..next } } else { next };
         let role = service.role(name);
         match service.with_finalizers(role, &change(service.view(role).finalizers)) {
-            Finalizers::Become(next) => Some(*next),
+            _ if service.is_cleaned_up_by(name) => Some(released(service.clone())),
+            Finalizers::Become(next) => Some(released(*next)),
             Finalizers::Unchanged | Finalizers::Stale => None,
         }
     }

@@ -20,7 +20,7 @@ use crate::{
 pub(crate) struct StoredService {
     metadata: ObjectMeta,
     rest: Service,
-    facts: Facts,
+    pub(crate) facts: Facts,
 }
 
 impl TryFrom<Value> for StoredService {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::{Client, Config};
 use metes_api::{ClassName, CloudClass};
 use metes_client::{
-    Election, Leadership, Recorder, code,
+    Election, Leadership, Recorder, code, heartbeat,
     standing::{self, Standing},
     timed,
 };
@@ -134,7 +134,8 @@ async fn follow(
     standing::check_identity(name, &class, &user)?;
     let (sender, standing) = watch::channel(Err("the CCM is starting".into()));
     let following = standing::follow(client.clone(), name.clone(), user, sender);
-    let beating = standing::beat(client.clone(), name.clone(), standing.clone());
+    // The runtime reads a Service again before it deletes, so no move need wait for its cache.
+    let beating = heartbeat::beat(client.clone(), name.clone(), standing.clone(), watch::channel(false).1);
     tasks.spawn(async { match futures::future::join(following, beating).await {} });
     Ok(standing)
 }

@@ -6,7 +6,9 @@ mod credentials;
 mod delete_lock;
 mod election;
 mod events;
+pub mod heartbeat;
 mod objects;
+pub mod stamp_key;
 pub mod standing;
 
 use std::{error::Error, time::Duration};

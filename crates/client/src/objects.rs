@@ -1,12 +1,25 @@
 //! Nodes, Services and Namespaces read as just what the decisions need. Images and managed fields are never kept.
 
-use std::{borrow::Cow, fmt::Debug};
+use std::{
+    borrow::Cow,
+    collections::BTreeMap,
+    fmt::{self, Debug},
+};
 
 use k8s_openapi::api::core::v1 as core;
 use kube::{Resource, api::ObjectMeta};
 use metes_api::keys;
-use metes_policy::{Labels, delete_lock::Candidate, node::Node, service::Service};
-use serde::{Deserialize, Deserializer, de::IgnoredAny};
+use metes_policy::{
+    Labels,
+    delete_lock::Candidate,
+    node::{NO_ROUTE, Node},
+    service::{Service, names_load_balancer},
+    stable_hash,
+};
+use serde::{
+    Deserialize, Deserializer,
+    de::{IgnoredAny, MapAccess, Visitor},
+};
 
 /// An object with only its identity and its facts.
 #[derive(Clone, Debug)]
@@ -72,14 +85,40 @@ struct Metadata {
     finalizers: Vec<String>,
 }
 
-/// [`keys::EVIDENCE`] and [`keys::ATTESTATION`]. The others are skipped without being copied.
-#[derive(Default, Deserialize)]
-#[serde(default)]
+/// The few annotations that matter. The others' values are skipped without being copied.
+#[derive(Default)]
 struct Annotations {
-    #[serde(rename = "metes.dev/evidence")]
-    evidence: Option<String>,
-    #[serde(rename = "metes.dev/attestation")]
-    attestation: Option<String>,
+    about_evidence: BTreeMap<String, String>,
+    /// With a digest of each value.
+    balancer_names: Vec<(String, String)>,
+}
+
+impl<'de> Deserialize<'de> for Annotations {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Annotations {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a map of annotations")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some(key) = entries.next_key::<String>()? {
+            if [keys::EVIDENCE, keys::ATTESTATION].contains(&key.as_str()) {
+                self.about_evidence.insert(key, entries.next_value()?);
+            } else if names_load_balancer(&key) {
+                let value: String = entries.next_value()?;
+                self.balancer_names.extend((!value.is_empty()).then(|| (key, format!("{:x}", stable_hash(&value)))));
+            } else {
+                entries.next_value::<IgnoredAny>()?;
+            }
+        }
+        Ok(self)
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -88,6 +127,8 @@ struct Spec {
     #[serde(rename = "providerID")]
     provider_id: Option<Box<str>>,
     taints: Vec<Taint>,
+    #[serde(rename = "podCIDRs")]
+    pod_cidrs: Vec<String>,
     #[serde(rename = "type")]
     kind: String,
     load_balancer_class: Option<Box<str>>,
@@ -125,14 +166,20 @@ impl Facts for Node {
     type Full = core::Node;
 
     fn read(Wire { metadata, spec, status }: Wire) -> Self {
+        let condition = |kind: &str| status.conditions.iter().find(|condition| condition.kind == kind);
+        let has_taint = |key: &str| spec.taints.iter().any(|taint| taint.key == key);
         Self {
             name: metadata.name.into(),
             uid: metadata.uid.unwrap_or_default().into(),
-            ready: status.conditions.iter().any(|condition| condition.kind == "Ready" && condition.status == "True"),
+            ready: condition("Ready").is_some_and(|it| it.status == "True"),
+            lacks_route: condition(NO_ROUTE.0).is_some_and(|it| it.status == "True" && it.reason == NO_ROUTE.1),
+            record: condition(keys::STAMP_CONDITION).map(|it| it.message.as_str().into()),
+            shut_down: has_taint(keys::SHUTDOWN_TAINT),
+            uninitialized: has_taint(keys::UNINITIALIZED_TAINT),
+            pod_cidrs: spec.pod_cidrs.iter().filter_map(|range| range.parse().ok()).collect(),
             created: metadata.creation_timestamp,
             labels: metadata.labels,
             provider_id: spec.provider_id.filter(|id| !id.is_empty()),
-            uninitialized: spec.taints.iter().any(|taint| taint.key == keys::UNINITIALIZED_TAINT),
         }
     }
 }
@@ -160,8 +207,9 @@ impl Facts for Service {
             has_address: !status.load_balancer.ingress.is_empty(),
             terminating: metadata.deletion_timestamp.is_some(),
             finalizers: metadata.finalizers,
-            stamp: None,
-            owed: Vec::new(),
+            uid: metadata.uid.unwrap_or_default().into(),
+            balancer_names: metadata.annotations.balancer_names.into_iter().collect(),
+            ..Self::default()
         };
         for condition in &status.conditions {
             service.read_condition(&condition.kind, &condition.reason, &condition.message);
@@ -183,14 +231,11 @@ impl Facts for Namespace {
 impl<'de, F: Facts> Deserialize<'de> for Slim<F> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut object = Wire::deserialize(deserializer)?;
-        let Annotations { evidence, attestation } = std::mem::take(&mut object.metadata.annotations);
-        let present = [(keys::EVIDENCE, evidence), (keys::ATTESTATION, attestation)];
-        let annotations = present.into_iter().filter_map(|(key, value)| value.map(|value| (key.to_owned(), value)));
         let metadata = ObjectMeta {
             name: Some(object.metadata.name.clone()),
             namespace: object.metadata.namespace.clone(),
             uid: object.metadata.uid.clone(),
-            annotations: Some(annotations.collect()),
+            annotations: Some(std::mem::take(&mut object.metadata.annotations.about_evidence)),
             resource_version: object.metadata.resource_version.take(),
             ..ObjectMeta::default()
         };

@@ -1,23 +1,19 @@
-//! Whether a gateway or a native CCM may serve: it follows its class, and tells the controller that it is alive.
+//! Whether a gateway or a native CCM may serve. It follows its class for that.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures::StreamExt;
-use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
-use kube::{
-    Api, Client,
-    api::{Patch, PatchParams},
-    runtime::watcher::Config,
-};
+use kube::{Api, Client, runtime::watcher::Config};
 use metes_api::{ClassName, CloudClass, ConditionType, ControllerType, keys};
-use metes_policy::{Class, Classes};
-use serde_json::json;
+use metes_policy::{Class, Classes, StampKey};
 use tokio::sync::watch;
 
-use crate::{Cache, describe, timed};
+use crate::{Cache, backoff, describe, stamp_key};
 
-/// How often the heartbeat Lease is renewed.
-pub const HEARTBEAT_PERIOD: Duration = Duration::from_secs(10);
+/// How often the stamp key is read again. It changes only if its Lease is lost while no controller runs.
+const KEY_PERIOD: Duration = Duration::from_secs(30);
+/// How often it is asked for while there is none.
+const KEY_RETRY: Duration = Duration::from_secs(2);
 
 /// A CCM's class, and all the classes.
 #[derive(PartialEq)]
@@ -73,8 +69,8 @@ pub fn check_identity(name: &ClassName, class: &CloudClass, user: &str) -> Resul
 }
 
 /// Before the class is `Ready` its Nodes may lack their stamps, and a CCM would take that for an empty cluster.
-fn standing(name: &ClassName, objects: &Cache<CloudClass>, user: &str) -> Standing {
-    let classes = Classes::new(objects.values(), None);
+fn standing(name: &ClassName, objects: &Cache<CloudClass>, user: &str, key: Option<StampKey>) -> Standing {
+    let classes = Classes::new(objects.values(), None).with_key(key);
     let found = objects.get(name.as_str()).zip(classes.get(name.as_str()).cloned());
     let (object, class) = found.ok_or_else(|| format!("class {name} has been deleted"))?;
     check_identity(name, object, user).map_err(|error| error.to_string())?;
@@ -88,40 +84,57 @@ fn standing(name: &ClassName, objects: &Cache<CloudClass>, user: &str) -> Standi
     }
 }
 
+/// Keeps `sender` at the stamp key, from the first answer on. A key that goes missing stays in use.
+async fn follow_key(client: &Client, sender: watch::Sender<Option<StampKey>>) -> Infallible {
+    let mut failures = 0_u8;
+    loop {
+        let wait = match stamp_key::read(client).await {
+            // The class's identities get the right to read it just before the class is Ready.
+            Err(error) => {
+                tracing::debug!("the stamp key cannot be read yet: {}", describe(&error));
+                failures = failures.saturating_add(1);
+                backoff(failures).min(KEY_RETRY)
+            }
+            Ok(read) => {
+                let wait = if read.is_some() { KEY_PERIOD } else { KEY_RETRY };
+                sender.send_modify(|key| *key = read.or(key.take()));
+                wait
+            }
+        };
+        tokio::time::sleep(wait).await;
+    }
+}
+
 /// Keeps `sender` at the standing of `user` in the class `name`.
 pub async fn follow(client: Client, name: ClassName, user: String, sender: watch::Sender<Standing>) -> Infallible {
-    let mut events = crate::watch(Api::<CloudClass>::all(client), Config::default());
-    let mut objects = Cache::default();
-    while let Some(event) = events.next().await {
-        objects.apply(event, |mut class| {
-            class.metadata.managed_fields = None;
-            class
-        });
-        if objects.is_listed() {
-            let before = sender.send_replace(standing(&name, &objects, &user)).err();
+    let mut events = crate::watch(Api::<CloudClass>::all(client.clone()), Config::default());
+    let (key_sender, mut key) = watch::channel(None);
+    let (mut objects, mut knows_key) = (Cache::default(), false);
+    let following = async {
+        loop {
+            tokio::select! {
+                Some(event) = events.next() => drop(objects.apply(event, |mut class| {
+                    class.metadata.managed_fields = None;
+                    class
+                })),
+                Ok(()) = key.changed() => knows_key = true,
+            }
+            if !objects.is_listed() {
+                continue;
+            }
+            // Without the key, an object that has lost its stamp would be left out of the CCM's first list.
+            let unread = || format!("the Lease {}/{} has not been read yet", keys::NAMESPACE, keys::STAMP_KEY_LEASE);
+            let now = standing(&name, &objects, &user, key.borrow().clone());
+            let before = sender.send_replace(now.and_then(|it| knows_key.then_some(it).ok_or_else(unread))).err();
             match sender.borrow().as_ref().err() {
                 same if same == before.as_ref() => {}
                 Some(why) => tracing::info!("waiting: {why}"),
                 None => tracing::info!("serving class {name}"),
             }
         }
-    }
-    std::future::pending().await
-}
-
-/// Renews the class's heartbeat Lease while `standing` is good.
-pub async fn beat(client: Client, name: ClassName, mut standing: watch::Receiver<Standing>) -> Infallible {
-    let leases = Api::<Lease>::namespaced(client, keys::NAMESPACE);
-    loop {
-        let _ = standing.wait_for(Result::is_ok).await;
-        let renewal = Patch::Merge(json!({
-            "metadata": {"annotations": {keys::VERSION: env!("CARGO_PKG_VERSION")}},
-            "spec": {"renewTime": MicroTime(jiff::Timestamp::now())},
-        }));
-        if let Err(error) = timed(leases.patch(&keys::heartbeat_lease(&name), &PatchParams::default(), &renewal)).await
-        {
-            tracing::warn!("the heartbeat failed: {}", describe(&error));
-        }
-        tokio::time::sleep(HEARTBEAT_PERIOD).await;
+    };
+    tokio::select! {
+        never = following => never,
+        never = follow_key(&client, key_sender) => never,
     }
 }

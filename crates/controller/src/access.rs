@@ -1,12 +1,10 @@
 //! What a class's gateway needs beyond its CCM's own rights: a few reads, and three Leases that are its alone.
 
 use metes_api::keys;
+use metes_client::heartbeat;
 use serde_json::{Value, json};
 
 use crate::guard::Guarded;
-
-/// The label, and its value, on the Leases that gateways renew.
-pub(crate) const HEARTBEAT: (&str, &str) = ("app.kubernetes.io/component", "heartbeat");
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
@@ -49,7 +47,7 @@ pub(crate) fn objects(class: &Guarded) -> Vec<Value> {
     for name in &leases {
         let mut metadata = metadata(name, Some(keys::NAMESPACE));
         if *name == keys::heartbeat_lease(&class.name) {
-            metadata["labels"][HEARTBEAT.0] = HEARTBEAT.1.into();
+            metadata["labels"][heartbeat::LABEL.0] = heartbeat::LABEL.1.into();
         }
         objects.push(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}));
     }

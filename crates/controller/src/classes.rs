@@ -34,6 +34,7 @@ pub(crate) struct Survey<'a> {
     report: Option<Report>,
     tallies: BTreeMap<&'a str, Tally>,
     unsynced: Option<String>,
+    stuck: Option<String>,
 }
 
 fn label(kind: Kind, key: &str) -> String {
@@ -58,20 +59,23 @@ impl<'a> Survey<'a> {
             for class in &entry.others {
                 let tally = tallies.entry(class.as_str()).or_default();
                 tally.in_use = true;
-                tally.pending_nodes += u32::from(entry.pending_since.is_some());
+                tally.pending_nodes += u32::from(entry.waiting_since.is_some());
             }
             if let (Object::Service(service), Some(owner)) = (&entry.object, &entry.owner) {
                 tallies.entry(owner.as_str()).or_default().has_load_balancer |= service.has_cleanup();
             }
             for class in &entry.contenders {
-                tallies.entry(class.as_str()).or_default().contested.push(label(entry.kind(), key));
-            }
-            for class in &entry.blocks {
-                tallies.entry(class.as_str()).or_default().to_adopt.push(label(entry.kind(), key));
+                let tally = tallies.entry(class.as_str()).or_default();
+                match entry.kind() {
+                    Kind::Service => tally.has_load_balancer = true,
+                    Kind::Node if entry.stuck => tally.unstampable.push(label(Kind::Node, key)),
+                    Kind::Node => tally.contested.push(label(Kind::Node, key)),
+                }
             }
         }
         let unsynced = objects.first_unsynced().map(|(key, entry)| label(entry.kind(), key));
-        Self { classes, report, tallies, unsynced }
+        let stuck = objects.iter().find(|(_, entry)| entry.stuck).map(|(key, entry)| label(entry.kind(), key));
+        Self { classes, report, tallies, unsynced, stuck }
     }
 
     /// The one write that `object` needs next.
@@ -96,10 +100,11 @@ impl<'a> Survey<'a> {
         let report = self.report.as_ref()?;
         let seen = Observed {
             tally,
-            routes: routes::check(class, self.classes, None),
+            routes: routes::check(class, None),
             guard_in_force: guarded(object, self.classes).is_some_and(|wanted| report.in_force.contains(&wanted)),
             guard_error: report.error.as_deref(),
             unsynced: self.unsynced.as_deref(),
+            stuck: self.stuck.as_deref(),
             heartbeat,
             now: Timestamp::now(),
         };

@@ -9,6 +9,7 @@ mod metrics;
 mod objects;
 mod plan;
 mod proofs;
+mod stamp_key;
 mod status;
 mod wire;
 mod writes;
@@ -28,6 +29,9 @@ pub const LEASE: &str = "controller";
 /// The source of the controller's Events.
 pub const COMPONENT: &str = "metes-controller";
 
+/// The reason of the Event that quotes why a Node or a Service cannot be stamped.
+pub const WRITE_REFUSED: &str = "WriteRefused";
+
 /// How the controller runs.
 pub struct Options {
     /// The API user that it runs as.
@@ -46,6 +50,7 @@ pub async fn run(client: Client, options: Options, shutdown: impl Future<Output 
     let (ready, is_ready) = watch::channel(false);
     let (wanted, is_wanted) = watch::channel(None::<Arc<[guard::Guarded]>>);
     let (report, reported) = watch::channel(None);
+    let (key, has_key) = watch::channel(None);
     let mut registry = prometheus_client::registry::Registry::default();
     let engine = engine::Engine::new(engine::Wiring {
         client: client.clone(),
@@ -57,10 +62,12 @@ pub async fn run(client: Client, options: Options, shutdown: impl Future<Output 
         ready,
         wanted,
         reported,
+        stamp_key: has_key,
     });
     tokio::select! {
         never = election.run() => match never {},
         never = engine.run() => match never {},
+        never = stamp_key::run(client.clone(), leadership.clone(), key) => match never {},
         never = keeper::run(client, leadership, is_wanted, report) => match never {},
         // A standby is ready too, once its caches are full: a rollout would otherwise wait for ever.
         never = metes_client::admin::serve(options.health, is_ready, registry.into()) => match never {},

@@ -13,7 +13,7 @@ use metes_client::Subject;
 use metes_policy::{
     node::{self, Node},
     rights::Rights,
-    service::Service,
+    service::{Phase, Service},
 };
 use tokio::time::Instant;
 
@@ -34,7 +34,6 @@ pub(crate) enum Kind {
 
 pub(crate) struct Entry {
     pub(crate) object: Object,
-    pub(crate) uid: Box<str>,
     pub(crate) version: Box<str>,
     /// Its stamp's state, as the metrics name it.
     pub(crate) state: &'static str,
@@ -43,16 +42,23 @@ pub(crate) struct Entry {
     pub(crate) owner: Option<ClassName>,
     /// The other classes that have a duty on it, or are offered it.
     pub(crate) others: Box<[ClassName]>,
-    pub(crate) pending_since: Option<Instant>,
-    /// The classes that may not start until it is assigned.
-    pub(crate) blocks: Box<[ClassName]>,
-    /// The classes that may not either, if they have load balancers or routes.
+    /// Since when the Node has been `Pending`, or the Service `CleanedUp`.
+    pub(crate) waiting_since: Option<Instant>,
+    /// The classes of which any may have served it so far. See [`crate::plan::Plan`].
     pub(crate) contenders: Box<[ClassName]>,
+    /// The Service before it lost its conditions, until they are back.
+    pub(crate) earlier: Option<Box<Service>>,
     /// A hash of the warning last recorded for it.
     pub(crate) warned: Option<u64>,
     /// A write to this version has been sent. The next version, or a retry, clears it.
     pub(crate) written: bool,
+    /// How many writes to it have failed, and how many were stored, since it was last as it should be.
     pub(crate) failures: u8,
+    pub(crate) stored: u8,
+    /// Its write is refused or undone, so no class waits for it.
+    pub(crate) stuck: bool,
+    /// It is not looked at until its timer fires, whatever events come.
+    pub(crate) backing_off: bool,
     /// Not yet seen to be right since the classes last changed.
     unsynced: bool,
     queued: Option<Urgency>,
@@ -66,7 +72,30 @@ enum Urgency {
     Changed,
 }
 
+impl Object {
+    fn uid(&self) -> &str {
+        match self {
+            Self::Node(node) => &node.uid,
+            Self::Service(service) => &service.uid,
+        }
+    }
+}
+
 impl Entry {
+    /// Takes in the next version. One write to `/status` can destroy both records, and then only this memory is left.
+    fn update(&mut self, mut object: Object) {
+        match (&mut object, &mut self.object) {
+            (Object::Node(new), Object::Node(old)) if new.has_no_record() => new.record = old.record.take(),
+            (Object::Service(new), Object::Service(old)) if new.stamp.is_none() && old.stamp.is_some() => {
+                self.earlier = Some(Box::new(old.clone()));
+            }
+            (Object::Service(new), _) if new.stamp.is_some() => self.earlier = None,
+            _ => {}
+        }
+        self.object = object;
+        self.read_stamp();
+    }
+
     pub(crate) fn kind(&self) -> Kind {
         match self.object {
             Object::Node(_) => Kind::Node,
@@ -79,7 +108,7 @@ impl Entry {
             Object::Node(node) => (None, &node.name),
             Object::Service(service) => (Some(service.namespace.to_string()), &service.name),
         };
-        Subject { namespace, name: name.to_string(), uid: self.uid.to_string() }
+        Subject { namespace, name: name.to_string(), uid: self.object.uid().into() }
     }
 
     fn read_stamp(&mut self) {
@@ -88,7 +117,7 @@ impl Entry {
                 let stamp = node::Stamp::read(node.labels.iter());
                 self.state = stamp.state.map_or("Unstamped", node::State::as_str);
                 let pending = stamp.state == Some(node::State::Pending);
-                self.pending_since = pending.then(|| self.pending_since.unwrap_or_else(Instant::now));
+                self.waiting_since = pending.then(|| self.waiting_since.unwrap_or_else(Instant::now));
                 let holders =
                     stamp.rights.into_iter().filter(|(_, rights)| *rights != Rights::Observe).map(|(class, _)| class);
                 self.others = holders.filter(|class| Some(class) != stamp.owner.as_ref()).collect();
@@ -96,7 +125,9 @@ impl Entry {
             }
             Object::Service(service) => {
                 let unowned = if service.class.is_some() { "Foreign" } else { "Unclaimed" };
-                self.state = service.stamp.as_ref().map_or(unowned, |stamp| stamp.reason());
+                self.state = service.stamp.as_ref().map_or(unowned, |stamp| stamp.state());
+                let waits = service.stamp.as_ref().is_some_and(|stamp| stamp.phase == Phase::CleanedUp);
+                self.waiting_since = waits.then(|| self.waiting_since.unwrap_or_else(Instant::now));
                 self.owner = service.stamp.as_ref().map(|stamp| stamp.owner.clone());
             }
         }
@@ -124,6 +155,17 @@ impl Objects {
         self.entries.iter().map(|(key, entry)| (key, &**entry))
     }
 
+    pub(crate) fn get(&self, key: &str) -> Option<&Entry> {
+        self.entries.get(key).map(|entry| &**entry)
+    }
+
+    pub(crate) fn services(&self) -> impl Iterator<Item = &Service> {
+        self.entries.values().filter_map(|entry| match &entry.object {
+            Object::Service(service) => Some(service),
+            Object::Node(_) => None,
+        })
+    }
+
     pub(crate) fn get_mut(&mut self, key: &str) -> Option<&mut Entry> {
         self.entries.get_mut(key).map(|entry| &mut **entry)
     }
@@ -138,9 +180,8 @@ impl Objects {
     /// Takes in a version of an object, and tells whether anything that matters has changed.
     pub(crate) fn put(&mut self, metadata: ObjectMeta, object: Object) -> bool {
         let key = key(&metadata);
-        let uid: Box<str> = metadata.uid.unwrap_or_default().into();
         let version: Box<str> = metadata.resource_version.unwrap_or_default().into();
-        if let Some(entry) = self.get_mut(&key).filter(|entry| entry.uid == uid) {
+        if let Some(entry) = self.get_mut(&key).filter(|entry| entry.object.uid() == object.uid()) {
             entry.unlisted = false;
             if entry.version == version {
                 return false;
@@ -149,24 +190,25 @@ impl Objects {
             if !std::mem::take(&mut entry.written) && entry.object == object {
                 return false;
             }
-            entry.object = object;
-            entry.read_stamp();
+            entry.update(object);
         } else {
             self.remove(&key);
             let mut entry = Entry {
                 object,
-                uid,
                 version,
                 state: "",
                 queued_at: Instant::now(),
                 owner: None,
                 others: Box::default(),
-                pending_since: None,
-                blocks: Box::default(),
+                waiting_since: None,
+                earlier: None,
                 contenders: Box::default(),
                 warned: None,
                 written: false,
                 failures: 0,
+                stored: 0,
+                stuck: false,
+                backing_off: false,
                 unsynced: false,
                 queued: None,
                 unlisted: false,
@@ -243,7 +285,7 @@ impl Objects {
             if let Some((_, key)) = self.timers.pop_first()
                 && let Some(entry) = self.get_mut(&key)
             {
-                entry.written = false;
+                (entry.written, entry.backing_off) = (false, false);
                 self.enqueue(key, Urgency::Changed);
             }
         }
@@ -257,7 +299,10 @@ impl Objects {
     pub(crate) fn pop(&mut self) -> Option<Key> {
         loop {
             let key = self.changed.pop_front().or_else(|| self.resync.pop_front())?;
-            if self.get_mut(&key).is_some_and(|entry| entry.queued.take().is_some() && !entry.written) {
+            if self
+                .get_mut(&key)
+                .is_some_and(|entry| entry.queued.take().is_some() && !entry.written && !entry.backing_off)
+            {
                 return Some(key);
             }
         }

@@ -1,15 +1,23 @@
 //! What one Node or Service needs, as a pure function of it and the classes.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
-use metes_api::ClassName;
+use metes_api::{ClassName, keys};
 use metes_attest::Verdict;
 use metes_policy::{
     Classes, Finding, Labels,
-    node::{self, Node},
-    service::{self, Service},
+    node::{self, NO_ROUTE, Node},
+    service::{self, Service, Why},
 };
+use serde_json::json;
 
 use crate::writes::Write;
+
+/// How often a Service that waits for its former owner's gateway is written again, in case that missed the event.
+const REMINDER_PERIOD: Duration = Duration::from_secs(5);
+/// How often a refused copy is compared with the other Services again, since their events do not lead to it.
+const COPY_PERIOD: Duration = Duration::from_secs(10);
 
 pub(crate) enum Step {
     /// It is not as it should be. The Event is for once it is.
@@ -20,10 +28,11 @@ pub(crate) enum Step {
 
 pub(crate) struct Plan {
     pub(crate) step: Step,
-    /// The classes that may not start until it is assigned.
-    pub(crate) blocks: Box<[ClassName]>,
-    /// The classes that may not either, if they have load balancers or routes that a wrong view would harm.
+    /// The classes of which any may have served the object so far, and that do not have it for sure. For a Node that needs
+    /// a write, those that it would give their first sight of it.
     pub(crate) contenders: Box<[ClassName]>,
+    /// When the object needs another look although nothing has changed.
+    pub(crate) look_again: Option<Duration>,
 }
 
 /// Whether `verdict` is news about `node`. That a token is for no class is none where the Node has a rightful owner.
@@ -35,46 +44,102 @@ pub(crate) fn is_news(verdict: &Verdict, node: &Node, classes: &Classes) -> bool
     !verdict.labels(node).is_empty() && (verdict.outcome.is_ok() || verdict.evidence.is_some() || !is_content())
 }
 
-/// `overdue`: it has been `Pending` for too long. `verdict` is recorded in the same write as the stamp that follows from it.
-pub(crate) fn for_node(node: &Node, verdict: Option<&Verdict>, classes: &Classes, overdue: bool) -> Plan {
-    let verdict = verdict.filter(|verdict| is_news(verdict, node, classes));
-    let mut changes = verdict.map(|verdict| verdict.labels(node)).unwrap_or_default();
-    let judged = verdict.map(|_| {
-        let labels =
-            changes.iter().fold(node.labels.clone(), |labels, (key, value)| labels.with(key, value.as_deref()));
-        Node { labels, ..node.clone() }
-    });
-    let node = judged.as_ref().unwrap_or(node);
+/// `until_overdue`: how much longer it may be `Pending`. `verdict` is recorded in the same write as the stamp that follows.
+pub(crate) fn for_node(
+    stored: &Node,
+    verdict: Option<&Verdict>,
+    classes: &Classes,
+    until_overdue: Option<Duration>,
+    now: Timestamp,
+) -> Plan {
+    let verdict = verdict.filter(|verdict| is_news(verdict, stored, classes));
+    let mut changes = verdict.map(|verdict| verdict.labels(stored)).unwrap_or_default();
+    let judged = verdict.map(|_| Node { labels: stored.labels.changed(&changes), ..stored.clone() });
+    let node = judged.as_ref().unwrap_or(stored);
     let decision = node::decide(node, classes);
     changes.extend(decision.changes(node));
-    let finding = if overdue && changes.is_empty() { decision.overdue(node) } else { decision.finding(node) };
-    let step = if changes.is_empty() && !decision.lift_taint {
-        Step::Rest(finding.standing(classes))
-    } else {
-        let mut metadata = serde_json::json!({"labels": changes});
+    let is_overdue = until_overdue == Some(Duration::ZERO) && changes.is_empty();
+    let finding = if is_overdue { decision.overdue(node) } else { decision.finding(node) };
+
+    let mut conditions = Vec::new();
+    conditions.extend(node.next_record(&stored.labels.changed(&changes), classes).map(|record| {
+        json!({
+            "type": keys::STAMP_CONDITION, "status": "True", "reason": "Recorded", "message": record,
+            "lastTransitionTime": format!("{now:.0}"),
+        })
+    }));
+    conditions.extend(decision.clear_no_route.then(|| json!({"type": NO_ROUTE.0, "$patch": "delete"})));
+    let taints = [(keys::UNINITIALIZED_TAINT, decision.lift_taint), (keys::SHUTDOWN_TAINT, decision.lift_shutdown)];
+    let taints: Vec<_> = taints.into_iter().filter_map(|(key, is_lifted)| is_lifted.then_some(key)).collect();
+
+    let (name, mut contenders) = (node.name.clone(), decision.contenders(node));
+    let step = if !changes.is_empty() || !conditions.is_empty() {
+        let is_unseen = |class: &ClassName| !node.uninitialized && stored.labels.get(&keys::rights(class)).is_none();
+        contenders.extend(decision.stamp.rights.iter().map(|(class, _)| class.clone()).filter(is_unseen));
+        let event = news(finding).filter(|_| changes.keys().any(|key| key != keys::SEEN_ONLY_BY));
+        let mut patch = json!({"metadata": {"labels": changes}});
         if let Some(verdict) = verdict {
-            metadata["annotations"] = serde_json::json!(verdict.annotations());
+            patch["metadata"]["annotations"] = json!(verdict.annotations());
         }
-        Step::Write(Write::Node { name: node.name.clone(), metadata, lift_taint: decision.lift_taint }, news(finding))
+        if !conditions.is_empty() {
+            patch["status"]["conditions"] = conditions.into();
+        }
+        Step::Write(Write::Node { name, patch }, event)
+    } else if !taints.is_empty() {
+        Step::Write(Write::NodeTaints { name, lifted: taints }, None)
+    } else {
+        Step::Rest(finding.standing(classes))
     };
-    Plan { step, blocks: decision.awaits_adoption_by(node).into(), contenders: decision.contenders(node).into() }
+    Plan { step, contenders: contenders.into(), look_again: until_overdue.filter(|wait| !wait.is_zero()) }
 }
 
-pub(crate) fn for_service(service: &Service, namespace: &Labels, classes: &Classes, now: Timestamp) -> Plan {
-    let decision = service::decide(service, namespace, classes);
-    let next = decision.applied_to(service);
-    let step = if next == *service {
-        Step::Rest(decision.finding(service).standing(classes))
-    } else {
-        let event = if next.stamp != service.stamp {
-            news(decision.finding(service))
-        } else {
-            (service.lost_finalizer() && !next.lost_finalizer()).then(finalizer_restored)
-        };
-        let patch = service.patch_to(&next, now);
-        Step::Write(Write::Service { namespace: service.namespace.clone(), name: service.name.clone(), patch }, event)
+/// What the controller knows of a Service beyond the object itself.
+pub(crate) struct Context<'a, I> {
+    pub(crate) namespace: &'a Labels,
+    /// The Service before it lost its conditions.
+    pub(crate) earlier: Option<&'a Service>,
+    /// How long it has been `CleanedUp` with no write.
+    pub(crate) waited: Option<Duration>,
+    /// Every Service.
+    pub(crate) services: I,
+}
+
+pub(crate) fn for_service<'a>(
+    stored: &Service,
+    context: Context<'a, impl Iterator<Item = &'a Service>>,
+    classes: &Classes,
+    now: Timestamp,
+) -> Plan {
+    let remembered = context.earlier.and_then(|earlier| stored.with_conditions_of(earlier, classes));
+    let service = remembered.as_ref().unwrap_or(stored);
+    let mut decision =
+        service::decide(service, context.namespace, classes).unless_copy(service, classes, context.services);
+    if remembered.is_some() && decision.why == Why::Kept {
+        decision.why = Why::Restored;
+    }
+    let next = decision.applied_to(service, classes);
+    let until_reminder = context.waited.map(|waited| REMINDER_PERIOD.saturating_sub(waited));
+    let write = |patch| Write::Service {
+        namespace: stored.namespace.clone(),
+        name: stored.name.clone(),
+        patch,
+        abandons: matches!(decision.why, Why::Abandoned(_)),
     };
-    Plan { step, blocks: decision.awaits_adoption_by(service).into(), contenders: Box::default() }
+    let step = if next != *stored {
+        let event = match decision.finding(service) {
+            finding if matches!(decision.why, Why::Abandoned(_)) => Some(finding),
+            finding if next.stamp != stored.stamp => news(finding),
+            _ => (stored.lost_finalizer() && !next.lost_finalizer()).then(finalizer_restored),
+        };
+        Step::Write(write(stored.patch_to(&next, now)), event)
+    } else if until_reminder == Some(Duration::ZERO) {
+        // The same condition with a new time, so that there is an event.
+        Step::Write(write(Service { stamp: None, ..stored.clone() }.patch_to(stored, now)), None)
+    } else {
+        Step::Rest(decision.finding(service).standing(classes))
+    };
+    let look_again = until_reminder.or(matches!(decision.why, Why::Copy { .. }).then_some(COPY_PERIOD));
+    Plan { step, contenders: decision.possible_makers(service).into(), look_again }
 }
 
 /// A warning is recorded once the object is at rest, whether or not it took a write to get there.

@@ -1,13 +1,11 @@
 //! A class's status, as a pure function of what the controller has seen.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::ResourceExt;
 use metes_api::{CloudClass, CloudClassStatus, ConditionType, Reason};
+use metes_client::heartbeat;
 use metes_policy::{Class, Conflict, routes::NoRoutes};
-
-/// Three missed renewals, and some room for clocks that differ.
-const HEARTBEAT_VALIDITY: SignedDuration = SignedDuration::from_secs(40);
 
 /// The objects whose stamps name one class, and those that it waits for.
 #[derive(Debug, Default)]
@@ -17,10 +15,11 @@ pub(crate) struct Tally {
     pub(crate) services: u32,
     /// Whether any stamp names it as more than an observer.
     pub(crate) in_use: bool,
-    /// What must be assigned before it starts, as `metes assign` names it.
-    pub(crate) to_adopt: Vec<String>,
-    /// The Nodes that it and another class both have a case for.
+    /// The running Nodes that it and another class both have a case for, as `metes assign` names them.
     pub(crate) contested: Vec<String>,
+    /// The running Nodes that it would see, if their stamps could be written.
+    pub(crate) unstampable: Vec<String>,
+    /// Whether it has a load balancer, or may have made one that has no owner yet.
     pub(crate) has_load_balancer: bool,
 }
 
@@ -31,6 +30,8 @@ pub(crate) struct Observed<'a> {
     pub(crate) guard_error: Option<&'a str>,
     /// An object that has yet to be stamped.
     pub(crate) unsynced: Option<&'a str>,
+    /// An object whose stamp cannot be written.
+    pub(crate) stuck: Option<&'a str>,
     pub(crate) heartbeat: Option<Timestamp>,
     pub(crate) now: Timestamp,
 }
@@ -95,7 +96,7 @@ fn sentence(error: &impl std::fmt::Display) -> String {
 }
 
 fn connected(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> Verdict {
-    let is_fresh = |time: Timestamp| seen.now.duration_since(time) < HEARTBEAT_VALIDITY;
+    let is_fresh = |time: Timestamp| heartbeat::is_fresh(time, seen.now);
     let beats = seen.heartbeat.is_some_and(is_fresh);
     let is_new = object.creation_timestamp().is_some_and(|created| is_fresh(created.0));
     let name = &class.name;
@@ -126,22 +127,35 @@ fn synced(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> Verdict {
     if let Some(waiting) = seen.unsynced.filter(|_| !latched) {
         return Err((Reason::Stamping, format!("Some objects, such as {waiting}, have yet to be stamped.")));
     }
-    let needs_true_view = seen.tally.has_load_balancer || seen.routes != Err(NoRoutes::Disabled);
-    let to_adopt: Vec<_> =
-        seen.tally.to_adopt.iter().chain(seen.tally.contested.iter().filter(|_| needs_true_view)).collect();
-    if class.is_ready() || !class.is_scoped() || to_adopt.is_empty() {
-        return Ok((Reason::Synced, "Every object has been stamped.".into()));
+    // Starting without one of its running Nodes would take that Node out of its load balancers and routes.
+    let needs_all_nodes = seen.tally.has_load_balancer || seen.routes != Err(NoRoutes::Disabled);
+    let waits = needs_all_nodes && class.is_scoped() && !class.is_ready();
+    let Tally { contested, unstampable, .. } = seen.tally;
+    match (unstampable.first(), seen.stuck) {
+        (Some(node), _) if waits => Err((
+            Reason::Stamping,
+            format!(
+                "The stamp of {node} cannot be written, and without it the CCM would take that Node out of its load \
+                 balancers and routes. `metes status` gives the cause."
+            ),
+        )),
+        _ if waits && !contested.is_empty() => Err((
+            Reason::AdoptionRequired,
+            format!(
+                "This class and another both match running Nodes ({} in all), and metes cannot tell whose they are. The \
+                 CCM waits, since it would take them out of its load balancers and routes. Assign each to the class that \
+                 has served it; if that is this one: metes assign {} {}",
+                contested.len(),
+                contested.iter().take(20).map(String::as_str).collect::<Vec<_>>().join(" "),
+                class.name
+            ),
+        )),
+        (_, Some(stuck)) => Ok((
+            Reason::Synced,
+            format!("Every object has been stamped that can be. A write to {stuck} is refused; see `metes status`."),
+        )),
+        (_, None) => Ok((Reason::Synced, "Every object has been stamped.".into())),
     }
-    let shown = to_adopt.iter().take(20).map(|object| object.as_str()).collect::<Vec<_>>().join(" ");
-    Err((
-        Reason::AdoptionRequired,
-        format!(
-            "Its rules match what was here before it and has no sure owner ({} in all). Assign each to the class that has \
-             served it; if that is this one: metes assign {shown} {}",
-            to_adopt.len(),
-            class.name
-        ),
-    ))
 }
 
 fn condition(object: &CloudClass, kind: ConditionType, verdict: Verdict, now: Timestamp) -> Condition {

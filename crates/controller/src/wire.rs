@@ -50,6 +50,23 @@ pub(crate) struct Taints {
     pub(crate) taints: Vec<Value>,
 }
 
+/// A Service's load balancer addresses.
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = core::Service)]
+pub(crate) struct Addressed {
+    #[serde(deserialize_with = "identity")]
+    metadata: ObjectMeta,
+    #[serde(default)]
+    status: Value,
+}
+
+impl Addressed {
+    pub(crate) fn addresses(&self) -> Vec<String> {
+        let ingress = self.status["loadBalancer"]["ingress"].as_array().into_iter().flatten();
+        ingress.filter_map(|it| it["ip"].as_str().or(it["hostname"].as_str())).map(Into::into).collect()
+    }
+}
+
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = certificates::CertificateSigningRequest)]
 pub(crate) struct SigningRequest {

@@ -8,9 +8,11 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use metes_api::ClassName;
 use metes_client::{DeleteLock, Recorder};
-use tokio::sync::watch;
+use tokio::sync::{Notify, mpsc, watch};
 
 use crate::{
+    fence::Fence,
+    mask::{Memory, Withdrawn},
     refusal::{Refusal, Result},
     route::{Query, Route, Target, route},
     standing::{Serving, Standing},
@@ -30,6 +32,11 @@ pub(crate) struct Shared {
     pub(crate) class: ClassName,
     pub(crate) token: String,
     pub(crate) standing: watch::Receiver<Standing>,
+    pub(crate) fence: Fence,
+    pub(crate) memory: Arc<Memory>,
+    /// Takes each Service that the class may now let go of. `released` tells when it has.
+    pub(crate) withdrawn: mpsc::Sender<Withdrawn>,
+    pub(crate) released: Arc<Notify>,
     pub(crate) lock: DeleteLock,
     pub(crate) events: Recorder,
     pub(crate) metrics: crate::metrics::Metrics,

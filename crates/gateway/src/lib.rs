@@ -3,12 +3,14 @@
 mod call;
 mod connect;
 mod endpoint;
+mod fence;
 #[cfg(test)]
 mod fuzz;
 mod mask;
 mod metrics;
 mod read;
 mod refusal;
+mod release;
 mod route;
 mod token;
 mod upstream;
@@ -26,12 +28,15 @@ use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use kube::Config;
 use metes_api::{ClassName, CloudClass};
-pub use metes_client::standing::{HEARTBEAT_PERIOD, Serving};
-use metes_client::{DeleteLock, Recorder, standing};
+pub use metes_client::standing::Serving;
+use metes_client::{DeleteLock, Recorder, heartbeat, standing};
 use prometheus_client::registry::Registry;
-use tokio::{sync::watch, task::JoinSet};
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+};
 
-use crate::{call::Shared, endpoint::Endpoint, standing::Standing};
+use crate::{call::Shared, endpoint::Endpoint, fence::Fence, standing::Standing};
 
 /// The source of a gateway's Events.
 pub const COMPONENT: &str = "metes-gateway";
@@ -87,7 +92,13 @@ impl Gateway {
         let (watching, is_watching) = watch::channel(false);
         let events = Recorder::start(client.clone(), COMPONENT);
         let (metrics, registry) = metrics::Metrics::new(&name);
+        let (fence, confirming) = Fence::new(client.clone(), name.clone());
+        let (withdrawn, to_release) = mpsc::channel(release::QUEUE);
         let shared = Shared {
+            fence,
+            withdrawn,
+            released: Arc::default(),
+            memory: Arc::default(),
             metrics,
             lock: DeleteLock::new(client.clone(), name.clone(), events.clone()),
             events,
@@ -100,7 +111,9 @@ impl Gateway {
         };
         let mut tasks = JoinSet::new();
         tasks.spawn(standing::follow(client.clone(), name.clone(), user, sender));
-        tasks.spawn(standing::beat(client, name, standing.clone()));
+        tasks.spawn(heartbeat::beat(client.clone(), name, standing.clone(), is_watching.clone()));
+        tasks.spawn(confirming);
+        tasks.spawn(release::run(client, to_release, shared.released.clone()));
         tasks.spawn(serve(endpoint, Arc::new(shared)));
         Ok(Self { standing, is_watching, registry: registry.into(), tasks })
     }

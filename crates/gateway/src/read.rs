@@ -7,15 +7,17 @@ use futures::{
     FutureExt, Stream, StreamExt, TryStreamExt,
     stream::{self, Fuse},
 };
-use http::{Method, Response};
+use http::{Method, Response, StatusCode};
 use http_body_util::{BodyDataStream, BodyExt, StreamBody};
 use hyper::body::Frame;
+use metes_policy::{Sight, node};
 
 use crate::{
     call::Call,
-    mask::{View, node},
+    mask::{Reader, Scoped},
     refusal::{Refusal, Result},
     route::{Kind, Query},
+    standing::Serving,
     upstream::{Answer, Body, BoxError, format_of, full},
     wire::{
         Format, Json, Message, Proto,
@@ -29,19 +31,28 @@ const IN_MEMORY: usize = 256 << 10;
 const PIECE: usize = 64 << 10;
 
 impl Call<'_> {
-    pub(crate) fn view(&self) -> View {
-        View::new(self.target.kind, self.shared.class.clone())
+    pub(crate) fn view(&self) -> Scoped {
+        // An informer always gives a limit or a resourceVersion.
+        let is_cache =
+            self.query.flag("watch") || ["limit", "resourceVersion"].iter().any(|it| self.query.get(it).is_some());
+        Scoped {
+            kind: self.target.kind,
+            reader: if is_cache { Reader::Cache } else { Reader::Look },
+            serving: self.serving.clone(),
+            standing: self.shared.standing.clone(),
+            memory: self.shared.memory.clone(),
+            withdrawn: self.shared.withdrawn.clone(),
+        }
     }
 
     pub(crate) async fn get(&self) -> Result<Response<Body>> {
         let answer = self.upstream.call(Method::GET, &self.target, &self.query, self.accept, None).await?;
         if self.target.kind == Kind::Node {
-            let class = &self.shared.class;
-            let visible = match format_of(&answer.head.headers)? {
-                Format::Json => Json::unwrap(answer.body.clone()).and_then(|it| node::is_visible(&it, class)),
-                Format::Protobuf => Proto::unwrap(answer.body.clone()).and_then(|it| node::is_visible(&it, class)),
+            let seen = match format_of(&answer.head.headers)? {
+                Format::Json => Json::unwrap(answer.body.clone()).and_then(|mut it| self.view().look(&mut it)),
+                Format::Protobuf => Proto::unwrap(answer.body.clone()).and_then(|mut it| self.view().look(&mut it)),
             };
-            if !visible.map_err(Refusal::bad_upstream)? {
+            if seen.map_err(Refusal::bad_upstream)?.sight != Sight::Shown {
                 return Err(Refusal::hidden_node(&self.target.display()));
             }
         }
@@ -58,10 +69,15 @@ impl Call<'_> {
     }
 
     pub(crate) fn scoped_query(&self) -> Result<Query> {
-        self.view().scope(&self.query)
+        let Serving { class, classes } = &*self.serving;
+        self.query.scoped(self.target.kind, node::selector(&class.name, classes).as_deref())
     }
 
     pub(crate) async fn list_or_watch(&self) -> Result<Response<Body>> {
+        if !self.shared.fence.clone().opens().await {
+            let message = format!("the API server has not confirmed lately that class {} exists", self.shared.class);
+            return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message));
+        }
         let response = self.upstream.send(Method::GET, &self.target, &self.scoped_query()?, self.accept, None).await?;
         let (head, body) = response.into_parts();
         let body = match (format_of(&head.headers)?, self.query.flag("watch")) {
@@ -78,8 +94,9 @@ impl Call<'_> {
         if self.target.kind == Kind::Service {
             self.shared.watching.send_replace(true);
         }
-        let mut standing = self.shared.standing.clone();
-        boxed(events.stream().take_until(async move { _ = standing.wait_for(|standing| standing.is_err()).await }))
+        let (mut standing, fence) = (self.shared.standing.clone(), self.shared.fence.clone());
+        let events = events.stream().take_while(move |_| std::future::ready(fence.is_open()));
+        boxed(events.take_until(async move { _ = standing.wait_for(|standing| standing.is_err()).await }))
     }
 
     async fn spool(&self, body: Body) -> std::result::Result<Body, BoxError> {

@@ -2,6 +2,7 @@
 //! read it otherwise than the gateway did.
 
 use http::StatusCode;
+use metes_api::keys;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::refusal::{Refusal, Result};
@@ -111,6 +112,29 @@ impl Query {
         self.0.retain(|(name, _)| name != key);
         self.0.extend(value.map(|value| (key.into(), value.into())));
         self
+    }
+
+    /// The query to send for a list or a watch of `kind`. For Nodes, `own` is added to the CCM's label selector.
+    pub(crate) fn scoped(&self, kind: Kind, own: Option<&str>) -> Result<Self> {
+        // Spelt one way, so that the API server cannot send a list where the gateway expects a watch.
+        let query = self.clone().with("watch", self.flag("watch").then_some("true"));
+        let (selector, masked) = match kind {
+            Kind::Node => ("labelSelector", keys::EXCLUDE_FROM_LOAD_BALANCERS),
+            Kind::Service => ("fieldSelector", "spec.type"),
+        };
+        let theirs = self.get(selector).filter(|theirs| !theirs.trim().is_empty());
+        if theirs.is_some_and(|theirs| theirs.contains(masked)) {
+            return Err(Refusal::new(
+                StatusCode::BAD_REQUEST,
+                format!("{masked} is masked, so a selector cannot use it"),
+            ));
+        }
+        Ok(match (kind, own) {
+            (Kind::Node, Some(own)) => {
+                query.with(selector, Some(&theirs.map_or(own.into(), |theirs| format!("{own},{theirs}"))))
+            }
+            _ => query,
+        })
     }
 
     /// Only these parameters.

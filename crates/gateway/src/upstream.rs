@@ -9,7 +9,7 @@ use std::{
 use bytes::Bytes;
 use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
-    header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE},
+    header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, USER_AGENT},
 };
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use hyper::body::Frame;
@@ -123,6 +123,12 @@ impl<'a> Upstream<'a> {
             response.headers_mut().remove(hop_by_hop);
         }
         Ok(response)
+    }
+
+    /// The field manager that the API server takes from the CCM's user agent.
+    pub(crate) fn default_manager(&self) -> &str {
+        let agent = self.headers.get(USER_AGENT).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        agent.split('/').next().unwrap_or_default()
     }
 
     /// Passes a request on as it is.

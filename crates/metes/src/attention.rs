@@ -1,25 +1,25 @@
 //! What needs attention in the stamps and the classes. `status` shows it, and `doctor` begins with it.
 
-use std::collections::BTreeSet;
-
-use anyhow::{Context, Result};
 use jiff::Timestamp;
-use k8s_openapi::api::coordination::v1::Lease;
-use kube::{Api, ResourceExt, api::ListParams};
+use kube::ResourceExt;
 use metes_api::{ClassName, CloudClass, ConditionType, keys};
-use metes_client::{Bare, is_held, read_ledger, timed};
+use metes_client::{is_held, read_ledger};
+use metes_controller::WRITE_REFUSED;
 use metes_policy::{
     list,
     node::{self, Node, State},
-    service::{self, Service},
+    service::Service,
 };
 use serde::Serialize;
 
 use crate::{
-    connect::{Cluster, plain},
+    background::{Background, may_be_orphan},
     controller::PENDING_WARNING,
-    snapshot::{self, Snapshot},
+    snapshot::Snapshot,
 };
+
+/// The patch that says that a class has no CCM any more.
+const GIVE_UP: &str = r#"{"spec":{"controller":{"type":"None","identities":null}}}"#;
 
 #[derive(Serialize)]
 pub(crate) struct Attention {
@@ -38,38 +38,6 @@ impl Attention {
     }
 }
 
-pub(crate) struct Leases {
-    /// Those of metes.
-    pub(crate) own: Vec<Lease>,
-    /// The Nodes that have one. Read only if some Node may be an orphan.
-    of_nodes: BTreeSet<String>,
-}
-
-fn may_be_orphan(node: &Node) -> bool {
-    !node.ready && node.provider_id.is_none() && node.labels.get(keys::STATE) == Some(State::Unclaimed.as_str())
-}
-
-impl Leases {
-    pub(crate) async fn read(cluster: &Cluster, snapshot: &Snapshot) -> Result<Self> {
-        let own = timed(Api::<Lease>::namespaced(cluster.client.clone(), keys::NAMESPACE).list(&ListParams::default()))
-            .await
-            .map_err(plain)
-            .context("cannot list the Leases of metes")?
-            .items;
-        let mut of_nodes = BTreeSet::new();
-        if snapshot.nodes.iter().any(may_be_orphan) {
-            let leases =
-                snapshot::list::<Bare<Lease>>(Api::namespaced(cluster.client.clone(), "kube-node-lease"), None).await?;
-            of_nodes.extend(leases.iter().map(ResourceExt::name_any));
-        }
-        Ok(Self { own, of_nodes })
-    }
-
-    fn get(&self, name: &str) -> Option<&Lease> {
-        self.own.iter().find(|lease| lease.name_any() == name)
-    }
-}
-
 fn is_old(created: Option<Timestamp>, now: Timestamp) -> bool {
     created.is_some_and(|created| now.duration_since(created).unsigned_abs() >= PENDING_WARNING)
 }
@@ -80,9 +48,9 @@ fn unserved(object: String, owner: &ClassName, lack: &str) -> Attention {
     Attention { is_fault: false, ..Attention::new(object, "Unserved", message) }
 }
 
-fn of_node(node: &Node, snapshot: &Snapshot, leases: &Leases, now: Timestamp) -> Option<Attention> {
+fn of_node(node: &Node, snapshot: &Snapshot, background: &Background, now: Timestamp) -> Option<Attention> {
     let (decision, object) = (node::decide(node, &snapshot.classes), || format!("node/{}", node.name));
-    if decision.why == node::Why::NoMatch && may_be_orphan(node) && !leases.of_nodes.contains(&*node.name) {
+    if decision.why == node::Why::NoMatch && may_be_orphan(node) && !background.node_leases.contains(&*node.name) {
         let name = &node.name;
         let message = format!(
             "It has no providerID, Lease or owner, so no CCM will delete it. If its machine is gone: kubectl delete node {name}"
@@ -101,28 +69,43 @@ fn of_node(node: &Node, snapshot: &Snapshot, leases: &Leases, now: Timestamp) ->
 }
 
 fn of_service(service: &Service, snapshot: &Snapshot, now: Timestamp) -> Option<Attention> {
-    let decision = service::decide(service, snapshot.namespaces.labels(&service.namespace), &snapshot.classes);
+    let decision = snapshot.decide(service, &snapshot.classes);
     let object = service.reference();
     if let Some(finding) = decision.finding(service).standing(&snapshot.classes) {
         return Some(Attention::new(object, finding.reason, finding.message));
     }
-    let stamp = decision.stamp.filter(|it| !it.releasing && is_old(snapshot.unaddressed.get(&object).copied(), now))?;
+    let stamp =
+        decision.stamp.filter(|it| !it.is_releasing() && is_old(snapshot.unaddressed.get(&object).copied(), now))?;
     Some(unserved(object, &stamp.owner, "has no address"))
 }
 
-fn of_class(class: &CloudClass, leases: &Leases, now: Timestamp) -> Vec<(String, String)> {
+/// What keeps a deleted class, and the ways to end that.
+fn terminating(class: &CloudClass, snapshot: &Snapshot) -> String {
+    let name = class.name_any();
+    let is_own = |service: &&Service| service.stamp.as_ref().is_some_and(|stamp| stamp.owner.as_str() == name);
+    let services: Vec<_> = snapshot.services.iter().filter(is_own).map(Service::reference).collect();
+    let mut message =
+        String::from("The class is deleted once what it owns is gone, or assigned elsewhere with `metes assign`.");
+    if !services.is_empty() {
+        message += &format!(
+            " It owns {}. If its CCM is gone for good, this lets deleted Services go and leaves their load balancers in the \
+             cloud: kubectl patch cloudclass {name} --type merge -p '{GIVE_UP}'",
+            list(services)
+        );
+    }
+    message
+}
+
+fn of_class(class: &CloudClass, snapshot: &Snapshot, background: &Background, now: Timestamp) -> Vec<(String, String)> {
     use ConditionType::{Accepted, Connected, Programmed, RoutesAllowed, Synced};
     let unmet = [Accepted, Programmed, Synced, RoutesAllowed, Connected].into_iter().filter(|kind| !class.is(*kind));
     let mut found: Vec<_> =
         unmet.filter_map(|kind| class.condition(kind)).map(|it| (it.reason.clone(), it.message.clone())).collect();
     if class.metadata.deletion_timestamp.is_some() {
-        found.push((
-            "Terminating".into(),
-            "It is deleted once what it owns is gone, or assigned elsewhere with `metes assign`.".into(),
-        ));
+        found.push(("Terminating".into(), terminating(class, snapshot)));
     }
     let ledger =
-        class.name_any().parse().ok().and_then(|name| leases.get(&keys::deletions_lease(&name))).map(read_ledger);
+        class.name_any().parse().ok().and_then(|name| background.lease(&keys::deletions_lease(&name))).map(read_ledger);
     let held = match ledger {
         Some(Ok(Some(ledger))) if !ledger.held.is_empty() && ledger.is_current(&class.spec.nodes.deletion, now) => {
             Some(format!(
@@ -140,9 +123,9 @@ fn of_class(class: &CloudClass, leases: &Leases, now: Timestamp) -> Vec<(String,
 }
 
 /// What concerns the controller or a whole class comes first, since it explains much of the rest.
-pub(crate) fn collect(snapshot: &Snapshot, leases: &Leases, now: Timestamp) -> Vec<Attention> {
+pub(crate) fn collect(snapshot: &Snapshot, background: &Background, now: Timestamp) -> Vec<Attention> {
     let mut found = Vec::new();
-    if !leases.get(metes_controller::LEASE).is_some_and(|lease| is_held(lease, now)) {
+    if !background.lease(metes_controller::LEASE).is_some_and(|lease| is_held(lease, now)) {
         let message = "No controller is running, so new Nodes and Services wait. See `kubectl get pods -n metes-system`, or run `metes controller`.";
         found.push(Attention::new("controller", "NotRunning", message));
     }
@@ -155,10 +138,16 @@ pub(crate) fn collect(snapshot: &Snapshot, leases: &Leases, now: Timestamp) -> V
     for class in &snapshot.class_objects {
         let object = format!("cloudclass/{}", class.name_any());
         found.extend(
-            of_class(class, leases, now).into_iter().map(|(reason, message)| Attention::new(&object, &reason, message)),
+            of_class(class, snapshot, background, now)
+                .into_iter()
+                .map(|(reason, message)| Attention::new(&object, &reason, message)),
         );
     }
-    found.extend(snapshot.nodes.iter().filter_map(|node| of_node(node, snapshot, leases, now)));
+    let nodes = snapshot.nodes.iter().map(|node| (&node.uid, format!("node/{}", node.name)));
+    for (uid, object) in nodes.chain(snapshot.services.iter().map(|it| (&it.uid, it.reference()))) {
+        found.extend(background.refusals.get(&**uid).map(|message| Attention::new(object, WRITE_REFUSED, message)));
+    }
+    found.extend(snapshot.nodes.iter().filter_map(|node| of_node(node, snapshot, background, now)));
     found.extend(snapshot.services.iter().filter_map(|service| of_service(service, snapshot, now)));
     found
 }
@@ -212,7 +201,7 @@ mod tests {
             unaddressed: Default::default(),
             namespaces: Default::default(),
         };
-        let shown = |now| text(&collect(&snapshot, &Leases { own: Vec::new(), of_nodes: BTreeSet::new() }, now), 5);
+        let shown = |now| text(&collect(&snapshot, &Background::default(), now), 5);
 
         assert!(!shown(created).contains("node/"));
         let overdue = shown(created + PENDING_WARNING);
@@ -248,7 +237,7 @@ mod tests {
             namespaces: Default::default(),
         };
         let unserved = |now| {
-            let found = collect(&snapshot, &Leases { own: Vec::new(), of_nodes: BTreeSet::new() }, now).into_iter();
+            let found = collect(&snapshot, &Background::default(), now).into_iter();
             found.filter(|it| it.reason == "Unserved" && !it.is_fault).map(|it| it.object).collect::<Vec<_>>()
         };
         assert!(unserved(created).is_empty());

@@ -5,7 +5,8 @@ use std::{ffi::OsString, path::PathBuf};
 use anyhow::{Context, Result, anyhow};
 use kube::{Api, Client, Config, api::ListParams, config::KubeConfigOptions};
 use metes_api::{ClassName, CloudClass};
-use metes_client::{code, describe, timed};
+use metes_client::{code, describe, stamp_key, timed};
+use metes_policy::Classes;
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Connection")]
@@ -119,6 +120,11 @@ impl Cluster {
         self.read_classes()
             .await?
             .context("this cluster has no CloudClass CRD; run `metes install` as an administrator")
+    }
+
+    /// These classes as the controller decides by them. Whoever may not read the stamp key is shown no restored stamps.
+    pub(crate) async fn deciding_by(&self, classes: &[CloudClass]) -> Classes {
+        Classes::new(classes, None).with_key(stamp_key::read(&self.client).await.ok().flatten())
     }
 
     pub(crate) async fn classes_if_installed(&self) -> Result<Vec<CloudClass>> {

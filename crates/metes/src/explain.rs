@@ -23,7 +23,7 @@ use crate::{
     assign::Target,
     connect::{Connection, plain},
     output::{Format, Tone, print},
-    snapshot::Namespaces,
+    snapshot::{self, Namespaces},
 };
 
 #[derive(clap::Args)]
@@ -117,9 +117,7 @@ fn for_node(Slim { facts: node, metadata }: &Slim<Node>, classes: &Classes) -> E
                 .owner
                 .iter()
                 .filter(|it| {
-                    classes
-                        .get(it.as_str())
-                        .is_some_and(|class| metes_policy::routes::check(class, classes, None).is_ok())
+                    classes.get(it.as_str()).is_some_and(|class| metes_policy::routes::check(class, None).is_ok())
                 })
                 .cloned()
                 .collect(),
@@ -143,8 +141,9 @@ fn for_node(Slim { facts: node, metadata }: &Slim<Node>, classes: &Classes) -> E
     }
 }
 
-fn for_service(service: &Service, namespace: &Labels, classes: &Classes) -> Explanation {
-    let (object, decision) = (service.reference(), service::decide(service, namespace, classes));
+fn for_service(service: &Service, namespace: &Labels, classes: &Classes, others: &[Slim<Service>]) -> Explanation {
+    let (object, others) = (service.reference(), others.iter().map(|other| &other.facts));
+    let decision = service::decide(service, namespace, classes).unless_copy(service, classes, others);
     let (finding, stamped) = (decision.finding(service), decision.stamp == service.stamp);
     let owner = decision.stamp.as_ref().map(|stamp| stamp.owner.clone());
     let mut evidence: BTreeMap<_, _> = labelled(&service.labels, &[keys::CLASS]).collect();
@@ -210,7 +209,7 @@ async fn warnings(client: Client, object: &ObjectMeta) -> BTreeMap<String, Strin
 
 pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let cluster = connection.open().await?;
-    let (client, classes) = (cluster.client.clone(), Classes::new(&cluster.classes().await?, None));
+    let (client, classes) = (cluster.client.clone(), cluster.deciding_by(&cluster.classes().await?).await);
     let (mut explanation, waiting) = match &args.target {
         Target::Node(name) => {
             let node = timed(Api::<Slim<Node>>::all(client).get(name)).await.map_err(plain)?;
@@ -219,7 +218,12 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
         Target::Service { namespace, name } => {
             let Slim { facts, metadata } =
                 timed(Api::<Slim<Service>>::namespaced(client, namespace).get(name)).await.map_err(plain)?;
-            let explanation = for_service(&facts, Namespaces::read(&cluster).await?.labels(namespace), &classes);
+            let others = match facts.stamp.is_none() && facts.balancer_names.iter().next().is_some() {
+                true => snapshot::list(Api::all(cluster.client.clone()), None).await?,
+                false => Vec::new(),
+            };
+            let explanation =
+                for_service(&facts, Namespaces::read(&cluster).await?.labels(namespace), &classes, &others);
             (explanation, (facts.wants_load_balancer() && !facts.has_address).then_some(metadata))
         }
         Target::Nodes | Target::Services => bail!("name one object: node/NAME or service/NAMESPACE/NAME"),

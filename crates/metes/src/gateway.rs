@@ -68,8 +68,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
 
     let (ready, is_ready) = watch::channel(false);
     let range = args.cluster_cidr.as_deref();
-    let routes =
-        move |serving: &Serving| range.map_or(Ok(()), |_| routes::check(&serving.class, &serving.classes, range));
+    let routes = move |serving: &Serving| range.map_or(Ok(()), |_| routes::check(&serving.class, range));
     let (serves, may_start) = (gateway.until(|_| true), gateway.until(move |serving| routes(serving).is_ok()));
     let readiness = async {
         if let Err(why) = routes(&*serves.await) {

@@ -3,6 +3,7 @@
 mod assign;
 mod attention;
 mod attest;
+mod background;
 mod ccm;
 mod confirm;
 mod connect;

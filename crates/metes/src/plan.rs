@@ -1,6 +1,11 @@
 //! `metes plan`.
 
-use std::{collections::BTreeMap, fmt::Write, path::PathBuf, process::ExitCode};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Write,
+    path::PathBuf,
+    process::ExitCode,
+};
 
 use anyhow::{Result, ensure};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -103,10 +108,7 @@ impl Plan {
     fn add_node(&mut self, node: &Node, classes: &Classes, waits: &mut BTreeMap<ClassName, Vec<String>>) {
         let (object, decision) = (format!("node/{}", node.name), node::decide(node, classes));
         let (from, to) = (holders(&Stamp::read(node.labels.iter())), holders(&decision.stamp));
-        decision
-            .awaits_adoption_by(node)
-            .iter()
-            .for_each(|class| waits.entry(class.clone()).or_default().push(object.clone()));
+        decision.contenders(node).into_iter().for_each(|class| waits.entry(class).or_default().push(object.clone()));
         if decision.stamp.state == Some(State::Unclaimed) {
             self.unclaimed.push(object.clone());
         }
@@ -120,14 +122,12 @@ impl Plan {
         service: &Service,
         snapshot: &Snapshot,
         classes: &Classes,
-        waits: &mut BTreeMap<ClassName, Vec<String>>,
+        serving: &mut BTreeSet<ClassName>,
     ) {
         let object = service.reference();
-        let decision = service::decide(service, snapshot.namespaces.labels(&service.namespace), classes);
-        decision
-            .awaits_adoption_by(service)
-            .iter()
-            .for_each(|class| waits.entry(class.clone()).or_default().push(object.clone()));
+        let decision = snapshot.decide(service, classes);
+        serving.extend(decision.possible_makers(service).iter().cloned());
+        serving.extend(decision.stamp.iter().filter(|_| service.has_load_balancer()).map(|it| it.owner.clone()));
         let owner =
             |stamp: &Option<service::Stamp>| stamp.as_ref().map_or("nobody".into(), |stamp| stamp.owner.to_string());
         let (to, moves) = match &decision.why {
@@ -149,21 +149,26 @@ impl Plan {
 
     fn new(snapshot: &Snapshot, given: Vec<CloudClass>) -> Self {
         let mut plan = Self::default();
-        let classes = Classes::new(&merged(&snapshot.class_objects, given, &mut plan), None);
-        let mut waits = BTreeMap::new();
+        let has_started = |name: &ClassName| snapshot.classes.get(name.as_str()).is_some_and(|live| live.is_ready());
+        let classes = Classes::new(&merged(&snapshot.class_objects, given, &mut plan), None)
+            .with_key(snapshot.classes.key().cloned())
+            .with_adoption_by(|name| !has_started(name));
+        let (mut waits, mut serving) = (BTreeMap::new(), BTreeSet::new());
         snapshot.nodes.iter().for_each(|node| plan.add_node(node, &classes, &mut waits));
-        snapshot.services.iter().for_each(|service| plan.add_service(service, snapshot, &classes, &mut waits));
+        snapshot.services.iter().for_each(|service| plan.add_service(service, snapshot, &classes, &mut serving));
         plan.warnings.extend(classes.doubt_about_defaults());
         for class in classes.iter() {
             let name = &class.name;
             plan.warnings.extend(
                 class.conflict.as_ref().map(|conflict| format!("Class {name} would not be Accepted: {conflict}.")),
             );
-            if let Err(conflict @ NoRoutes::Conflict(_)) = routes::check(class, &classes, None) {
+            if let Err(conflict @ NoRoutes::Conflict(_)) = routes::check(class, None) {
                 plan.warnings.push(format!("Class {name} could keep no routes: {conflict}."));
             }
-            let has_started = snapshot.classes.get(name.as_str()).is_some_and(|live| live.is_ready());
-            if let Some(objects) = waits.get(name).filter(|_| class.is_scoped() && !has_started) {
+            let needs_every_node = serving.contains(name) || routes::check(class, None).is_ok();
+            if let Some(objects) =
+                waits.get(name).filter(|_| class.is_scoped() && needs_every_node && !has_started(name))
+            {
                 plan.warnings.push(format!("Class {name} would wait until you assign {}.", list(objects)));
             }
         }

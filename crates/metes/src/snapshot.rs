@@ -6,8 +6,12 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use kube::{Api, Resource, ResourceExt, api::ListParams};
 use metes_api::CloudClass;
-use metes_client::{Facts, Namespace, Slim, list_pages};
-use metes_policy::{Classes, Labels, node::Node, service::Service};
+use metes_client::{Facts, Namespace, Slim, code, describe, list_pages};
+use metes_policy::{
+    Classes, Labels,
+    node::Node,
+    service::{self, Service},
+};
 
 use crate::connect::{Cluster, plain};
 
@@ -18,10 +22,16 @@ pub(crate) const PAGE_SIZE: u32 = 1000;
 pub(crate) async fn list<F: Facts>(api: Api<Slim<F>>, selector: Option<&str>) -> Result<Vec<Slim<F>>> {
     let params = ListParams { label_selector: selector.map(Into::into), ..ListParams::default() }.limit(PAGE_SIZE);
     let mut objects = Vec::new();
-    let listed = list_pages(&api, params, |object| objects.push(object)).await.map_err(plain);
-    listed.with_context(|| format!("cannot list the {}", Slim::<F>::plural(&())))?;
+    let listed = list_pages(&api, params, |object| objects.push(object)).await;
+    let failed = |error| if code(&error) == Some(403) { Forbidden(describe(&error)).into() } else { plain(error) };
+    listed.map_err(failed).with_context(|| format!("cannot list the {}", Slim::<F>::plural(&())))?;
     Ok(objects)
 }
+
+/// The API server's refusal of a list.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Forbidden(String);
 
 /// All that the decisions read.
 pub(crate) struct Snapshot {
@@ -45,12 +55,31 @@ impl Snapshot {
         let waiting = services.iter().filter(|it| it.facts.wants_load_balancer() && !it.facts.has_address);
         Ok(Self {
             unaddressed: waiting.filter_map(|it| Some((it.facts.reference(), it.creation_timestamp()?.0))).collect(),
-            classes: Classes::new(&class_objects, None),
+            classes: cluster.deciding_by(&class_objects).await,
             class_objects,
             nodes: nodes.into_iter().map(|node| node.facts).collect(),
             services: services.into_iter().map(|service| service.facts).filter(Service::is_relevant).collect(),
             namespaces,
         })
+    }
+
+    /// Also for a user who may not list the Nodes or the Services. Then both are left out, and the flag is false.
+    pub(crate) async fn read_if_allowed(cluster: &Cluster, class_objects: Vec<CloudClass>) -> Result<(Self, bool)> {
+        match Self::read(cluster, class_objects.clone()).await {
+            Err(error) if error.is::<Forbidden>() => {
+                let (classes, namespaces) =
+                    (cluster.deciding_by(&class_objects).await, Namespaces::read(cluster).await?);
+                let (nodes, services, unaddressed) = Default::default();
+                Ok((Self { class_objects, classes, nodes, services, unaddressed, namespaces }, false))
+            }
+            read => Ok((read?, true)),
+        }
+    }
+
+    /// What the controller decides about `service`, by these classes.
+    pub(crate) fn decide(&self, service: &Service, classes: &Classes) -> service::Decision {
+        let decision = service::decide(service, self.namespaces.labels(&service.namespace), classes);
+        decision.unless_copy(service, classes, self.services.iter())
     }
 }
 

@@ -8,12 +8,12 @@ use metes_api::{ClassName, ConditionType, ControllerType};
 use metes_policy::{
     list,
     node::{Stamp, State},
-    service,
 };
 use serde::Serialize;
 
 use crate::{
-    attention::{self, Attention, Leases},
+    attention::{self, Attention},
+    background::Background,
     connect::{Cluster, Connection},
     output::{Format, print, table},
     snapshot::Snapshot,
@@ -96,7 +96,8 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
 impl Report {
     async fn read(cluster: &Cluster) -> Result<Self> {
         let snapshot = Snapshot::read(cluster, cluster.classes().await?).await?;
-        let attention = attention::collect(&snapshot, &Leases::read(cluster, &snapshot).await?, jiff::Timestamp::now());
+        let attention =
+            attention::collect(&snapshot, &Background::read(cluster, &snapshot).await?, jiff::Timestamp::now());
         let nodes = snapshot.nodes.iter().map(|node| {
             let Stamp { state, owner, .. } = Stamp::read(node.labels.iter());
             ObjectRow {
@@ -107,11 +108,11 @@ impl Report {
             }
         });
         let services = snapshot.services.iter().map(|service| {
-            let decision = service::decide(service, snapshot.namespaces.labels(&service.namespace), &snapshot.classes);
+            let decision = snapshot.decide(service, &snapshot.classes);
             let state = service
                 .stamp
                 .as_ref()
-                .map_or(if decision.stamp.is_some() { UNSTAMPED } else { decision.state() }, |it| it.reason());
+                .map_or(if decision.stamp.is_some() { UNSTAMPED } else { decision.state() }, |it| it.state());
             let owner = service.stamp.as_ref().map(|stamp| stamp.owner.clone());
             ObjectRow { namespace: Some(service.namespace.to_string()), name: service.name.to_string(), state, owner }
         });

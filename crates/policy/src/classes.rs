@@ -7,6 +7,8 @@ use metes_api::{
     ClassName, CloudClass, CloudClassSpec, ConditionType, ControllerType, Duty, MinimumEvidence, Switch, keys,
 };
 
+use crate::{StampKey, routes};
+
 /// A class as the decisions see it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Class {
@@ -26,6 +28,12 @@ pub struct Class {
     pub conflict: Option<Conflict>,
     /// Those of its identities that are not somebody else's.
     pub identities: Vec<String>,
+    /// The classes that keep routes which may overlap with its own, and had them first.
+    pub route_rivals: Vec<ClassName>,
+    /// Whether a CCM has lately watched Services through its gateway, and so may have begun on any that it was shown.
+    pub watches_services: bool,
+    /// Whether it takes over what exists already, which `adoptExisting` has it do until it first becomes `Ready`.
+    pub(crate) is_adopting: bool,
 }
 
 /// Why a class is not `Accepted`.
@@ -102,6 +110,9 @@ pub enum Refusal {
     /// The Service's namespace is not allowed.
     #[error("does not allow this namespace in spec.services.allowedNamespaces")]
     Namespace,
+    /// A label alone would delete the Service's load balancer.
+    #[error("would replace its load balancer, and spec.services.moves: RequireApproval forbids that for a label alone")]
+    NeedsApproval,
 }
 
 impl Class {
@@ -184,7 +195,10 @@ impl Class {
 
 /// Every class, in the order of their names, so that no decision depends on the order in which they were read.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Classes(BTreeMap<ClassName, Class>);
+pub struct Classes {
+    by_name: BTreeMap<ClassName, Class>,
+    key: Option<StampKey>,
+}
 
 impl Classes {
     /// Settles who has each identity. `controller` is the API user that the metes controller runs as, where known.
@@ -197,7 +211,7 @@ impl Classes {
         });
         let mut holders = BTreeMap::<&str, ClassName>::new();
         let mut classes = BTreeMap::new();
-        for object in objects {
+        for object in &objects {
             let Some(name) = object.metadata.name.as_deref().and_then(|name| name.parse::<ClassName>().ok()) else {
                 continue;
             };
@@ -227,6 +241,9 @@ impl Classes {
                 terminating: object.metadata.deletion_timestamp.is_some(),
                 conflict,
                 identities,
+                route_rivals: Vec::new(),
+                watches_services: false,
+                is_adopting: object.spec.adopt_existing && ready_since(object).is_none(),
             };
             classes.insert(name, class);
         }
@@ -236,7 +253,34 @@ impl Classes {
                 class.conflict = Some(Conflict::Delegation { duty: broken.duty, to: broken.class_name.clone() });
             }
         }
-        Self(classes)
+        for (name, rivals) in routes::rivals(objects) {
+            classes.entry(name).and_modify(|class| class.route_rivals = rivals);
+        }
+        Self { by_name: classes, key: None }
+    }
+
+    /// With the key that signs the second record of each owner. Without the key, no such record counts as signed.
+    pub fn with_key(self, key: Option<StampKey>) -> Self {
+        Self { key, ..self }
+    }
+
+    /// With [`Class::watches_services`] set for each class of which `watches` holds.
+    pub fn with_watchers(mut self, watches: impl Fn(&ClassName) -> bool) -> Self {
+        self.by_name.values_mut().for_each(|class| class.watches_services = watches(&class.name));
+        self
+    }
+
+    /// As the controller would decide while each class of which `is_new` holds is on its way to `Ready`.
+    pub fn with_adoption_by(mut self, is_new: impl Fn(&ClassName) -> bool) -> Self {
+        self.by_name
+            .values_mut()
+            .for_each(|class| class.is_adopting = class.spec.adopt_existing && is_new(&class.name));
+        self
+    }
+
+    /// The key that signs the second records, where it is known.
+    pub fn key(&self) -> Option<&StampKey> {
+        self.key.as_ref()
     }
 
     /// Whether the CCM of the class `name` has this duty on any class's Nodes, and so should run the controller for it.
@@ -270,12 +314,12 @@ impl Classes {
 
     /// The class of this name.
     pub fn get(&self, name: &str) -> Option<&Class> {
-        self.0.get(name)
+        self.by_name.get(name)
     }
 
     /// Every class.
     pub fn iter(&self) -> impl Iterator<Item = &Class> {
-        self.0.values()
+        self.by_name.values()
     }
 }
 

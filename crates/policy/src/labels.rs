@@ -6,7 +6,7 @@ use metes_api::{LabelSelector, Operator};
 use serde::{Deserialize, Deserializer};
 
 /// An object's labels in one allocation, since the controller holds those of every Node and Service.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, Eq)]
 pub struct Labels(Box<str>);
 
 /// The API server allows this character in no key and no value.
@@ -28,6 +28,18 @@ impl Labels {
         self.iter().filter(|(other, _)| *other != key).chain(value.map(|value| (key, value))).collect()
     }
 
+    /// These labels after `changes`, in which `None` removes a label.
+    pub fn changed(&self, changes: &BTreeMap<String, Option<String>>) -> Self {
+        let set = changes.iter().filter_map(|(key, value)| Some((key.as_str(), value.as_deref()?)));
+        self.iter().filter(|(key, _)| !changes.contains_key(*key)).chain(set).collect()
+    }
+
+    /// The changes that turn these labels into `next`.
+    pub fn changes_to(&self, next: &Self) -> BTreeMap<String, Option<String>> {
+        let keys = self.iter().chain(next.iter()).map(|(key, _)| key).filter(|key| self.get(key) != next.get(key));
+        keys.map(|key| (key.to_owned(), next.get(key).map(Into::into))).collect()
+    }
+
     pub(crate) fn satisfy(&self, selector: &LabelSelector) -> bool {
         selector.match_labels.iter().all(|(key, value)| self.get(key) == Some(value))
             && selector.match_expressions.iter().all(|requirement| {
@@ -45,6 +57,13 @@ impl Labels {
     /// An absent selector asks for nothing.
     pub(crate) fn satisfy_any_given(&self, selector: Option<&LabelSelector>) -> bool {
         selector.is_none_or(|selector| self.satisfy(selector))
+    }
+}
+
+/// The order does not count. If it did, a label that is set again would look like a change that needs a write.
+impl PartialEq for Labels {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0 || (self.0.len() == other.0.len() && self.changes_to(other).is_empty())
     }
 }
 

@@ -9,8 +9,21 @@ pub mod pattern;
 pub mod rights;
 pub mod routes;
 pub mod service;
+mod stamp_key;
 mod text;
 
 pub use classes::{Class, Classes, Conflict, Refusal};
 pub use labels::Labels;
+pub use stamp_key::StampKey;
 pub use text::{Finding, is_false, list, stable_hash};
+
+/// What the records on a Node or a Service say about one class's view of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sight {
+    /// The class's CCM sees the object.
+    Shown,
+    /// A record says that the object is not this class's.
+    Hidden,
+    /// The object has no record. That is never a release, so a CCM that has seen the object keeps its view.
+    Undecided,
+}

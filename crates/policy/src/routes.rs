@@ -3,7 +3,7 @@
 //! Routes are cloud calls, which no guard sees: a CCM deletes each route in its range that has no Node in its view.
 
 use ipnet::IpNet;
-use metes_api::{ClassName, Controller, Switch};
+use metes_api::{ClassName, CloudClass, ConditionType, Controller, Switch};
 
 use crate::{Class, Classes, list};
 
@@ -15,7 +15,7 @@ pub enum NoRoutes {
     Disabled,
     /// These classes may use the same range in the same route table.
     #[error(
-        "its routes may overlap with those of {}, and each CCM would delete the other's; give each class a \
+        "its routes may overlap with those of {}, which had its routes first, and each CCM would delete the other's; give each class a \
          controller.routeTable or controller.routeCIDRs of its own, or disable the routes of one",
         list(.0)
     )]
@@ -30,30 +30,66 @@ fn ranges(controller: &Controller) -> Vec<IpNet> {
 }
 
 /// What a class leaves unsaid could be anything.
-fn may_overlap(one: &Controller, other: &Controller) -> bool {
+fn may_share_a_table(one: &Controller, other: &Controller) -> bool {
     let differ = |one: &Option<String>, other: &Option<String>| one.is_some() && other.is_some() && one != other;
+    !differ(&one.provider, &other.provider) && !differ(&one.route_table, &other.route_table)
+}
+
+fn may_overlap(one: &Controller, other: &Controller) -> bool {
     let (ours, theirs) = (ranges(one), ranges(other));
     let unknown =
         |controller: &Controller, ranges: &[IpNet]| ranges.is_empty() || ranges.len() < controller.route_cidrs.len();
-    !differ(&one.provider, &other.provider)
-        && !differ(&one.route_table, &other.route_table)
+    may_share_a_table(one, other)
         && (unknown(one, &ours)
             || unknown(other, &theirs)
             || ours.iter().any(|one| theirs.iter().any(|other| one.contains(other) || other.contains(one))))
 }
 
+/// For each class that asks for routes, the classes that go before it and may overlap with it. `objects` are oldest first.
+///
+/// A class that is already allowed its routes goes first, so that neither a new class nor an edit takes them away.
+pub(crate) fn rivals(mut objects: Vec<&CloudClass>) -> Vec<(ClassName, Vec<ClassName>)> {
+    objects.retain(|object| object.spec.controller.routes == Switch::Enabled);
+    objects.sort_by_key(|object| {
+        let allowed = object.condition(ConditionType::RoutesAllowed).filter(|it| it.status == "True");
+        (allowed.is_none(), allowed.is_some_and(|it| it.observed_generation != object.metadata.generation))
+    });
+    let mut allowed = Vec::<(ClassName, &Controller)>::new();
+    let name_of = |object: &'_ CloudClass| object.metadata.name.as_deref()?.parse::<ClassName>().ok();
+    let mut found = Vec::new();
+    for (name, own) in objects.into_iter().filter_map(|object| Some((name_of(object)?, &object.spec.controller))) {
+        let rivals: Vec<_> = allowed.iter().filter(|it| may_overlap(own, it.1)).map(|it| it.0.clone()).collect();
+        if rivals.is_empty() {
+            allowed.push((name.clone(), own));
+        }
+        found.push((name, rivals));
+    }
+    found
+}
+
+/// The other class whose CCM would delete the route that `owner` keeps to one of these pod CIDRs.
+pub(crate) fn stray_in<'a>(pod_cidrs: &[IpNet], owner: &Class, classes: &'a Classes) -> Option<&'a Class> {
+    if pod_cidrs.is_empty() || check(owner, None).is_err() {
+        return None;
+    }
+    classes.iter().find(|other| {
+        let covers = |range: &IpNet| pod_cidrs.iter().any(|cidr| range.contains(cidr) || cidr.contains(range));
+        other.name != owner.name
+            && other.is_scoped()
+            && check(other, None).is_ok()
+            && may_share_a_table(&owner.spec.controller, &other.spec.controller)
+            && ranges(&other.spec.controller).iter().any(covers)
+    })
+}
+
 /// Whether `class`'s CCM may keep routes. `cluster_cidr` is the value of that flag, where it is known.
-pub fn check(class: &Class, classes: &Classes, cluster_cidr: Option<&str>) -> Result<(), NoRoutes> {
+pub fn check(class: &Class, cluster_cidr: Option<&str>) -> Result<(), NoRoutes> {
     let own = &class.spec.controller;
     if own.routes == Switch::Disabled {
         return Err(NoRoutes::Disabled);
     }
-    let others =
-        classes.iter().filter(|other| other.name != class.name && other.spec.controller.routes == Switch::Enabled);
-    let rivals: Vec<_> =
-        others.filter(|other| may_overlap(own, &other.spec.controller)).map(|it| it.name.clone()).collect();
-    if !rivals.is_empty() {
-        return Err(NoRoutes::Conflict(rivals));
+    if !class.route_rivals.is_empty() {
+        return Err(NoRoutes::Conflict(class.route_rivals.clone()));
     }
     let declared = ranges(own);
     let within =

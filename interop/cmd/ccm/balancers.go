@@ -14,7 +14,7 @@ type balancers struct{ *provider }
 // call returns a nil status if the load balancer does not exist afterwards.
 func (b balancers) call(ctx context.Context, op string, service *v1.Service, nodes []*v1.Node) (*v1.LoadBalancerStatus, error) {
 	request := cloudapi.LoadBalancerRequest{
-		Name:         cloudprovider.DefaultLoadBalancerName(service),
+		Name:         b.GetLoadBalancerName(ctx, "", service),
 		Service:      service.Namespace + "/" + service.Name,
 		ByProviderID: b.BGPAnnotations,
 	}
@@ -35,6 +35,11 @@ func (b balancers) call(ctx context.Context, op string, service *v1.Service, nod
 }
 
 func (b balancers) GetLoadBalancerName(_ context.Context, _ string, service *v1.Service) string {
+	for _, key := range []string{b.IDAnnotation, b.NameAnnotation} {
+		if name := service.Annotations[key]; name != "" {
+			return name
+		}
+	}
 	return cloudprovider.DefaultLoadBalancerName(service)
 }
 
@@ -47,7 +52,16 @@ func (b balancers) EnsureLoadBalancer(ctx context.Context, _ string, service *v1
 	if b.isOwnService(service) {
 		return nil, cloudprovider.ImplementedElsewhere
 	}
-	return b.call(ctx, "EnsureLoadBalancer", service, nodes)
+	if service.Annotations[b.IDAnnotation] != "" {
+		// Unlike an ensure, an update fails if there is no such load balancer.
+		return b.call(ctx, "UpdateLoadBalancer", service, nodes)
+	}
+	status, err := b.call(ctx, "EnsureLoadBalancer", service, nodes)
+	if err != nil || b.IDAnnotation == "" {
+		return status, err
+	}
+	noted := object{"metadata": object{"annotations": object{b.IDAnnotation: b.GetLoadBalancerName(ctx, "", service)}}}
+	return status, patch(ctx, b.kube.CoreV1().Services(service.Namespace), service.Name, noted)
 }
 
 func (b balancers) UpdateLoadBalancer(ctx context.Context, _ string, service *v1.Service, nodes []*v1.Node) error {

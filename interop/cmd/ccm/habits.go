@@ -15,4 +15,12 @@ type habits struct {
 	// LoadBalancerClass is served by a Service controller of the vendor's own, under Finalizer (GCP, Alibaba).
 	LoadBalancerClass string `json:"loadBalancerClass"`
 	Finalizer         string `json:"finalizer"`
+	// NameAnnotation is the annotation by which a user names the load balancer (Hetzner, DigitalOcean).
+	NameAnnotation string `json:"nameAnnotation"`
+	// IDAnnotation is where the CCM notes its load balancer's ID. An ID that it cannot find is an error (OpenStack).
+	IDAnnotation string `json:"idAnnotation"`
+	// Sweeps deletes each load balancer of the account that has no LoadBalancer Service.
+	Sweeps bool `json:"sweeps"`
+	// DeletesOnEvent deletes the load balancer of each LoadBalancer Service that leaves the informer (Linode).
+	DeletesOnEvent bool `json:"deletesOnEvent"`
 }

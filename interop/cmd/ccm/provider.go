@@ -54,6 +54,12 @@ func (p *provider) Initialize(clients cloudprovider.ControllerClientBuilder, sto
 	if p.LoadBalancerClass != "" {
 		go p.runClassedServices(ctx)
 	}
+	if p.Sweeps {
+		go p.runSweeps(ctx)
+	}
+	if p.DeletesOnEvent {
+		p.deleteOnEvent(ctx)
+	}
 }
 
 func (p *provider) ProviderName() string { return p.vendor }

@@ -34,6 +34,7 @@ func (s *server) serveAPI() {
 
 	type request = cloudapi.LoadBalancerRequest
 	service := func(r request) string { return r.Service }
+	operation(s, "ListLoadBalancers", service, func(request) (any, error) { return a.balancers, nil })
 	operation(s, "GetLoadBalancer", service, func(r request) (any, error) { return a.balancers[r.Name], nil })
 	operation(s, "EnsureLoadBalancer", service, func(r request) (any, error) { return a.ensureBalancer(r) })
 	operation(s, "UpdateLoadBalancer", service, func(r request) (any, error) { return a.updateBalancer(r) })

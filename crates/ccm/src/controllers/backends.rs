@@ -20,6 +20,7 @@ fn serves(scope: &Scope, node: &Node) -> bool {
     };
     let has_ip_address = node.addresses.iter().any(|address| address.ip().is_some());
     scope.includes(node)
+        && !scope.only_spares_route(node)
         && is_backend(node.label(keys::STATE), !node.is_initialized(), has_ip_address)
         && !(is_excluded || node.terminating || node.has_taint(keys::TO_BE_DELETED_TAINT))
 }

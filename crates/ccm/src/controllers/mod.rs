@@ -11,6 +11,7 @@ mod service;
 
 use std::sync::Arc;
 
+use futures::StreamExt;
 use kube::runtime::watcher;
 use metes_client::watch;
 use metes_policy::controllers::{LIFECYCLE, NODE, ROUTE, SERVICE, is_chosen};
@@ -123,6 +124,7 @@ impl Controllers {
         tasks.spawn(async move {
             let config = watcher::Config { label_selector: shared.scope.selector(), ..Default::default() };
             let events = watch(kube::Api::all(shared.cluster.client()), config);
+            let events = events.filter_map(|event| std::future::ready(shared.api.in_view(event)));
             shared.nodes().follow(events, |node| shared.api.read_node(node)).await;
         });
         if let Some(load_balancers) = self.load_balancers {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::Time};
 use kube::{Resource, api::ObjectMeta};
+use metes_api::keys;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{Address, Node, Taint, network_condition};
@@ -15,6 +16,8 @@ use super::{Address, Node, Taint, network_condition};
 pub(crate) struct Stored {
     pub(crate) metadata: ObjectMeta,
     pub(crate) node: Node,
+    /// The message of its condition `metes.dev/Stamp`.
+    pub(crate) record: Option<Box<str>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -61,6 +64,7 @@ struct Condition {
     kind: String,
     status: String,
     reason: String,
+    message: String,
 }
 
 impl From<Wire> for Stored {
@@ -70,9 +74,11 @@ impl From<Wire> for Stored {
         let ready = condition("Ready").is_some_and(|it| it.status == "True");
         let has_routes =
             condition("NetworkUnavailable").and_then(|it| [true, false].into_iter().find(|has| says(it, *has)));
+        let record = condition(keys::STAMP_CONDITION).map(|it| it.message.as_str().into());
         spec.taints.shrink_to_fit();
         status.addresses.shrink_to_fit();
         Self {
+            record,
             metadata: ObjectMeta {
                 resource_version: metadata.resource_version,
                 creation_timestamp: metadata.creation_timestamp,

@@ -1,9 +1,10 @@
 //! The rules for Services as CEL: the counterpart of [`metes_policy::service::check_update`] and its siblings.
 
 use metes_api::keys::{
-    CLASS, CLEANUP_OWED_CONDITION, LOAD_BALANCER_CLASS_PREFIX, OWNER_CONDITION_PREFIX, STOCK_FINALIZER,
+    CLASS, CLEANUP_OWED_CONDITION, LOAD_BALANCER_CLASS_PREFIX, MOVE_APPROVED_CONDITION, OWNER_CONDITION_PREFIX,
+    STOCK_FINALIZER,
 };
-use metes_policy::service::{CLEANUP_FINALIZERS, Cause, RELEASING, refusal};
+use metes_policy::service::{CLEANUP_FINALIZERS, Cause, Phase, refusal};
 
 use super::{
     Guarded, Rules,
@@ -29,6 +30,14 @@ pub(super) fn rules(classes: &[Guarded]) -> Rules {
     let is_load_balancer = |object| format!("(variables.{object}.?spec.?type.orValue('') == 'LoadBalancer')");
     let label = |object| format!("variables.{object}Labels[?'{CLASS}']");
 
+    let approvals = |object| {
+        format!(
+            "{}.filter(it, it.type == '{MOVE_APPROVED_CONDITION}').map(it, string(it.?message.orValue('')))",
+            conditions(object)
+        )
+    };
+    let (releasing, cleaned_up) = (Phase::Releasing.reason(), Phase::CleanedUp.reason());
+
     let variables = vec![
         ("oldStamps", stamps("old")),
         ("newStamps", stamps("new")),
@@ -41,6 +50,9 @@ pub(super) fn rules(classes: &[Guarded]) -> Rules {
                 OWNER_CONDITION_PREFIX.len()
             ),
         ),
+        ("phase", "size(variables.oldStamps) > 0 ? variables.oldStamps[0][1] : ''".into()),
+        ("releasing", format!("variables.phase in ['{releasing}', '{cleaned_up}']")),
+        ("wanted", format!("{} && !has(variables.old.metadata.deletionTimestamp)", is_load_balancer("old"))),
         ("plain", format!("!{} && size(variables.oldStamps) == 0 && !variables.oldCleanup", is_load_balancer("old"))),
         (
             "fresh",
@@ -72,7 +84,8 @@ pub(super) fn rules(classes: &[Guarded]) -> Rules {
         )
     };
     let may_write = format!(
-        "request.operation == 'CREATE' || variables.owner == variables.class || variables.servesUnstamped || \
+        "request.operation == 'CREATE' || variables.servesUnstamped || (variables.owner == variables.class && \
+         (variables.phase != '{cleaned_up}' || (size(variables.newStamps) == 0 && !variables.newCleanup))) || \
          (!variables.newCleanup && (variables.plain || (variables.fresh && !({}))))",
         address("new")
     );
@@ -88,24 +101,29 @@ pub(super) fn rules(classes: &[Guarded]) -> Rules {
         label("new"),
     );
     let keeps_stamp = format!(
-        "variables.oldStamps == variables.newStamps || (size(variables.newStamps) == 0 && !variables.newCleanup && \
-         (!{} || has(variables.old.metadata.deletionTimestamp) || variables.oldStamps[0][1] == '{RELEASING}'))",
-        is_load_balancer("old")
+        "variables.oldStamps == variables.newStamps || (!variables.newCleanup && (size(variables.newStamps) == 0 ? \
+         variables.releasing || !variables.wanted : \
+         variables.releasing && variables.wanted && variables.newStamps == [[string(variables.oldStamps[0][0]), '{cleaned_up}']]))"
     );
     let has_stock =
         |object| format!("variables.{object}.metadata.?finalizers.orValue([]).exists(it, it == '{STOCK_FINALIZER}')");
     let keeps_finalizer = format!(
-        "request.operation != 'UPDATE' || !{} || {} || !{} || variables.old.spec.?loadBalancerClass.hasValue() || \
-         has(variables.old.metadata.deletionTimestamp) || \
-         (size(variables.oldStamps) > 0 && variables.oldStamps[0][1] == '{RELEASING}')",
+        "request.operation != 'UPDATE' || !{} || {} || !variables.wanted || variables.releasing || \
+         variables.old.spec.?loadBalancerClass.hasValue()",
         has_stock("old"),
         has_stock("new"),
-        is_load_balancer("old"),
+    );
+    let adds_no_record = format!(
+        "variables.newLabels.all(key, !key.startsWith('{OWNER_CONDITION_PREFIX}') || (request.operation != 'CREATE' && \
+         key in variables.oldLabels && variables.oldLabels[key] == variables.newLabels[key])) && {}.all(it, it in {})",
+        approvals("new"),
+        approvals("old"),
     );
     let validations = vec![
         rule(&may_write, &message(Cause::NotOwner)),
         rule(&keeps_class, &message(Cause::Reclass)),
         rule(&keeps_stamp, &message(Cause::Restamp)),
+        rule(&adds_no_record, &message(Cause::Restamp)),
         rule(&keeps_finalizer, &message(Cause::CalledOff)),
     ];
     Rules { variables, validations }

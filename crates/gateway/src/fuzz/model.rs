@@ -65,8 +65,8 @@ fn service(stored: &Value) -> Value {
     if facts.is_load_balancer && !view.is_load_balancer {
         change(json!({"spec": {"type": "ClusterIP"}}));
     }
-    if !view.shows_class {
-        change(json!({"spec": {"loadBalancerClass": null}}));
+    if view.class != facts.class {
+        change(json!({"spec": {"loadBalancerClass": view.class}}));
     }
     if !view.shows_address {
         change(json!({"status": {"loadBalancer": {"ingress": null}}}));

@@ -10,10 +10,7 @@ use proptest::{
 use serde_json::{Value, json};
 
 use super::{check, go::ask, model::class};
-use crate::{
-    mask::View,
-    route::{Kind, Query, Route, route},
-};
+use crate::route::{Kind, Query, Route, route};
 
 fn served_as(uri: &str) -> Result<Value, String> {
     ask(json!({"op": "route", "uri": uri}))
@@ -82,7 +79,7 @@ fn the_api_server_finds_the_classes_selector_in_any_query_and_agrees_on_what_is_
     let pair = (key, vec(part, 0..3)).prop_map(|(key, parts)| format!("{key}={}", parts.concat()));
     check(1000, vec(pair, 0..4), |pairs| {
         let query = Query::parse(Some(&pairs.join("&")));
-        let scoped = View::new(Kind::Node, class()).scope(&query).unwrap();
+        let scoped = query.scoped(Kind::Node, Some(&keys::rights(&class()))).unwrap();
         let theirs = served_as(&format!("/api/v1/nodes?{}", scoped.encode())).unwrap();
         assert_eq!(theirs["watch"], query.flag("watch"));
         assert_eq!(theirs["selector"].as_str().unwrap().split(',').next().unwrap(), keys::rights(&class()));

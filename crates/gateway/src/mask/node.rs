@@ -17,11 +17,6 @@ fn labels(node: &impl Message) -> Result<BTreeMap<String, String>> {
     node.child(METADATA)?.map(LABELS)
 }
 
-/// Whether `class` sees the Node. For lists and watches the API server decides that, by the same label.
-pub(crate) fn is_visible(node: &impl Message, class: &ClassName) -> Result<bool> {
-    Ok(node.child(METADATA)?.entries(LABELS, [&keys::rights(class)])? != [None])
-}
-
 fn any_is<M: Message>(items: Vec<M>, field: Field, values: &[&str]) -> Result<bool> {
     for item in items {
         if values.contains(&item.string(field)?.as_str()) {
@@ -37,20 +32,22 @@ struct Difference {
     exclusion: Option<Option<&'static str>>,
     /// The providerID that it sees in place of the stored one.
     alias: Option<String>,
-    /// Only the owner keeps a route to a Node.
+    /// Only the owner keeps a route to a Node. A class that shares its range must see the pod CIDRs to leave that alone.
     hides_pod_cidrs: bool,
 }
 
-fn difference(node: &impl Message, class: &ClassName) -> Result<Difference> {
+fn difference(node: &impl Message, class: &ClassName, observes: bool) -> Result<Difference> {
     let (metadata, spec) = (node.child(METADATA)?, node.child(SPEC)?);
-    let labels = [keys::STATE, keys::OWNER, &keys::rights(class), keys::EXCLUDE_FROM_LOAD_BALANCERS];
+    let labels =
+        [keys::STATE, keys::OWNER, &keys::rights(class), keys::EXCLUDE_FROM_LOAD_BALANCERS, keys::ROUTE_KEPT_BY];
     let labels = metadata.entries(LABELS, labels)?;
-    let [state, owner, rights, exclusion] = labels.each_ref().map(Option::as_deref);
+    let [state, owner, rights, exclusion, route_kept_by] = labels.each_ref().map(Option::as_deref);
+    let keeps_route = route_kept_by == Some(class.as_str());
     let uninitialized = any_is(spec.children(TAINTS)?, KEY, &[keys::UNINITIALIZED_TAINT])?;
     let has_ip_address = any_is(node.child(STATUS)?.children(ADDRESSES)?, TYPE, &["InternalIP", "ExternalIP"])?;
     Ok(Difference {
         // A stored value is replaced too: one that parses as false excludes nothing.
-        exclusion: match is_backend(state, uninitialized, has_ip_address) {
+        exclusion: match is_backend(state, uninitialized, has_ip_address) && (observes || !keeps_route) {
             false => Some(Some(NOT_READY)),
             true => (exclusion == Some(keys::EXCLUDED_BY_METES)).then_some(None),
         },
@@ -58,12 +55,12 @@ fn difference(node: &impl Message, class: &ClassName) -> Result<Difference> {
             Some(key) => metadata.entries(ANNOTATIONS, [&key])?.into_iter().flatten().find(|id| !id.is_empty()),
             None => None,
         },
-        hides_pod_cidrs: owner != Some(class.as_str()) && spec.has(POD_CIDRS),
+        hides_pod_cidrs: owner != Some(class.as_str()) && !keeps_route && spec.has(POD_CIDRS),
     })
 }
 
-pub(crate) fn mask(node: &mut impl Message, class: &ClassName) -> Result<bool> {
-    let Difference { exclusion, alias, hides_pod_cidrs } = difference(node, class)?;
+pub(crate) fn mask(node: &mut impl Message, class: &ClassName, observes: bool) -> Result<bool> {
+    let Difference { exclusion, alias, hides_pod_cidrs } = difference(node, class, observes)?;
     if let Some(value) = exclusion {
         node.set_label(keys::EXCLUDE_FROM_LOAD_BALANCERS, value)?;
     }
@@ -88,7 +85,7 @@ pub(crate) fn unmask_patch(written: &mut impl Message, stored: &impl Message, cl
     if sent.map_or(real.as_deref() == Some(keys::EXCLUDED_BY_METES), |value| value == NOT_READY) {
         written.set_label(key, real.as_deref())?;
     }
-    let alias = difference(stored, class)?.alias;
+    let alias = difference(stored, class, false)?.alias;
     if alias.is_some() && written.child(SPEC)?.text(PROVIDER_ID)? == alias {
         let real = stored.child(SPEC)?.text(PROVIDER_ID)?;
         written.edit(SPEC, |spec| {
@@ -103,7 +100,7 @@ pub(crate) fn unmask_patch(written: &mut impl Message, stored: &impl Message, cl
 /// Takes the mask off a whole Node that `class`'s CCM has written in place of `stored`.
 pub(crate) fn unmask(written: &mut impl Message, stored: &impl Message, class: &ClassName) -> Result<()> {
     unmask_patch(written, stored, class)?;
-    if !difference(stored, class)?.hides_pod_cidrs || written.child(SPEC)?.has(POD_CIDRS) {
+    if !difference(stored, class, false)?.hides_pod_cidrs || written.child(SPEC)?.has(POD_CIDRS) {
         return Ok(());
     }
     let real = stored.child(SPEC)?;

@@ -19,8 +19,8 @@ pub(crate) fn facts(metadata: &impl Message, spec: &impl Message, status: &impl 
         has_address: !status.child(LOAD_BALANCER)?.children(INGRESS)?.is_empty(),
         terminating: metadata.has(DELETION_TIMESTAMP),
         finalizers: metadata.texts(FINALIZERS)?,
-        stamp: None,
-        owed: Vec::new(),
+        uid: metadata.string(UID)?.into(),
+        ..Service::default()
     };
     for condition in status.children(SERVICE_CONDITIONS)? {
         service.read_condition(&condition.string(TYPE)?, &condition.string(REASON)?, &condition.string(MESSAGE)?);
@@ -32,17 +32,15 @@ pub(crate) fn facts(metadata: &impl Message, spec: &impl Message, status: &impl 
 pub(crate) fn mask<M: Message>(object: &mut M, stored: &Service, role: Role) -> Result<bool> {
     let view = stored.view(role);
     let retyped = stored.is_load_balancer && !view.is_load_balancer;
-    let unclassed = stored.class.is_some() && !view.shows_class;
+    let reclassed = stored.class != view.class;
     let unaddressed = stored.has_address && !view.shows_address;
     let refinalized = stored.finalizers != view.finalizers;
-    if retyped || unclassed {
+    if retyped || reclassed {
         object.edit(SPEC, |spec| {
             if retyped {
                 spec.set_text(SERVICE_TYPE, UNBALANCED);
             }
-            if unclassed {
-                spec.clear(LOAD_BALANCER_CLASS);
-            }
+            set_class(spec, view.class.as_deref());
             Ok(())
         })?;
     }
@@ -55,7 +53,14 @@ pub(crate) fn mask<M: Message>(object: &mut M, stored: &Service, role: Role) -> 
     if refinalized {
         set_finalizers(object, &view.finalizers)?;
     }
-    Ok(retyped || unclassed || unaddressed || refinalized)
+    Ok(retyped || reclassed || unaddressed || refinalized)
+}
+
+fn set_class(spec: &mut impl Message, class: Option<&str>) {
+    match class {
+        Some(class) => spec.set_text(LOAD_BALANCER_CLASS, class),
+        None => spec.clear(LOAD_BALANCER_CLASS),
+    }
 }
 
 fn set_finalizers(object: &mut impl Message, finalizers: &[String]) -> Result<()> {
@@ -82,11 +87,10 @@ pub(crate) fn unmask_type(written: &mut impl Message, stored: &Service, role: Ro
 /// A hidden address stays out: only a foreign class has it hidden, and that may not write the status.
 pub(crate) fn unmask(written: &mut impl Message, stored: &Service, role: Role) -> Result<()> {
     unmask_type(written, stored, role)?;
-    if let Some(class) = stored.class.as_deref().filter(|_| !stored.view(role).shows_class) {
+    let shown = stored.view(role).class;
+    if shown != stored.class && written.child(SPEC)?.text(LOAD_BALANCER_CLASS)?.as_deref() == shown.as_deref() {
         written.edit(SPEC, |spec| {
-            if !spec.has(LOAD_BALANCER_CLASS) {
-                spec.set_text(LOAD_BALANCER_CLASS, class);
-            }
+            set_class(spec, stored.class.as_deref());
             Ok(())
         })?;
     }

@@ -198,7 +198,7 @@ fn node_round_trip<M: Message>(tree: &Tree) {
     let original = parse::<M>(tree);
     let mut seen = original.clone();
     let class = view(Kind::Node).class;
-    node::mask(&mut seen, &class).unwrap();
+    node::mask(&mut seen, &class, false).unwrap();
     node::unmask(&mut seen, &original, &class).unwrap();
     assert_same(&seen, &original);
 }
@@ -211,11 +211,12 @@ fn service_round_trip<M: Message>(tree: &Tree) {
     view(Kind::Service).apply(&mut seen).unwrap();
 
     let shown = service::facts(&seen, &seen, &seen).unwrap();
-    assert!(!shown.class.unwrap_or_default().starts_with("metes.dev/"));
+    let class = shown.class.unwrap_or_default();
+    assert_eq!(class.starts_with("metes.dev/"), stored.is_load_balancer && role == Role::Foreign);
     assert!(!shown.finalizers.iter().any(|name| name == keys::CLEANUP_FINALIZER));
-    assert_eq!(shown.is_load_balancer, stored.is_load_balancer && role == Role::Owned);
+    assert_eq!(shown.is_load_balancer, stored.is_load_balancer && role != Role::Releasing);
     assert!(role != Role::Releasing || shown.finalizers.iter().any(|name| name == keys::STOCK_FINALIZER));
-    assert!(role != Role::Foreign || (!shown.has_address && shown.finalizers.iter().all(|name| name == "first")));
+    assert!(role != Role::Foreign || (!shown.has_address && shown.finalizers.is_empty()));
 
     service::unmask(&mut seen, &stored, role).unwrap();
     if role == Role::Foreign {

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use http::{Method, Response, StatusCode};
 use metes_client::{PAGE_SIZE, Slim};
 use metes_policy::{
+    Sight,
     delete_lock::Candidate,
     rights::{self, Write},
     service::check_delete,
@@ -140,13 +141,16 @@ impl Call<'_> {
         }
     }
 
-    /// The names in a page of a list, but for foreign Services, and the token for the next page.
+    /// The names in a page of a list, but for foreign objects, and the token for the next page.
     fn own_names(&self, page: Bytes) -> std::result::Result<(Vec<String>, String), Malformed> {
         let page = Json::parse(page)?;
         let mut names = Vec::new();
         for item in page.children(ITEMS)? {
-            if self.target.kind == Kind::Node || check_delete(&self.shared.class, &facts(&item, &item, &item)?).is_ok()
-            {
+            let is_own = match self.target.kind {
+                Kind::Node => self.view().look(&mut item.clone())?.sight == Sight::Shown,
+                Kind::Service => check_delete(&self.shared.class, &facts(&item, &item, &item)?).is_ok(),
+            };
+            if is_own {
                 names.push(item.child(METADATA)?.string(NAME)?);
             }
         }

@@ -7,10 +7,13 @@ mod create;
 mod delete;
 #[cfg(test)]
 mod fuzz;
+mod leftovers;
 mod node;
 mod operations;
 mod service;
 mod strategic;
+
+use std::time::Duration;
 
 pub(crate) use body::Object;
 use body::{APPLY, Patch, STRATEGIC};
@@ -19,7 +22,7 @@ use http::{Method, Response, StatusCode};
 use jiff::Timestamp;
 use metes_client::Subject;
 use metes_policy::{
-    Finding,
+    Finding, Sight,
     rights::{Cause, Denied},
     service::Service,
 };
@@ -37,6 +40,8 @@ use crate::{
 
 /// How often a write that named no version is tried while others keep changing the object.
 const ATTEMPTS: usize = 8;
+/// How long the answer to the end of a cleanup waits for the Service to leave the CCM's cache.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
 enum Change {
     Put(Object),
@@ -103,8 +108,14 @@ impl Call<'_> {
     /// The object as it is stored, if the class sees it.
     async fn visible(&self, target: &Target) -> Result<Json> {
         let stored = self.upstream.stored(target).await?;
-        if target.kind == Kind::Node && !mask::node::is_visible(&stored, &self.shared.class)? {
+        let seen = self.view().look(&mut stored.clone())?;
+        if target.kind == Kind::Node && seen.sight != Sight::Shown {
             return Err(Refusal::hidden_node(&target.display()));
+        }
+        if seen.is_restored {
+            let message =
+                format!("{} has lost its stamp; try again once the controller has restored it", target.display());
+            return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message));
         }
         Ok(stored)
     }
@@ -144,11 +155,22 @@ impl Call<'_> {
         if let Some((old, new)) = plan.finalizers {
             let mut patch = old.patch_to(&new, Timestamp::now());
             patch["metadata"]["resourceVersion"] = current.into();
+            if new.stamp != old.stamp {
+                let own = self.query.get("fieldManager").unwrap_or(self.upstream.default_manager());
+                for key in leftovers::annotations(&stored.child(METADATA)?.to_value()?, own) {
+                    patch["metadata"]["annotations"][key] = serde_json::Value::Null;
+                }
+            }
+            let released = self.shared.released.notified();
             let query = self.query.only(&["dryRun"]).with("fieldManager", Some(&manager));
             let body = Some((STRATEGIC, patch.to_string().into()));
             answer = Some(
                 self.upstream.call(Method::PATCH, &self.target.with_status(true), &query, self.accept, body).await?,
             );
+            // The CCM often has the Service queued once more, and must not find it in its cache when it goes on.
+            if new.is_cleaned_up_by(&self.shared.class) && *self.shared.watching.borrow() {
+                let _ = tokio::time::timeout(RELEASE_TIMEOUT, released).await;
+            }
         }
         self.masked(match answer {
             Some(answer) => answer,

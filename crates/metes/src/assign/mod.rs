@@ -13,7 +13,6 @@ use kube::{
 use metes_api::{ClassName, ConditionType, keys};
 use metes_client::{Facts, Slim, timed};
 use metes_policy::{
-    Classes,
     node::{self, Node},
     service::{Role, Service},
 };
@@ -22,9 +21,10 @@ use serde_json::json;
 pub(crate) use target::Target;
 
 use crate::{
+    confirm::confirm,
     connect::{Connection, find_class, plain},
     output::{Format, print},
-    snapshot::{Namespaces, list},
+    snapshot::{Snapshot, list},
 };
 
 /// The field manager of the labels that are set here, by which `uninstall` knows them.
@@ -46,6 +46,9 @@ pub(crate) struct Args {
     /// Say what would happen, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Do not ask before a load balancer is deleted or emptied. Only a terminal is ever asked
+    #[arg(short, long)]
+    yes: bool,
     /// How long to wait for it to happen; 0s does not wait
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = metes_client::duration)]
     timeout: Duration,
@@ -73,25 +76,35 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let (client, name) = (&cluster.client, &name);
     let class_objects = cluster.classes().await?;
     let connected = find_class(&class_objects, name)?.is(ConditionType::Connected);
-    let classes = Classes::new(&class_objects, None);
-    let class = classes.get(name.as_str()).context("the class has gone")?;
 
     let mut objects = Vec::new();
     for target in &targets {
         objects.extend(read(client, target, &args).await?);
     }
     ensure!(!objects.is_empty(), "no Node or LoadBalancer Service matches the selector");
-    let namespaces = Namespaces::read(&cluster).await?;
-    let (mut lines, mut refusals) = (Vec::new(), Vec::new());
+    let (snapshot, is_whole) = Snapshot::read_if_allowed(&cluster, class_objects).await?;
+    if !is_whole {
+        eprintln!(
+            "You may not list all Nodes and Services, so the forecast cannot tell if a load balancer loses its backends."
+        );
+    }
+    let class = snapshot.classes.get(name.as_str()).context("the class has gone")?;
+    let moved =
+        objects.iter().filter_map(|it| if let Object::Node(node) = it { Some(&*node.facts.name) } else { None });
+    let with_backends = forecast::with_backends(&moved.collect(), name, &snapshot);
+    let (mut lines, mut refusals, mut stops_traffic) = (Vec::new(), Vec::new(), false);
     for object in &objects {
         let forecast = match object {
-            Object::Node(node) => forecast::for_node(&node.facts, class, &classes),
+            Object::Node(node) => forecast::for_node(&node.facts, class, &snapshot, &with_backends),
             Object::Service(Slim { facts, .. }) => {
-                forecast::for_service(facts, namespaces.labels(&facts.namespace), name, &classes)
+                forecast::for_service(facts, class, &snapshot, is_whole.then_some(&with_backends))
             }
         };
         match forecast {
-            Ok(effect) => lines.push(Line { object: object.label(), effect }),
+            Ok(effect) => {
+                stops_traffic |= effect.stops_traffic;
+                lines.push(Line { object: object.label(), effect: effect.text });
+            }
             Err(why) => refusals.push(format!("\n  {}: {why}", object.label())),
         }
     }
@@ -104,10 +117,11 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
         eprintln!("Nothing was changed (--dry-run).");
         return Ok(());
     }
+    ensure!(!stops_traffic || args.yes || confirm("This stops traffic. Go on?")?, "nothing was changed");
 
     for object in &objects {
         object
-            .request(client, name)
+            .request(client, name, &snapshot)
             .await
             .map_err(plain)
             .with_context(|| format!("cannot label {}", object.label()))?;
@@ -158,6 +172,10 @@ async fn wait(
     Ok(())
 }
 
+fn as_manager() -> PatchParams {
+    PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() }
+}
+
 /// Sets the label `key`, by which an object asks for a class. With the UID, a new object of the same name is refused.
 pub(crate) async fn request<F: Facts>(
     api: &Api<Slim<F>>,
@@ -166,8 +184,7 @@ pub(crate) async fn request<F: Facts>(
     class: &ClassName,
 ) -> kube::Result<()> {
     let patch = Patch::Merge(json!({"metadata": {"uid": object.uid, "labels": {key: class}}}));
-    let params = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
-    timed(api.patch(object.name.as_deref().unwrap_or_default(), &params, &patch)).await.map(drop)
+    timed(api.patch(object.name.as_deref().unwrap_or_default(), &as_manager(), &patch)).await.map(drop)
 }
 
 impl Object {
@@ -178,19 +195,21 @@ impl Object {
         }
     }
 
-    async fn request(&self, client: &Client, class: &ClassName) -> kube::Result<()> {
+    async fn request(&self, client: &Client, class: &ClassName, cluster: &Snapshot) -> kube::Result<()> {
         match self {
             Self::Node(node) => {
                 request(&Api::<Slim<Node>>::all(client.clone()), &node.metadata, keys::REQUESTED_CLASS, class).await
             }
             Self::Service(Slim { facts, metadata }) => {
-                request(
-                    &Api::<Slim<Service>>::namespaced(client.clone(), &facts.namespace),
-                    metadata,
-                    keys::CLASS,
-                    class,
-                )
-                .await
+                let services = Api::<Slim<Service>>::namespaced(client.clone(), &facts.namespace);
+                let assigned = forecast::assigned(facts, class, cluster);
+                if assigned.approved.is_none() {
+                    return request(&services, metadata, keys::CLASS, class).await;
+                }
+                // The approval is written even if it was there, since the controller may have removed it meanwhile.
+                let mut patch = Service { approved: None, ..facts.clone() }.patch_to(&assigned, jiff::Timestamp::now());
+                patch["metadata"]["uid"] = json!(metadata.uid);
+                timed(services.patch_status(&facts.name, &as_manager(), &Patch::Strategic(patch))).await.map(drop)
             }
         }
     }
@@ -216,7 +235,7 @@ impl Object {
                         Some(format!("class {class} to make its load balancer"))
                     }
                     (Role::Owned | Role::Plain, _) => None,
-                    (_, Some(stamp)) if stamp.releasing => {
+                    (_, Some(stamp)) if stamp.is_releasing() => {
                         Some(format!("class {} to delete its load balancer", stamp.owner))
                     }
                     _ => Some(CONTROLLER.into()),

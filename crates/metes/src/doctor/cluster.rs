@@ -10,7 +10,8 @@ use metes_client::{describe, is_held, timed};
 use serde_json::json;
 
 use crate::{
-    attention::{Attention, Leases},
+    attention::Attention,
+    background::Background,
     connect::{Cluster, plain},
 };
 
@@ -54,14 +55,17 @@ fn series(version: &str) -> Vec<&str> {
     version.split('.').take(2).collect()
 }
 
-pub(super) async fn skew(cluster: &Cluster, leases: &Leases) -> Result<Vec<Attention>> {
+pub(super) async fn skew(cluster: &Cluster, background: &Background) -> Result<Vec<Attention>> {
     let own = env!("CARGO_PKG_VERSION");
     let crd = timed(Api::<CustomResourceDefinition>::all(cluster.client.clone()).get_metadata(CloudClass::crd_name()))
         .await
         .map_err(plain)?;
     let is_live = |lease: &&_| is_held(lease, jiff::Timestamp::now());
-    let parts =
-        leases.own.iter().filter(is_live).map(|lease| (format!("lease/{}", lease.name_any()), lease.annotations()));
+    let parts = background
+        .leases
+        .iter()
+        .filter(is_live)
+        .map(|lease| (format!("lease/{}", lease.name_any()), lease.annotations()));
     let mut found = Vec::new();
     for (object, annotations) in std::iter::once((format!("crd/{}", crd.name_any()), crd.annotations())).chain(parts) {
         if let Some(version) = annotations.get(keys::VERSION).filter(|version| series(version) != series(own)) {

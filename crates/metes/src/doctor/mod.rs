@@ -9,7 +9,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::{
-    attention::{self, Attention, Leases},
+    attention::{self, Attention},
+    background::Background,
     connect::Connection,
     output::{Format, Tone, print},
     snapshot::Snapshot,
@@ -31,13 +32,15 @@ pub(crate) struct Args {
 pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<ExitCode> {
     let cluster = connection.open().await?;
     let snapshot = Snapshot::read(&cluster, cluster.classes().await?).await?;
-    let leases = Leases::read(&cluster, &snapshot).await?;
+    let background = Background::read(&cluster, &snapshot).await?;
     let mut found: Vec<Attention> =
         cluster::guard(&cluster).await.into_iter().chain(cluster::node_restriction(&cluster).await?).collect();
-    found.extend(cluster::skew(&cluster, &leases).await?);
+    found.extend(cluster::skew(&cluster, &background).await?);
     found.extend(rights::check(&cluster, &snapshot.classes).await);
     found.extend(workloads::check(&workload::read(&cluster).await?, &snapshot, &address_writers(&cluster).await?)?);
-    found.extend(attention::collect(&snapshot, &leases, jiff::Timestamp::now()).into_iter().filter(|it| it.is_fault));
+    found.extend(
+        attention::collect(&snapshot, &background, jiff::Timestamp::now()).into_iter().filter(|it| it.is_fault),
+    );
 
     print(&match args.output {
         Some(format) => format.render(&found)?,

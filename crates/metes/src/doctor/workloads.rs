@@ -80,7 +80,7 @@ fn of_ccm(ccm: &Ccm<'_>, all: &[Ccm<'_>], snapshot: &Snapshot) -> Result<Vec<(&'
         )]);
     }
     let mut found = Vec::new();
-    if let Some(why) = ccm.route_range().and_then(|range| routes::check(class, &snapshot.classes, Some(range)).err()) {
+    if let Some(why) = ccm.route_range().and_then(|range| routes::check(class, Some(range)).err()) {
         found.push(("UnsafeRoutes", format!("It keeps routes, but {why}.")));
     }
     let allocates = ccm.line.get("allocate-node-cidrs").is_some() && !ccm.line.is_off("allocate-node-cidrs");

@@ -24,7 +24,7 @@ impl Duties {
         Self {
             initialises: classes.has_duty(&class.name, Duty::Initialize),
             deletes: classes.has_duty(&class.name, Duty::Lifecycle),
-            routes: routes::check(class, classes, cluster_cidr),
+            routes: routes::check(class, cluster_cidr),
             library_only: class.trial,
         }
     }

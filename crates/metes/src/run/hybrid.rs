@@ -107,7 +107,7 @@ async fn is_being_served(cluster: &Cluster, name: &ClassName) -> Result<bool> {
         async || anyhow::Ok(timed(leases.get_opt(&lease)).await.map_err(plain)?.and_then(|it| it.spec?.renew_time));
     let Some(first) = renewed().await? else { return Ok(false) };
     let age = jiff::Timestamp::now().duration_since(first.0).unsigned_abs();
-    tokio::time::sleep((metes_gateway::HEARTBEAT_PERIOD + Duration::from_secs(2)).saturating_sub(age)).await;
+    tokio::time::sleep((metes_client::heartbeat::PERIOD + Duration::from_secs(2)).saturating_sub(age)).await;
     Ok(renewed().await? != Some(first))
 }
 

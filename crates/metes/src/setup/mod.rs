@@ -10,7 +10,10 @@ pub(crate) mod workloads;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use kube::ResourceExt;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{Api, ResourceExt};
+use metes_api::keys;
+use metes_client::timed;
 pub(crate) use object::Object;
 pub(crate) use unstamp::unless_gone;
 
@@ -93,5 +96,7 @@ pub(crate) async fn remove_traces(cluster: &Cluster) -> Result<()> {
     unstamp::services(cluster).await?;
     unstamp::assignments(cluster).await?;
     unstamp::events(cluster).await?;
+    let leases = Api::<Lease>::namespaced(cluster.client.clone(), keys::NAMESPACE);
+    unless_gone(timed(leases.delete(keys::STAMP_KEY_LEASE, &Default::default())).await)?;
     metes_controller::remove_kept(&cluster.client).await.map_err(plain).context("cannot remove the guard")
 }

@@ -33,7 +33,7 @@ pub(crate) fn unless_gone<T>(outcome: kube::Result<T>) -> Result<()> {
 pub(super) async fn nodes(cluster: &Cluster) -> Result<()> {
     let api = Api::<Slim<Node>>::all(cluster.client.clone());
     let unstamp = async |node: Slim<Node>| {
-        let Node { name, labels, .. } = node.facts;
+        let Node { name, labels, record, .. } = node.facts;
         let mut changes = Stamp::default().changes(&labels);
         if labels.get(keys::EXCLUDE_FROM_LOAD_BALANCERS) == Some(keys::EXCLUDED_BY_METES) {
             changes.insert(keys::EXCLUDE_FROM_LOAD_BALANCERS.into(), None);
@@ -41,12 +41,17 @@ pub(super) async fn nodes(cluster: &Cluster) -> Result<()> {
         changes.extend(
             ATTESTATION_LABELS.iter().filter(|key| labels.get(key).is_some()).map(|key| (key.to_string(), None)),
         );
-        if changes.is_empty() && node.metadata.annotations.iter().flatten().next().is_none() {
+        if changes.is_empty() && record.is_none() && node.metadata.annotations.iter().flatten().next().is_none() {
             return Ok(());
         }
         let annotations = json!({keys::EVIDENCE: null, keys::ATTESTATION: null});
-        let patch = Patch::Merge(json!({"metadata": {"labels": changes, "annotations": annotations}}));
-        unless_gone(timed(api.patch(&name, &PatchParams::default(), &patch)).await)
+        let status = json!({"conditions": [{"type": keys::STAMP_CONDITION, "$patch": "delete"}]});
+        let mut patch = json!({"metadata": {"labels": changes, "annotations": annotations}});
+        if record.is_some() {
+            patch["status"] = status;
+        }
+        let patch = Patch::Strategic(patch);
+        unless_gone(timed(api.patch_status(&name, &PatchParams::default(), &patch)).await)
             .with_context(|| format!("cannot unstamp Node {name}"))
     };
     stream::iter(list(api.clone(), None).await?).map(Ok).try_for_each_concurrent(CONCURRENT_WRITES, unstamp).await
@@ -54,7 +59,8 @@ pub(super) async fn nodes(cluster: &Cluster) -> Result<()> {
 
 pub(super) async fn services(cluster: &Cluster) -> Result<()> {
     let unstamp = async |service: Service| {
-        let mut next = Service { stamp: None, owed: Vec::new(), ..service.clone() };
+        let labels = service.labels_with_owner(None);
+        let mut next = Service { stamp: None, owed: Vec::new(), approved: None, labels, ..service.clone() };
         next.finalizers.retain(|name| name != keys::CLEANUP_FINALIZER);
         if next == service {
             return Ok(());

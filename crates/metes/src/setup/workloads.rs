@@ -7,6 +7,10 @@ use serde_json::{Value, json};
 
 use super::manifest::{RBAC, binding, role, rule};
 
+/// The labels of the controller's pods.
+pub(crate) const CONTROLLER_LABELS: [(&str, &str); 2] =
+    [("app.kubernetes.io/name", "metes"), ("app.kubernetes.io/component", "controller")];
+
 pub(crate) const NAME: &str = "metes-controller";
 pub(crate) const HEALTH_PORT: u16 = 10271;
 const ROLE: &str = "metes:controller";
@@ -84,7 +88,7 @@ fn rights() -> Vec<Value> {
         // It creates a Node only in a dry run, to see that the guard is in force.
         rule("", &["nodes"], &["get", "list", "watch", "patch", "create"]),
         rule("", &["services", "namespaces"], &["list", "watch"]),
-        rule("", &["services/status"], &["patch"]),
+        rule("", &["nodes/status", "services/status"], &["patch"]),
         rule("", &["events"], &["create"]),
         // It marks a request that has attested a Node. It cannot approve or sign one.
         rule("certificates.k8s.io", &["certificatesigningrequests"], &["list", "watch", "patch"]),
@@ -113,7 +117,7 @@ fn rights() -> Vec<Value> {
 }
 
 pub(crate) fn objects(image: &str, api_server: Option<&ApiServer>, replicas: u16) -> Vec<Value> {
-    let labels = json!({"app.kubernetes.io/name": "metes", "app.kubernetes.io/component": "controller"});
+    let labels = json!(std::collections::BTreeMap::from(CONTROLLER_LABELS));
     let metadata = json!({"name": NAME, "namespace": keys::NAMESPACE});
     // On a Node that is not initialised yet, the pod has no address.
     let probe = |path| json!({"httpGet": {"host": "127.0.0.1", "path": path, "port": HEALTH_PORT}});

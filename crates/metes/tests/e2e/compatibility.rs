@@ -81,16 +81,21 @@ async fn what_a_release_has_stored_is_read_whole_and_its_output_is_still_given()
         for object in objects(&release.join("stamps.yaml")) {
             store(&metes, &object).await;
         }
+        let stamped = async |metes: &Metes| -> Value {
+            let stored = kubectl(metes, &["get", "nodes,services", "-A", "-o", "json"], None).await;
+            let Value::Array(items) = serde_json::from_str::<Value>(&stored).unwrap()["items"].take() else { panic!() };
+            items.into_iter().map(|item| with(item, json!({"metadata": {"resourceVersion": null}}))).collect()
+        };
+        let before = stamped(&metes).await;
         metes.start_controller(&[]).await;
         // The counts are written only once everything has been looked at.
         let is_counted = async || metes.classes().get("proven").await.unwrap().data["status"]["nodes"] == 1;
         metes_testbed::wait::for_("the controller's survey", is_counted).await;
-        let rewritten = metes.writes().into_iter().filter(|write| {
-            write.user == "metes-controller"
-                && !write.dry_run
-                && ["nodes", "services"].contains(&write.resource.as_str())
-        });
-        assert_eq!(rewritten.collect::<Vec<_>>(), [], "every stamp stands as it is");
+        let after = stamped(&metes).await;
+        assert!(
+            has(&after, &before),
+            "a stamp may gain a second record, and loses nothing: {before:#} became {after:#}"
+        );
 
         let file = release.join("outputs.json");
         let mut outputs: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();

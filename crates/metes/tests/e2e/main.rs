@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "helpers fail the test that calls them")]
 
+mod accidents;
 mod attest;
 mod classes;
 mod commands;
@@ -11,6 +12,7 @@ mod deletion;
 mod differential;
 mod direct;
 mod duties;
+mod former_owner;
 mod gateway_reads;
 mod gateway_writes;
 mod guard;
@@ -23,6 +25,7 @@ mod inventory;
 mod inventory_bgp;
 mod inventory_pools;
 mod manual;
+mod moves;
 mod native;
 mod native_calls;
 mod nodes;
@@ -32,5 +35,7 @@ mod routes;
 mod run;
 mod security;
 mod services;
+mod stalls;
 mod support;
 mod trial;
+mod uninstall;

@@ -25,9 +25,7 @@ async fn has_routes(cloud: &Cloud, nodes: &[&str]) {
 }
 
 async fn route_rounds(cloud: &Cloud) {
-    let rounds = async || cloud.calls().await.iter().filter(|call| call.op == "ListRoutes").count();
-    let before = rounds().await;
-    wait::for_("more rounds", async || rounds().await >= before + 6).await;
+    more_calls(cloud, "ListRoutes", 6).await;
 }
 
 fn network_condition(node: &Node) -> Option<&str> {
@@ -115,24 +113,50 @@ async fn shared_router(metes: &Metes, classes: [Value; 2]) -> Cloud {
 }
 
 #[tokio::test]
-async fn on_a_shared_router_neither_touches_a_route_by_default_or_in_conflict() {
-    for (class, conflicts) in [(class_for("alpha"), false), (routing(json!({})), true)] {
-        let metes = metes().await;
-        let cloud = shared_router(&metes, [class.clone(), class]).await;
-        if conflicts {
-            assert_mentions(
-                &metes.condition("a", "RoutesAllowed", "RouteConflict").await,
-                &["those of b", "routeTable"],
-            );
-            assert_mentions(&metes.ok(&["status"]).await, &["cloudclass/b: Its routes may overlap with those of a"]);
-        }
-        let ccms = [metes.run("a", &cloud, &[RANGE]), metes.run("b", &cloud, &[RANGE])];
-        for (ccm, class) in ccms.iter().zip(["a", "b"]) {
-            metes.node_initialised(&format!("{class}-1"), class).await;
-            assert_eq!(ccm.log().contains("starts without its route controller"), conflicts);
-        }
-        assert!(cloud.calls().await.iter().all(|call| !call.op.contains("Route")));
+async fn on_a_shared_router_neither_touches_a_route_by_default() {
+    let metes = metes().await;
+    let cloud = shared_router(&metes, [class_for("alpha"), class_for("alpha")]).await;
+    let _ccms = [metes.run("a", &cloud, &[RANGE]), metes.run("b", &cloud, &[RANGE])];
+    for class in ["a", "b"] {
+        metes.node_initialised(&format!("{class}-1"), class).await;
     }
+    assert!(cloud.calls().await.iter().all(|call| !call.op.contains("Route")));
+}
+
+#[tokio::test]
+async fn in_a_conflict_the_older_class_keeps_its_routes_and_restarts() {
+    let metes = metes().await;
+    let cloud = Cloud::start(&metes, "alpha", "shared").await;
+    // The older class has the later name, so that the order of names decides nothing.
+    metes.ready_classes(&[("old", routing(json!({})))]).await;
+    metes.ready_classes(&[("new", routing(json!({})))]).await;
+    assert_mentions(&metes.condition("new", "RoutesAllowed", "RouteConflict").await, &["those of old", "routeTable"]);
+    assert_mentions(&metes.ok(&["status"]).await, &["cloudclass/new: Its routes may overlap with those of old"]);
+
+    let ccms = [metes.run("old", &cloud, &[RANGE]), metes.run("new", &cloud, &[RANGE])];
+    join(&metes, &cloud, "old-1", "old", "10.244.1.0/24").await;
+    join(&metes, &cloud, "new-1", "new", "10.244.2.0/24").await;
+    metes.node_initialised("new-1", "new").await;
+    has_routes(&cloud, &["old-1"]).await;
+    assert_eq!(ccms.map(|ccm| ccm.log().contains("starts without its route controller")), [false, true]);
+}
+
+/// Trap 23 too: with watch-based routes, a route that another CCM has deleted would stay deleted.
+#[tokio::test]
+async fn a_stray_pod_cidr_is_refused_to_assign_and_a_node_born_with_one_keeps_its_route() {
+    let metes = metes().await;
+    let halves = ["10.244.0.0/17", "10.244.128.0/17"];
+    let cloud = shared_router(&metes, halves.map(|half| routing(json!({"routeCIDRs": [half]})))).await;
+    let _ccms = [("a", halves[0]), ("b", halves[1])]
+        .map(|(class, half)| metes.run(class, &cloud, &[&format!("--cluster-cidr={half}")]));
+    metes.node_initialised("a-1", "a").await;
+    assert_mentions(&metes.fails(&["assign", "node/a-1", "b"]).await, &["10.244.1.0/24", "routeCIDRs of class a"]);
+
+    join(&metes, &cloud, "stray", "b", "10.244.2.0/24").await;
+    assert_mentions(&metes.event("Node", "stray", "StrayPodCIDR").await, &["10.244.2.0/24", "class a"]);
+    has_routes(&cloud, &["a-1", "stray", "b-1"]).await;
+    route_rounds(&cloud).await;
+    assert!(cloud.calls().await.iter().all(|call| call.op != "DeleteRoute"));
 }
 
 #[tokio::test]

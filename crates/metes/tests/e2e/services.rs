@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 use metes_testbed::{Cloud, Cluster, Counts, Metes, NewNode, NewService, Process, ServiceExt, Signal, wait};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::*;
 
@@ -14,16 +14,12 @@ struct Pair {
     metes: Metes,
 }
 
-fn default_class() -> Value {
-    with(class_for("alpha"), json!({"services": {"default": true}}))
-}
-
 impl Pair {
     async fn start() -> Self {
         let metes = metes().await;
         let (a, b) = (Cloud::start(&metes, "alpha", "a").await, Cloud::start(&metes, "beta", "b").await);
         let matching = json!({"services": {"match": [{"labelSelector": {"matchLabels": {"cloud": "b"}}}]}});
-        metes.ready_classes(&[("a", default_class()), ("b", with(class_for("beta"), matching))]).await;
+        metes.ready_classes(&[("a", default_for("alpha")), ("b", with(class_for("beta"), matching))]).await;
         let ccms = [metes.run("a", &a, &[]), metes.run("b", &b, &[])];
         join_machine(&metes, &a, "a-1").await;
         join_machine(&metes, &b, "b-1").await;
@@ -238,7 +234,7 @@ async fn static_nodes() {
     metes.join(NewNode::named("yc-1").ready()).await;
     metes.join(NewNode::named("dc-1").ready().untainted().address("192.0.2.1")).await;
     metes.join(NewNode::named("pending-1").ready().address("192.0.2.2")).await;
-    metes.ready_classes(&[("a", default_class())]).await;
+    metes.ready_classes(&[("a", default_for("alpha"))]).await;
     let ccm = metes.run("a", &cloud, &[]);
     metes.create_service(NewService::named("web")).await;
     cloud.balances("web", &["yc-1"]).await;
@@ -274,7 +270,7 @@ async fn ignored_backend() {
 async fn a_node_joins_the_backends_when_its_address_arrives() {
     let metes = metes().await;
     let (own, control) = (Cloud::start(&metes, "alpha", "a").await, Cloud::start(&metes, "alpha", "control").await);
-    metes.ready_classes(&[("a", default_class())]).await;
+    metes.ready_classes(&[("a", default_for("alpha"))]).await;
     let only_services = ["--controllers=service"];
     let _ccms = [metes.run("a", &own, &only_services), run_directly(&metes, &control, "direct", &only_services).await];
     for cloud in [&own, &control] {
@@ -317,15 +313,13 @@ async fn adoption() {
 
     metes.ok(&["install", "--no-workloads"]).await;
     metes.start_controller(&[]).await;
-    metes.apply_class("a", default_class()).await;
+    metes.apply_class("a", default_for("alpha")).await;
     // Without streaming lists, as older builds are: the other tests cover those.
     let ccm = metes.run_under(&["env", "KUBE_FEATURE_WatchListClient=false"], "a", &cloud, &[]);
-    let command = "metes assign service/default/api service/default/web a";
-    ccm.wait_for_log(command).await;
-    assert_mentions(&metes.condition("a", "Ready", "AdoptionRequired").await, &[command]);
-    assert_eq!(cloud.calls().await.len(), calls);
+    cloud.lifecycle_rounds("w-1").await;
+    assert!(cloud.calls().await[calls..].iter().all(|call| !call.op.contains("LoadBalancer")));
 
-    metes.ok(&command.split(' ').skip(1).collect::<Vec<_>>()).await;
+    metes.ok(&["assign", "service/default/api", "service/default/web", "a"]).await;
     let ensured = async || cloud.calls().await[calls..].iter().filter(|call| call.op == "EnsureLoadBalancer").count();
     wait::for_("both to be ensured", async || ensured().await >= 2).await;
     cloud.lifecycle_rounds("w-1").await;

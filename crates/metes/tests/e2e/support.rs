@@ -6,7 +6,7 @@ use kube::{
     Api, Client,
     api::{Patch, PatchParams},
 };
-use metes_testbed::{Cloud, Cluster, Machine, Metes, NewNode, Process, identity};
+use metes_testbed::{Cloud, Cluster, Machine, Metes, NewNode, NewService, Process, ServiceExt, identity, wait};
 use serde_json::{Value, json};
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_metes");
@@ -65,6 +65,43 @@ pub(crate) fn services(client: Client) -> Api<Service> {
 
 pub(crate) async fn patch_service(cluster: &Cluster, name: &str, patch: Value) -> Service {
     services(cluster.admin()).patch(name, &PatchParams::default(), &Patch::Merge(patch)).await.unwrap()
+}
+
+/// [`class_for`], as the default class for Services.
+pub(crate) fn default_for(vendor: &str) -> Value {
+    with(class_for(vendor), json!({"services": {"default": true}}))
+}
+
+pub(crate) async fn create_annotated(cluster: &Cluster, service: NewService, key: &str, value: &str) {
+    let mut service = service.build();
+    service.metadata.annotations = Some([(key.into(), value.into())].into());
+    services(cluster.admin()).create(&Default::default(), &service).await.unwrap();
+}
+
+/// Waits until `class` serves the Service from its load balancer in `cloud`, and returns the address.
+pub(crate) async fn served(metes: &Metes, name: &str, class: &str, cloud: &Cloud) -> String {
+    wait::until(&format!("class {class} to serve {name}"), async || {
+        let (service, balancer) = (metes.service("default", name).await?, cloud.load_balancer("default", name).await?);
+        (service.stamp() == Some((class, "Owned")) && service.address() == Some(&balancer.address))
+            .then_some(balancer.address)
+    })
+    .await
+}
+
+/// Has the owner sync this Service, and waits for the cloud call. The CCM has then worked off every earlier Service event.
+pub(crate) async fn sync_service(cluster: &Cluster, cloud: &Cloud, name: &str) {
+    let subject = format!("default/{name}");
+    let asked = cloud.calls_about(&subject).await;
+    patch_service(cluster, name, json!({"metadata": {"annotations": {"example.com/touched": asked.to_string()}}}))
+        .await;
+    wait::for_(&format!("a sync of {name}"), async || cloud.calls_about(&subject).await > asked).await;
+}
+
+/// Waits until the cloud has had this many more calls of one operation.
+pub(crate) async fn more_calls(cloud: &Cloud, op: &str, more: usize) {
+    let made = async || cloud.calls().await.iter().filter(|call| call.op == op).count();
+    let before = made().await;
+    wait::for_(&format!("more calls of {op}"), async || made().await >= before + more).await;
 }
 
 /// Runs kubectl, expects success, and returns its output.

@@ -12,7 +12,7 @@ impl Decision {
             Why::Ignored(keys::EXCLUDE_NODE) => 1,
             Why::Requested | Why::RequestRefused(_) | Why::Attested | Why::AttestedInVain(_) => 2,
             Why::Ignored(_) => 3,
-            Why::Kept => 4,
+            Why::Kept | Why::Adopted => 4,
             Why::Provider | Why::UnknownProvider => 5,
             Why::Claimed => 6,
             Why::Matched => 7,

@@ -8,6 +8,7 @@ use crate::{
     classes::{highest, names},
     pattern,
     rights::Rights,
+    routes,
 };
 
 /// A label that a CCM sets when it initialises a Node, and a kubelet does not.
@@ -15,7 +16,16 @@ const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 
 /// Decides who has `node`. The first step that applies decides.
 pub fn decide(node: &Node, classes: &Classes) -> Decision {
-    let case = Case::new(node, classes);
+    match node.restored_labels(classes) {
+        Some(labels) => {
+            Decision { restored: Some(labels.clone()), ..by_steps(&Node { labels, ..node.clone() }, classes) }
+        }
+        None => by_steps(node, classes),
+    }
+}
+
+fn by_steps(node: &Node, classes: &Classes) -> Decision {
+    let mut case = Case::new(node, classes);
     let label = |key| node.labels.get(key);
 
     if label(keys::EXCLUDE_NODE).is_some() {
@@ -37,11 +47,20 @@ pub fn decide(node: &Node, classes: &Classes) -> Decision {
     if label(keys::ALIBABA_EXCLUDE_NODE).is_some() {
         return case.ignored(keys::ALIBABA_EXCLUDE_NODE);
     }
+    if let Some(adopter) = case.adopter() {
+        // The claim settles the owner, so that a second account which is added later does not contest the Node.
+        case.present.claimed_by = Some(adopter.name.clone());
+        return case.kept(&adopter.name, Why::Adopted);
+    }
     if let (Some(owner), false) = (&case.present.owner, node.uninitialized) {
         return case.kept(owner, Why::Kept);
     }
     let candidates = classes.iter().filter(|class| case.eligible(class).is_ok());
     match case.by_rules(candidates.collect(), case.present.claimed_by.as_ref()) {
+        // Priority does not settle which of two adopting classes has been running this machine.
+        Ruling::One(class, Why::Matched) if class.spec.adopt_existing && case.adopters().len() > 1 => {
+            case.unclaimed(Why::Tie(names(&case.adopters())))
+        }
         Ruling::One(class, why) => case.kept(&class.name, why),
         Ruling::UnknownProvider => case.unclaimed(case.unproven().unwrap_or(Why::UnknownProvider)),
         Ruling::Tie(tied) => case.offered(&tied).unwrap_or_else(|| case.unclaimed(Why::Tie(names(&tied)))),
@@ -106,6 +125,24 @@ impl<'a> Case<'a> {
         };
         let mut suspects = fitting().filter(|class| class.is_direct() && had_the_right(class));
         suspects.next().filter(|class| suspects.next().is_none() && !class.spec.nodes.provider_ids.is_empty())
+    }
+
+    /// The classes with `adoptExisting` whose rules match the Node, if it was running before them.
+    fn adopters(&self) -> Vec<&'a Class> {
+        let is_existing = !self.node.uninitialized && self.present.claimed_by.is_none();
+        let matches = |class: &&'a Class| {
+            self.eligible(class).is_ok() && matches!(self.by_rules(vec![class], None), Ruling::One(..))
+        };
+        self.classes.iter().filter(|class| is_existing && class.spec.adopt_existing).filter(matches).collect()
+    }
+
+    /// The class that takes the Node over now. No class adopts a Node that is another's.
+    fn adopter(&self) -> Option<&'a Class> {
+        let is_free_for = |class: &Class| self.present.owner.as_ref().is_none_or(|owner| *owner == class.name);
+        match self.adopters()[..] {
+            [only] if only.is_adopting && is_free_for(only) => Some(only),
+            _ => None,
+        }
     }
 
     fn owner(&self) -> Option<&'a Class> {
@@ -306,10 +343,26 @@ impl<'a> Case<'a> {
         mut rights: Vec<(ClassName, Rights)>,
         why: Why,
     ) -> Decision {
-        holders::add_observers(&mut rights, state, owner.as_ref(), self.classes);
+        let class = owner.as_ref().and_then(|owner| self.classes.get(owner.as_str()));
+        let routed_by = class.filter(|_| state == State::Owned);
+        let route_kept_by = routed_by.and_then(|owner| routes::stray_in(&self.node.pod_cidrs, owner, self.classes));
+        let route_kept_by = route_kept_by.map(|class| class.name.clone());
+        holders::add_observers(&mut rights, state, owner.as_ref(), route_kept_by.as_ref(), self.classes);
         let exclude = holders::is_excluded(state, owner.as_ref(), self.classes);
-        let stamp = Stamp { state: Some(state), owner, claimed_by: self.present.claimed_by.clone(), rights };
+        let stamp =
+            Stamp { state: Some(state), owner, claimed_by: self.present.claimed_by.clone(), rights, route_kept_by };
         let void_attestation = self.attested.is_none() && self.node.labels.get(keys::ATTESTED_CLASS).is_some();
-        Decision { stamp, why, doubt: None, short_of: None, void_attestation, lift_taint: false, exclude }
+        Decision {
+            lift_shutdown: self.node.shut_down && self.node.ready && holders::none_lifts_shutdown(&stamp, self.classes),
+            clear_no_route: self.node.lacks_route && class.is_some_and(|owner| holders::none_routes(state, owner)),
+            stamp,
+            why,
+            doubt: None,
+            short_of: None,
+            void_attestation,
+            lift_taint: false,
+            exclude,
+            restored: None,
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use metes_api::{ClassName, MinimumEvidence, keys};
 
 use super::{ATTESTATION_LABELS, Node, Stamp};
-use crate::Refusal;
+use crate::{Labels, Refusal};
 
 /// What should be on a Node, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +24,12 @@ pub struct Decision {
     pub lift_taint: bool,
     /// Whether it should be kept out of a `Direct` CCM's load balancers.
     pub exclude: bool,
+    /// Whether a former owner's shutdown taint should go, since the Node is Ready and no CCM may lift the taint.
+    pub lift_shutdown: bool,
+    /// Whether a former owner's `NetworkUnavailable` should go, since no CCM will make the route that it waits for.
+    pub clear_no_route: bool,
+    /// The labels that were decided on, if they had to be restored from the Node's second record.
+    pub restored: Option<Labels>,
 }
 
 /// The step that decided.
@@ -47,6 +53,8 @@ pub enum Why {
     UnknownProvider,
     /// Step 6: this class initialised it.
     Claimed,
+    /// Step 4: this class adopts the existing Nodes that its rules match.
+    Adopted,
     /// Step 7: this class's rules.
     Matched,
     /// Step 8: it is offered for discovery.
@@ -69,31 +77,31 @@ pub enum Doubt {
 }
 
 impl Decision {
-    /// The classes that must not start until this Node is assigned, since it may already be a backend of theirs.
-    pub fn awaits_adoption_by(&self, node: &Node) -> &[ClassName] {
-        match &self.why {
-            Why::Tie(classes) if !node.uninitialized => classes,
-            _ => &[],
-        }
-    }
-
-    /// The classes of which each may be the one that has served this Node so far, although it has an owner.
+    /// The classes of which each may be the one that has served this Node so far. Starting without the Node would take it
+    /// out of such a class's load balancers and routes.
     pub fn contenders(&self, node: &Node) -> Vec<ClassName> {
-        match &self.doubt {
-            Some(Doubt::Contested(rivals)) if !node.uninitialized => {
-                rivals.iter().chain(&self.stamp.owner).cloned().collect()
-            }
+        match (&self.why, &self.doubt) {
+            _ if node.uninitialized => Vec::new(),
+            (Why::Tie(tied), _) => tied.clone(),
+            (_, Some(Doubt::Contested(rivals))) => rivals.iter().chain(&self.stamp.owner).cloned().collect(),
             _ => Vec::new(),
         }
     }
 
     /// The labels to set on `node`, and with `None` to remove.
     pub fn changes(&self, node: &Node) -> BTreeMap<String, Option<String>> {
-        let mut changes = self.stamp.changes(&node.labels);
-        let void = ATTESTATION_LABELS.iter().filter(|key| self.void_attestation && node.labels.get(key).is_some());
+        match &self.restored {
+            Some(restored) => node.labels.changes_to(&restored.changed(&self.changes_from(restored))),
+            None => self.changes_from(&node.labels),
+        }
+    }
+
+    fn changes_from(&self, labels: &Labels) -> BTreeMap<String, Option<String>> {
+        let mut changes = self.stamp.changes(labels);
+        let void = ATTESTATION_LABELS.iter().filter(|key| self.void_attestation && labels.get(key).is_some());
         changes.extend(void.map(|key| (key.to_string(), None)));
         // Any other value of the label is somebody else's.
-        let exclusion = match (node.labels.get(keys::EXCLUDE_FROM_LOAD_BALANCERS), self.exclude) {
+        let exclusion = match (labels.get(keys::EXCLUDE_FROM_LOAD_BALANCERS), self.exclude) {
             (None, true) => Some(keys::EXCLUDED_BY_METES.into()),
             (Some(keys::EXCLUDED_BY_METES), false) => None,
             _ => return changes,

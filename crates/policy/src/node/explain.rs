@@ -47,6 +47,22 @@ impl Decision {
                     if level == MinimumEvidence::Attested { ATTEST } else { &assign }
                 ),
             ),
+            _ if let Some(other) = &self.stamp.route_kept_by => Finding::warning(
+                "StrayPodCIDR",
+                format!(
+                    "Class {owner} owns this Node, but its pod CIDR ({}) lies in the controller.routeCIDRs of class \
+                     {other}, which shares the route table. metes shows the Node to {other} too, so that the route is \
+                     not deleted. Join the Node again with a pod CIDR in the range of {owner}, or run: {assign}",
+                    list(&node.pod_cidrs)
+                ),
+            ),
+            (Why::Kept | Why::Requested | Why::Attested, _) if self.restored.is_some() => Finding::normal(
+                "StampRestored",
+                format!(
+                    "The ownership labels were removed or changed. They are restored, and class {owner} keeps the Node."
+                ),
+            ),
+            (Why::Adopted, _) => owned("that class has adoptExisting, and its rules match"),
             (Why::Ignored(key), _) => Finding::normal("Ignored", format!("No CCM sees it: it has the label {key}.")),
             (Why::Requested, _) => owned("its requested-class label names that class"),
             (Why::Attested, _) => owned("that class has accepted its evidence"),

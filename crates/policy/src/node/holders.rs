@@ -1,9 +1,12 @@
 //! Once a Node has its owner: which class may do what to it, and which others see it.
 
-use metes_api::{ClassName, Duty, ForeignNodes};
+use metes_api::{ClassName, Duty, ForeignNodes, Switch};
 
-use super::State;
-use crate::{Class, Classes, rights::Rights};
+use super::{Stamp, State};
+use crate::{
+    Class, Classes,
+    rights::{Action, Grant, Rights},
+};
 
 /// The rights on a Node that `owner` has, which are its own but for what it delegates.
 ///
@@ -30,12 +33,13 @@ pub(super) fn add_observers(
     rights: &mut Vec<(ClassName, Rights)>,
     state: State,
     owner: Option<&ClassName>,
+    route_kept_by: Option<&ClassName>,
     classes: &Classes,
 ) {
     let covers = |name: &String| name == "*" || owner.is_some_and(|owner| owner.as_str() == name);
     for class in classes.iter().filter(|_| state != State::Ignored) {
         let observes = class.spec.nodes.observe.as_ref().is_some_and(|observe| observe.classes.iter().any(covers));
-        if observes && rights.iter().all(|(holder, _)| *holder != class.name) {
+        if (observes || route_kept_by == Some(&class.name)) && rights.iter().all(|(holder, _)| *holder != class.name) {
             rights.push((class.name.clone(), Rights::Observe));
         }
     }
@@ -49,4 +53,20 @@ pub(super) fn is_excluded(state: State, owner: Option<&ClassName>, classes: &Cla
     let mut excluders =
         classes.iter().filter(|class| class.spec.services.foreign_nodes == ForeignNodes::Exclude).peekable();
     excluders.peek().is_some() && excluders.all(|class| state != State::Owned || Some(&class.name) != owner)
+}
+
+/// Whether the Node has an owner, and yet no CCM that may lift its shutdown taint.
+pub(super) fn none_lifts_shutdown(stamp: &Stamp, classes: &Classes) -> bool {
+    let columns = Action::ClearShutdown.columns(Grant::Yes);
+    let may_lift = |(class, rights): &(ClassName, Rights)| {
+        columns.contains(rights) && classes.get(class.as_str()).is_some_and(Class::has_ccm)
+    };
+    stamp.owner.is_some() && !stamp.rights.iter().any(may_lift)
+}
+
+/// Whether no CCM keeps a route to a Node of `owner`. A `Direct` CCM may keep routes whatever its class says.
+pub(super) fn none_routes(state: State, owner: &Class) -> bool {
+    state == State::Ignored
+        || !owner.has_ccm()
+        || (owner.is_scoped() && owner.spec.controller.routes == Switch::Disabled)
 }

@@ -6,12 +6,14 @@ mod decide;
 mod decision;
 mod explain;
 mod holders;
+mod record;
 mod stamp;
 
 pub use attested::{ATTESTATION_LABELS, attest_among, may_attest, may_attest_unasked};
 pub use decide::decide;
 pub use decision::{Decision, Doubt, Why};
 use metes_api::keys;
+pub use record::selector;
 pub use stamp::{Stamp, State};
 
 use crate::Labels;
@@ -33,6 +35,14 @@ pub struct Node {
     pub uninitialized: bool,
     /// Whether its `Ready` condition is true. No owner depends on that.
     pub ready: bool,
+    /// Whether it has the shutdown taint.
+    pub shut_down: bool,
+    /// Whether a route controller has set `NetworkUnavailable`, because it could not make a route.
+    pub lacks_route: bool,
+    /// Its pod CIDRs.
+    pub pod_cidrs: Box<[ipnet::IpNet]>,
+    /// The message of its condition `metes.dev/Stamp`.
+    pub record: Option<Box<str>>,
 }
 
 /// Whether a CCM may take this Node as a load balancer backend.
@@ -49,6 +59,9 @@ pub fn alias_key(class: &metes_api::ClassName, rights: Option<&str>) -> Option<S
     (rights == Some(crate::rights::Rights::Observe.as_str()))
         .then(|| format!("{}{class}", keys::PROVIDER_ID_ALIAS_PREFIX))
 }
+
+/// The condition that a route controller writes, and its reason while the Node has no route.
+pub const NO_ROUTE: (&str, &str) = ("NetworkUnavailable", "NoRouteCreated");
 
 /// The labels that take a Node away from every CCM.
 pub const IGNORE_LABELS: [&str; 3] = [keys::EXCLUDE_NODE, keys::IGNORE, keys::ALIBABA_EXCLUDE_NODE];

@@ -46,6 +46,8 @@ pub struct Stamp {
     pub claimed_by: Option<ClassName>,
     /// The classes that see it, by name, and what each may do.
     pub rights: Vec<(ClassName, Rights)>,
+    /// The other class in whose route range its pod CIDR lies.
+    pub route_kept_by: Option<ClassName>,
 }
 
 impl Stamp {
@@ -57,6 +59,7 @@ impl Stamp {
                 keys::STATE => stamp.state = State::parse(value),
                 keys::OWNER => stamp.owner = value.parse().ok(),
                 keys::CLAIMED_BY => stamp.claimed_by = value.parse().ok(),
+                keys::ROUTE_KEPT_BY => stamp.route_kept_by = value.parse().ok(),
                 _ => {
                     let class = key.strip_prefix(keys::RIGHTS_PREFIX).and_then(|class| class.parse().ok());
                     stamp.rights.extend(class.and_then(|class| Some((class, Rights::parse(value)?))));
@@ -82,6 +85,21 @@ impl Stamp {
         self.rights.iter().any(|(_, rights)| matches!(rights, Rights::All | Rights::Lifecycle))
     }
 
+    /// Whether the controller could have written it. If not, somebody has dropped or overwritten one of its labels.
+    pub(super) fn is_whole(&self) -> bool {
+        let count = |wanted: &[Rights]| self.rights.iter().filter(|(_, rights)| wanted.contains(rights)).count();
+        let (observers, claims) = (count(&[Rights::Observe]), count(&[Rights::Claim]));
+        match (self.state, &self.owner) {
+            (Some(State::Owned), Some(owner)) => {
+                self.rights_of(owner).is_some() && claims == 0 && count(&[Rights::All, Rights::Lifecycle]) <= 1
+            }
+            (Some(State::Pending), None) => claims > 0 && claims + observers == self.rights.len(),
+            (Some(State::Unclaimed), None) => observers == self.rights.len(),
+            (Some(State::Ignored), _) => self.rights.is_empty(),
+            _ => false,
+        }
+    }
+
     /// The labels to set, and with `None` to remove, so that `labels` hold this stamp and no other.
     pub fn changes(&self, labels: &Labels) -> BTreeMap<String, Option<String>> {
         let mut changes: BTreeMap<_, _> = labels
@@ -93,6 +111,9 @@ impl Stamp {
         changes.insert(keys::STATE.into(), self.state.map(|state| state.as_str().into()));
         changes.insert(keys::OWNER.into(), self.owner.as_ref().map(ToString::to_string));
         changes.insert(keys::CLAIMED_BY.into(), self.claimed_by.as_ref().map(ToString::to_string));
+        changes.insert(keys::ROUTE_KEPT_BY.into(), self.route_kept_by.as_ref().map(ToString::to_string));
+        let only = if let [(only, _)] = &self.rights[..] { Some(only.to_string()) } else { None };
+        changes.insert(keys::SEEN_ONLY_BY.into(), only);
         changes.retain(|key, value| labels.get(key) != value.as_deref());
         changes
     }

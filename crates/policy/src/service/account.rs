@@ -11,12 +11,13 @@ impl Decision {
         match self.why {
             Why::NoLoadBalancer => 0,
             Why::Kept | Why::OwnerMissing | Why::Moving(_) | Why::TrialEnded => 1,
+            Why::Restored | Why::NotRestored(..) | Why::Abandoned(_) => 1,
             Why::Refused(..) if service.stamp.is_some() => 1,
             Why::Classed | Why::Foreign => 2,
-            Why::Refused(..) | Why::Tie(_) if service.class.is_some() => 2,
+            Why::Refused(..) | Why::Tie(_) | Why::Copy { .. } if service.class.is_some() => 2,
             Why::Labelled | Why::Refused(..) => 3,
-            Why::Preexisting(_) => 4,
-            Why::Matched | Why::Default | Why::Tie(_) | Why::NoMatch => 5,
+            Why::Preexisting(_) | Why::Adopted => 4,
+            Why::Matched | Why::Default | Why::Tie(_) | Why::NoMatch | Why::Waiting(..) | Why::Copy { .. } => 5,
         }
     }
 

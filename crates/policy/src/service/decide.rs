@@ -1,123 +1,32 @@
 //! The steps that give a Service its owner. `docs/ownership.md` has them under the same numbers.
 
-use metes_api::{ClassName, keys};
+use metes_api::{Moves, keys};
 
-use super::{OWED_LIMIT, Service, Stamp, distinct};
+use super::{Decision, Phase, Service, Stamp, Why};
 use crate::{
     Class, Classes, Labels, Refusal,
     classes::{highest, names},
 };
 
-/// What should be on a Service, and why.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Decision {
-    /// The stamp that it should have.
-    pub stamp: Option<Stamp>,
-    /// The step that decided.
-    pub why: Why,
-    /// Whether its owner is `Direct`, and so removes its finalizers with no gateway to tell that from a loss.
-    direct: bool,
-}
-
-/// The step that decided.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Why {
-    /// It needs no load balancer, and has none to clean up.
-    NoLoadBalancer,
-    /// Step 1: it had this owner.
-    Kept,
-    /// Step 1: its owner's class is gone.
-    OwnerMissing,
-    /// Step 1: its owner lets go, for this class or `loadBalancerClass`.
-    Moving(Box<str>),
-    /// Step 1: its owner is a trial that has ended.
-    TrialEnded,
-    /// Steps 1 to 3: it names this class, which cannot have it.
-    Refused(Box<str>, Refusal),
-    /// Step 2: its `loadBalancerClass`.
-    Classed,
-    /// Step 2: its `loadBalancerClass` is no class's.
-    Foreign,
-    /// Step 3: its label.
-    Labelled,
-    /// Step 4: it has a load balancer from before. The rules of these classes match it.
-    Preexisting(Vec<ClassName>),
-    /// Step 5: this class's rules.
-    Matched,
-    /// Step 5, or in place of steps 3 to 5 for a `Direct` class: the default class.
-    Default,
-    /// Steps 2 and 5: these classes have an equal case.
-    Tie(Vec<ClassName>),
-    /// Step 5: no rule matches, and there is no default.
-    NoMatch,
-}
-
-impl Decision {
-    /// Where the Service stands, in a word.
-    pub fn state(&self) -> &'static str {
-        match (&self.stamp, &self.why) {
-            (Some(stamp), _) => stamp.reason(),
-            (None, Why::Foreign) => "Foreign",
-            (None, Why::NoLoadBalancer) => "Released",
-            (None, _) => "Unclaimed",
-        }
-    }
-
-    /// The classes that must not start until this Service is assigned, since its load balancer may be theirs.
-    pub fn awaits_adoption_by(&self, service: &Service) -> &[ClassName] {
-        match &self.why {
-            Why::Preexisting(classes) | Why::Tie(classes) if service.has_cleanup() => classes,
-            _ => &[],
-        }
-    }
-
-    /// `service` as it should be stored: with this stamp, and with its owner's finalizers present and recorded.
-    pub fn applied_to(&self, service: &Service) -> Service {
-        let mut next = Service { stamp: self.stamp.clone(), owed: Vec::new(), ..service.clone() };
-        if self.stamp.is_some() {
-            // While a Service wants its load balancer, the library never removes the stock finalizer. Vendors may theirs.
-            let is_wanted = service.wants_load_balancer() && service.class.is_none();
-            let tracked =
-                service.cleanup().filter(|name| !self.direct || (is_wanted && *name == keys::STOCK_FINALIZER));
-            let stored = service.stored_name(keys::STOCK_FINALIZER);
-            let stored =
-                |name: &str| if name == keys::STOCK_FINALIZER && !self.direct { stored } else { name }.to_owned();
-            let owed: Vec<_> = tracked.map(|name| stored(name)).collect();
-            next.owed = distinct(owed.iter().map(String::as_str));
-            next.owed.truncate(OWED_LIMIT);
-            if !service.terminating {
-                next.finalizers = service.finalizers.iter().map(|name| stored(name)).collect();
-                let lost: Vec<_> = next.owed.iter().filter(|owed| !next.finalizers.contains(owed)).cloned().collect();
-                next.finalizers.extend(lost);
-            }
-        }
-        next
-    }
-}
-
 fn owned(class: &Class, why: Why) -> Decision {
-    Decision { stamp: Some(Stamp { owner: class.name.clone(), releasing: false }), why, direct: class.is_direct() }
-}
-
-fn nobody(why: Why) -> Decision {
-    Decision { stamp: None, why, direct: false }
+    Decision { stamp: Some(Stamp { owner: class.name.clone(), phase: Phase::Owned }), why, direct: class.is_direct() }
 }
 
 fn one_of(best: &[&Class], why: Why) -> Option<Decision> {
     match best {
         [] => None,
         [only] => Some(owned(only, why)),
-        _ => Some(nobody(Why::Tie(names(best)))),
+        _ => Some(Decision::nobody(Why::Tie(names(best)))),
     }
 }
 
 /// Decides who has `service`, whose namespace has these labels. The first step that applies decides.
 pub fn decide(service: &Service, namespace: &Labels, classes: &Classes) -> Decision {
     if !service.wants_load_balancer() && !service.has_cleanup() {
-        return nobody(Why::NoLoadBalancer);
+        return Decision::nobody(Why::NoLoadBalancer);
     }
     let case = Case { service, namespace, classes };
-    let by_owner = service.stamp.as_ref().and_then(|stamp| case.by_owner(stamp));
+    let by_owner = service.stamp.as_ref().map_or_else(|| case.by_record(), |stamp| case.by_owner(stamp));
     by_owner
         .or_else(|| case.by_class())
         .or_else(|| case.by_direct_default())
@@ -132,9 +41,13 @@ pub(super) struct Case<'a> {
 }
 
 impl<'a> Case<'a> {
+    fn allows_namespace(&self, class: &Class) -> bool {
+        self.namespace.satisfy_any_given(class.spec.services.allowed_namespaces.as_ref())
+    }
+
     pub(super) fn eligible(&self, class: &Class) -> Result<(), Refusal> {
         class.open()?;
-        if !self.namespace.satisfy_any_given(class.spec.services.allowed_namespaces.as_ref()) {
+        if !self.allows_namespace(class) {
             Err(Refusal::Namespace)
         } else if class.is_direct() && self.service.metes_class().is_some() {
             Err(Refusal::Direct)
@@ -153,31 +66,79 @@ impl<'a> Case<'a> {
         let class = self.classes.get(name).ok_or(Refusal::Missing);
         match class.and_then(|class| self.eligible(class).map(|()| class)) {
             Ok(class) => owned(class, why),
-            Err(refusal) => nobody(Why::Refused(name.into(), refusal)),
+            Err(refusal) => Decision::nobody(Why::Refused(name.into(), refusal)),
         }
+    }
+
+    /// Step 1, for a Service that has lost its owner condition, or has been restored from a backup.
+    fn by_record(&self) -> Option<Decision> {
+        let (service, record) = (self.service, self.service.record(self.classes)?);
+        if !record.is_proof {
+            let names_another = |decision: Option<Decision>| {
+                decision.is_some_and(|it| it.stamp.is_none_or(|stamp| stamp.owner != record.owner))
+            };
+            let class = self.classes.get(record.owner.as_str()).ok_or(Refusal::Missing);
+            let could_serve = |class: &Class| match service.class.as_deref() {
+                Some(vendors) => class.spec.services.load_balancer_classes.iter().any(|own| own == vendors),
+                None => !names_another(self.by_direct_default()),
+            };
+            if service.metes_class().is_some() || class.is_ok_and(|class| !could_serve(class)) {
+                return None;
+            }
+            // A backup may bring the Service back before its class. No other class may take it meanwhile, unless asked.
+            if let Err(refusal) = class.and_then(|class| self.eligible(class)) {
+                let is_sent_on = service.requested().is_some_and(|class| class != record.owner.as_str());
+                return (!is_sent_on).then(|| Decision::nobody(Why::NotRestored(record.owner, refusal)));
+            }
+        }
+        let decision = self.by_owner(&Stamp { owner: record.owner, phase: Phase::Owned })?;
+        Some(if decision.why == Why::Kept { Decision { why: Why::Restored, ..decision } } else { decision })
+    }
+
+    /// Whether the move from `owner` to `next` would delete a load balancer on the word of a label alone.
+    fn lacks_approval(&self, stamp: &Stamp, next: &str) -> bool {
+        let service = self.service;
+        // The class that it goes to counts too. Otherwise the old label in git would undo each approved move.
+        let requires = |name| self.classes.get(name).is_some_and(|it| it.spec.services.moves == Moves::RequireApproval);
+        let is_by_label = service.class.is_none() || (service.metes_class().is_none() && service.has_address);
+        (requires(stamp.owner.as_str()) || requires(next))
+            && is_by_label
+            && !stamp.is_releasing()
+            && service.wants_load_balancer()
+            && service.has_load_balancer()
+            && service.approved.is_none()
     }
 
     /// Step 1. `None` if the owner lets go and has nothing to clean up first.
     fn by_owner(&self, stamp: &Stamp) -> Option<Decision> {
         let (service, owner) = (self.service, self.classes.get(stamp.owner.as_str()));
-        let stays = |releasing, why| {
-            let stamp = Some(Stamp { owner: stamp.owner.clone(), releasing });
+        if owner.is_some_and(|owner| owner.terminating && !owner.has_ccm()) && !service.wants_load_balancer() {
+            return Some(Decision::nobody(Why::Abandoned(stamp.owner.clone())));
+        }
+        let stays = |phase, why| {
+            let stamp = Some(Stamp { owner: stamp.owner.clone(), phase });
             Some(Decision { stamp, why, direct: owner.is_some_and(Class::is_direct) })
         };
-        let kept = || stays(false, if owner.is_some() { Why::Kept } else { Why::OwnerMissing });
-        let refused = |name: &str, refusal| stays(false, Why::Refused(name.into(), refusal));
-        let asked = service.metes_class().or(service.labels.get(keys::CLASS));
+        let kept = || stays(Phase::Owned, if owner.is_some() { Why::Kept } else { Why::OwnerMissing });
+        let refused = |name: &str, refusal| stays(Phase::Owned, Why::Refused(name.into(), refusal));
+        let asked = service.metes_class().or(service.requested());
         let has_other_class = service.class.is_some() && service.metes_class().is_none();
 
         let why = match self.by_class().or_else(|| self.by_label()) {
             _ if owner.is_some_and(Class::is_ended_trial) => Why::TrialEnded,
-            _ if !has_other_class && asked == Some(stamp.owner.as_str()) => return kept(),
+            _ if !has_other_class && asked == Some(stamp.owner.as_str()) => {
+                let overruled = service.labels.get(keys::CLASS).filter(|label| Some(*label) != asked);
+                return match overruled.filter(|_| service.class.is_none()) {
+                    Some(label) => refused(label, Refusal::NeedsApproval),
+                    None => kept(),
+                };
+            }
             // A loadBalancerClass changes only with the type, which wipes the address. So here a CloudClass was edited,
             // unless the load balancer is the library's, which serves no class: then the address is the next owner's.
             Some(next)
                 if has_other_class
                     && service.has_address
-                    && !stamp.releasing
+                    && !stamp.is_releasing()
                     && !service.has_only_stock_cleanup()
                     && next.stamp.as_ref().is_none_or(|next| asked != Some(next.owner.as_str())) =>
             {
@@ -196,12 +157,23 @@ impl<'a> Case<'a> {
                 if !self.classes.get(name).is_some_and(Class::is_ready) {
                     return refused(name, Refusal::NotReady);
                 }
+                if self.lacks_approval(stamp, name) {
+                    return refused(name, Refusal::NeedsApproval);
+                }
                 Why::Moving(name.into())
             }
             _ => return kept(),
         };
+        let has_successor = matches!(&why, Why::Moving(next) if self.classes.get(next).is_some());
         match owner {
-            Some(owner) if owner.is_scoped() && service.has_load_balancer() => stays(true, why),
+            Some(owner) if owner.is_scoped() && stamp.phase == Phase::CleanedUp => {
+                stays(Phase::CleanedUp, why).filter(|_| has_successor)
+            }
+            Some(owner) if owner.is_scoped() && service.has_load_balancer() => stays(Phase::Releasing, why),
+            // A CCM that has failed to add its finalizer tries again. If the Service is gone by then, it deletes.
+            Some(owner) if owner.watches_services && has_successor && service.stamp.is_some() => {
+                stays(Phase::Releasing, why)
+            }
             // It has seen the change of class for itself, and is done when its finalizer has gone.
             Some(owner) if owner.is_direct() && service.has_cleanup() => kept(),
             _ => None,
@@ -219,9 +191,9 @@ impl<'a> Case<'a> {
             .filter(|it| it.spec.services.load_balancer_classes.iter().any(|own| own == class))
             .collect();
         // Between two accounts of the vendor, the label chooses.
-        let labelled = listing.iter().find(|it| self.service.labels.get(keys::CLASS) == Some(it.name.as_str()));
+        let labelled = listing.iter().find(|it| self.service.requested() == Some(it.name.as_str()));
         let best = labelled.map_or_else(|| highest(listing.iter().copied()), |class| vec![*class]);
-        Some(one_of(&best, Why::Classed).unwrap_or(nobody(Why::Foreign)))
+        Some(one_of(&best, Why::Classed).unwrap_or(Decision::nobody(Why::Foreign)))
     }
 
     /// In place of steps 3 to 5: such a CCM will serve the Service whatever metes decides.
@@ -238,7 +210,7 @@ impl<'a> Case<'a> {
 
     /// Step 3.
     fn by_label(&self) -> Option<Decision> {
-        self.service.labels.get(keys::CLASS).map(|name| self.named(name, Why::Labelled))
+        self.service.requested().map(|name| self.named(name, Why::Labelled))
     }
 
     pub(super) fn matches(&self, class: &Class) -> bool {
@@ -252,12 +224,22 @@ impl<'a> Case<'a> {
     fn by_rules(&self) -> Decision {
         let matches = |class: &&Class| self.matches(class);
         let is_default = |class: &&Class| class.spec.services.default;
-        if self.service.has_load_balancer() {
+        if self.service.may_have_load_balancer() {
             let suitors: Vec<_> = self.candidates().filter(|class| matches(class) || is_default(class)).collect();
-            return nobody(Why::Preexisting(names(&suitors)));
+            return match suitors.iter().filter(|class| class.spec.adopt_existing).collect::<Vec<_>>()[..] {
+                [only] if only.is_adopting => owned(only, Why::Adopted),
+                _ => Decision::nobody(Why::Preexisting(names(&suitors))),
+            };
         }
-        one_of(&highest(self.candidates().filter(matches)), Why::Matched)
+        let best = highest(self.candidates().filter(matches));
+        // An owner is for good, so a class that is closed for a while must not send its Services to another account.
+        let closed = self.classes.iter().filter(|class| !class.trial && matches(class) && self.allows_namespace(class));
+        let mut closed = closed.filter(|class| best.iter().all(|open| open.spec.priority < class.spec.priority));
+        if let Some(waiting) = closed.find_map(|class| Some(Why::Waiting(class.name.clone(), class.open().err()?))) {
+            return Decision::nobody(waiting);
+        }
+        one_of(&best, Why::Matched)
             .or_else(|| one_of(&highest(self.candidates().filter(is_default)), Why::Default))
-            .unwrap_or(nobody(Why::NoMatch))
+            .unwrap_or(Decision::nobody(Why::NoMatch))
     }
 }

@@ -2,8 +2,8 @@
 
 use metes_api::keys;
 
-use super::{Decision, Service, Why};
-use crate::{Finding, list};
+use super::{Decision, Phase, Service, Why};
+use crate::{Finding, Refusal, list};
 
 impl Decision {
     /// Why `service` stands as it does, and what to do if that is not well.
@@ -15,6 +15,56 @@ impl Decision {
         match &self.why {
             Why::NoLoadBalancer => Finding::normal("Released", "It has no load balancer, and needs none.".into()),
             Why::Kept => owned("a Service keeps its owner"),
+            Why::Restored => Finding::normal(
+                "StampRestored",
+                format!("The Service had lost its owner condition. Its label names class {owner}, which keeps it."),
+            ),
+            Why::NotRestored(class, refusal) => Finding::warning(
+                "OwnerMissing",
+                format!(
+                    "The label {} says that this Service was class {class}'s, which {refusal}. The Service waits for \
+                     that class. Restore or correct the class, or run: {assign}",
+                    keys::owner_condition(class)
+                ),
+            ),
+            Why::Abandoned(class) => Finding::warning(
+                "LoadBalancerAbandoned",
+                format!(
+                    "Class {class} has no CCM any more, so nothing has deleted the load balancer of {}. Delete it in \
+                     that class's cloud.",
+                    service.reference()
+                ),
+            ),
+            Why::Adopted => owned("that class has adoptExisting, and its rules match"),
+            Why::Copy { annotation, original } => Finding::warning(
+                "RequestRefused",
+                format!(
+                    "The annotation {annotation} names the load balancer of {original}. A CCM in the same account would \
+                     take that load balancer over, and delete it with this Service, so no class serves this Service. \
+                     Remove the annotation, or give it another value."
+                ),
+            ),
+            Why::Waiting(class, refusal) => unowned(format!(
+                "The rules of class {class} match this Service, but that class {refusal}, so the Service waits. Restore \
+                 that class, or run: {assign}"
+            )),
+            Why::Moving(target) if self.stamp.as_ref().is_some_and(|stamp| stamp.phase == Phase::CleanedUp) => {
+                let message = format!(
+                    "Moving to {target}: class {owner} has deleted its load balancer. The move goes on once the gateway \
+                     of {owner} has taken the Service out of its CCM's cache, for which both must be running."
+                );
+                Finding::normal("Releasing", message)
+            }
+            Why::Refused(name, Refusal::NeedsApproval) => Finding::warning(
+                "ApprovalRequired",
+                format!(
+                    "The label {} asks for class {name}, but class {owner} keeps this Service: a move deletes its load \
+                     balancer, and spec.services.moves: RequireApproval forbids that for a label alone. Set the label \
+                     to {owner}, or approve the move: metes assign {} {name}",
+                    keys::CLASS,
+                    service.reference()
+                ),
+            ),
             Why::Classed => owned("its loadBalancerClass names that class"),
             Why::Labelled => owned(&format!("its label {} names that class", keys::CLASS)),
             Why::Matched => owned("that class's rules match it best"),

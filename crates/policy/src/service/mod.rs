@@ -1,13 +1,18 @@
 //! Who owns a LoadBalancer Service, what each CCM sees of it, and what each may do to it.
 
 mod account;
+mod copy;
 mod decide;
+mod decision;
 mod explain;
 mod patch;
+mod record;
 mod view;
 mod write;
 
-pub use decide::{Decision, Why, decide};
+pub use copy::names_load_balancer;
+pub use decide::decide;
+pub use decision::{Decision, Why};
 use metes_api::{ClassName, keys};
 pub use view::{Role, View};
 pub use write::{Cause, Finalizers, check_create, check_delete, check_update, refusal};
@@ -21,6 +26,8 @@ pub struct Service {
     pub namespace: Box<str>,
     /// Its name.
     pub name: Box<str>,
+    /// Its UID, to which the signature in its owner label is bound.
+    pub uid: Box<str>,
     /// Its labels.
     pub labels: Labels,
     /// Whether its type is `LoadBalancer`.
@@ -37,6 +44,10 @@ pub struct Service {
     pub stamp: Option<Stamp>,
     /// The finalizers that its owner has added and not removed, as its `CleanupOwed` condition lists them.
     pub owed: Vec<String>,
+    /// The class to which `metes assign` has approved a move.
+    pub approved: Option<ClassName>,
+    /// The annotations that [name its load balancer](names_load_balancer), each with a digest of its value.
+    pub balancer_names: Labels,
 }
 
 /// What a Service's conditions say about who has it.
@@ -44,19 +55,45 @@ pub struct Service {
 pub struct Stamp {
     /// Its owner.
     pub owner: ClassName,
-    /// Whether the owner is to remove its load balancer and let go.
-    pub releasing: bool,
+    /// How far the owner has come in letting go.
+    pub phase: Phase,
 }
 
-impl Stamp {
+/// The steps of a move, as the reason of the owner condition names them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Phase {
+    /// The owner serves the Service.
+    Owned,
+    /// The owner is to remove its load balancer.
+    Releasing,
+    /// The owner has done that. The next one waits until the Service has left the owner's cache, since a retry there
+    /// would delete the next owner's load balancer if the two share an account.
+    CleanedUp,
+}
+
+impl Phase {
     /// The reason of the owner condition.
-    pub fn reason(&self) -> &'static str {
-        if self.releasing { RELEASING } else { "Owned" }
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Owned => "Owned",
+            Self::Releasing => "Releasing",
+            Self::CleanedUp => "CleanedUp",
+        }
     }
 }
 
-/// The reason of the owner condition while the owner lets go.
-pub const RELEASING: &str = "Releasing";
+impl Stamp {
+    /// Whether the owner is letting go.
+    pub fn is_releasing(&self) -> bool {
+        self.phase != Phase::Owned
+    }
+
+    /// The Service's state, as `metes status` and the metrics name it.
+    pub fn state(&self) -> &'static str {
+        if self.is_releasing() { Phase::Releasing } else { Phase::Owned }.reason()
+    }
+}
+
 /// How the finalizers begin that stand for a load balancer, whoever added them: the stock one, metes', GCP's and
 /// Alibaba's. Any other counts too once an owner has added it through its gateway.
 pub const CLEANUP_FINALIZERS: [&str; 4] =
@@ -70,10 +107,13 @@ impl Service {
     pub fn read_condition(&mut self, kind: &str, reason: &str, message: &str) {
         if kind == keys::CLEANUP_OWED_CONDITION {
             self.owed = message.split_whitespace().take(OWED_LIMIT).map(Into::into).collect();
+        } else if kind == keys::MOVE_APPROVED_CONDITION {
+            self.approved = message.parse().ok();
         } else if self.stamp.is_none()
             && let Some(owner) = kind.strip_prefix(keys::OWNER_CONDITION_PREFIX).and_then(|name| name.parse().ok())
         {
-            self.stamp = Some(Stamp { owner, releasing: reason == RELEASING });
+            let phase = [Phase::Releasing, Phase::CleanedUp].into_iter().find(|phase| phase.reason() == reason);
+            self.stamp = Some(Stamp { owner, phase: phase.unwrap_or(Phase::Owned) });
         }
     }
 
@@ -126,6 +166,16 @@ impl Service {
     /// Whether it should have a load balancer, whoever's.
     pub fn wants_load_balancer(&self) -> bool {
         self.is_load_balancer && !self.terminating
+    }
+
+    /// Whether `class` has removed its load balancer, and has yet to let go.
+    pub fn is_cleaned_up_by(&self, class: &ClassName) -> bool {
+        self.stamp.as_ref().is_some_and(|stamp| stamp.owner == *class && stamp.phase == Phase::CleanedUp)
+    }
+
+    /// The class that it is sent to. An approved move outranks the label, which git may set back at any time.
+    fn requested(&self) -> Option<&str> {
+        self.approved.as_ref().map(ClassName::as_str).or(self.labels.get(keys::CLASS))
     }
 
     /// The class that its `loadBalancerClass` names, if that is one of metes'.

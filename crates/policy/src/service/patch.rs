@@ -1,4 +1,4 @@
-//! The one write that changes a Service's stamp, finalizers and address together.
+//! The one write that changes a Service's records, finalizers and address together.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use metes_api::keys;
 use serde_json::{Value, json};
 
-use super::Service;
+use super::{Phase, Service};
 
 impl Service {
     /// The strategic merge patch for `/status` that turns this Service into `next`, and leaves other writers' finalizers
@@ -22,9 +22,13 @@ impl Service {
             let former = self.stamp.as_ref().map(|stamp| &stamp.owner).filter(|former| Some(*former) != owner);
             conditions.extend(former.map(|former| remove(&keys::owner_condition(former))));
             conditions.extend(next.stamp.as_ref().map(|stamp| {
-                let duty = if stamp.releasing { "is removing" } else { "serves" };
+                let duty = match stamp.phase {
+                    Phase::Owned => "serves",
+                    Phase::Releasing => "is removing",
+                    Phase::CleanedUp => "has removed",
+                };
                 let message = format!("Class {} {duty} its load balancer.", stamp.owner);
-                set(&keys::owner_condition(&stamp.owner), stamp.reason(), &message)
+                set(&keys::owner_condition(&stamp.owner), stamp.phase.reason(), &message)
             }));
         }
         if self.owed != next.owed {
@@ -33,8 +37,17 @@ impl Service {
                 owed => set(keys::CLEANUP_OWED_CONDITION, "FinalizerAdded", owed),
             });
         }
+        if self.approved != next.approved {
+            conditions.push(match &next.approved {
+                Some(class) => set(keys::MOVE_APPROVED_CONDITION, "Assigned", class.as_str()),
+                None => remove(keys::MOVE_APPROVED_CONDITION),
+            });
+        }
 
         let mut patch = json!({"metadata": {}, "status": {}});
+        if self.labels != next.labels {
+            patch["metadata"]["labels"] = json!(self.labels.changes_to(&next.labels));
+        }
         let only_in = |one: &Self, other: &Self| -> Vec<String> {
             let other: BTreeSet<_> = other.finalizers.iter().collect();
             one.finalizers.iter().filter(|name| !other.contains(name)).cloned().collect()

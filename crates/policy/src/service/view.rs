@@ -1,8 +1,8 @@
-//! What a class's CCM is shown of a Service. None is hidden, since some CCMs delete a load balancer on any DELETED event.
+//! What a class's CCM is shown of a Service. [`Service::sight`] says whether the CCM's cache has it at all.
 
 use metes_api::{ClassName, keys};
 
-use super::{Service, distinct};
+use super::{Phase, Service, distinct};
 
 /// What a Service is to one class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,8 +22,8 @@ pub enum Role {
 pub struct View {
     /// If not, a LoadBalancer Service is shown as ClusterIP.
     pub is_load_balancer: bool,
-    /// Whether `spec.loadBalancerClass` is shown.
-    pub shows_class: bool,
+    /// Its `spec.loadBalancerClass`.
+    pub class: Option<Box<str>>,
     /// Whether `status.loadBalancer` is shown.
     pub shows_address: bool,
     /// The finalizers.
@@ -38,8 +38,8 @@ impl Service {
     /// What it is to `class`.
     pub fn role(&self, class: &ClassName) -> Role {
         match &self.stamp {
-            Some(stamp) if stamp.owner == *class && stamp.releasing => Role::Releasing,
-            Some(stamp) if stamp.owner == *class => Role::Owned,
+            Some(stamp) if stamp.owner == *class && stamp.phase == Phase::Releasing => Role::Releasing,
+            Some(stamp) if stamp.owner == *class && stamp.phase == Phase::Owned => Role::Owned,
             _ if self.is_relevant() => Role::Foreign,
             _ => Role::Plain,
         }
@@ -52,21 +52,23 @@ impl Service {
             // A CCM skips a Service with a class, and deletes its load balancer if it has one.
             Role::Owned | Role::Plain => View {
                 is_load_balancer: self.is_load_balancer,
-                shows_class: self.metes_class().is_none(),
+                class: self.class.clone().filter(|_| self.metes_class().is_none()),
                 shows_address: true,
                 finalizers: distinct(own()),
             },
             Role::Releasing => View {
                 is_load_balancer: false,
-                shows_class: false,
+                class: None,
                 shows_address: true,
                 finalizers: distinct(own().chain((!self.has_cleanup()).then_some(keys::STOCK_FINALIZER))),
             },
+            // The type stays, since a vendor that sweeps deletes each load balancer that has no LoadBalancer Service.
+            // Every finalizer goes, since any of them may mean "clean up" to some vendor's controller.
             Role::Foreign => View {
-                is_load_balancer: false,
-                shows_class: false,
+                is_load_balancer: self.is_load_balancer,
+                class: self.is_load_balancer.then(|| keys::FOREIGN_LOAD_BALANCER_CLASS.into()),
                 shows_address: false,
-                finalizers: self.finalizers.iter().filter(|finalizer| !self.is_cleanup(finalizer)).cloned().collect(),
+                finalizers: Vec::new(),
             },
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use metes_api::{ClassName, keys};
 
-use super::{OWED_LIMIT, Role, Service, distinct, view::shown_name};
+use super::{OWED_LIMIT, Phase, Role, Service, Stamp, distinct, view::shown_name};
 use crate::Class;
 
 /// Why a write to a Service is refused.
@@ -17,7 +17,7 @@ pub enum Cause {
     #[error("no CCM may change its type or its loadBalancerClass, or name another class")]
     Reclass,
     /// The write changes the owner condition, other than by ending its own cleanup.
-    #[error("no CCM may change its owner condition, but by ending its own cleanup")]
+    #[error("no CCM may approve a move, or change its owner condition or label but by ending its own cleanup")]
     Restamp,
     /// The write ends a cleanup that has been called off. The CCM would make the load balancer again with no finalizer.
     #[error("it wants its load balancer again, so its cleanup finalizer stays")]
@@ -32,7 +32,10 @@ pub fn refusal(class: &str, verb: &str, service: &str, owner: &str, cause: Cause
 /// Judges `class`'s creation of a Service.
 pub fn check_create(class: &ClassName, new: &Service) -> Result<(), Cause> {
     let asked = [new.metes_class(), new.labels.get(keys::CLASS)];
-    if asked.into_iter().flatten().all(|name| name == class.as_str()) { Ok(()) } else { Err(Cause::Reclass) }
+    if asked.into_iter().flatten().any(|name| name != class.as_str()) {
+        return Err(Cause::Reclass);
+    }
+    if new.has_owner_label() { Err(Cause::Restamp) } else { Ok(()) }
 }
 
 /// Judges `class`'s deletion of a Service.
@@ -54,6 +57,7 @@ pub fn check_update(class: &Class, old: &Service, new: &Service) -> Result<(), C
     let (serves_unstamped, class) = (class.serves_unstamped(), &class.name);
     let allowed = match old.role(class) {
         Role::Owned | Role::Releasing => true,
+        Role::Foreign if old.is_cleaned_up_by(class) => new.stamp.is_none() && !new.has_cleanup(),
         Role::Foreign if serves_unstamped && old.stamp.is_none() && old.class.is_none() => true,
         Role::Plain => !new.has_cleanup(),
         // Until it is stamped, nothing may be made for it: the controller could still refuse its namespace.
@@ -66,7 +70,7 @@ pub fn check_update(class: &Class, old: &Service, new: &Service) -> Result<(), C
         || (old_label != new_label && new_label.is_some_and(|name| name != class.as_str()))
     {
         Err(Cause::Reclass)
-    } else if old.stamp != new.stamp && (new.stamp.is_some() || new.has_cleanup() || !old.cleanup_is_due()) {
+    } else if restamps(old, new) {
         Err(Cause::Restamp)
     } else if old.class.is_none() && !old.cleanup_is_due() && old.has_stock_finalizer() && !new.has_stock_finalizer() {
         Err(Cause::CalledOff)
@@ -75,12 +79,21 @@ pub fn check_update(class: &Class, old: &Service, new: &Service) -> Result<(), C
     }
 }
 
+/// Whether a write changes the records of the owner, other than by ending the owner's cleanup or dropping a label.
+fn restamps(old: &Service, new: &Service) -> bool {
+    let ends_cleanup =
+        old.cleanup_is_due() && !new.has_cleanup() && (new.stamp.is_none() || new.stamp == old.cleaned_up());
+    (old.stamp != new.stamp && !ends_cleanup)
+        || new.owner_labels().any(|(key, value)| old.labels.get(key) != Some(value))
+        || (new.approved.is_some() && new.approved != old.approved)
+}
+
 /// What it means when the owner changes the finalizers that it sees.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Finalizers {
     /// Nothing is to be stored.
     Unchanged,
-    /// The Service is to become this, in one write. If it has no stamp, cleanup has ended and its address goes too.
+    /// The Service is to become this, in one write. If cleanup has ended, its address and its owner label go too.
     Become(Box<Service>),
     /// The owner cleaned up, but the Service wants its load balancer again. It must look again.
     Stale,
@@ -88,7 +101,13 @@ pub enum Finalizers {
 
 impl Service {
     fn cleanup_is_due(&self) -> bool {
-        !self.wants_load_balancer() || self.stamp.as_ref().is_some_and(|stamp| stamp.releasing)
+        !self.wants_load_balancer() || self.stamp.as_ref().is_some_and(Stamp::is_releasing)
+    }
+
+    /// Its stamp once its owner's cleanup has ended. Only a move has a next owner that must wait.
+    fn cleaned_up(&self) -> Option<Stamp> {
+        let moving = self.stamp.clone().filter(|stamp| stamp.is_releasing() && self.wants_load_balancer());
+        moving.map(|stamp| Stamp { phase: Phase::CleanedUp, ..stamp })
     }
 
     /// Interprets the owner's wish that the finalizers, as it sees them in this role, be `wanted`.
@@ -119,7 +138,8 @@ impl Service {
         };
         next.owed.truncate(OWED_LIMIT);
         if about_own && next.owed.is_empty() && self.cleanup_is_due() {
-            next.stamp = None;
+            next.stamp = self.cleaned_up();
+            next.labels = self.labels_with_owner(None);
             next.has_address = false;
         }
         Finalizers::Become(Box::new(next))

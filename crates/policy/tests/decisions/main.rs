@@ -4,10 +4,11 @@
 
 mod nodes;
 mod properties;
+mod records;
 mod services;
 
 use metes_api::CloudClass;
-use metes_policy::Classes;
+use metes_policy::{Classes, StampKey};
 use serde_json::{Value, json};
 
 /// A class that is `Ready`, with an identity of its own unless `spec` says otherwise.
@@ -28,5 +29,5 @@ fn terminating(mut class: CloudClass) -> CloudClass {
 }
 
 fn classes(objects: &[CloudClass]) -> Classes {
-    Classes::new(objects, None)
+    Classes::new(objects, None).with_key(Some(StampKey::new("key")))
 }

@@ -5,7 +5,7 @@ use metes_policy::{
     Labels,
     node::{self, Node},
     rights::Rights,
-    service::{self, Service, Stamp},
+    service::{self, Phase, Service, Stamp},
 };
 use proptest::{
     collection::{btree_map, vec},
@@ -81,7 +81,7 @@ fn any_node() -> impl Strategy<Value = Node> {
 fn any_service() -> impl Strategy<Value = Service> {
     let class = option::weighted(0.3, select(vec!["metes.dev/a", "metes.dev/e", "other"]));
     let finalizers = || proptest::sample::subsequence(vec![keys::STOCK_FINALIZER, keys::CLEANUP_FINALIZER], 0..2);
-    let stamp = option::of((select(&NAMES[..]), any::<bool>()));
+    let stamp = option::of((select(&NAMES[..]), select(vec![Phase::Owned, Phase::Releasing, Phase::CleanedUp])));
     (any_labels(&["k", keys::CLASS]), class, any::<[bool; 3]>(), finalizers(), finalizers(), stamp).prop_map(
         |(labels, class, [is_load_balancer, has_address, terminating], finalizers, owed, stamp)| Service {
             labels,
@@ -91,7 +91,7 @@ fn any_service() -> impl Strategy<Value = Service> {
             terminating,
             finalizers: finalizers.into_iter().map(Into::into).collect(),
             owed: owed.into_iter().filter(|_| stamp.is_some()).map(Into::into).collect(),
-            stamp: stamp.map(|(owner, releasing)| Stamp { owner: owner.parse().unwrap(), releasing }),
+            stamp: stamp.map(|(owner, phase)| Stamp { owner: owner.parse().unwrap(), phase }),
             ..Service::default()
         },
     )
@@ -142,8 +142,23 @@ proptest! {
     }
 
     #[test]
+    fn a_node_gets_back_whichever_protected_labels_it_loses((all, _) in any_classes(), node in any_node(), lost in any::<u16>()) {
+        let (all, mut node) = (classes(&all), Node { uninitialized: false, ..node });
+        for _ in 0..2 {
+            node.labels = node.labels.changed(&node::decide(&node, &all).changes(&node));
+        }
+        node.record = node.next_record(&node.labels, &all).map(Into::into);
+        // A person may remove a request on purpose, so that label alone does not come back.
+        let is_stamp = |key: &str| key.contains("node-restriction.kubernetes.io/") && key != keys::REQUESTED_CLASS;
+        let kept = node.labels.iter().enumerate().filter(|(index, (key, _))| !is_stamp(key) || lost >> index & 1 == 0);
+        let damaged = Node { labels: kept.map(|(_, label)| label).collect(), ..node.clone() };
+        prop_assert_eq!(damaged.labels.changed(&node::decide(&damaged, &all).changes(&damaged)), node.labels);
+    }
+
+    #[test]
     fn a_stamped_service_comes_to_rest((all, _) in any_classes(), service in any_service()) {
-        let step = |service: &Service| service::decide(service, &service.labels, &classes(&all)).applied_to(service);
+        let all = classes(&all);
+        let step = |service: &Service| service::decide(service, &service.labels, &all).applied_to(service, &all);
         let settled = step(&step(&service));
         prop_assert_eq!(step(&settled), settled);
     }

@@ -3,13 +3,13 @@
 use metes_api::keys::{CLASS, CLEANUP_FINALIZER, STOCK_FINALIZER};
 use metes_policy::{
     Classes, Labels,
-    service::{Service, Stamp, decide},
+    service::{Phase, Service, Stamp, decide},
 };
 use serde_json::json;
 
-use crate::{class, classes};
+use crate::{class, classes, terminating};
 
-fn cluster() -> Classes {
+pub(crate) fn cluster() -> Classes {
     let matching = |key: &str, priority: i32| json!({"priority": priority, "services": {"match": [{"labelSelector": {"matchLabels": {key: ""}}}]}});
     let mut starting = class("starting", json!({}));
     starting.status = None;
@@ -20,20 +20,25 @@ fn cluster() -> Classes {
         class("z", matching("z", 1)),
         class("paid", json!({"services": {"allowedNamespaces": {"matchLabels": {"pays": ""}}}})),
         class("metal", json!({"controller": {"type": "None"}})),
+        class("strict", json!({"services": {"moves": "RequireApproval"}})),
+        terminating(class("leaving", matching("leaving", 0))),
+        terminating(class("pruned", json!({"controller": {"type": "None"}}))),
         starting,
     ])
 }
 
-/// A LoadBalancer Service from words: `class=`, `label=`, `owner=`, `releasing=`, a flag, or a label's key.
-fn service(words: &str) -> Service {
+/// A LoadBalancer Service from words: `class=`, `label=`, `approved=`, a phase with its class, a flag, or a label's key.
+pub(crate) fn service(words: &str) -> Service {
     let mut service = Service { is_load_balancer: true, ..Service::default() };
+    let stamp = |owner: &str, phase| Some(Stamp { owner: owner.parse().unwrap(), phase });
     for word in words.split_whitespace() {
         match word.split_once('=').unwrap_or((word, "")) {
             ("class", class) => service.class = Some(class.into()),
             ("label", class) => service.labels = service.labels.with(CLASS, Some(class)),
-            (reason @ ("owner" | "releasing"), owner) => {
-                service.stamp = Some(Stamp { owner: owner.parse().unwrap(), releasing: reason == "releasing" });
-            }
+            ("owner", owner) => service.stamp = stamp(owner, Phase::Owned),
+            ("releasing", owner) => service.stamp = stamp(owner, Phase::Releasing),
+            ("cleaned", owner) => service.stamp = stamp(owner, Phase::CleanedUp),
+            ("approved", class) => service.approved = class.parse().ok(),
             ("finalizer", _) => service.finalizers.push(STOCK_FINALIZER.into()),
             ("owed", _) => service.owed.push(STOCK_FINALIZER.into()),
             ("address", _) => service.has_address = true,
@@ -65,6 +70,17 @@ fn the_first_step_that_applies_decides() {
         ("owner=x finalizer label=starting", "x Owned !"),
         ("owner=x finalizer label=paid", "x Owned !"),
         ("owner=gone finalizer", "gone Owned !"),
+        ("cleaned=x label=y", "x CleanedUp"),
+        ("cleaned=x label=x", "x Owned"),
+        ("owner=strict finalizer label=y", "strict Owned !"),
+        ("owner=y finalizer label=strict", "y Owned !"),
+        ("owner=strict finalizer label=y approved=y", "strict Releasing"),
+        ("releasing=strict finalizer label=strict approved=y", "strict Releasing"),
+        ("owner=y finalizer label=strict approved=y", "y Owned !"),
+        ("owner=strict label=y", "y Owned"),
+        ("owner=leaving finalizer terminating", "leaving Owned"),
+        ("owner=pruned finalizer", "pruned Owned"),
+        ("owner=pruned finalizer terminating", "- !"),
         // Steps 2 to 4.
         ("class=metes.dev/starting label=y", "starting Owned"),
         ("class=metes.dev/paid", "- !"),
@@ -79,23 +95,26 @@ fn the_first_step_that_applies_decides() {
         ("x y", "- !"),
         ("x y z", "z Owned"),
         ("", "main Owned"),
+        ("leaving", "- !"),
+        ("leaving x", "x Owned"),
     ] {
         let service = service(words);
         let decision = decide(&service, &Labels::default(), &cluster());
-        let stamp = decision.stamp.as_ref().map_or("-".into(), |stamp| format!("{} {}", stamp.owner, stamp.reason()));
+        let stamp =
+            decision.stamp.as_ref().map_or("-".into(), |stamp| format!("{} {}", stamp.owner, stamp.phase.reason()));
         let warning = if decision.finding(&service).needs_attention { " !" } else { "" };
         assert_eq!(stamp + warning, expected, "{words}");
     }
 }
 
 #[test]
-fn only_a_cleanup_finalizer_holds_back_the_classes_that_match() {
-    let blocked = |words| {
+fn only_a_cleanup_finalizer_shows_that_a_class_that_matches_may_have_made_the_load_balancer() {
+    let makers = |words| {
         let decision = decide(&service(words), &Labels::default(), &cluster());
-        decision.awaits_adoption_by(&service(words)).iter().map(ToString::to_string).collect::<Vec<_>>()
+        decision.possible_makers(&service(words)).iter().map(ToString::to_string).collect::<Vec<_>>()
     };
-    assert_eq!(blocked("x finalizer"), ["main", "x"]);
-    assert!(blocked("x address").is_empty());
+    assert_eq!(makers("x finalizer"), ["main", "x"]);
+    assert!(makers("x address").is_empty());
 }
 
 #[test]
@@ -109,7 +128,7 @@ fn the_owners_finalizer_is_recorded_put_back_and_renamed() {
         ("owner=x", &[], &[]),
         ("finalizer", &[STOCK_FINALIZER], &[]),
     ] {
-        let next = decide(&service(words), &Labels::default(), &cluster()).applied_to(&service(words));
+        let next = decide(&service(words), &Labels::default(), &cluster()).applied_to(&service(words), &cluster());
         assert_eq!(next.finalizers, finalizers, "{words}");
         assert_eq!(next.owed, owed, "{words}");
     }

@@ -25,7 +25,7 @@ pub(crate) enum Call {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Ccm {
-    /// Its informer's copy. `None`: the Service is gone.
+    /// Its informer's copy. `None`: the Service is gone, or is not shown.
     cached: Option<Shown>,
     /// The events that its watch has yet to deliver.
     pub(crate) backlog: VecDeque<Option<Shown>>,
@@ -51,8 +51,8 @@ impl Ccm {
     /// Takes in the next event, or with `relist` only the last, as after a 410.
     pub(crate) fn receive(&mut self, relist: bool) {
         let new = self.backlog.drain(..if relist { self.backlog.len() } else { 1 }).next_back().unwrap();
-        if let (Some(old), Some(new)) = (self.cached, new) {
-            self.queued |= new.needs_cleanup || old.wants != new.wants;
+        if let Some(new) = new {
+            self.queued |= new.needs_cleanup || self.cached.is_some_and(|old| old.wants) != new.wants;
         }
         self.cached = new;
     }

@@ -18,22 +18,36 @@ pub(crate) struct JsonStream<K> {
     carry: Carry,
     /// Inside an array that is a member of the outermost object. A list has only one: its items.
     in_items: bool,
+    /// Whether an item of that array has been passed on, so that the next needs a comma.
+    has_item: bool,
     /// The object that is being read.
     object: Option<Vec<u8>>,
 }
 
 impl<K: Mask> JsonStream<K> {
     pub(crate) fn new(mask: K, is_watch: bool) -> Self {
-        Self { mask, is_watch, began: false, depth: 0, carry: Carry::default(), in_items: false, object: None }
+        Self {
+            mask,
+            is_watch,
+            began: false,
+            depth: 0,
+            carry: Carry::default(),
+            in_items: false,
+            has_item: false,
+            object: None,
+        }
     }
 
     fn at_object_level(&self) -> bool {
         if self.is_watch { self.depth == 0 } else { self.depth == 2 && self.in_items }
     }
 
-    fn emit(&self, object: Bytes, out: &mut Vec<u8>) -> Result<()> {
+    fn emit(&mut self, object: Bytes, out: &mut Vec<u8>) -> Result<()> {
         if !self.is_watch {
-            out.extend_from_slice(&item::<Json>(object, &self.mask)?);
+            if let Some(item) = item::<Json>(object, &self.mask)? {
+                out.extend(std::mem::replace(&mut self.has_item, true).then_some(b','));
+                out.extend_from_slice(&item);
+            }
             return Ok(());
         }
         event::<Json>(object, &self.mask, |frame| {
@@ -42,11 +56,13 @@ impl<K: Mask> JsonStream<K> {
         })
     }
 
-    /// Keeps `bytes` for the object that they are part of, or passes them on. A watch gets its own line ends.
+    /// Keeps `bytes` for the object that they are part of, or passes them on. A watch gets its own line ends, and a
+    /// list its own commas, since items may be left out.
     fn take(&mut self, bytes: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        let is_between_objects = self.at_object_level();
         match &mut self.object {
             Some(object) => object.extend_from_slice(bytes),
-            None if self.is_watch => {}
+            None if self.is_watch || is_between_objects => {}
             None => out.extend_from_slice(bytes),
         }
         check_size(self.object.as_ref().map_or(0, Vec::len))
@@ -63,11 +79,15 @@ impl<K: Mask> Transcoder for JsonStream<K> {
                         self.take(&chunk[taken..index], out)?;
                         (taken, self.object) = (index, Some(Vec::new()));
                     } else if self.depth == 1 {
-                        self.in_items = byte == b'[';
+                        self.take(&chunk[taken..=index], out)?;
+                        (taken, self.in_items, self.has_item) = (index + 1, byte == b'[', false);
                     }
                     (self.began, self.depth) = (true, self.depth + 1);
                 }
                 _ => {
+                    if !self.is_watch && self.at_object_level() {
+                        taken = index;
+                    }
                     self.depth = self.depth.checked_sub(1).ok_or_else(|| Malformed("JSON: a stray bracket".into()))?;
                     if self.at_object_level() {
                         self.take(&chunk[taken..=index], out)?;

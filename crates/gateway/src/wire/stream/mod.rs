@@ -15,13 +15,36 @@ use super::{
 /// client-go takes no larger frame either.
 const OBJECT_LIMIT: usize = 16 << 20;
 
+/// Where an object arrives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Arrival {
+    /// In a list, or in an ADDED event.
+    Listed,
+    Modified,
+    Deleted,
+}
+
+/// What becomes of an object in a list or a watch.
+pub(crate) enum Fate<M> {
+    /// It passes as it came.
+    Unchanged,
+    /// It passes, masked.
+    Masked,
+    /// It passes masked, and this goes before it as a MODIFIED event.
+    Preceded(M),
+    /// It is left out.
+    Omitted,
+    /// It becomes a DELETED event with this in it.
+    Withdrawn(M),
+}
+
 /// What is done to each object.
 pub(crate) trait Mask: Send + 'static {
     /// Changes `object` to what the CCM is to see, and tells whether that is any different.
     fn apply<M: Message>(&self, object: &mut M) -> Result<bool>;
 
-    /// What the CCM must see of a deleted `object` before it sees the deletion.
-    fn farewell<M: Message>(&self, object: &M) -> Result<Option<M>>;
+    /// As [`Self::apply`], for an object in a list or a watch.
+    fn stream<M: Message>(&self, object: &mut M, arrival: Arrival) -> Result<Fate<M>>;
 }
 
 /// Turns a body into another, in pieces that are cut anywhere.
@@ -48,9 +71,14 @@ pub(crate) fn object<M: Message>(body: Bytes, mask: &impl Mask) -> Result<Bytes>
     if mask.apply(&mut object)? { object.rewrap(body) } else { Ok(body) }
 }
 
-fn item<M: Message>(bytes: Bytes, mask: &impl Mask) -> Result<Bytes> {
+/// What an item of a list becomes, unless it is left out.
+fn item<M: Message>(bytes: Bytes, mask: &impl Mask) -> Result<Option<Bytes>> {
     let mut object = M::parse(bytes.clone())?;
-    Ok(if mask.apply(&mut object)? { object.encode() } else { bytes })
+    Ok(match mask.stream(&mut object, Arrival::Listed)? {
+        Fate::Unchanged => Some(bytes),
+        Fate::Masked | Fate::Preceded(_) => Some(object.encode()),
+        Fate::Omitted | Fate::Withdrawn(_) => None,
+    })
 }
 
 /// How a format holds an object in a watch event.
@@ -99,11 +127,20 @@ fn event<M: Event>(frame: Bytes, mask: &impl Mask, mut emit: impl FnMut(&[u8])) 
         event.set_body(object.rewrap(body.clone())?)?;
         Result::Ok(event.encode())
     };
-    if kind == "DELETED"
-        && let Some(last) = mask.farewell(&object)?
-    {
-        emit(&holding("MODIFIED", &last)?);
+    let arrival = match kind.as_str() {
+        "ADDED" => Arrival::Listed,
+        "DELETED" => Arrival::Deleted,
+        _ => Arrival::Modified,
+    };
+    match mask.stream(&mut object, arrival)? {
+        Fate::Unchanged => emit(&frame),
+        Fate::Masked => emit(&holding(&kind, &object)?),
+        Fate::Preceded(first) => {
+            emit(&holding("MODIFIED", &first)?);
+            emit(&holding(&kind, &object)?);
+        }
+        Fate::Omitted => {}
+        Fate::Withdrawn(tombstone) => emit(&holding("DELETED", &tombstone)?),
     }
-    emit(&if mask.apply(&mut object)? { holding(&kind, &object)? } else { frame });
     Ok(())
 }

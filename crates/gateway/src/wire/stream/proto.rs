@@ -106,9 +106,10 @@ impl<K: Mask> Transcoder for ProtoList<K> {
                     let before = out.len();
                     match header.payload.filter(|_| header.number == ITEMS.1) {
                         Some(start) => {
-                            let item = item::<Proto>(field.slice(start..), &self.mask)?;
-                            proto::put_header(ITEMS, item.len() as u64, out);
-                            out.extend_from_slice(&item);
+                            if let Some(item) = item::<Proto>(field.slice(start..), &self.mask)? {
+                                proto::put_header(ITEMS, item.len() as u64, out);
+                                out.extend_from_slice(&item);
+                            }
                         }
                         None => out.extend_from_slice(&field),
                     }

@@ -15,6 +15,7 @@ pub(super) struct Stored {
     pub(super) labels: BTreeMap<String, String>,
     pub(super) provider_id: Option<Account>,
     pub(super) tainted: bool,
+    pub(super) record: Option<String>,
 }
 
 /// What a CCM asks for. None names a version, so it may be as late as it likes.
@@ -86,6 +87,7 @@ impl Stored {
             labels: self.labels.iter().collect(),
             provider_id: self.id().map(Into::into),
             uninitialized: self.tainted,
+            record: self.record.as_deref().map(Into::into),
             ..Node::default()
         }
     }

@@ -1,9 +1,9 @@
-//! One Node and two accounts of one vendor, while people move and ignore it and edit the classes.
+//! One Node and two accounts of one vendor, while people move and ignore it, drop its records and edit the classes.
 
 mod api;
 mod world;
 
-use world::{NO_FOREIGN_DELETE, ONE_CLAIM, ONE_HOLDER, Off, STICKY, explorer};
+use world::{IN_VIEW, NO_FOREIGN_DELETE, ONE_CLAIM, ONE_HOLDER, Off, STICKY, explorer};
 
 use crate::check::{Budget, ENDS};
 
@@ -33,6 +33,8 @@ fn each_property_fails_without_its_protection() {
         ("Scoped", Off::ConditionalStamp, STICKY),
         ("Scoped", Off::GuardAndConditionalDelete, NO_FOREIGN_DELETE),
         ("Direct", Off::Guard, NO_FOREIGN_DELETE),
+        ("Scoped", Off::SecondRecord, IN_VIEW),
+        ("Scoped", Off::SecondRecord, STICKY),
         ("Scoped", Off::Discovery, ENDS),
     ] {
         explorer(b, Some(off), BUDGET).assert_breaks(property);

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use metes_api::keys::{IGNORE, REQUESTED_CLASS, RIGHTS_PREFIX, STATE};
+use metes_api::keys::{CLAIMED_BY, IGNORE, OWNER, REQUESTED_CLASS, RIGHTS_PREFIX, STATE};
 use metes_policy::{
-    Classes, node,
+    Classes, Sight, StampKey, node,
     rights::{self, Write},
 };
 use serde_json::json;
@@ -20,6 +20,7 @@ pub(super) const ONE_HOLDER: &str = "at most one class may delete it, and at mos
 pub(super) const ONE_CLAIM: &str = "one claim wins";
 pub(super) const STICKY: &str = "an initialised Node leaves its owner only by request";
 pub(super) const NO_FOREIGN_DELETE: &str = "only the class that holds Lifecycle deletes it";
+pub(super) const IN_VIEW: &str = "an accident takes no initialised Node out of its owner's view";
 
 /// A protection that a control does without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +36,8 @@ pub(super) enum Off {
     GuardAndConditionalDelete,
     /// No class is offered a Node that no rule settles.
     Discovery,
+    /// The labels are the only record, as in release 0.1.
+    SecondRecord,
 }
 
 pub(super) struct Setting {
@@ -54,6 +57,8 @@ pub(super) struct State {
     passed: [Option<Request>; 2],
     /// The class that won the claim.
     claimant: Option<Account>,
+    /// The owner that the controller last wrote.
+    owner: Option<Account>,
     broken: Option<&'static str>,
     budget: Budget,
 }
@@ -67,6 +72,9 @@ pub(super) enum Step {
     /// `None` names a class that does not exist.
     RequestClass(Option<Account>),
     ToggleIgnore,
+    /// Somebody who knows nothing of metes drops each label whose key begins like this.
+    DropLabels(&'static str),
+    DropRecord,
     EditClasses(usize),
     StampByOutdatedClasses,
     /// The CCM or its gateway dies with a request on its way.
@@ -89,18 +97,20 @@ pub(super) fn explorer(b: &str, off: Option<Off>, budget: Budget) -> Explorer<St
         [class(Account::A, 0, json!([{"duty": "Lifecycle", "className": "b"}])), b],
     ];
     let start = |(machines, provider_id)| State {
-        stored: Some(Stored { labels: BTreeMap::new(), provider_id, tainted: true }),
+        stored: Some(Stored { labels: BTreeMap::new(), provider_id, tainted: true, record: None }),
         read: None,
         editions: Editions::default(),
         machines,
         passed: [None; 2],
         claimant: None,
+        owner: None,
         broken: None,
         budget,
     };
     let starts =
         [([true, true], None), ([true, false], None), ([false, true], None), ([true, false], Some(Account::A))];
-    let editions = editions.iter().map(|classes| Classes::new(classes, None)).collect();
+    let key = (off != Some(Off::SecondRecord)).then(|| StampKey::new("key"));
+    let editions = editions.iter().map(|classes| Classes::new(classes, None).with_key(key.clone())).collect();
     Explorer::new(Setting { off, editions }, starts.map(start).into())
 }
 
@@ -111,6 +121,15 @@ impl Setting {
             changes.retain(|key, value| value.is_some() || !key.starts_with(RIGHTS_PREFIX));
         }
         changes
+    }
+
+    fn record(&self, node: &Stored, edition: usize) -> Option<String> {
+        let labels = node.relabelled(self.changes(node, edition)).facts().labels;
+        node.facts().next_record(&labels, &self.editions[edition])
+    }
+
+    fn would_write(&self, node: &Stored, edition: usize) -> bool {
+        !self.changes(node, edition).is_empty() || self.record(node, edition).is_some()
     }
 
     fn has_gateway(&self, account: Account) -> bool {
@@ -153,6 +172,12 @@ impl State {
         self.stored = next;
     }
 
+    /// Whether the owner's gateway shows the Node, even if it has just started.
+    fn sight(&self, setting: &Setting) -> Option<Sight> {
+        let classes = &setting.editions[self.editions.stored];
+        Some(self.stored.as_ref()?.facts().sight(&self.owner?.class(classes).name, classes, None).0)
+    }
+
     fn label(&mut self, setting: &Setting, key: &str, value: Option<&str>) {
         self.budget.edits -= 1;
         self.store(setting, self.stored.as_ref().map(|node| node.relabelled([(key.into(), value.map(Into::into))])));
@@ -160,11 +185,13 @@ impl State {
 
     fn stamp(&mut self, setting: &Setting, edition: usize) {
         let (Some(read), Some(old)) = (self.read.take(), &self.stored) else { return };
-        let new = old.relabelled(setting.changes(&read, edition));
+        let mut new = old.relabelled(setting.changes(&read, edition));
+        new.record = setting.record(&read, edition).or(new.record);
+        let former = std::mem::replace(&mut self.owner, new.owner());
         let requested = new.label(REQUESTED_CLASS).and_then(Account::named);
         if !old.tainted
-            && old.owner().is_some()
-            && new.owner() != old.owner()
+            && former.is_some()
+            && new.owner() != former
             && (requested.is_none() || new.owner() != requested)
         {
             self.broken = Some(STICKY);
@@ -210,7 +237,7 @@ impl World for State {
         let mut steps = Vec::new();
         if self.read.is_some() {
             steps.push(Step::Stamp);
-        } else if !setting.changes(node, self.editions.stored).is_empty() {
+        } else if setting.would_write(node, self.editions.stored) {
             steps.push(Step::Read);
         }
         for account in Account::BOTH {
@@ -237,9 +264,15 @@ impl World for State {
         if self.budget.edits > 0 {
             steps.extend([Some(Account::A), Some(Account::B), None].map(Step::RequestClass));
             steps.push(Step::ToggleIgnore);
+            // The gateway's and the controller's memory cover the loss of both records, and are not modelled.
+            if !node.tainted && !setting.would_write(node, self.editions.stored) {
+                steps.extend(
+                    ["", RIGHTS_PREFIX, OWNER, CLAIMED_BY].map(Step::DropLabels).into_iter().chain([Step::DropRecord]),
+                );
+            }
             steps.extend((0..setting.editions.len()).filter(|it| *it != self.editions.stored).map(Step::EditClasses));
         }
-        if self.budget.faults > 0 && self.editions.outdated.is_some_and(|old| !setting.changes(node, old).is_empty()) {
+        if self.budget.faults > 0 && self.editions.outdated.is_some_and(|old| setting.would_write(node, old)) {
             steps.push(Step::StampByOutdatedClasses);
         }
         steps
@@ -253,6 +286,18 @@ impl World for State {
             Step::ToggleIgnore => {
                 let is_ignored = self.stored.as_ref().is_some_and(|node| node.label(IGNORE).is_some());
                 self.label(setting, IGNORE, (!is_ignored).then_some("true"));
+            }
+            Step::DropLabels(_) | Step::DropRecord => {
+                self.budget.edits -= 1;
+                let (mut node, before) = (self.stored.clone().unwrap(), self.sight(setting));
+                match step {
+                    Step::DropLabels(prefix) => node.labels.retain(|key, _| !key.starts_with(prefix)),
+                    _ => node.record = None,
+                }
+                self.store(setting, Some(node));
+                if before == Some(Sight::Shown) && self.sight(setting) != before {
+                    self.broken = Some(IN_VIEW);
+                }
             }
             Step::EditClasses(edition) => {
                 self.budget.edits -= 1;
@@ -298,6 +343,7 @@ impl World for State {
                 })
             }),
             P::always(ONE_CLAIM, |_, state| state.broken != Some(ONE_CLAIM)),
+            P::always(IN_VIEW, |_, state| state.broken != Some(IN_VIEW)),
             P::always(STICKY, |_, state| state.broken != Some(STICKY)),
             P::always(NO_FOREIGN_DELETE, |_, state| state.broken != Some(NO_FOREIGN_DELETE)),
             P::sometimes("both claims are on their way", |_, state| state.passed == [Some(Request::Initialise); 2]),

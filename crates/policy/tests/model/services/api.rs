@@ -19,9 +19,9 @@ pub(super) struct Stored(pub(super) Service);
 impl Hash for Stored {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         let Self(it) = self;
-        let stamp = it.stamp.as_ref().map(|stamp| (stamp.owner.as_str(), stamp.releasing));
+        let stamp = it.stamp.as_ref().map(|stamp| (stamp.owner.as_str(), stamp.phase));
         (it.is_load_balancer, it.has_address, it.terminating, stamp).hash(hasher);
-        (it.labels.get(CLASS), &it.class, &it.finalizers, &it.owed).hash(hasher);
+        (&it.uid, it.labels.iter().collect::<Vec<_>>(), &it.class, &it.finalizers, &it.owed).hash(hasher);
     }
 }
 
@@ -35,8 +35,10 @@ pub(super) enum Edit {
     ToLoadBalancer(Option<Account>),
     /// With MetalLB's `loadBalancerClass`, which gives it an address before metes has looked.
     ToMetalLb,
-    /// `kubectl replace`, which drops the finalizers.
+    /// `kubectl replace`, which drops the finalizers and the owner label.
     Replace,
+    /// Another controller's merge patch, which drops the conditions.
+    PatchConditions,
     Delete,
 }
 
@@ -48,7 +50,7 @@ impl Edit {
             true => edits.push(Self::ToClusterIp),
             false => edits.extend(choices.map(Self::ToLoadBalancer).into_iter().chain([Self::ToMetalLb])),
         }
-        edits.extend([Self::Replace, Self::Delete]);
+        edits.extend([Self::Replace, Self::PatchConditions, Self::Delete]);
         edits.retain(|edit| !service.terminating && edit.applied_to(service) != *service);
         edits
     }
@@ -65,7 +67,8 @@ impl Edit {
             Self::ToMetalLb => {
                 (next.is_load_balancer, next.class, next.has_address) = (true, Some("metallb.io/lb".into()), true)
             }
-            Self::Replace => next.finalizers.clear(),
+            Self::Replace => (next.finalizers, next.labels) = (Vec::new(), service.labels_with_owner(None)),
+            Self::PatchConditions => (next.stamp, next.owed) = (None, Vec::new()),
             Self::Delete => next.terminating = true,
         }
         next
@@ -82,7 +85,7 @@ pub(super) fn shown(service: &Service, role: Role) -> Shown {
     let view = service.view(role);
     let finalizer = view.finalizers.iter().any(|name| name == STOCK_FINALIZER);
     Shown {
-        wants: view.is_load_balancer && !(view.shows_class && service.class.is_some()),
+        wants: view.is_load_balancer && view.class.is_none(),
         finalizer,
         needs_cleanup: finalizer && (service.terminating || !view.is_load_balancer),
         address: view.shows_address && service.has_address,

@@ -1,9 +1,9 @@
-//! One Service and two classes with stock CCMs, while people move, retype, replace and delete it.
+//! One Service and two classes with stock CCMs, while people move, retype, replace, restore and delete it.
 
 mod api;
 mod world;
 
-use world::{NO_LOSS, ONE_BALANCER, ONE_WRITER, Off, explorer};
+use world::{NO_LATE_DELETE, NO_LOSS, ONE_BALANCER, ONE_WRITER, Off, explorer};
 
 use crate::check::{Budget, ENDS};
 
@@ -23,14 +23,18 @@ fn each_property_fails_without_its_protection() {
         (Off::ConditionalStamp, ONE_BALANCER),
         (Off::ReleaseShown, ENDS),
         (Off::TypoCheck, NO_LOSS),
+        (Off::SecondRecord, NO_LOSS),
+        (Off::CleanedUp, NO_LATE_DELETE),
     ] {
         explorer(Some(off), BUDGET).assert_breaks(property);
     }
 }
 
-/// The two assumptions of the model are needed. Either leak happens to a stock CCM without metes too.
+/// The assumptions of the model are needed. The first two leaks happen to a stock CCM without metes too.
 #[test]
 fn the_stated_limits_are_real() {
     explorer(Some(Off::FinalizerBackBeforeDelete), BUDGET).assert_breaks(ENDS);
     explorer(Some(Off::OneCleanupPerLag), Budget { edits: 3, faults: 1 }).assert_breaks(ENDS);
+    explorer(Some(Off::PromptCalls), BUDGET).assert_breaks(NO_LATE_DELETE);
+    explorer(Some(Off::NoRetypeInOneAccount), BUDGET).assert_breaks(NO_LATE_DELETE);
 }

@@ -2,8 +2,8 @@
 
 use metes_api::keys::{CLASS, LOAD_BALANCER_CLASS_PREFIX};
 use metes_policy::{
-    Classes, Labels,
-    service::{self, Role, Service},
+    Classes, Labels, Sight, StampKey,
+    service::{self, Phase, Role, Service},
 };
 use serde_json::json;
 use stateright::Property;
@@ -18,6 +18,7 @@ use crate::{
 pub(super) const ONE_WRITER: &str = "at most one class may write the address";
 pub(super) const ONE_BALANCER: &str = "at most one cloud has a load balancer";
 pub(super) const NO_LOSS: &str = "no load balancer is deleted unless somebody asked for that";
+pub(super) const NO_LATE_DELETE: &str = "a former owner asks for no deletion once the next has a load balancer";
 
 /// A protection, or an assumption, that a control does without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +35,14 @@ pub(super) enum Off {
     ReleaseShown,
     /// An owner lets go for a class that does not exist.
     TypoCheck,
+    /// A Service with no owner condition is shown as ClusterIP, as in release 0.1.
+    SecondRecord,
+    /// The next owner does not wait until the Service has left the former owner's cache.
+    CleanedUp,
+    /// Assumed: no call that a former owner has begun outlasts the start of the next owner's load balancer.
+    PromptCalls,
+    /// Assumed: a Service is not sent to another class in the same account by changing its type there and back.
+    NoRetypeInOneAccount,
     /// Assumed: nobody deletes the Service between stripping its finalizer and the controller's putting it back.
     FinalizerBackBeforeDelete,
     /// Assumed: a CCM does not act on a cleanup's being called off after it has itself ended a later one.
@@ -56,6 +65,9 @@ pub(super) struct State {
     /// Whether an edit has given cause to delete a load balancer.
     asked: bool,
     lost: bool,
+    retyped: bool,
+    /// In one account, this deletion would have hit the next owner's load balancer.
+    deleted_late: bool,
     budget: Budget,
 }
 
@@ -67,6 +79,10 @@ pub(super) enum Step {
     Stamp,
     Sync(Account),
     Call(Account, Call),
+    /// The gateway removes the owner condition of a Service that it has withdrawn.
+    LetGo(Account),
+    /// The Service comes back from a backup, with a new UID and no status, to CCMs that start anew.
+    Restore,
     Edit(Edit),
     DeleteClassB,
     StampByOutdatedClasses,
@@ -80,19 +96,21 @@ pub(super) enum Step {
 /// Starts from a Service of `a`'s, by label or by `loadBalancerClass`, that is new or already served.
 pub(super) fn explorer(off: Option<Off>, budget: Budget) -> Explorer<State> {
     let (a, b) = (Account::A.with(json!({"services": {"default": true}})), Account::B.with(json!({})));
-    let setting =
-        Setting { off: None, editions: [Classes::new([&a, &b], None), Classes::new([&a, &deleted(b)], None)] };
+    let edition = |b| Classes::new([&a, &b], None).with_key(Some(StampKey::new("key"))).with_watchers(|_| true);
+    let setting = Setting { off: None, editions: [b.clone(), deleted(b)].map(edition) };
     let mut starts = Vec::new();
     for class in [None, Some(Account::A)] {
         let service = Edit::ToLoadBalancer(class).applied_to(&Service::default());
         let mut state = State {
-            ccms: Account::BOTH.map(|account| Ccm::start(Some(setting.shown(&service, account)))),
+            ccms: Account::BOTH.map(|account| Ccm::start(setting.listed(&service, account))),
             stored: Some(Stored(service)),
             read: None,
             editions: Editions::default(),
             balancers: [false; 2],
             asked: false,
             lost: false,
+            retyped: false,
+            deleted_late: false,
             budget,
         };
         starts.push(state.clone());
@@ -105,13 +123,26 @@ pub(super) fn explorer(off: Option<Off>, budget: Budget) -> Explorer<State> {
 }
 
 impl Setting {
-    fn shown(&self, service: &Service, account: Account) -> Shown {
-        let role = match (service.role(&account.class(&self.editions[0]).name), self.off) {
-            (Role::Foreign, Some(Off::Mask)) => Role::Owned,
-            (Role::Releasing, Some(Off::ReleaseShown)) => Role::Foreign,
-            (role, _) => role,
+    /// The event that the CCM gets for this version, if any. An inner `None` takes the Service out of its cache.
+    fn event(&self, service: &Service, account: Account) -> Option<Option<Shown>> {
+        let (class, mut service) = (&account.class(&self.editions[0]).name, service.clone());
+        if self.off != Some(Off::SecondRecord) {
+            service.restore_stamp(&self.editions[0]);
+        }
+        let role = match (service.role(class), service.sight(class), self.off) {
+            (Role::Foreign, _, Some(Off::Mask)) => Role::Owned,
+            (Role::Foreign, Sight::Undecided, Some(Off::SecondRecord))
+            | (Role::Releasing, _, Some(Off::ReleaseShown)) => Role::Foreign,
+            (role, Sight::Shown, _) => role,
+            (_, Sight::Hidden, _) => return Some(None),
+            (_, Sight::Undecided, _) => return None,
         };
-        api::shown(service, role)
+        Some(Some(api::shown(&service, role)))
+    }
+
+    fn listed(&self, service: &Service, account: Account) -> Option<Shown> {
+        let as_foreign = || service.has_load_balancer().then(|| api::shown(service, Role::Foreign));
+        self.event(service, account).unwrap_or_else(as_foreign)
     }
 
     fn patched(&self, service: &Service, account: Account, call: Call) -> Option<Service> {
@@ -120,16 +151,23 @@ impl Setting {
     }
 
     fn assumes(&self, service: &Service, edit: Edit) -> bool {
-        edit != Edit::Delete || !service.lost_finalizer() || self.off == Some(Off::FinalizerBackBeforeDelete)
+        let next = edit.applied_to(service);
+        let has_record = |it: &Service| it.stamp.is_some() || it.has_owner_label();
+        // The gateway's and the controller's memory cover the loss of both records, and are not modelled.
+        (has_record(&next) || !has_record(service))
+            && (edit != Edit::Delete || !service.lost_finalizer() || self.off == Some(Off::FinalizerBackBeforeDelete))
     }
 
     fn stamped(&self, service: &Service, edition: usize) -> Service {
-        let decide = |it: &Service| service::decide(it, &Labels::default(), &self.editions[edition]).applied_to(it);
+        let classes = &self.editions[edition];
+        let decide = |it: &Service| service::decide(it, &Labels::default(), classes).applied_to(it, classes);
         let mut next = decide(service);
         match (&mut next.stamp, self.off) {
-            (Some(stamp), Some(Off::Releasing)) if stamp.releasing => decide(&Service { stamp: None, ..next }),
+            (Some(stamp), Some(Off::Releasing)) if stamp.is_releasing() => {
+                decide(&Service { stamp: None, labels: next.labels_with_owner(None), ..next })
+            }
             (Some(stamp), Some(Off::TypoCheck)) if service.labels.get(CLASS) == Some("typo") => {
-                stamp.releasing = true;
+                stamp.phase = Phase::Releasing;
                 next
             }
             _ => next,
@@ -153,16 +191,18 @@ impl State {
         }
         self.stored = (!next.terminating || !next.finalizers.is_empty()).then_some(Stored(next));
         for account in Account::BOTH {
-            let event = self.service().map(|service| setting.shown(service, account));
-            self.ccms[account as usize].notify(event);
+            if let Some(event) = self.service().map_or(Some(None), |service| setting.event(service, account)) {
+                self.ccms[account as usize].notify(event);
+            }
         }
         true
     }
 
     fn stamp(&mut self, setting: &Setting, edition: usize) {
         if let (Some(Stored(read)), Some(stored)) = (self.read.take(), self.service()) {
-            let Service { stamp, owed, finalizers, .. } = setting.stamped(&read, edition);
-            self.store(setting, Service { stamp, owed, finalizers, ..stored.clone() });
+            let Service { stamp, owed, finalizers, labels, .. } = setting.stamped(&read, edition);
+            let labels = stored.labels.changed(&read.labels.changes_to(&labels));
+            self.store(setting, Service { stamp, owed, finalizers, labels, ..stored.clone() });
         }
     }
 
@@ -171,6 +211,8 @@ impl State {
         let succeeded = match self.ccms[index].calls.pop_front().unwrap() {
             call @ (Call::EnsureBalancer | Call::DeleteBalancer) => {
                 self.lost |= call == Call::DeleteBalancer && self.balancers[index] && !self.asked;
+                let is_excused = self.retyped && setting.off != Some(Off::NoRetypeInOneAccount);
+                self.deleted_late |= call == Call::DeleteBalancer && self.balancers[1 - index] && !is_excused;
                 self.balancers[index] = call == Call::EnsureBalancer;
                 true
             }
@@ -202,6 +244,11 @@ impl World for State {
             steps.push(Step::Read);
         }
         for (account, ccm) in ccms() {
+            let is_deleting = ccm.calls.contains(&Call::DeleteBalancer) && setting.off != Some(Off::PromptCalls);
+            let is_withdrawn = ccm.backlog.is_empty() || setting.off == Some(Off::CleanedUp);
+            let class = &account.class(&setting.editions[0]).name;
+            let is_done = self.service().is_some_and(|it| it.is_cleaned_up_by(class)) && is_withdrawn && !is_deleting;
+            steps.extend(is_done.then_some(Step::LetGo(account)));
             let waits = ccm.is_lapped() && setting.off != Some(Off::OneCleanupPerLag);
             steps.extend((ccm.can_sync() && !waits).then_some(Step::Sync(account)));
             steps.extend(ccm.calls.front().map(|call| Step::Call(account, *call)));
@@ -214,6 +261,7 @@ impl World for State {
         if let Some(service) = self.service().filter(|_| self.budget.edits > 0) {
             let edits = Edit::all(service).into_iter().filter(|edit| setting.assumes(service, *edit));
             steps.extend(edits.map(Step::Edit).chain((self.editions.stored == 0).then_some(Step::DeleteClassB)));
+            steps.extend((!service.terminating && self.work(setting).is_empty()).then_some(Step::Restore));
         }
         for (account, ccm) in Account::BOTH.into_iter().zip(&self.ccms) {
             steps.extend((ccm.backlog.len() > 1).then_some(Step::Relist(account)));
@@ -232,7 +280,7 @@ impl World for State {
 
     fn apply(&mut self, setting: &Setting, step: Step) {
         match step {
-            Step::Edit(_) | Step::DeleteClassB => self.budget.edits -= 1,
+            Step::Edit(_) | Step::DeleteClassB | Step::Restore => self.budget.edits -= 1,
             Step::StampByOutdatedClasses | Step::CrashCcm(_) | Step::LoseCall(_) | Step::LoseAnswer(_) => {
                 self.budget.faults -= 1;
             }
@@ -246,8 +294,16 @@ impl World for State {
             Step::Sync(account) => self.ccms[account as usize].sync(),
             Step::Call(account, _) => self.call(setting, account),
             Step::Edit(edit) => {
-                self.asked |= !matches!(edit, Edit::Label(None) | Edit::Replace);
+                self.asked |= !matches!(edit, Edit::Label(None) | Edit::Replace | Edit::PatchConditions);
+                self.retyped |= edit == Edit::ToClusterIp;
                 self.store(setting, edit.applied_to(self.service().unwrap()));
+            }
+            Step::LetGo(_) => drop(self.store(setting, Service { stamp: None, ..self.service().unwrap().clone() })),
+            Step::Restore => {
+                let saved = Edit::PatchConditions.applied_to(self.service().unwrap());
+                let restored = Service { uid: format!("{}+", saved.uid).into(), has_address: false, ..saved };
+                self.ccms = Account::BOTH.map(|account| Ccm::start(setting.listed(&restored, account)));
+                self.stored = Some(Stored(restored));
             }
             Step::DeleteClassB => self.editions.edit(1),
             Step::StampByOutdatedClasses => {
@@ -255,7 +311,7 @@ impl World for State {
                 self.stamp(setting, self.editions.outdated.unwrap());
             }
             Step::CrashCcm(account) => {
-                self.ccms[account as usize] = Ccm::start(self.service().map(|it| setting.shown(it, account)));
+                self.ccms[account as usize] = Ccm::start(self.service().and_then(|it| setting.listed(it, account)));
             }
             Step::LoseCall(account) => self.ccms[account as usize].fail(),
             Step::LoseAnswer(account) => {
@@ -275,7 +331,7 @@ impl World for State {
         // With an address and no finalizer it could be a vendor's own, so the stamp stays. A stock CCM skips it.
         let owner = owner(service).filter(|_| !(is_foreign && service.has_address && service.finalizers.is_empty()));
         !service.terminating
-            && service.stamp.as_ref().is_none_or(|stamp| !stamp.releasing)
+            && service.stamp.as_ref().is_none_or(|stamp| !stamp.is_releasing())
             && self.balancers == Account::BOTH.map(|account| owner == Some(account))
             && service.finalizers.len() == usize::from(owner.is_some())
             && (owner.is_some() || is_foreign || !service.has_address)
@@ -292,8 +348,9 @@ impl World for State {
             }),
             P::always(ONE_BALANCER, |_, state| state.balancers != [true; 2]),
             P::always(NO_LOSS, |_, state| !state.lost),
+            P::always(NO_LATE_DELETE, |_, state| !state.deleted_late),
             P::sometimes("a release begins", |_, state| {
-                state.service().is_some_and(|it| it.stamp.as_ref().is_some_and(|stamp| stamp.releasing))
+                state.service().is_some_and(|it| it.stamp.as_ref().is_some_and(|stamp| stamp.is_releasing()))
             }),
             P::sometimes("the other cloud takes over", |_, state| state.balancers == [false, true]),
         ]

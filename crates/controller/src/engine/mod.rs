@@ -1,9 +1,10 @@
 //! The controller's one loop: watch events in, conditional writes out.
 
+mod stamping;
+
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     convert::Infallible,
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
     time::Duration,
 };
@@ -15,26 +16,28 @@ use kube::{
     Api, Client, ResourceExt,
     runtime::watcher::{Config, Event},
 };
-use metes_api::{CloudClass, keys};
-use metes_client::{Cache, Leadership, Namespace, Recorder, Slim, Subject, backoff, watch as watch_all};
-use metes_policy::{Classes, Finding, Labels, node::Node, service::Service};
+use metes_api::{ClassName, CloudClass, keys};
+use metes_client::{
+    Cache, Leadership, Namespace, Recorder, Slim,
+    heartbeat::{self, Heartbeat},
+    watch as watch_all,
+};
+use metes_policy::{Classes, Labels, StampKey, node::Node, service::Service};
+use stamping::Sent;
 use tokio::{sync::watch, task::JoinSet, time::Instant};
 
 use crate::{
-    access::HEARTBEAT,
     classes::{Survey, guarded, lacks_finalizer},
     guard::Guarded,
     keeper::Report,
     metrics::Metrics,
-    objects::{self, Key, Kind, Object, Objects},
-    plan::{self, Step},
+    objects::{self, Kind, Object, Objects},
+    plan,
     proofs::{News, Proofs},
     writes::{Outcome, Write},
 };
 
 const CONCURRENT_WRITES: usize = 16;
-/// Objects to look at before the loop reads its watches again.
-const BATCH: usize = 128;
 /// Classes from one file arrive moments apart. Deciding in between would settle, for good, Nodes that tie.
 const NEW_CLASS_PAUSE: Duration = Duration::from_millis(300);
 /// How long a change of counts may wait to be written, so that a thousand joins are not a thousand status writes.
@@ -55,11 +58,12 @@ pub(crate) struct Wiring {
     pub(crate) ready: watch::Sender<bool>,
     pub(crate) wanted: watch::Sender<Option<Arc<[Guarded]>>>,
     pub(crate) reported: watch::Receiver<Option<Report>>,
+    pub(crate) stamp_key: watch::Receiver<Option<StampKey>>,
 }
 
 enum Finished {
-    Object { key: Key, version: Box<str>, event: Option<(Subject, Finding)>, result: Result<Outcome, String> },
-    Class { name: String, result: Result<Outcome, String> },
+    Object(Sent, Outcome),
+    Class(String, Outcome),
 }
 
 pub(crate) struct Engine {
@@ -68,8 +72,9 @@ pub(crate) struct Engine {
     classes: Classes,
     /// The version of each class that has been written to.
     class_writes: BTreeMap<String, String>,
+    unwritable_classes: BTreeSet<String>,
     namespaces: Cache<Labels>,
-    heartbeats: Cache<Option<Timestamp>>,
+    heartbeats: Cache<Heartbeat>,
     objects: Objects,
     proofs: Proofs,
     nodes_listed: bool,
@@ -89,6 +94,7 @@ impl Engine {
             class_objects: Cache::default(),
             classes: Classes::default(),
             class_writes: BTreeMap::new(),
+            unwritable_classes: BTreeSet::new(),
             namespaces: Cache::default(),
             heartbeats: Cache::default(),
             objects: Objects::default(),
@@ -107,7 +113,7 @@ impl Engine {
         let mut namespaces = watch_all(Api::<Slim<Namespace>>::all(client.clone()), Config::default());
         let mut nodes = watch_all(Api::<Slim<Node>>::all(client.clone()), Config::default());
         let mut services = watch_all(Api::<Slim<Service>>::all(client.clone()), Config::default());
-        let only_heartbeats = Config::default().labels(&format!("{}={}", HEARTBEAT.0, HEARTBEAT.1));
+        let only_heartbeats = Config::default().labels(&format!("{}={}", heartbeat::LABEL.0, heartbeat::LABEL.1));
         let mut heartbeats = watch_all(Api::<Lease>::namespaced(client, keys::NAMESPACE), only_heartbeats);
         let (mut was_active, mut knew_requests) = (false, true);
         loop {
@@ -128,7 +134,8 @@ impl Engine {
                 && self.paused_until.is_none()
                 && self.writes.len() < CONCURRENT_WRITES
                 && self.objects.has_work()
-                && !self.class_objects.values().any(lacks_finalizer);
+                && self.classes.key().is_some()
+                && !self.awaits_finalizer();
             let can_verify = active && self.paused_until.is_none();
             if can_verify {
                 self.proofs.start_jobs(&self.objects);
@@ -153,13 +160,19 @@ impl Engine {
                 }
                 news = self.proofs.next() => self.on_proof(news),
                 Some(event) = services.next() => {
-                    self.on_object(Kind::Service, event, |it| it.is_relevant().then_some(Object::Service(it)));
+                    let relevant = |it: Service| (it.is_relevant() || it.has_owner_label()).then_some(Object::Service(it));
+                    self.on_object(Kind::Service, event, relevant);
                 }
                 Some(event) = heartbeats.next() => {
-                    self.heartbeats.apply(event, |lease| Some(lease.spec?.renew_time?.0));
+                    self.heartbeats.apply(event, |lease| Heartbeat::read(&lease));
+                    self.read_classes();
                     self.survey_within(COUNT_DELAY);
                 }
-                Some(Ok(finished)) = self.writes.join_next() => self.on_finished(finished),
+                Some(Ok(finished)) = self.writes.join_next() => match finished {
+                    Finished::Object(sent, outcome) => self.on_object_written(sent, outcome),
+                    Finished::Class(name, outcome) => self.on_class_written(name, outcome),
+                },
+                Ok(()) = self.wiring.stamp_key.changed() => self.read_classes(),
                 Ok(()) = self.wiring.reported.changed() => self.survey_within(Duration::ZERO),
                 () = self.wiring.leadership.changed() => {}
                 () = tokio::time::sleep_until(wake) => self.on_timer(),
@@ -183,12 +196,19 @@ impl Engine {
         self.survey_at = self.survey_at.min(Instant::now() + delay);
     }
 
-    fn on_class(&mut self, event: Event<CloudClass>) {
-        self.class_objects.apply(event, |class| class);
+    fn heartbeat(&self, class: &ClassName) -> Option<&Heartbeat> {
+        self.heartbeats.get(&keys::heartbeat_lease(class))
+    }
+
+    /// Has every object looked at again if anything has changed that the decisions read of the classes.
+    fn read_classes(&mut self) {
         if !self.class_objects.is_listed() {
             return;
         }
-        let classes = Classes::new(self.class_objects.values(), Some(&self.wiring.user));
+        let now = Timestamp::now();
+        let classes = Classes::new(self.class_objects.values(), Some(&self.wiring.user))
+            .with_key(self.wiring.stamp_key.borrow().clone())
+            .with_watchers(|class| self.heartbeat(class).is_some_and(|it| it.watches_services(now)));
         if classes != self.classes {
             if classes.iter().any(|class| !class.is_ready() && self.classes.get(class.name.as_str()).is_none()) {
                 self.paused_until = Some(Instant::now() + NEW_CLASS_PAUSE);
@@ -197,9 +217,18 @@ impl Engine {
             self.classes = classes;
             self.objects.resync_all();
         }
+    }
+
+    fn on_class(&mut self, event: Event<CloudClass>) {
+        self.class_objects.apply(event, |class| class);
+        if !self.class_objects.is_listed() {
+            return;
+        }
+        self.read_classes();
         let wanted = Some(self.class_objects.values().filter_map(|object| guarded(object, &self.classes)).collect());
         self.wiring.wanted.send_if_modified(|present| std::mem::replace(present, wanted) != *present);
         self.class_writes.retain(|name, _| self.class_objects.get(name).is_some());
+        self.unwritable_classes.retain(|name| self.class_objects.get(name).is_some());
         self.survey_within(Duration::ZERO);
     }
 
@@ -246,6 +275,7 @@ impl Engine {
         self.objects.fire_timers();
         if self.survey_at <= now {
             self.survey_at = now + SURVEY_PERIOD;
+            self.read_classes();
             self.proofs.sweep(&self.objects);
             self.wiring.metrics.update(self.wiring.leadership.is_held(), &self.objects, self.class_objects.values());
             if self.is_listed() && self.wiring.leadership.is_held() {
@@ -258,7 +288,7 @@ impl Engine {
         let survey = Survey::new(&self.classes, &self.objects, self.wiring.reported.borrow().clone());
         let needed = self.class_objects.values().filter_map(|object| {
             let (name, version) = (object.name_any(), object.resource_version().unwrap_or_default());
-            let heartbeat = name.parse().ok().and_then(|name| *self.heartbeats.get(&keys::heartbeat_lease(&name))?);
+            let heartbeat = name.parse().ok().and_then(|name| self.heartbeat(&name)?.renewed);
             let is_unwritten = self.class_writes.get(&name) != Some(&version);
             Some((name, version, is_unwritten.then(|| survey.next_write(object, heartbeat))??))
         });
@@ -277,95 +307,29 @@ impl Engine {
         for (name, version, write) in writes {
             self.class_writes.insert(name.clone(), version.clone());
             let client = self.wiring.client.clone();
-            self.writes.spawn(async move { Finished::Class { name, result: write.send(client, &version).await } });
+            self.writes.spawn(async move { Finished::Class(name, write.send(client, &version).await) });
         }
     }
 
-    fn stamp_batch(&mut self) {
-        for _ in 0..BATCH {
-            if self.writes.len() >= CONCURRENT_WRITES || !self.wiring.leadership.is_held() {
+    fn on_class_written(&mut self, name: String, outcome: Outcome) {
+        match &outcome {
+            Outcome::Stored(_) => {
+                self.unwritable_classes.remove(&name);
                 return;
             }
-            let Some(key) = self.objects.pop() else { return };
-            self.stamp(key);
-        }
-    }
-
-    fn stamp(&mut self, key: Key) {
-        let Some(entry) = self.objects.get_mut(&key) else { return };
-        let until_overdue =
-            entry.pending_since.map(|since| self.wiring.pending_warning.saturating_sub(since.elapsed()));
-        let plan = match &entry.object {
-            // Its verdict brings it back.
-            Object::Node(node) if self.proofs.is_awaited(node) => return,
-            Object::Node(node) => {
-                plan::for_node(node, self.proofs.verdict(node), &self.classes, until_overdue == Some(Duration::ZERO))
-            }
-            Object::Service(service) => {
-                let Some(namespace) = self.namespaces.get(&service.namespace) else {
-                    // A new namespace's own event brings it back. One that was removed by force must not hold up a class.
-                    self.objects.settle(&key);
-                    return;
-                };
-                plan::for_service(service, namespace, &self.classes, Timestamp::now())
-            }
-        };
-        match plan.step {
-            Step::Write(write, event) => {
-                entry.written = true;
-                let (client, version) = (self.wiring.client.clone(), entry.version.clone());
-                let event = event.map(|finding| (entry.subject(), finding));
-                let (since, seconds) = (entry.queued_at, self.wiring.metrics.stamp_seconds.clone());
-                self.writes.spawn(async move {
-                    let result = write.send(client, &version).await;
-                    if let Ok(Outcome::Stored) = result {
-                        seconds.observe(since.elapsed().as_secs_f64());
-                    }
-                    Finished::Object { key, version, event, result }
-                });
-            }
-            Step::Rest(warning) => {
-                // Not before: a class that started while the stamp was on its way would have a partial view.
-                (entry.blocks, entry.contenders, entry.failures) = (plan.blocks, plan.contenders, 0);
-                let hash = warning.as_ref().map(|it| BuildHasherDefault::<DefaultHasher>::new().hash_one(&it.message));
-                if std::mem::replace(&mut entry.warned, hash) != hash
-                    && let Some(warning) = warning
-                {
-                    self.wiring.events.record(entry.subject(), warning, "");
-                }
-                if self.objects.settle(&key) {
-                    self.survey_within(Duration::ZERO);
-                }
-                if let Some(wait) = until_overdue.filter(|wait| !wait.is_zero()) {
-                    self.objects.recheck_after(key, wait);
-                }
-            }
-        }
-    }
-
-    fn on_finished(&mut self, finished: Finished) {
-        if let Finished::Object { result: Err(_), .. } | Finished::Class { result: Err(_), .. } = finished {
-            self.wiring.metrics.write_errors.inc();
-        }
-        match finished {
-            Finished::Object { key, version, event: Some((subject, finding)), result: Ok(Outcome::Stored) } => {
-                tracing::info!("{key}: {}", finding.message);
-                self.wiring.events.record(subject, finding, &version);
-            }
-            Finished::Object { key, result: Err(error), .. } => {
-                tracing::warn!("{key} could not be stamped, and will be retried: {error}");
-                if let Some(entry) = self.objects.get_mut(&key) {
-                    entry.failures = entry.failures.saturating_add(1);
-                    let wait = backoff(entry.failures);
-                    self.objects.recheck_after(key, wait);
-                }
-            }
-            Finished::Class { name, result: Err(error) } => {
+            Outcome::Overtaken(_) => {}
+            Outcome::Refused(error) | Outcome::Failed(error) => {
                 tracing::warn!("class {name} could not be written, and will be retried: {error}");
-                self.class_writes.remove(&name);
-                self.survey_within(COUNT_DELAY);
+                self.wiring.metrics.write_errors.inc();
             }
-            Finished::Object { .. } | Finished::Class { .. } => {}
         }
+        self.class_writes.remove(&name);
+        self.unwritable_classes.extend(matches!(outcome, Outcome::Refused(_)).then_some(name));
+        self.survey_within(COUNT_DELAY);
+    }
+
+    /// Whether a class is about to get its finalizer. One whose write is refused must not hold up every other's objects.
+    fn awaits_finalizer(&self) -> bool {
+        self.class_objects.values().any(|it| lacks_finalizer(it) && !self.unwritable_classes.contains(&it.name_any()))
     }
 }

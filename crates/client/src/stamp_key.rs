@@ -1,0 +1,19 @@
+//! The Lease that holds the key with which the controller signs its records. Kubelets and editors cannot read it.
+
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{Api, Client, ResourceExt};
+use metes_api::keys;
+use metes_policy::StampKey;
+
+use crate::timed;
+
+/// The key on `lease`, if it has one.
+pub fn on(lease: &Lease) -> Option<StampKey> {
+    lease.annotations().get(keys::STAMP_KEY).filter(|text| !text.is_empty()).map(|text| StampKey::new(text))
+}
+
+/// The cluster's key. There is none until a controller has run.
+pub async fn read(client: &Client) -> kube::Result<Option<StampKey>> {
+    let leases = Api::<Lease>::namespaced(client.clone(), keys::NAMESPACE);
+    Ok(timed(leases.get_opt(keys::STAMP_KEY_LEASE)).await?.as_ref().and_then(on))
+}

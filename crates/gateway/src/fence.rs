@@ -1,0 +1,49 @@
+//! Keeps a gateway that was paused or cut off from serving on what it last knew of its class.
+//!
+//! `metes uninstall` waits until each gateway has said that it has stopped, or its heartbeat is too old. This is why the
+//! second is as good as the first.
+
+use std::{convert::Infallible, time::Duration};
+
+use kube::{Api, Client};
+use metes_api::{ClassName, CloudClass};
+use metes_client::{heartbeat, timed};
+use tokio::{sync::watch, time::Instant};
+
+/// Shorter than a heartbeat stays fresh.
+const VALIDITY: Duration = Duration::from_secs(30);
+const RETRY: Duration = Duration::from_secs(1);
+
+/// Until when the class is known to exist.
+#[derive(Clone)]
+pub(crate) struct Fence(watch::Receiver<Instant>);
+
+impl Fence {
+    /// The fence, and the task that keeps it open for as long as the API server confirms the class.
+    pub(crate) fn new(client: Client, class: ClassName) -> (Self, impl Future<Output = Infallible>) {
+        let (sender, until) = watch::channel(Instant::now() + VALIDITY);
+        let confirming = async move {
+            let (classes, mut wait) = (Api::<CloudClass>::all(client), heartbeat::PERIOD);
+            loop {
+                tokio::time::sleep(wait).await;
+                let asked = Instant::now();
+                let exists = timed(classes.get_metadata(class.as_str())).await.is_ok();
+                if exists {
+                    sender.send_replace(asked + VALIDITY);
+                }
+                wait = if exists { heartbeat::PERIOD } else { RETRY };
+            }
+        };
+        (Self(until), confirming)
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        Instant::now() < *self.0.borrow()
+    }
+
+    /// Whether it is open, or opens in a moment, as it does just after an outage.
+    pub(crate) async fn opens(mut self) -> bool {
+        let opened = tokio::time::timeout(3 * RETRY, self.0.wait_for(|until| Instant::now() < *until));
+        matches!(opened.await, Ok(Ok(_)))
+    }
+}

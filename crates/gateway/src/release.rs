@@ -1,0 +1,34 @@
+//! The last step of a move: the class lets go of a Service once that has left its CCM's cache.
+
+use std::{convert::Infallible, sync::Arc};
+
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams},
+};
+use metes_client::{Slim, code, describe, timed};
+use metes_policy::service::Service;
+use tokio::sync::{Notify, mpsc};
+
+use crate::mask::Withdrawn;
+
+/// How many Services may wait for their write.
+pub(crate) const QUEUE: usize = 256;
+
+/// Removes the owner condition from each Service that is withdrawn, and tells `released`. The controller's reminder brings
+/// one again whose write fails.
+pub(crate) async fn run(client: Client, mut withdrawn: mpsc::Receiver<Withdrawn>, released: Arc<Notify>) -> Infallible {
+    while let Some((service, version)) = withdrawn.recv().await {
+        let mut patch = service.patch_to(&Service { stamp: None, ..service.clone() }, jiff::Timestamp::now());
+        patch["metadata"]["resourceVersion"] = version.into();
+        let services = Api::<Slim<Service>>::namespaced(client.clone(), &service.namespace);
+        let params = PatchParams { field_manager: Some("metes:gateway".into()), ..PatchParams::default() };
+        match timed(services.patch_status(&service.name, &params, &Patch::Strategic(patch))).await {
+            Err(error) if !matches!(code(&error), Some(404 | 409)) => {
+                tracing::warn!("{} could not be released: {}", service.reference(), describe(&error));
+            }
+            _ => released.notify_waiters(),
+        }
+    }
+    std::future::pending().await
+}

@@ -1,0 +1,305 @@
+//! Ownership through ordinary accidents: records that others drop, an upgrade, and a restore from a backup.
+
+use kube::ResourceExt;
+use metes_testbed::{
+    Cloud, Cluster, Counts, Metes, NewNode, NewService, NodeExt, Process, ServiceExt, identity, run_native, wait,
+};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const RANGE: &str = "--cluster-cidr=10.244.0.0/16";
+const NODES: [&str; 2] = ["a-1", "a-2"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Runtime {
+    Stock,
+    /// Lists and then watches, as older builds do.
+    StockWithPlainLists,
+    Native,
+}
+
+/// Class `a` has two Nodes with routes, and the Services `web` and `witness`. Class `b` is another account of the same
+/// vendor, and would win each of them by its rules.
+struct Rig {
+    ccm: Option<Process>,
+    _rival: Process,
+    a: Cloud,
+    b: Cloud,
+    metes: Metes,
+}
+
+impl Rig {
+    async fn start(runtime: Runtime) -> Self {
+        let metes = metes().await;
+        let (a, b) = (Cloud::start(&metes, "alpha", "a").await, Cloud::start(&metes, "alpha", "b").await);
+        a.set_habits(json!({"sweeps": true, "deletesOnEvent": true}));
+        let routing = with(default_for("alpha"), json!({"controller": {"routes": "Enabled"}}));
+        metes.ready_classes(&[("a", routing), ("b", class_for("alpha"))]).await;
+        let mut rig = Self { ccm: None, _rival: metes.run("b", &b, &[]), a, b, metes };
+        rig.restart_ccm(runtime).await;
+        let Self { metes, a, b, .. } = &rig;
+        for (index, name) in NODES.into_iter().enumerate() {
+            a.add_machine(name).await;
+            metes.join(NewNode::named(name).pod_cidr(format!("10.244.{index}.0/24"))).await;
+            metes.node_initialised(name, "a").await;
+        }
+        for name in ["web", "witness"] {
+            metes.create_service(NewService::named(name)).await;
+            served(metes, name, "a", a).await;
+            a.balances(name, &NODES).await;
+        }
+        wait::for_("the routes", async || a.routes().await.len() == 2).await;
+        metes.ready_classes(&[("b", with(default_for("alpha"), json!({"priority": 9})))]).await;
+        b.add_machine("b-1").await;
+        metes.create_node(NewNode::named("b-1").label(REQUESTED_CLASS, "b")).await;
+        metes.node_initialised("b-1", "b").await;
+        a.record_changes().await;
+        rig
+    }
+
+    async fn restart_ccm(&mut self, runtime: Runtime) {
+        let (metes, flags) = (&self.metes, [RANGE, "--leader-elect=false"]);
+        self.ccm = None;
+        self.ccm = Some(match runtime {
+            Runtime::Stock => metes.run("a", &self.a, &flags),
+            Runtime::StockWithPlainLists => {
+                metes.run_under(&["env", "KUBE_FEATURE_WatchListClient=false"], "a", &self.a, &flags)
+            }
+            Runtime::Native => {
+                run_native(metes, &self.a, &metes.kubeconfig_as(&identity("a"), &[]), &["--class", "a", RANGE]).await
+            }
+        });
+    }
+
+    /// Waits until both CCMs have acted on all that they have been shown, and checks that this has cost nothing.
+    async fn assert_nothing_lost(&self) {
+        sync_service(&self.metes, &self.a, "witness").await;
+        more_calls(&self.a, "ListRoutes", 3).await;
+        self.b.lifecycle_rounds("b-1").await;
+        let short = |change: &&metes_testbed::Change| change.effect != "Updated" || change.nodes.len() < NODES.len();
+        assert_eq!(
+            self.a.changes().await.iter().filter(short).map(|it| (&it.effect, &it.service)).collect::<Vec<_>>(),
+            []
+        );
+        assert!(self.a.calls().await.iter().all(|call| call.op != "DeleteRoute"));
+        assert_eq!((self.b.counts().await.created, self.metes.nodes().await.len()), (0, 3));
+    }
+
+    async fn wipe_conditions(&self) {
+        let own = json!({"type": "example.com/Checked", "status": "True", "reason": "Fine", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+        let path = "/api/v1/namespaces/default/services/web/status";
+        send(&self.metes.admin(), "PATCH", path, MERGE, json!({"status": {"conditions": [own]}})).await.ok();
+    }
+
+    async fn replace_nodes(&self) {
+        for name in NODES {
+            let node = self.metes.node(name).await.unwrap();
+            let bare = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "spec": node.spec});
+            kubectl(&self.metes, &["replace", "-f", "-"], Some(&bare.to_string())).await;
+        }
+    }
+
+    async fn assert_stamps_return(&self) {
+        served(&self.metes, "web", "a", &self.a).await;
+        for name in NODES {
+            let node = self.metes.node_owned(name, "a").await;
+            assert_eq!((node.rights("a"), node.stamp("claimed-by")), (Some("All"), Some("a")));
+        }
+        self.assert_nothing_lost().await;
+    }
+}
+
+#[tokio::test]
+async fn wiped_conditions_and_wiped_labels_come_back_with_no_cloud_call() {
+    let rig = Rig::start(Runtime::Stock).await;
+    let asked = rig.a.calls_about("default/web").await;
+    rig.wipe_conditions().await;
+    rig.metes.event("Service", "web", "StampRestored").await;
+    sync_service(&rig.metes, &rig.a, "witness").await;
+    assert_eq!(rig.a.calls_about("default/web").await, asked);
+
+    rig.replace_nodes().await;
+    rig.metes.event("Node", "a-1", "StampRestored").await;
+    rig.assert_stamps_return().await;
+}
+
+async fn with_the_controller_down(runtime: Runtime, restarted: Runtime) {
+    let mut rig = Rig::start(runtime).await;
+    rig.metes.stop_controller().await;
+    rig.wipe_conditions().await;
+    rig.replace_nodes().await;
+    rig.assert_nothing_lost().await;
+    // A CCM that starts now has only its first lists to go by.
+    rig.restart_ccm(restarted).await;
+    rig.assert_nothing_lost().await;
+    rig.metes.start_controller(&[]).await;
+    rig.assert_stamps_return().await;
+}
+
+#[tokio::test]
+async fn with_the_controller_down_a_stock_ccm_loses_nothing_to_a_wiped_record() {
+    with_the_controller_down(Runtime::Stock, Runtime::Stock).await;
+}
+
+#[tokio::test]
+async fn with_the_controller_down_a_ccm_with_plain_lists_loses_nothing_to_a_wiped_record() {
+    with_the_controller_down(Runtime::StockWithPlainLists, Runtime::StockWithPlainLists).await;
+}
+
+#[tokio::test]
+async fn with_the_controller_down_a_native_ccm_loses_nothing_to_a_wiped_record() {
+    with_the_controller_down(Runtime::Native, Runtime::Native).await;
+}
+
+/// Removes the second records, which leaves each object as release 0.1 stamped it.
+async fn drop_second_records(metes: &Metes) {
+    for name in ["web", "witness"] {
+        patch_service(metes, name, labels("owner.metes.dev/a", None)).await;
+    }
+    for name in NODES {
+        let patch = json!({"status": {"conditions": [{"type": "metes.dev/Stamp", "$patch": "delete"}]}});
+        send(&metes.admin(), "PATCH", &format!("/api/v1/nodes/{name}/status"), STRATEGIC, patch).await.ok();
+    }
+}
+
+#[tokio::test]
+async fn what_release_0_1_stamped_gains_its_second_record_with_no_cloud_call() {
+    let mut rig = Rig::start(Runtime::Stock).await;
+    rig.metes.stop_controller().await;
+    drop_second_records(&rig.metes).await;
+    sync_service(&rig.metes, &rig.a, "witness").await;
+    let asked = rig.a.calls_about("default/web").await;
+
+    rig.metes.start_controller(&[]).await;
+    rig.metes.service_where("web", "labelled", |it| it.labels().contains_key("owner.metes.dev/a")).await;
+    for name in NODES {
+        rig.metes.node_where(name, "recorded", |node| json!(node.status).to_string().contains("metes.dev/Stamp")).await;
+    }
+    rig.assert_nothing_lost().await;
+    assert_eq!(rig.a.calls_about("default/web").await, asked);
+}
+
+#[tokio::test]
+async fn with_both_records_lost_the_running_controller_remembers_the_owner() {
+    let rig = Rig::start(Runtime::Stock).await;
+    let bare = json!({"metadata": {"labels": null}, "status": {"conditions": null}});
+    for path in ["namespaces/default/services/web", "nodes/a-1", "nodes/a-2"] {
+        send(&rig.metes.admin(), "PATCH", &format!("/api/v1/{path}/status"), MERGE, bare.clone()).await.ok();
+    }
+    rig.assert_stamps_return().await;
+}
+
+#[tokio::test]
+async fn with_both_records_lost_and_the_controller_down_nothing_is_deleted() {
+    let mut rig = Rig::start(Runtime::Stock).await;
+    rig.metes.stop_controller().await;
+    drop_second_records(&rig.metes).await;
+    rig.wipe_conditions().await;
+    rig.replace_nodes().await;
+    rig.assert_nothing_lost().await;
+}
+
+#[tokio::test]
+async fn a_kubelet_cannot_forge_a_record_that_moves_its_node() {
+    let metes = metes().await;
+    let strict = with(class_for("beta"), json!({"nodes": {"minimumEvidence": "Provisioned"}}));
+    metes.ready_classes(&[("a", class_for("alpha")), ("strict", strict)]).await;
+    metes.create_node(NewNode::named("genuine").untainted().label(REQUESTED_CLASS, "strict")).await;
+    let record = |node: &k8s_openapi::api::core::v1::Node| {
+        node.status.as_ref()?.conditions.iter().flatten().find(|it| it.type_ == "metes.dev/Stamp").cloned()
+    };
+    let genuine = record(&metes.node_owned("genuine", "strict").await).expect("the stamp has a second record");
+
+    let forger =
+        with(json!(NewNode::named("forger").untainted().build()), json!({"status": {"conditions": [genuine]}}));
+    send(&metes.kubelet("forger"), "POST", "/api/v1/nodes", JSON, forger).await.ok();
+    let node = metes.node_in("forger", "Unclaimed").await;
+    assert!(node.rights("strict").is_none() && node.stamp("requested-class").is_none());
+}
+
+/// As a backup tool keeps an object: with its metadata and spec, and without what the API server assigns.
+fn saved(mut object: Value) -> Value {
+    let assigned = json!({
+        "metadata": {"uid": null, "resourceVersion": null, "creationTimestamp": null, "managedFields": null, "generation": null},
+        "spec": {"clusterIP": null, "clusterIPs": null},
+        "status": null,
+    });
+    json_patch::merge(&mut object, &assigned);
+    object
+}
+
+#[tokio::test]
+async fn after_a_restore_every_service_returns_to_its_owner_with_no_command() {
+    const NAME: &str = "example.com/load-balancer-name";
+    let old = metes().await;
+    let mut new = Metes::new(BINARY, Cluster::shared().await);
+    let (a, b) = (Cloud::start(&new, "alpha", "a").await, Cloud::start(&new, "beta", "b").await);
+    let matching =
+        with(class_for("beta"), json!({"services": {"match": [{"labelSelector": {"matchLabels": {"cloud": "b"}}}]}}));
+    old.ready_classes(&[("a", default_for("alpha")), ("b", matching)]).await;
+    let cases = [
+        (NewService::named("by-default"), "by-default", "a", &a),
+        (NewService::named("by-match").label("cloud", "b"), "by-match", "b", &b),
+        (NewService::named("by-class").class("metes.dev/b"), "by-class", "b", &b),
+    ];
+    [&a, &b].into_iter().for_each(|cloud| cloud.set_habits(json!({"nameAnnotation": NAME, "sweeps": true})));
+    let ccms = [old.run("a", &a, &[]), old.run("b", &b, &[])];
+    let machines =
+        [("a-1", "a", join_machine(&old, &a, "a-1").await), ("b-1", "b", join_machine(&old, &b, "b-1").await)];
+    let mut addresses = Vec::new();
+    for (service, name, class, cloud) in cases.clone() {
+        create_annotated(&old, service, NAME, name).await;
+        addresses.push(served(&old, name, class, cloud).await);
+    }
+    // The rules change, so that they would now give each Service to the other class.
+    let matching =
+        with(class_for("alpha"), json!({"services": {"match": [{"labelSelector": {"matchLabels": {"cloud": "b"}}}]}}));
+    old.ready_classes(&[("a", matching), ("b", default_for("beta"))]).await;
+    let mut backup = Vec::new();
+    for object in ["service/by-default", "service/by-match", "service/by-class", "cloudclass/a", "cloudclass/b"] {
+        backup.push(saved(serde_json::from_str(&kubectl(&old, &["get", object, "-o", "json"], None).await).unwrap()));
+    }
+    drop((ccms, old));
+
+    new.ok(&["install", "--no-workloads"]).await;
+    new.start_controller(&[]).await;
+    // The Services come back before their classes.
+    for object in &backup {
+        kubectl(&new, &["create", "-f", "-"], Some(&object.to_string())).await;
+    }
+    for (name, class, machine) in &machines {
+        new.grant_ccm(&identity(class)).await;
+        new.join(NewNode::named(name).provider_id(&machine.provider_id)).await;
+    }
+    let _ccms = [new.run("a", &a, &[]), new.run("b", &b, &[])];
+    for (name, class, _) in &machines {
+        new.node_initialised(name, class).await;
+    }
+    for ((_, name, class, cloud), address) in cases.into_iter().zip(addresses) {
+        assert_eq!(served(&new, name, class, cloud).await, address);
+    }
+    assert_eq!([a.counts().await, b.counts().await], [1, 2].map(|created| Counts { created, deleted: 0 }));
+}
+
+#[tokio::test]
+async fn another_controllers_load_balancer_is_left_alone_whatever_its_finalizer() {
+    let mut metes = Metes::new(BINARY, Cluster::shared().await);
+    let cloud = Cloud::start(&metes, "alpha", "a").await;
+    let habits =
+        json!({"loadBalancerClass": "service.k8s.aws/nlb", "finalizer": "service.k8s.aws/resources", "sweeps": true});
+    cloud.set_habits(habits);
+    let direct = run_directly(&metes, &cloud, &identity("a"), &[]).await;
+    metes.create_service(NewService::named("web").class("service.k8s.aws/nlb")).await;
+    let before = metes.service_where("web", "addressed", |it| it.address().is_some()).await;
+    drop(direct);
+
+    metes.ok(&["install", "--no-workloads"]).await;
+    metes.start_controller(&[]).await;
+    metes.ready_classes(&[("a", default_for("alpha"))]).await;
+    let _ccm = metes.run("a", &cloud, &["--leader-elect=false"]);
+    metes.create_service(NewService::named("witness")).await;
+    served(&metes, "witness", "a", &cloud).await;
+    more_calls(&cloud, "ListLoadBalancers", 3).await;
+    assert_eq!((cloud.counts().await.deleted, metes.service("default", "web").await), (0, Some(before)));
+}

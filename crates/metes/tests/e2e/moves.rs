@@ -1,0 +1,90 @@
+//! An address is not lost to one edit: approved moves, and what `assign` says and asks.
+
+use metes_testbed::{Cloud, Metes, NewNode, NewService, Process, ServiceExt};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// `a` serves `web` from `a-1`. `b` is another account, with no Nodes.
+async fn start(metes: &Metes, more: Value) -> (Cloud, Cloud, [Process; 2]) {
+    let (a, b) = (Cloud::start(metes, "alpha", "a").await, Cloud::start(metes, "alpha", "b").await);
+    metes.ready_classes(&[("a", with(default_for("alpha"), more)), ("b", class_for("alpha"))]).await;
+    let ccms = [metes.run("a", &a, &[]), metes.run("b", &b, &[])];
+    join_machine(metes, &a, "a-1").await;
+    metes.node_initialised("a-1", "a").await;
+    metes.create_service(NewService::named("web").label("metes.dev/class", "a")).await;
+    served(metes, "web", "a", &a).await;
+    metes.condition("b", "Connected", "Connected").await;
+    (a, b, ccms)
+}
+
+#[tokio::test]
+async fn with_require_approval_only_assign_moves_a_service() {
+    let metes = metes().await;
+    let (a, b, _ccms) = start(&metes, json!({"services": {"moves": "RequireApproval"}})).await;
+    let ask_for = async |class| patch_service(&metes, "web", labels("metes.dev/class", Some(class))).await;
+
+    ask_for("b").await;
+    assert_mentions(&metes.event("Service", "web", "ApprovalRequired").await, &["metes assign service/default/web b"]);
+    sync_service(&metes, &a, "web").await;
+    assert_eq!(a.counts().await.deleted, 0);
+
+    metes.ok(&["assign", "service/default/web", "b"]).await;
+    let address = served(&metes, "web", "b", &b).await;
+    // Git applies the old label again.
+    ask_for("a").await;
+    assert_mentions(&metes.ok(&["status"]).await, &["service/default/web", "class b keeps this Service"]);
+    metes.service_where("web", "without its approval", |it| !json!(it.status).to_string().contains("Approved")).await;
+    sync_service(&metes, &b, "web").await;
+    assert_eq!(served(&metes, "web", "b", &b).await, address);
+    assert_eq!((a.counts().await.created, b.counts().await.deleted), (1, 0));
+}
+
+#[tokio::test]
+async fn on_a_terminal_assign_asks_before_it_deletes_a_load_balancer() {
+    let metes = metes().await;
+    let (a, b, _ccms) = start(&metes, json!({})).await;
+    let to = |class| ["assign", "service/default/web", class];
+
+    let (status, screen) = metes.cli_on_terminal(&to("b"), "n\n").await;
+    assert!(!status.success(), "{screen}");
+    assert_mentions(&screen, &["the address changes", "Class b has no Nodes", "Go on? [y/N]", "nothing was changed"]);
+    assert_eq!(metes.service("default", "web").await.unwrap().stamp(), Some(("a", "Owned")));
+    let (status, screen) = metes.cli_on_terminal(&to("a"), "").await;
+    assert!(status.success() && !screen.contains("Go on?"), "{screen}");
+
+    assert!(metes.cli_on_terminal(&to("b"), "y\n").await.0.success());
+    served(&metes, "web", "b", &b).await;
+    assert!(metes.cli_on_terminal(&[&to("a")[..], &["--yes"]].concat(), "").await.0.success());
+    served(&metes, "web", "a", &a).await;
+}
+
+#[tokio::test]
+async fn the_forecast_names_delegates_emptied_classes_and_the_owner_of_a_restored_service() {
+    let mut metes = metes().await;
+    let (_a, _b, _ccms) = start(&metes, json!({})).await;
+    let delegations = json!([{"duty": "Lifecycle", "className": "b"}]);
+    metes
+        .ready_classes(&[("metal", json!({"controller": {"type": "None"}, "nodes": {"delegations": delegations}}))])
+        .await;
+    metes.join(NewNode::named("spare").untainted()).await;
+    let forecast = async |metes: &Metes, object, class| metes.ok(&["assign", "--dry-run", object, class]).await;
+
+    assert_mentions(&forecast(&metes, "node/spare", "metal").await, &["the CCM of b may delete it"]);
+    assert_mentions(
+        &forecast(&metes, "node/a-1", "b").await,
+        &["Class a is left with no Nodes", "service/default/web"],
+    );
+
+    metes.stop_controller().await;
+    let mut restored = json!(metes.service("default", "web").await.unwrap());
+    patch_service(&metes, "web", json!({"metadata": {"finalizers": null}})).await;
+    services(metes.admin()).delete("web", &Default::default()).await.unwrap();
+    restored = with(
+        restored,
+        json!({"metadata": {"uid": null, "resourceVersion": null}, "spec": {"clusterIP": null, "clusterIPs": null, "ports": [{"port": 80}]}, "status": null}),
+    );
+    kubectl(&metes, &["create", "-f", "-"], Some(&restored.to_string())).await;
+    assert_mentions(&forecast(&metes, "service/default/web", "a").await, &["stays with a"]);
+    assert_mentions(&forecast(&metes, "service/default/web", "b").await, &["a deletes its load balancer"]);
+}

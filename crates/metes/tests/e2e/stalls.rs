@@ -1,0 +1,157 @@
+//! One stuck object delays only itself.
+
+use kube::{ResourceExt, api::DeleteParams};
+use metes_testbed::{Cloud, Cluster, Counts, Metes, NewNode, NewService, NodeExt, ServiceExt, identity, wait};
+use serde_json::json;
+
+use crate::support::*;
+
+async fn class_is_gone(metes: &Metes, name: &str) {
+    wait::for_(&format!("class {name} to go"), async || metes.classes().get_opt(name).await.unwrap().is_none()).await;
+}
+
+#[tokio::test]
+async fn a_service_whose_updates_are_refused_holds_up_no_class() {
+    let metes = Metes::start(BINARY, Cluster::fresh().await).await;
+    metes.ready_classes(&[("empty", class_for("beta"))]).await;
+    metes.create_service(NewService::named("frozen")).await;
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["services", "services/status"]});
+    let validation = json!({"expression": "object.metadata.name != 'frozen'", "message": "frozen for the audit"});
+    let admission = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "freeze"}, "spec": spec});
+    for object in [
+        admission(
+            "ValidatingAdmissionPolicy",
+            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}),
+        ),
+        admission("ValidatingAdmissionPolicyBinding", json!({"policyName": "freeze", "validationActions": ["Deny"]})),
+    ] {
+        kubectl(&metes, &["create", "-f", "-"], Some(&object.to_string())).await;
+    }
+    let (admin, path) = (metes.admin(), "/api/v1/namespaces/default/services/frozen?dryRun=All");
+    wait::for_("the policy", async || send(&admin, "PATCH", path, MERGE, labels("a", Some("b"))).await.code == 422)
+        .await;
+
+    metes.apply_class("a", default_for("alpha")).await;
+    metes.condition("a", "Ready", "Ready").await;
+    metes.classes().delete("empty", &DeleteParams::default()).await.unwrap();
+    class_is_gone(&metes, "empty").await;
+    metes.event("Service", "frozen", "WriteRefused").await;
+    assert_mentions(&metes.ok(&["status"]).await, &["service/default/frozen", "frozen for the audit"]);
+
+    kubectl(&metes, &["delete", "validatingadmissionpolicybinding", "freeze"], None).await;
+    metes.service_where("frozen", "owned", |it| it.stamp() == Some(("a", "Owned"))).await;
+    assert!(!metes.ok(&["status"]).await.contains("frozen for the audit"));
+}
+
+#[tokio::test]
+async fn a_write_that_ends_in_a_conflict_with_no_watch_event_is_tried_again() {
+    let metes = Metes::start(BINARY, Cluster::fresh().await).await;
+    metes.ready_classes(&[("a", default_for("alpha"))]).await;
+    let first = std::sync::atomic::AtomicBool::new(true);
+    let conflict_once = move |request: &serde_json::Value| {
+        let is_hit = request["name"] == "web" && first.swap(false, std::sync::atomic::Ordering::Relaxed);
+        if is_hit { json!([{"op": "replace", "path": "/metadata/resourceVersion", "value": "1"}]) } else { json!([]) }
+    };
+    let _webhook = metes.webhook(&["services/status"], &["UPDATE"], conflict_once).await;
+    metes.create_service(NewService::named("web")).await;
+    metes.service_where("web", "owned", |it| it.stamp() == Some(("a", "Owned"))).await;
+    assert!(metes.writes().iter().any(|write| write.name == "web" && write.code == 409));
+}
+
+#[tokio::test]
+async fn a_webhook_that_removes_the_stamp_makes_the_controller_back_off() {
+    let metes = Metes::start(BINARY, Cluster::fresh().await).await;
+    metes.ready_classes(&[("a", class_for("alpha"))]).await;
+    let counter = std::sync::atomic::AtomicU32::new(0);
+    let strip = move |request: &serde_json::Value| {
+        // The annotation makes each write a change, with an event that leads to the next write.
+        let seen = json!({"seen": counter.fetch_add(1, std::sync::atomic::Ordering::Relaxed).to_string()});
+        let stripped = json!([{"op": "add", "path": "/metadata/labels", "value": {}}, {"op": "add", "path": "/metadata/annotations", "value": seen}]);
+        if request["name"] == "stripped" { stripped } else { json!([]) }
+    };
+    let _webhook = metes.webhook(&["nodes", "nodes/status"], &["UPDATE"], strip).await;
+    metes.join(NewNode::named("stripped").provider_id("alpha://1")).await;
+    assert_mentions(&metes.event("Node", "stripped", "WriteRefused").await, &["mutating webhook"]);
+    metes.join(NewNode::named("other").provider_id("alpha://2")).await;
+    metes.node_owned("other", "a").await;
+    metes.apply_class("b", class_for("beta")).await;
+    metes.condition("b", "Ready", "Ready").await;
+    let writes = metes.writes().iter().filter(|write| write.name == "stripped" && write.verb == "patch").count();
+    assert!(writes < 20, "{writes} writes");
+}
+
+/// A cluster in which a CCM without metes has initialised `w-1` and made the load balancer of `old`.
+async fn before_metes() -> (Metes, Cloud) {
+    let mut metes = Metes::new(BINARY, Cluster::shared().await);
+    let cloud = Cloud::start(&metes, "alpha", "a").await;
+    cloud.set_habits(json!({"sweeps": true, "deletesOnEvent": true}));
+    let direct = run_directly(&metes, &cloud, &identity("a"), &[]).await;
+    join_machine(&metes, &cloud, "w-1").await;
+    metes.node_where("w-1", "initialised", NodeExt::is_initialised).await;
+    metes.create_service(NewService::named("old")).await;
+    cloud.balances("old", &["w-1"]).await;
+    metes.service_where("old", "addressed", |it| it.address().is_some()).await;
+    drop(direct);
+    metes.ok(&["install", "--no-workloads"]).await;
+    metes.start_controller(&[]).await;
+    (metes, cloud)
+}
+
+#[tokio::test]
+async fn an_unowned_service_is_reported_and_untouched_while_all_else_is_served() {
+    let (metes, cloud) = before_metes().await;
+    let (before, asked) = (metes.service("default", "old").await, cloud.calls_about("default/old").await);
+    metes.apply_class("a", default_for("alpha")).await;
+    let _ccm = metes.run("a", &cloud, &["--leader-elect=false"]);
+    join_machine(&metes, &cloud, "w-2").await;
+    metes.node_initialised("w-2", "a").await;
+    metes.create_service(NewService::named("new")).await;
+    cloud.balances("new", &["w-1", "w-2"]).await;
+    more_calls(&cloud, "ListLoadBalancers", 3).await;
+
+    assert_mentions(&metes.ok(&["status"]).await, &["metes assign service/default/old"]);
+    assert_eq!((metes.service("default", "old").await, cloud.calls_about("default/old").await), (before, asked));
+    metes.ok(&["assign", "service/default/old", "a"]).await;
+    cloud.balances("old", &["w-1", "w-2"]).await;
+    assert_eq!(cloud.counts().await, Counts { created: 2, deleted: 0 });
+}
+
+#[tokio::test]
+async fn adopt_existing_needs_no_command_and_a_second_account_stops_no_deletion() {
+    let (metes, cloud) = before_metes().await;
+    let address = cloud.load_balancer("default", "old").await.unwrap().address;
+    metes.ready_classes(&[("a", with(default_for("alpha"), json!({"adoptExisting": true})))]).await;
+    let _ccm = metes.run("a", &cloud, &["--leader-elect=false"]);
+    assert_eq!(served(&metes, "old", "a", &cloud).await, address);
+
+    metes.ready_classes(&[("second", class_for("alpha"))]).await;
+    assert_eq!(metes.node("w-1").await.unwrap().rights("a"), Some("All"));
+    cloud.remove_machine("w-1").await;
+    wait::for_("w-1 to be deleted", async || metes.node("w-1").await.is_none()).await;
+}
+
+#[tokio::test]
+async fn a_class_that_was_pruned_with_its_ccm_ends_by_the_step_that_status_gives() {
+    let metes = metes().await;
+    let cloud = Cloud::start(&metes, "beta", "b").await;
+    let matching = json!({"services": {"match": [{"labelSelector": {"matchLabels": {"cloud": "b"}}}]}});
+    metes.ready_classes(&[("a", default_for("alpha")), ("b", with(class_for("beta"), matching))]).await;
+    let ccm = metes.run("b", &cloud, &[]);
+    metes.create_service(NewService::named("web").label("cloud", "b")).await;
+    let address = served(&metes, "web", "b", &cloud).await;
+    drop(ccm);
+    metes.classes().delete("b", &DeleteParams::default()).await.unwrap();
+    services(metes.admin()).delete("web", &DeleteParams::default()).await.unwrap();
+    metes.condition("b", "Ready", "Ready").await;
+
+    metes.create_service(NewService::named("new").label("cloud", "b")).await;
+    assert_mentions(&metes.event("Service", "new", "Unclaimed").await, &["class b", "waits"]);
+    assert_eq!(metes.service("default", "new").await.unwrap().stamp(), None);
+
+    let status = metes.ok(&["status"]).await;
+    let step = status.lines().find_map(|line| Some(&line[line.find("kubectl patch cloudclass b")?..])).unwrap();
+    assert!(metes.shell(step).await.status.success());
+    class_is_gone(&metes, "b").await;
+    assert_mentions(&metes.event("Service", "web", "LoadBalancerAbandoned").await, &[&address]);
+    assert!(metes.service("default", "web").await.is_none_or(|it| it.finalizers().is_empty()));
+}

@@ -1,0 +1,60 @@
+//! `metes uninstall` beside a gateway that does not hear of it in time.
+
+use kube::ResourceExt;
+use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, Process, ServiceExt, Signal, wait};
+use serde_json::json;
+
+use crate::support::*;
+
+/// Pauses the gateway of a CCM with a load balancer and a route, and begins to uninstall.
+async fn uninstall_past_a_paused_gateway() -> (Metes, Cloud, [Process; 3]) {
+    let mut metes = Metes::start(BINARY, Cluster::fresh().await).await;
+    let cloud = Cloud::start(&metes, "alpha", "a").await;
+    metes.ready_classes(&[("a", with(default_for("alpha"), json!({"controller": {"routes": "Enabled"}})))]).await;
+    let (gateway, _) = metes.gateway("a").await;
+    let flags = ["--cluster-cidr=10.244.0.0/16", "--configure-cloud-routes", "--leader-elect=false"];
+    let ccm = cloud.run_ccm(&metes.gateway_kubeconfig("a"), &flags);
+    cloud.add_machine("w-1").await;
+    metes.join(NewNode::named("w-1").ready().pod_cidr("10.244.1.0/24")).await;
+    metes.create_service(NewService::named("web")).await;
+    cloud.balances("web", &["w-1"]).await;
+    served(&metes, "web", "a", &cloud).await;
+    wait::for_("the route", async || cloud.routes().await.len() == 1).await;
+    metes.condition("a", "Connected", "Connected").await;
+
+    metes.stop_controller().await;
+    gateway.signal(Signal::STOP);
+    let uninstall = metes.spawn("uninstall", &metes.admin_kubeconfig(), &["uninstall"]);
+    wait::for_("a wait, or the end", async || {
+        uninstall.log().contains("Waiting for the gateways") || !uninstall.is_running()
+    })
+    .await;
+    (metes, cloud, [gateway, ccm, uninstall])
+}
+
+async fn assert_removed_with_no_loss(metes: &Metes, cloud: &Cloud, uninstall: &Process) {
+    assert!(uninstall.wait().await.success(), "{}", uninstall.log());
+    more_calls(cloud, "ListRoutes", 10).await;
+    let web = metes.service("default", "web").await.unwrap();
+    assert_eq!((cloud.counts().await.deleted, cloud.routes().await.len()), (0, 1));
+    assert_eq!(cloud.load_balancers().await[0].backends, ["w-1"]);
+    assert!(web.stamp().is_none() && web.labels().is_empty() && web.address().is_some());
+}
+
+#[tokio::test]
+async fn uninstall_waits_until_a_paused_gateway_answers() {
+    let (metes, cloud, [gateway, _ccm, uninstall]) = uninstall_past_a_paused_gateway().await;
+    let stamp_meanwhile = metes.service("default", "web").await.unwrap().stamp().is_some();
+    gateway.signal(Signal::CONT);
+    assert_removed_with_no_loss(&metes, &cloud, &uninstall).await;
+    assert!(stamp_meanwhile);
+}
+
+#[tokio::test]
+async fn a_gateway_that_wakes_after_the_uninstall_deletes_nothing() {
+    let (metes, cloud, [gateway, _ccm, uninstall]) = uninstall_past_a_paused_gateway().await;
+    let has_ended = async || (!uninstall.is_running()).then_some(());
+    wait::within(std::time::Duration::from_secs(120), "the heartbeat to run out", has_ended).await;
+    gateway.signal(Signal::CONT);
+    assert_removed_with_no_loss(&metes, &cloud, &uninstall).await;
+}

@@ -1,0 +1,121 @@
+//! A Node's second record: a signed copy of its protected labels, in a condition.
+//!
+//! `kubectl replace` drops labels and leaves the status. A backup or a patch of the conditions does the opposite.
+
+use metes_api::{ClassName, keys};
+
+use super::{Node, Stamp, State};
+use crate::{Classes, Labels, Sight, rights::Rights};
+
+/// How a rights label's key begins in the record. Other keys stand there without their prefix.
+const RIGHTS: &str = "rights/";
+/// The class whose claim is expected. Recording that beforehand spares each joining Node a write.
+const EXPECTED_CLAIM: &str = "expected-claim";
+const SIGNATURE: &str = " signature=";
+/// These follow from the other labels, or are only for people to read.
+const UNRECORDED: [&str; 3] = [keys::SEEN_ONLY_BY, keys::ATTESTATION_REFUSED, keys::ATTESTATION_DIGEST];
+
+fn text(labels: &Labels, expected_claim: Option<&str>) -> String {
+    let word = |(key, value): (&str, &str)| match key.strip_prefix(keys::RIGHTS_PREFIX) {
+        Some(class) => Some(format!("{RIGHTS}{class}={value}")),
+        None => Some(format!("{}={value}", key.strip_prefix(keys::STAMP_PREFIX)?)),
+    };
+    let mut words: Vec<_> = labels.iter().filter(|(key, _)| !UNRECORDED.contains(key)).filter_map(word).collect();
+    words.extend(expected_claim.map(|class| format!("{EXPECTED_CLAIM}={class}")));
+    words.sort();
+    words.join(" ")
+}
+
+/// The labels in a record's text, and the claim that it expects.
+fn parse(text: &str) -> (Labels, Option<&str>) {
+    let words = || text.split(' ').filter_map(|word| word.split_once('='));
+    let key = |short: &str| match short.strip_prefix(RIGHTS) {
+        Some(class) => format!("{}{class}", keys::RIGHTS_PREFIX),
+        None => format!("{}{short}", keys::STAMP_PREFIX),
+    };
+    let labels = words().filter(|(short, _)| *short != EXPECTED_CLAIM).map(|(short, value)| (key(short), value));
+    (labels.collect(), words().find(|(short, _)| *short == EXPECTED_CLAIM).map(|(_, class)| class))
+}
+
+/// Whether `labels` are what is left of the `recorded` stamp after an accident.
+///
+/// A whole stamp that differs for a good reason stands: a controller of release 0.1 moves Nodes and keeps no record.
+fn is_damaged(labels: &Labels, recorded: &Labels) -> bool {
+    let (present, earlier) = (Stamp::read(labels.iter()), Stamp::read(recorded.iter()));
+    let owner = labels.get(keys::OWNER);
+    let is_given_back = owner.is_some() && recorded.get(keys::LENT_BY) == owner && labels.get(keys::LENT_BY).is_none();
+    let is_asked_for =
+        owner.is_some() && [keys::REQUESTED_CLASS, keys::ATTESTED_CLASS].iter().any(|it| labels.get(it) == owner);
+    let has_other_owner = earlier.owner.is_some() && present.owner != earlier.owner && !is_asked_for;
+    let lacks_a_class = (present.state, &present.owner) == (earlier.state, &earlier.owner)
+        && earlier.rights.iter().any(|(class, _)| present.rights_of(class).is_none());
+    !is_given_back && (!present.is_whole() || has_other_owner || lacks_a_class)
+}
+
+impl Node {
+    /// Its labels as they were, if its stamp is damaged and the controller has signed its record.
+    pub fn restored_labels(&self, classes: &Classes) -> Option<Labels> {
+        let (text, signature) = self.record.as_deref()?.rsplit_once(SIGNATURE)?;
+        let (recorded, expected_claim) = parse(text);
+        let mut restored = self.labels.clone();
+        let mut claim = recorded.get(keys::CLAIMED_BY);
+        if is_damaged(&self.labels, &recorded) {
+            claim = claim.or(expected_claim.filter(|_| !self.uninitialized));
+            restored = restored.changed(&Stamp::read(recorded.iter()).changes(&restored));
+            // People set and remove the others, so those come back only if they were lost together with the stamp.
+            let lost: Vec<_> = recorded.iter().filter(|(key, _)| restored.get(key).is_none()).collect();
+            restored = restored.iter().chain(lost).collect();
+        }
+        let claim = claim.or(self.labels.get(keys::CLAIMED_BY));
+        if restored.get(keys::CLAIMED_BY) != claim {
+            restored = restored.with(keys::CLAIMED_BY, claim);
+        }
+        let is_signed = || classes.key().is_some_and(|key| key.has_signed(&self.uid, text, signature));
+        (restored != self.labels && is_signed()).then_some(restored)
+    }
+
+    /// The record to write beside `labels`, unless the Node's present record stands for them.
+    pub fn next_record(&self, labels: &Labels, classes: &Classes) -> Option<String> {
+        let key = classes.key()?;
+        let signed = |text: String| format!("{text}{SIGNATURE}{}", key.sign(&self.uid, &text));
+        let is_stored = |record: &str| self.record.as_deref() == Some(record);
+        let stamp = Stamp::read(labels.iter());
+        let initialiser = stamp.rights.iter().find(|(_, rights)| matches!(rights, Rights::All | Rights::Initialize));
+        let expected = initialiser.map(|(class, _)| class.as_str()).filter(|class| {
+            self.uninitialized && stamp.claimed_by.is_none() && classes.get(class).is_some_and(|it| it.is_scoped())
+        });
+        let wanted = signed(text(labels, expected));
+        let was_expected = |claim| is_stored(&signed(text(&labels.with(keys::CLAIMED_BY, None), Some(claim))));
+        (!is_stored(&wanted) && !labels.get(keys::CLAIMED_BY).is_some_and(was_expected)).then_some(wanted)
+    }
+
+    /// Whether it has lost both its stamp and its record, or never had either.
+    pub fn has_no_record(&self) -> bool {
+        self.record.is_none() && !Stamp::read(self.labels.iter()).is_whole()
+    }
+
+    /// Whether `class` sees the Node, and the labels to show if those are not the stored ones.
+    ///
+    /// `was_owner` is set if its CCM has the Node in its cache. With both records lost, it then keeps backend and route.
+    pub fn sight(&self, class: &ClassName, classes: &Classes, was_owner: Option<bool>) -> (Sight, Option<Labels>) {
+        let restored = self.restored_labels(classes);
+        let stamp = Stamp::read(restored.as_ref().unwrap_or(&self.labels).iter());
+        match (stamp.rights_of(class), was_owner) {
+            (None, _) if stamp.is_whole() => (Sight::Hidden, restored),
+            (None, Some(was_owner)) => {
+                let (owner, rights) = (was_owner.then(|| class.clone()), vec![(class.clone(), Rights::Observe)]);
+                let stamp = Stamp { state: Some(State::Owned), owner, rights, ..Stamp::default() };
+                (Sight::Shown, Some(self.labels.changed(&stamp.changes(&self.labels))))
+            }
+            (Some(_), _) => (Sight::Shown, restored),
+            (None, None) => (Sight::Undecided, None),
+        }
+    }
+}
+
+/// The label selector that spares `class` the Nodes that are surely another's. A Node with no labels passes it, since
+/// to a watch, a Node that leaves the selector is deleted.
+pub fn selector(class: &ClassName, classes: &Classes) -> Option<String> {
+    let others: Vec<_> = classes.iter().map(|it| it.name.as_str()).filter(|name| *name != class.as_str()).collect();
+    (!others.is_empty()).then(|| format!("{} notin ({})", keys::SEEN_ONLY_BY, others.join(",")))
+}

@@ -1,0 +1,85 @@
+//! Copies of a Service that would take over the original's load balancer.
+//!
+//! Many vendors find a load balancer by a name or an ID in an annotation. A second class in the same account would adopt
+//! the original's, and delete it with the copy.
+
+use super::{Decision, Service, Why};
+use crate::Classes;
+
+#[derive(PartialEq, Eq)]
+enum Identifier {
+    Id,
+    Name,
+}
+
+/// Vendors' keys differ in their punctuation, as in `do-loadbalancer-name` and `load-balancer.hetzner.cloud/name`.
+fn identifier(key: &str) -> Option<Identifier> {
+    let letters = |text: &str| text.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_lowercase();
+    let (domain, name) = key.split_once('/')?;
+    let name = letters(name);
+    let (stem, kind) = match name.strip_suffix("uuid").or(name.strip_suffix("id")) {
+        Some(stem) => (stem, Identifier::Id),
+        None => (name.strip_suffix("name")?, Identifier::Name),
+    };
+    let is_about_one = match stem {
+        "" => letters(domain).starts_with("loadbalancer"),
+        stem => stem.ends_with("balancer") || stem.ends_with("elb"),
+    };
+    is_about_one.then_some(kind)
+}
+
+/// Whether the annotation with this key holds the name or the ID of a load balancer.
+pub fn names_load_balancer(key: &str) -> bool {
+    identifier(key).is_some()
+}
+
+impl Decision {
+    /// This decision, unless it gives `service` its first owner and one of `others` has the load balancer that it names.
+    ///
+    /// Two accounts can each have a load balancer of one name, so a name alone is refused only to a trial.
+    pub fn unless_copy<'a>(
+        self,
+        service: &Service,
+        classes: &Classes,
+        mut others: impl Iterator<Item = &'a Service>,
+    ) -> Self {
+        let is_new = service.stamp.is_none() && !service.has_address && service.record(classes).is_none();
+        let owner = self.stamp.as_ref().and_then(|stamp| classes.get(stamp.owner.as_str()));
+        let Some(owner) = owner.filter(|owner| is_new && owner.is_scoped()) else { return self };
+        let is_telling = |(key, _): &(&str, &str)| owner.trial || identifier(key) == Some(Identifier::Id);
+        let names: Vec<_> = service.balancer_names.iter().filter(is_telling).collect();
+        if names.is_empty() {
+            return self;
+        }
+        let shared = others.find_map(|other| {
+            let (annotation, _) = names.iter().find(|(key, value)| other.balancer_names.get(key) == Some(value))?;
+            let is_anothers = other.stamp.as_ref().map_or(other.has_address, |stamp| stamp.owner != owner.name);
+            is_anothers.then(|| Why::Copy { annotation: (*annotation).into(), original: other.reference().into() })
+        });
+        shared.map_or(self, Self::nobody)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_name_or_id_of_the_load_balancer_itself_counts() {
+        for (key, names_one) in [
+            ("kubernetes.digitalocean.com/load-balancer-id", true),
+            ("service.beta.kubernetes.io/do-loadbalancer-name", true),
+            ("load-balancer.hetzner.cloud/name", true),
+            ("loadbalancer.openstack.org/load-balancer-id", true),
+            ("service.beta.kubernetes.io/linode-loadbalancer-nodebalancer-id", true),
+            ("kubernetes.io/elb.id", true),
+            ("loadbalancer.openstack.org/subnet-id", false),
+            ("load-balancer.hetzner.cloud/hostname", false),
+            ("service.beta.kubernetes.io/do-loadbalancer-certificate-id", false),
+            ("app.kubernetes.io/name", false),
+            ("id", false),
+        ] {
+            assert_eq!(names_load_balancer(key), names_one, "{key}");
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! A Service's second record: a label that names its owner.
+//!
+//! A patch of the conditions or a backup drops the owner condition and leaves the labels. `kubectl replace` does the
+//! opposite. A CCM syncs a Service whenever an annotation changes, so only a label can be added with no cloud call.
+
+use metes_api::{ClassName, keys};
+
+use super::{Phase, Role, Service, Stamp};
+use crate::{Classes, Labels, Sight, StampKey, stable_hash};
+
+/// What an owner label says.
+pub(super) struct Record {
+    pub(super) owner: ClassName,
+    /// Whether it proves the owner. If not, it is only a request, like one that a namespace's editor may make.
+    pub(super) is_proof: bool,
+}
+
+impl Service {
+    pub(super) fn owner_labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.labels.iter().filter(|(key, _)| key.starts_with(keys::OWNER_CONDITION_PREFIX))
+    }
+
+    /// How the value of its own owner label begins. A restored Service keeps its name, and a copy does not.
+    fn digest(&self) -> String {
+        format!("{:016x}-", stable_hash(&format!("{}/{}", self.namespace, self.name)))
+    }
+
+    /// Whether it has an owner label, its own or a copied one.
+    pub fn has_owner_label(&self) -> bool {
+        self.owner_labels().next().is_some()
+    }
+
+    /// Whether it was made from the manifest of a Service with another name, and so has only copies of the finalizers.
+    pub(super) fn is_copy(&self) -> bool {
+        !self.has_address && self.has_owner_label() && self.owner_labels().all(|it| !it.1.starts_with(&self.digest()))
+    }
+
+    /// Whether a load balancer may exist for it. A restored Service has no address, and a copy has only the finalizer.
+    pub fn may_have_load_balancer(&self) -> bool {
+        self.has_load_balancer() && !self.is_copy()
+    }
+
+    pub(super) fn record(&self, classes: &Classes) -> Option<Record> {
+        let read = |(key, value): (&str, &str)| {
+            let owner: ClassName = key.strip_prefix(keys::OWNER_CONDITION_PREFIX)?.parse().ok()?;
+            let signature = value.strip_prefix(&self.digest())?;
+            // An editor can put an old label back, and must not get round allowedNamespaces with it. No editor can
+            // write an address.
+            let is_open = classes.get(owner.as_str()).is_some_and(|it| it.spec.services.allowed_namespaces.is_none());
+            let is_proof = (is_open || self.has_address || !self.wants_load_balancer())
+                && classes.key().is_some_and(|key| key.has_signed(&self.uid, owner.as_str(), signature));
+            Some(Record { owner, is_proof })
+        };
+        self.owner_labels().filter_map(read).max_by_key(|record| record.is_proof)
+    }
+
+    /// The key and the value of the label that names `owner`.
+    pub(super) fn owner_label(&self, owner: &ClassName, key: &StampKey) -> (String, String) {
+        (keys::owner_condition(owner), self.digest() + &key.sign(&self.uid, owner.as_str()))
+    }
+
+    /// Its labels with this owner label and no other.
+    pub fn labels_with_owner(&self, label: Option<&(String, String)>) -> Labels {
+        let label = label.map(|(key, value)| (key.as_str(), value.as_str()));
+        if self.owner_labels().eq(label) {
+            return self.labels.clone();
+        }
+        self.labels.iter().filter(|(key, _)| !key.starts_with(keys::OWNER_CONDITION_PREFIX)).chain(label).collect()
+    }
+
+    /// Takes its owner from its label, if the condition is lost and the label proves the owner.
+    pub fn restore_stamp(&mut self, classes: &Classes) {
+        if self.stamp.is_none() && self.is_relevant() {
+            let proof = self.record(classes).filter(|record| record.is_proof);
+            self.stamp = proof.map(|record| Stamp { owner: record.owner, phase: Phase::Owned });
+        }
+    }
+
+    /// Itself with the conditions of its `earlier` version, if they are gone although no release had begun.
+    pub fn with_conditions_of(&self, earlier: &Self, classes: &Classes) -> Option<Self> {
+        let stamp = earlier.stamp.as_ref().filter(|stamp| !stamp.is_releasing() || self.has_cleanup())?;
+        let is_lost = self.stamp.is_none()
+            && earlier.wants_load_balancer()
+            && earlier.has_cleanup()
+            && classes.get(stamp.owner.as_str()).is_some_and(|owner| owner.is_scoped())
+            && self.record(classes).is_none_or(|record| !record.is_proof || record.owner == stamp.owner);
+        let Self { stamp, owed, approved, .. } = earlier.clone();
+        is_lost.then(|| Self { stamp, owed, approved, ..self.clone() })
+    }
+
+    /// Whether `class`'s CCM has it in its cache, once its stamp is restored.
+    pub fn sight(&self, class: &ClassName) -> Sight {
+        match self.role(class) {
+            Role::Owned | Role::Releasing | Role::Plain => Sight::Shown,
+            Role::Foreign if self.stamp.is_some() => Sight::Hidden,
+            Role::Foreign => Sight::Undecided,
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The second records: what they restore, and what nobody can gain by forging one.
+
+use metes_api::keys;
+use metes_policy::{
+    Classes, Labels, Sight, StampKey,
+    node::{self, Node},
+    service::{self, Service},
+};
+use serde_json::json;
+
+use crate::{
+    class, classes,
+    services::{cluster, service},
+};
+
+fn settled(service: &Service, namespace: &Labels, classes: &Classes) -> Service {
+    service::decide(service, namespace, classes).applied_to(service, classes)
+}
+
+fn owner(service: &Service) -> String {
+    settled(service, &Labels::default(), &cluster()).stamp.map_or("-".into(), |stamp| stamp.owner.to_string())
+}
+
+fn with_record(words: &str) -> Service {
+    settled(&Service { name: "web".into(), uid: "1".into(), ..service(words) }, &Labels::default(), &cluster())
+}
+
+fn without_conditions(service: &Service) -> Service {
+    Service { stamp: None, owed: Vec::new(), ..service.clone() }
+}
+
+#[test]
+fn each_record_of_a_service_restores_the_other() {
+    let whole = with_record("owner=x finalizer address z");
+    let unlabelled = Service { labels: whole.labels_with_owner(None), finalizers: Vec::new(), ..whole.clone() };
+    assert_ne!(unlabelled.labels, whole.labels);
+    for damaged in [without_conditions(&whole), unlabelled] {
+        assert_eq!(settled(&damaged, &Labels::default(), &cluster()), whole);
+    }
+}
+
+#[test]
+fn a_restored_service_returns_to_its_owner_and_a_copy_is_a_new_service() {
+    let restored = |words| Service { uid: "2".into(), has_address: false, ..without_conditions(&with_record(words)) };
+    assert_eq!(owner(&restored("owner=x finalizer z")), "x");
+    assert_eq!(owner(&restored("owner=gone finalizer z")), "-", "the class may be restored later");
+    assert_eq!(owner(&Service { name: "copy".into(), ..restored("owner=x finalizer z") }), "z");
+}
+
+#[test]
+fn an_owner_label_gets_an_editor_nothing_that_the_class_label_would_not() {
+    let genuine = with_record("owner=paid finalizer address");
+    assert_eq!(owner(&without_conditions(&genuine)), "paid");
+    let on_another_object = Service { uid: "2".into(), ..without_conditions(&genuine) };
+    let put_back_later = Service { has_address: false, ..without_conditions(&genuine) };
+    for mut forged in [on_another_object, put_back_later] {
+        assert_eq!(owner(&forged), "-");
+        forged.restore_stamp(&cluster());
+        assert_eq!(forged.sight(&"paid".parse().unwrap()), Sight::Undecided);
+    }
+}
+
+#[test]
+fn a_class_adopts_load_balancers_only_until_it_is_ready_and_only_with_no_rival() {
+    let adopting = |name, is_ready: bool| {
+        let mut object = class(name, json!({"adoptExisting": true, "services": {"default": true}}));
+        object.status.take_if(|_| !is_ready);
+        object
+    };
+    let adopts =
+        |objects: &[_]| settled(&service("finalizer address"), &Labels::default(), &classes(objects)).stamp.is_some();
+    assert!(adopts(&[adopting("a", false)]));
+    assert!(!adopts(&[adopting("a", true)]));
+    assert!(!adopts(&[adopting("a", false), adopting("b", false)]));
+}
+
+fn accounts() -> Classes {
+    let account = |priority: i32| json!({"priority": priority, "nodes": {"providerIDs": ["aws://*"]}});
+    classes(&[class("a", account(0)), class("b", account(9))])
+}
+
+fn node_of_a(classes: &Classes) -> Node {
+    let labels = [(keys::OWNER, "a"), (keys::CLAIMED_BY, "a")].into_iter().collect();
+    let mut node = Node { uid: "1".into(), provider_id: Some("aws://1".into()), labels, ..Node::default() };
+    node.labels = node.labels.changed(&node::decide(&node, classes).changes(&node));
+    Node { record: node.next_record(&node.labels, classes).map(Into::into), ..node }
+}
+
+#[test]
+fn a_node_without_labels_keeps_its_owner_unless_the_record_is_forged() {
+    let wiped = Node { labels: Labels::default(), ..node_of_a(&accounts()) };
+    let outcome = |node: &Node| {
+        let sight = node.sight(&"a".parse().unwrap(), &accounts(), None).0;
+        (node::decide(node, &accounts()).stamp.owner.unwrap().to_string(), sight)
+    };
+    assert_eq!(outcome(&wiped), ("a".into(), Sight::Shown));
+    let by_another_key = node_of_a(&accounts().with_key(Some(StampKey::new("guess")))).record;
+    let edited = wiped.record.as_ref().map(|record| record.replace("=All", "=Observe").into());
+    for forged in [
+        Node { record: by_another_key, ..wiped.clone() },
+        Node { record: edited, ..wiped.clone() },
+        Node { uid: "2".into(), ..wiped.clone() },
+    ] {
+        assert_eq!(outcome(&forged), ("b".into(), Sight::Undecided), "{forged:?}");
+    }
+}
