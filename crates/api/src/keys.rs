@@ -12,6 +12,8 @@ pub const STATE: &str = "metes.node-restriction.kubernetes.io/state";
 pub const OWNER: &str = "metes.node-restriction.kubernetes.io/owner";
 /// The Node label that names the first class to set its providerID or lift its uninitialized taint.
 pub const CLAIMED_BY: &str = "metes.node-restriction.kubernetes.io/claimed-by";
+/// The type of the Node condition that holds a signed copy of its stamp.
+pub const STAMP_CONDITION: &str = "metes.dev/Stamp";
 /// With a class's name after it, the Node label that holds that class's rights.
 pub const RIGHTS_PREFIX: &str = "rights.metes.node-restriction.kubernetes.io/";
 

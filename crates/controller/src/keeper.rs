@@ -1,30 +1,22 @@
 //! Keeps the guard and the gateways' rights in the cluster, and finds out when the guard is in force.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, stream};
-use k8s_openapi::api::{
-    admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding},
-    coordination::v1::Lease,
-    rbac::v1::{ClusterRoleBinding, Role, RoleBinding},
-};
-use kube::{
-    Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject, ListParams, PartialObjectMeta, PostParams},
-    runtime::watcher,
-};
+use kube::{Client, ResourceExt, runtime::watcher};
 use metes_api::keys;
-use metes_client::{Leadership, backoff, code, describe, timed};
-use serde_json::Value;
-use tokio::sync::watch;
+use metes_client::{Leadership, backoff, describe};
+use serde_json::{Value, json};
+use tokio::{sync::watch, time::Instant};
 
 use crate::{
     access,
-    guard::{self, Guarded},
+    guard::{self, Guarded, Policy},
+    kept::{Failure, Kind, Kinds, selector},
 };
 
-/// The label, and its value, on everything that is kept here. Whatever has it and is not wanted is deleted.
-const KEPT: (&str, &str) = ("app.kubernetes.io/managed-by", "metes-controller");
+/// How long the guard may be unreadable before no class counts as guarded. One failed request is no news.
+const UNREADABLE_LIMIT: Duration = Duration::from_secs(3);
 
 /// What is in force.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -34,45 +26,16 @@ pub(crate) struct Report {
     pub(crate) error: Option<String>,
 }
 
-struct Kind {
-    name: String,
-    api: Api<DynamicObject>,
-    /// To see that something has changed.
-    metadata: Api<PartialObjectMeta<DynamicObject>>,
-}
-
-/// The guard comes first, so that nobody gets rights before it is held to them.
-fn kinds(client: &Client) -> [Kind; 6] {
-    let global = |kind: ApiResource| Kind {
-        api: Api::all_with(client.clone(), &kind),
-        metadata: Api::all_with(client.clone(), &kind),
-        name: kind.kind,
-    };
-    let local = |kind: ApiResource| Kind {
-        api: Api::namespaced_with(client.clone(), keys::NAMESPACE, &kind),
-        metadata: Api::namespaced_with(client.clone(), keys::NAMESPACE, &kind),
-        name: kind.kind,
-    };
-    [
-        global(ApiResource::erase::<ValidatingAdmissionPolicy>(&())),
-        global(ApiResource::erase::<ValidatingAdmissionPolicyBinding>(&())),
-        local(ApiResource::erase::<Lease>(&())),
-        local(ApiResource::erase::<Role>(&())),
-        local(ApiResource::erase::<RoleBinding>(&())),
-        global(ApiResource::erase::<ClusterRoleBinding>(&())),
-    ]
-}
-
-fn selector() -> String {
-    format!("{}={}", KEPT.0, KEPT.1)
-}
-
-/// Deletes the guard and the gateways' rights. No controller may be running.
-pub async fn remove_kept(client: &Client) -> kube::Result<()> {
-    for kind in kinds(client).iter().rev() {
-        converge(&kind.api, std::iter::empty()).await?;
-    }
-    Ok(())
+struct Keeper {
+    client: Client,
+    kinds: Kinds,
+    report: watch::Sender<Option<Report>>,
+    /// For each intact policy, the revision that a probe has shown to be in force.
+    proven: BTreeMap<String, String>,
+    /// The last classes whose guard was small enough. Their guard is kept up while the wanted one is too large.
+    fitting: Option<Arc<[Guarded]>>,
+    is_damaged: bool,
+    unreadable_since: Option<Instant>,
 }
 
 pub(crate) async fn run(
@@ -81,31 +44,29 @@ pub(crate) async fn run(
     mut wanted: watch::Receiver<Option<Arc<[Guarded]>>>,
     report: watch::Sender<Option<Report>>,
 ) -> Infallible {
-    let kinds = kinds(&client);
-    let mut drift = stream::select_all(kinds.iter().map(|kind| {
+    let kinds = Kinds::new(&client);
+    let mut drift = stream::select_all(kinds.all().map(|kind| {
         let is_lease = kind.name == "Lease";
         let events = metes_client::watch(kind.metadata.clone(), watcher::Config::default().labels(&selector()));
         events.filter(move |event| std::future::ready(!(is_lease && matches!(event, watcher::Event::Apply(_)))))
     }));
+    let mut keeper = Keeper {
+        client,
+        kinds,
+        report,
+        proven: BTreeMap::new(),
+        fitting: None,
+        is_damaged: false,
+        unreadable_since: None,
+    };
     let mut failures = 0_u8;
     loop {
         while drift.next().now_or_never().flatten().is_some() {}
         let classes = wanted.borrow_and_update().clone();
         let leads = leadership.is_held();
         match classes.filter(|_| leads) {
-            None => drop(report.send_replace(None)),
-            Some(classes) => {
-                let outcome = keep(&client, &kinds, &classes, &report).await;
-                failures = if outcome.is_ok() { 0 } else { failures.saturating_add(1) };
-                let next = match outcome {
-                    Ok(()) => Report { in_force: classes, error: None },
-                    Err(error) => {
-                        tracing::warn!("{error}");
-                        Report { error: Some(error), ..report.borrow().clone().unwrap_or_default() }
-                    }
-                };
-                report.send_replace(Some(next));
-            }
+            None => keeper.forget(),
+            Some(classes) => failures = if keeper.keep(&classes).await { 0 } else { failures.saturating_add(1) },
         }
         let leadership_flips = async {
             while leadership.is_held() == leads {
@@ -121,78 +82,134 @@ pub(crate) async fn run(
     }
 }
 
-async fn keep(
-    client: &Client,
-    kinds: &[Kind],
-    classes: &Arc<[Guarded]>,
-    report: &watch::Sender<Option<Report>>,
-) -> Result<(), String> {
-    let policies = guard::policies(classes);
-    let guard = policies.iter().flat_map(|policy| policy.objects.clone());
-    let objects: Vec<_> = guard.chain(classes.iter().flat_map(access::objects)).collect();
-    let mut proven = report.borrow().as_ref().is_some_and(|it| it.in_force == *classes && it.error.is_none());
+impl Keeper {
+    /// Forgets what it has seen, since another controller may change the guard while this one does not lead.
+    fn forget(&mut self) {
+        self.report.send_replace(None);
+        self.proven.clear();
+        (self.fitting, self.unreadable_since) = (None, None);
+    }
+
+    /// Brings the cluster in line with `classes`, reports what is in force, and tells whether all went well.
+    async fn keep(&mut self, classes: &Arc<[Guarded]>) -> bool {
+        let previous_error = self.report.borrow().as_ref().and_then(|report| report.error.clone());
+        let next = match self.reconcile(classes).await {
+            Ok(report) => report,
+            Err(error) => {
+                let is_recent = self.unreadable_since.get_or_insert_with(Instant::now).elapsed() < UNREADABLE_LIMIT;
+                let error = format!("The controller cannot read the guard's admission policies: {}", describe(&error));
+                Report { in_force: if is_recent { self.in_force() } else { Arc::default() }, error: Some(error) }
+            }
+        };
+        if let Some(error) = next.error.as_ref().filter(|error| previous_error.as_ref() != Some(error)) {
+            tracing::warn!("{error}");
+        }
+        let succeeded = next.error.is_none();
+        self.report.send_replace(Some(next));
+        succeeded
+    }
+
+    fn in_force(&self) -> Arc<[Guarded]> {
+        self.report.borrow().as_ref().map(|report| report.in_force.clone()).unwrap_or_default()
+    }
+
+    /// Fails only if the guard cannot be read. Any other failure is in the report, beside what is still in force.
+    async fn reconcile(&mut self, classes: &Arc<[Guarded]>) -> kube::Result<Report> {
+        let wanted = guard::policies(classes);
+        let fits = guard::check_size(classes, &wanted);
+        if fits.is_ok() {
+            self.fitting = Some(classes.clone());
+        }
+
+        // Damage is reported before the repair is tried, since the repair may hang or be refused.
+        let before = self.read_guard(&wanted).await?;
+        self.note_damage(&wanted, &before);
+        let written = self.write_guard().await;
+        let stored = self.read_guard(&wanted).await?;
+        self.unreadable_since = None;
+
+        // Nobody gets rights before the guard holds them to those rights.
+        let (judged, waiting): (Vec<_>, Vec<_>) = classes.iter().partition(|class| class.is_judged_by(&stored));
+        let granted = self.write_access(&judged, &waiting).await;
+        let proved = self.prove(&stored).await;
+
+        // A class stays in force for as long as the stored guard judges it, whatever became of the other classes.
+        let earlier = self.in_force();
+        let proven = || stored.iter().filter(|policy| self.is_proven(policy));
+        let holds = |class: &&Guarded| earlier.contains(class) || (granted.is_ok() && class.is_judged_by(proven()));
+        let in_force = judged.into_iter().filter(holds).cloned().collect();
+        Ok(Report { in_force, error: written.and(fits).and(granted).and(proved).err() })
+    }
+
+    /// Returns the stored revisions of `wanted` that are intact, and withdraws the classes that they do not judge.
+    async fn read_guard(&self, wanted: &[Policy]) -> kube::Result<Vec<Policy>> {
+        let read = async |kind: &Kind| -> kube::Result<Vec<Value>> {
+            Ok(kind.list().await?.iter().map(|object| json!(object)).collect())
+        };
+        let [policies, bindings] = &self.kinds.guard;
+        let (policies, bindings) = (read(policies).await?, read(bindings).await?);
+        let intact: Vec<_> = wanted.iter().filter_map(|policy| policy.intact_among(&policies, &bindings)).collect();
+        self.report.send_if_modified(|report| {
+            let Some(Report { in_force, .. }) = report else { return false };
+            let left = in_force.iter().filter(|class| class.is_judged_by(&intact)).cloned().collect();
+            std::mem::replace(in_force, left).len() != in_force.len()
+        });
+        Ok(intact)
+    }
+
+    /// A policy that is put back must be proved again, although its revision is the same.
+    fn note_damage(&mut self, wanted: &[Policy], intact: &[Policy]) {
+        let has = |policies: &[Policy], name: &str| policies.iter().any(|policy| policy.name() == name);
+        for (name, _) in self.proven.extract_if(.., |name, _| !has(intact, name)) {
+            if has(wanted, &name) {
+                tracing::warn!("the guard's policy {name}, or its binding, has been changed or deleted");
+                self.is_damaged = true;
+            }
+        }
+    }
+
+    async fn write_guard(&mut self) -> Result<(), String> {
+        let Some(classes) = &self.fitting else { return Ok(()) };
+        let objects: Vec<_> = guard::policies(classes).into_iter().flat_map(|policy| policy.objects).collect();
+        converge(&self.kinds.guard, &objects, &[]).await?;
+        if std::mem::take(&mut self.is_damaged) {
+            tracing::warn!("the guard was put back");
+        }
+        Ok(())
+    }
+
+    /// Gives the gateways of `judged` their rights. Those of `waiting` keep what they have, and get nothing new.
+    async fn write_access(&self, judged: &[&Guarded], waiting: &[&Guarded]) -> Result<(), String> {
+        let objects: Vec<_> = judged.iter().flat_map(|class| access::objects(class)).collect();
+        converge(&self.kinds.access, &objects, waiting).await
+    }
+
+    fn is_proven(&self, policy: &Policy) -> bool {
+        self.proven.get(policy.name()).is_some_and(|proof| proof == policy.proof())
+    }
+
+    async fn prove(&mut self, stored: &[Policy]) -> Result<(), String> {
+        for policy in stored {
+            if !self.is_proven(policy) {
+                policy.prove(&self.client).await?;
+                self.proven.insert(policy.name().into(), policy.proof().into());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Makes the kept objects of `kinds` exactly `objects`, but leaves those of the `spared` classes alone.
+async fn converge(kinds: &[Kind], objects: &[Value], spared: &[&Guarded]) -> Result<(), String> {
+    let mut outcome = Ok(());
     for kind in kinds {
         let wanted = objects.iter().filter(|object| object["kind"] == kind.name.as_str());
-        let wrote = converge(&kind.api, wanted).await;
-        let wrote = wrote.map_err(|error| format!("a {} could not be written: {}", kind.name, describe(&error)))?;
-        if wrote && proven && kind.name.starts_with("ValidatingAdmissionPolicy") {
-            tracing::warn!("a {} of the guard had been changed or deleted, and was put back", kind.name);
-            report.send_replace(Some(Report::default()));
-            proven = false;
-        }
+        let written = kind.converge(wanted, |object| {
+            let class = object.labels().get(keys::CLASS);
+            class.is_some_and(|name| spared.iter().any(|class| class.name.as_str() == name))
+        });
+        let explain = |Failure { attempt, error }| format!("The controller cannot {attempt}: {}", describe(&error));
+        outcome = outcome.and(written.await.map_err(explain));
     }
-    if !proven {
-        for policy in &policies {
-            policy.prove(client).await?;
-        }
-    }
-    Ok(())
-}
-
-/// Kubernetes 1.30 leaves `items` out of an empty list of policies or bindings, which the client cannot read.
-async fn kept(api: &Api<DynamicObject>) -> kube::Result<Vec<DynamicObject>> {
-    #[derive(serde::Deserialize)]
-    struct List {
-        items: Option<Vec<DynamicObject>>,
-    }
-    let request = kube::core::Request::new(api.resource_url()).list(&ListParams::default().labels(&selector()));
-    let list: List = timed(api.clone().into_client().request(request.map_err(kube::Error::BuildRequest)?)).await?;
-    Ok(list.items.unwrap_or_default())
-}
-
-/// Makes the kept objects of one kind exactly `wanted`, and tells whether that took a write.
-async fn converge(api: &Api<DynamicObject>, wanted: impl Iterator<Item = &Value>) -> kube::Result<bool> {
-    let mut live = kept(api).await?;
-    let mut wrote = false;
-    for object in wanted {
-        let mut object: DynamicObject = serde_json::from_value(object.clone()).map_err(kube::Error::SerdeError)?;
-        object.labels_mut().insert(KEPT.0.into(), KEPT.1.into());
-        let name = object.name_any();
-        let present = match live.iter().position(|live| live.name_any() == name) {
-            Some(index) => Some(live.swap_remove(index)),
-            None => timed(api.get_opt(&name)).await?,
-        };
-        let Some(present) = present else {
-            timed(api.create(&PostParams::default(), &object)).await?;
-            wrote = true;
-            continue;
-        };
-        let mut next = present.clone();
-        next.labels_mut().append(object.labels_mut());
-        if let (Value::Object(next), Value::Object(fields)) = (&mut next.data, object.data) {
-            next.extend(fields);
-        }
-        if (&next.metadata, &next.data) != (&present.metadata, &present.data) {
-            next.types = object.types;
-            timed(api.replace(&name, &PostParams::default(), &next)).await?;
-            wrote = true;
-        }
-    }
-    for unwanted in live {
-        match timed(api.delete(&unwanted.name_any(), &Default::default())).await {
-            Err(error) if code(&error) != Some(404) => return Err(error),
-            _ => {}
-        }
-    }
-    Ok(wrote)
+    outcome
 }

@@ -5,6 +5,7 @@ mod classes;
 mod engine;
 mod guard;
 mod keeper;
+mod kept;
 mod metrics;
 mod objects;
 mod plan;
@@ -16,7 +17,7 @@ mod writes;
 use std::{sync::Arc, time::Duration};
 
 pub use guard::{Policy, is_in_force as is_guard_in_force, protect};
-pub use keeper::remove_kept;
+pub use kept::remove_kept;
 use kube::Client;
 use metes_api::keys;
 use metes_client::{Election, Recorder};

@@ -38,6 +38,16 @@ pub(super) fn changes(fields: &[&str]) -> String {
     fields.iter().map(changed).collect::<Vec<_>>().join(" || ")
 }
 
+/// Whether an update changes any field of `part`, such as `spec`, other than those in `known`.
+pub(super) fn changes_other_than(part: &str, known: &[&str]) -> String {
+    let [old, new] = ["old", "new"].map(|object| format!("variables.{object}.?{part}.orValue({{}})"));
+    let known = list(known);
+    format!(
+        "{old}.exists(key, !(key in {known}) && !(key in {new})) || \
+         {new}.exists(key, !(key in {known}) && (!(key in {old}) || {old}[key] != {new}[key]))"
+    )
+}
+
 /// The keys whose values differ between two maps.
 pub(super) fn changed_keys(old: &str, new: &str) -> String {
     format!("{old}.filter(key, !(key in {new})) + {new}.filter(key, !(key in {old}) || {old}[key] != {new}[key])")

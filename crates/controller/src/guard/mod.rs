@@ -8,11 +8,14 @@ mod nodes;
 mod policy;
 pub mod protect;
 mod services;
+mod size;
+mod stored;
 
 use metes_api::{ClassName, Enforcement, Pattern, keys};
 use metes_policy::Class;
 pub use policy::Policy;
 use policy::{Probe, Rules};
+pub(crate) use size::check_size;
 
 /// What the guard, and the gateway's rights, take from one class. Any other edit leaves it `Programmed`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,9 +57,11 @@ pub(crate) fn policies(classes: &[Guarded]) -> Vec<Policy> {
     let audits = classes.iter().any(|class| class.enforcement == Enforcement::Audit);
     let modes = [(Enforcement::Enforce, "guard")].into_iter().chain(audits.then_some((Enforcement::Audit, "audit")));
     let for_mode = |(mode, word): (Enforcement, &str)| {
-        let judged = classes.iter().filter(|class| class.enforcement == mode);
-        let users: Vec<_> =
-            judged.flat_map(|class| class.identities.iter().map(|user| (user.as_str(), class.name.as_str()))).collect();
+        let judged: Vec<_> = classes.iter().filter(|class| class.enforcement == mode).collect();
+        let users: Vec<_> = judged
+            .iter()
+            .flat_map(|class| class.identities.iter().map(|user| (user.as_str(), class.name.as_str())))
+            .collect();
         // kube-controller-manager deletes Services with their namespace.
         let unshared: Vec<_> =
             users.iter().copied().filter(|(user, _)| !keys::SHARED_IDENTITIES.contains(user)).collect();
@@ -70,6 +75,7 @@ pub(crate) fn policies(classes: &[Guarded]) -> Vec<Policy> {
                 services::rules(classes),
             ),
         ]
+        .map(|policy| policy.with_record(&judged))
     };
     modes.flat_map(for_mode).collect()
 }

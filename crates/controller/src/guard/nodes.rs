@@ -4,19 +4,19 @@ use metes_api::{
     Pattern,
     keys::{
         CLAIMED_BY, CLOUD_PROVIDER, EVIDENCE, OWNER, REQUESTED_CLASS, RIGHTS_PREFIX, SHARED_IDENTITIES, SHUTDOWN_TAINT,
-        STATE, UNINITIALIZED_TAINT,
+        STAMP_CONDITION, STATE, UNINITIALIZED_TAINT,
     },
 };
 use metes_policy::{
     node::IGNORE_LABELS,
     pattern,
-    rights::{Action, Cause, Grant, Rights, STAMP_PREFIXES, TABLE, refusal},
+    rights::{Action, CARRY_ANNOTATIONS, Cause, Grant, OWN_ANNOTATIONS, Rights, STAMP_PREFIXES, TABLE, refusal},
 };
 use serde_json::Value;
 
 use super::{
     Guarded, Rules,
-    cel::{USER, changed_keys, changes, hole, list, lookup, or_none, rule, string},
+    cel::{USER, changed_keys, changes, changes_other_than, hole, list, lookup, or_none, rule, string},
     class_is,
 };
 
@@ -90,10 +90,10 @@ fn variables(classes: &[Guarded]) -> Vec<(&'static str, String)> {
         ("changedStamp", format!("variables.changedLabels.filter(key, {is_stamp} || key in {})", list(IGNORE_LABELS))),
         ("oldAnnotations", "variables.old.metadata.?annotations.orValue({})".into()),
         ("newAnnotations", "variables.new.metadata.?annotations.orValue({})".into()),
-        (
-            "prefixed",
-            format!("({}).all(key, {prefixed})", changed_keys("variables.oldAnnotations", "variables.newAnnotations")),
-        ),
+        ("changedAnnotations", changed_keys("variables.oldAnnotations", "variables.newAnnotations")),
+        ("prefixed", format!("variables.changedAnnotations.all(key, {prefixed})")),
+        ("oldConditions", "variables.old.?status.?conditions.orValue([])".into()),
+        ("newConditions", "variables.new.?status.?conditions.orValue([])".into()),
         ("initialises", format!("variables.setsProviderID || (variables.untainted && {})", uninitialized("oldTaints"))),
         (
             "claims",
@@ -156,20 +156,19 @@ fn does(action: Action) -> String {
     let taints =
         |keep: &str| format!("variables.oldTaints.filter(taint, {keep}) != variables.newTaints.filter(taint, {keep})");
     let conditions = |operator: &str| {
-        let of = |object| {
-            format!(
-                "variables.{object}.?status.?conditions.orValue([]).filter(it, it.type {operator} 'NetworkUnavailable')"
-            )
-        };
+        let of = |object| format!("variables.{object}Conditions.filter(it, it.type {operator} 'NetworkUnavailable')");
         format!("{} != {}", of("old"), of("new"))
     };
     let is_shutdown = format!("taint.key == '{SHUTDOWN_TAINT}'");
     match action {
         Action::Create => "request.operation == 'CREATE'".into(),
         Action::Delete => "request.operation == 'DELETE'".into(),
+        // Dropping the stamp's condition forges nothing, and any write that replaces the list of conditions does it.
         Action::Restamp => format!(
             "variables.changedStamp.exists(key, !(key == '{CLAIMED_BY}' && variables.claims)) || \
-             variables.oldAnnotations[?'{EVIDENCE}'] != variables.newAnnotations[?'{EVIDENCE}']"
+             variables.oldAnnotations[?'{EVIDENCE}'] != variables.newAnnotations[?'{EVIDENCE}'] || \
+             variables.newConditions.exists(it, it.type == '{STAMP_CONDITION}' && \
+             !variables.oldConditions.exists(was, was == it))"
         ),
         Action::Initialize => "variables.initialises".into(),
         Action::MarkShutdown => format!("variables.newTaints.exists(taint, {is_shutdown}) && {}", taints(&is_shutdown)),
@@ -179,34 +178,26 @@ fn does(action: Action) -> String {
             )
         }
         Action::Route => format!("{} || {}", changes(&["spec.?podCIDR", "spec.?podCIDRs"]), conditions("==")),
-        Action::Annotate => "variables.oldAnnotations != variables.newAnnotations".into(),
+        Action::Annotate => format!(
+            "variables.oldAnnotations != variables.newAnnotations && \
+             (variables.changedAnnotations.exists(key, key.contains('{OWN_ANNOTATIONS}')) || !({}))",
+            CARRY_ANNOTATIONS.map(|carrier| format!("({})", does(carrier))).join(" || ")
+        ),
         Action::Describe => [
             format!("!(variables.rights in {})", list(Rights::COLUMNS.map(Rights::as_str))),
             "size(variables.changedLabels) > size(variables.changedStamp)".into(),
             taints(&format!("!({is_shutdown} || (variables.untainted && taint.key == '{UNINITIALIZED_TAINT}'))")),
             conditions("!="),
-            changes(&DESCRIPTION),
+            changes_other_than("metadata", &KNOWN_METADATA),
+            changes_other_than("spec", &KNOWN_SPEC),
+            changes_other_than("status", &KNOWN_STATUS),
         ]
         .join(" || "),
     }
 }
 
-/// The fields of a Node that no other row covers.
-const DESCRIPTION: [&str; 16] = [
-    "metadata.?finalizers",
-    "metadata.?ownerReferences",
-    "spec.?unschedulable",
-    "spec.?configSource",
-    "spec.?externalID",
-    "status.?addresses",
-    "status.?allocatable",
-    "status.?capacity",
-    "status.?config",
-    "status.?daemonEndpoints",
-    "status.?features",
-    "status.?images",
-    "status.?nodeInfo",
-    "status.?runtimeHandlers",
-    "status.?volumesAttached",
-    "status.?volumesInUse",
-];
+// The fields that are judged above, or that the API server changes by itself. A change to any other field counts as
+// describing the Node, so a field that a later Kubernetes adds is guarded from its first day.
+const KNOWN_METADATA: [&str; 5] = ["labels", "annotations", "generation", "managedFields", "resourceVersion"];
+const KNOWN_SPEC: [&str; 4] = ["providerID", "taints", "podCIDR", "podCIDRs"];
+const KNOWN_STATUS: [&str; 1] = ["conditions"];

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use http::Request;
 use http_body_util::BodyExt;
 use kube::Client;
 use metes_api::{Enforcement, keys};
@@ -19,7 +20,10 @@ const LOAD_TIMEOUT: Duration = Duration::from_secs(5);
 
 const IN_FORCE: &str = "metes: this policy is in force";
 
-/// What a policy judges, and so what its probe creates.
+/// The Service that every cluster has, in the namespace `default`.
+const API_SERVICE: &str = "kubernetes";
+
+/// What a policy judges, and so what its probe writes.
 #[derive(Clone, Copy)]
 pub(super) enum Probe {
     Node,
@@ -37,8 +41,6 @@ pub struct Policy {
     pub objects: [Value; 2],
     probe: Probe,
     probe_name: String,
-    /// What the API server says to the probe once exactly this policy is in force.
-    proof: String,
 }
 
 impl Policy {
@@ -46,7 +48,16 @@ impl Policy {
     pub(super) fn new(name: &str, probe: Probe, mode: Enforcement, users: &[&str], rules: Rules) -> Self {
         let probe_name = format!("probe-{}", name.replace('.', "-"));
         // A match condition that fails would refuse everybody, so every field that can be absent is optional.
-        let is_probe = format!("request.?dryRun.orValue(false) && request.?name.orValue('') == '{probe_name}'");
+        let is_named = |name: &str| format!("request.?name.orValue('') == '{name}'");
+        let target = match probe {
+            Probe::Node => is_named(&probe_name),
+            Probe::Service => format!(
+                "({} || ({} && request.?options.?fieldManager.orValue('') == '{probe_name}'))",
+                is_named(&probe_name),
+                is_named(API_SERVICE)
+            ),
+        };
+        let is_probe = format!("request.?dryRun.orValue(false) && {target}");
         let matches = format!("{} in {} || ({is_probe})", cel::USER, cel::list(users));
         let variables: Vec<_> = rules
             .variables
@@ -57,6 +68,7 @@ impl Policy {
         let mut hasher = DefaultHasher::new();
         json!([matches, variables, rules.validations]).to_string().hash(&mut hasher);
         let proof = format!("{IN_FORCE} at revision {:016x}", hasher.finish());
+        // The probe's rule comes first, since the API server reports only the first rule that refuses.
         let validations: Vec<_> =
             [cel::rule(&format!("!({is_probe})"), &proof)].into_iter().chain(rules.validations).collect();
 
@@ -86,51 +98,79 @@ impl Policy {
         let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
         let binding = json!({"policyName": name, "validationActions": actions});
         let objects = [object("ValidatingAdmissionPolicy", spec), object("ValidatingAdmissionPolicyBinding", binding)];
-        Self { objects, probe, probe_name, proof }
+        Self { objects, probe, probe_name }
     }
 
-    /// The API server's warnings and its message about a dry-run creation of the probe.
-    async fn send_probe(&self, client: &Client) -> kube::Result<String> {
-        let (path, object) = match self.probe {
-            Probe::Node => ("nodes".into(), json!({"metadata": {"name": self.probe_name}})),
-            // This type needs no cluster IP, so a full service range does not fail the probe.
-            Probe::Service => (
-                format!("namespaces/{}/services", keys::NAMESPACE),
-                json!({"metadata": {"name": self.probe_name}, "spec": {"type": "ExternalName", "externalName": "probe.invalid"}}),
-            ),
+    /// Another revision of this policy.
+    pub(super) fn with_objects(&self, objects: [Value; 2]) -> Self {
+        Self { objects, probe: self.probe, probe_name: self.probe_name.clone() }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.objects[0]["metadata"]["name"].as_str().unwrap_or_default()
+    }
+
+    /// What the API server says to the probe once exactly this revision is in force.
+    pub(crate) fn proof(&self) -> &str {
+        let literal = self.objects[0]["spec"]["validations"][0]["messageExpression"].as_str();
+        literal.map_or(IN_FORCE, |literal| literal.trim_matches('"'))
+    }
+
+    /// The dry runs that this policy refuses, in the order in which they are tried. One refusal is proof enough.
+    fn probes(&self) -> Vec<http::Result<Request<Vec<u8>>>> {
+        let name = &self.probe_name;
+        let create = |path: &str, object: Value| {
+            let request = Request::post(format!("/api/v1/{path}?dryRun=All"));
+            request.header("content-type", "application/json").body(object.to_string().into_bytes())
         };
-        let request =
-            http::Request::post(format!("/api/v1/{path}?dryRun=All")).header("content-type", "application/json");
-        let request = request.body(object.to_string().into_bytes().into()).map_err(kube::Error::HttpError)?;
-        let (head, body) = client.send(request).await?.into_parts();
-        let body: Value = serde_json::from_slice(&body.collect().await?.to_bytes()).unwrap_or_default();
-        let warnings = head.headers.get_all("warning").into_iter().filter_map(|warning| warning.to_str().ok());
-        Ok([body["message"].as_str().unwrap_or("it was let through")]
-            .into_iter()
-            .chain(warnings)
-            .collect::<Vec<_>>()
-            .join("; "))
+        match self.probe {
+            Probe::Node => vec![create("nodes", json!({"metadata": {"name": name}}))],
+            Probe::Service => {
+                // Mutating webhooks come before policies. One for new Services is common, and may be down until the
+                // CCM has initialised a Node for its pod. Hardly any webhook looks at a Service's status.
+                let path =
+                    format!("/api/v1/namespaces/default/services/{API_SERVICE}/status?dryRun=All&fieldManager={name}");
+                let patch = Request::patch(path).header("content-type", "application/merge-patch+json");
+                // The guard of release 0.1 knows only the creation. This type needs no cluster IP, so a full service
+                // range does not fail the probe.
+                let spec = json!({"type": "ExternalName", "externalName": "probe.invalid"});
+                let service = json!({"metadata": {"name": name}, "spec": spec});
+                vec![patch.body("{}".into()), create(&format!("namespaces/{}/services", keys::NAMESPACE), service)]
+            }
+        }
     }
 
-    /// Whether the API server has loaded exactly this policy. If not, the error is its answer to the probe.
-    async fn is_in_force(&self, client: &Client) -> Result<(), String> {
-        let answer = timed(self.send_probe(client)).await.unwrap_or_else(|error| describe(&error));
-        if answer.contains(&self.proof) { Ok(()) } else { Err(answer) }
+    /// Whether the API server says `words` to one of the probes. If not, the error has its answers.
+    async fn answers_with(&self, client: &Client, words: &str) -> Result<(), String> {
+        let mut answers = Vec::new();
+        for probe in self.probes() {
+            let answer = timed(send(client, probe)).await.unwrap_or_else(|error| describe(&error));
+            if answer.contains(words) {
+                return Ok(());
+            }
+            answers.push(answer);
+        }
+        answers.dedup();
+        Err(answers.join("; "))
     }
 
     /// Whether the API server applies a policy of this name, whatever is in it.
     pub async fn has_any_revision_in_force(&self, client: &Client) -> bool {
-        self.is_in_force(client).await.err().is_none_or(|answer| answer.contains(IN_FORCE))
+        self.answers_with(client, IN_FORCE).await.is_ok()
     }
 
-    /// Waits a few seconds for the API server to load this policy.
+    /// Waits a few seconds for the API server to load exactly this policy.
     pub async fn prove(&self, client: &Client) -> Result<(), String> {
         let deadline = Instant::now() + LOAD_TIMEOUT;
-        while let Err(answer) = self.is_in_force(client).await {
+        while let Err(answer) = self.answers_with(client, self.proof()).await {
             if Instant::now() >= deadline {
-                // The API server reports only the first policy that refuses.
-                let fix = match answer.contains("ValidatingAdmissionPolicy '") && !answer.contains(IN_FORCE) {
-                    true => format!("let the dry-run creation of {} pass the policy that refuses it.", self.probe_name),
+                // The API server reports only the first policy or webhook that refuses.
+                let is_refused = answer.contains("ValidatingAdmissionPolicy '") || answer.contains("webhook \"");
+                let fix = match is_refused && !answer.contains(IN_FORCE) {
+                    true => format!(
+                        "let the dry-run creation of {} pass the policy or webhook that refuses it.",
+                        self.probe_name
+                    ),
                     false => "is the ValidatingAdmissionPolicy admission plugin on?".into(),
                 };
                 return Err(format!("the policy is not in force; {fix} Its probe got: {answer}"));
@@ -139,4 +179,13 @@ impl Policy {
         }
         Ok(())
     }
+}
+
+/// The API server's message and its warnings about a probe.
+async fn send(client: &Client, probe: http::Result<Request<Vec<u8>>>) -> kube::Result<String> {
+    let (head, body) = client.send(probe.map_err(kube::Error::HttpError)?.map(Into::into)).await?.into_parts();
+    let body: Value = serde_json::from_slice(&body.collect().await?.to_bytes()).unwrap_or_default();
+    let warnings = head.headers.get_all("warning").into_iter().filter_map(|warning| warning.to_str().ok());
+    let message = body["message"].as_str().unwrap_or("it was let through");
+    Ok([message].into_iter().chain(warnings).collect::<Vec<_>>().join("; "))
 }

@@ -74,6 +74,7 @@ async fn compare_nodes(kind: &str) -> BTreeSet<String> {
     let claim = |by| labels(&format!("{STAMP}/claimed-by"), Some(by));
     let id = |id| json!({"spec": {"providerID": id}});
     let condition = |kind| json!({"status": {"conditions": [{"type": kind, "status": "True"}]}});
+    let annotation = |key: &str| json!({"metadata": {"annotations": {key: "v"}}});
     let writes = [
         ("", json!({})),
         ("", id("alpha://1")),
@@ -100,6 +101,9 @@ async fn compare_nodes(kind: &str) -> BTreeSet<String> {
         ("/status", json!({"status": {"addresses": [{"type": "InternalIP", "address": "192.0.2.1"}]}})),
         ("/status", condition("NetworkUnavailable")),
         ("/status", condition("Ready")),
+        ("", with(taints(&[UNINITIALIZED_TAINT]), annotation("k"))),
+        ("", with(taints(&[UNINITIALIZED_TAINT]), annotation("provider-id.metes.dev/b"))),
+        ("/status", with(condition("NetworkUnavailable"), annotation("k"))),
     ];
 
     let mut verdicts = BTreeSet::new();

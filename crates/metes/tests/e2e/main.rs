@@ -15,6 +15,7 @@ mod gateway_reads;
 mod gateway_writes;
 mod guard;
 mod guard_agreement;
+mod guard_faults;
 mod habits;
 mod hybrid;
 mod insight;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use metes_api::{ClassName, keys};
 
-use super::{Action, Grant, Rights, TABLE};
+use super::{Action, CARRY_ANNOTATIONS, Grant, OWN_ANNOTATIONS, Rights, TABLE};
 use crate::{
     Class, Classes,
     node::{IGNORE_LABELS, Stamp},
@@ -101,7 +101,10 @@ fn does(action: Action, class: &ClassName, old: &Shape, write: Write<'_>) -> boo
         }
         Action::ClearShutdown => old.tainted(keys::SHUTDOWN_TAINT) && !new.tainted(keys::SHUTDOWN_TAINT),
         Action::Route => old.network != new.network,
-        Action::Annotate => old.annotations != new.annotations,
+        Action::Annotate => {
+            let is_carried = CARRY_ANNOTATIONS.iter().any(|carrier| does(*carrier, class, old, write));
+            changed(&old.annotations, &new.annotations).any(|key| !is_carried || key.contains(OWN_ANNOTATIONS))
+        }
         Action::Describe => {
             let lifted = !new.tainted(keys::UNINITIALIZED_TAINT);
             let other = |key: &str| !(shutdown(key) || (lifted && key == keys::UNINITIALIZED_TAINT));

@@ -58,7 +58,7 @@ pub enum Action {
     Route,
     /// Write its addresses, labels, other taints, or anything else but annotations.
     Describe,
-    /// Write its annotations.
+    /// Write its annotations, other than along with one of [`CARRY_ANNOTATIONS`].
     Annotate,
 }
 
@@ -94,6 +94,15 @@ pub const TABLE: [(Action, [Grant; 5]); 9] = {
         (Action::Annotate, [Yes, Yes, No, Unclaimed, Prefixes]),
     ]
 };
+
+/// The actions whose write may change annotations too, with no right to [`Action::Annotate`].
+///
+/// The guard sees a write after the mutating webhooks, and cannot tell a webhook's annotation from the CCM's. A class
+/// that may not annotate could otherwise do none of these in a cluster whose webhook annotates each Node update.
+pub const CARRY_ANNOTATIONS: [Action; 3] = [Action::MarkShutdown, Action::ClearShutdown, Action::Route];
+
+/// The keys of the annotations that metes reads contain this text. They always need the right to annotate.
+pub const OWN_ANNOTATIONS: &str = "metes.dev/";
 
 impl Action {
     /// The action as a refusal words it, before "Node NAME".
