@@ -5,6 +5,7 @@ use std::{
     net::Ipv4Addr,
     path::{Path, PathBuf},
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use base64::{Engine, engine::general_purpose};
@@ -14,6 +15,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
+
+use crate::StartError;
+
+/// How long a restarted gateway waits for its port, and how often it tries.
+const PORT_PATIENCE: Duration = Duration::from_secs(15);
+const PORT_RETRY: Duration = Duration::from_millis(100);
 
 /// A CCM reads its kubeconfig once. So that it can go on after its sidecar restarts, these are kept beside that file.
 #[derive(Serialize, Deserialize)]
@@ -91,27 +98,49 @@ fn check_replaceable(kubeconfig: &Path) -> io::Result<()> {
     if present.is_empty() || ours { Ok(()) } else { Err(io::Error::other("it exists, and no gateway wrote it")) }
 }
 
-async fn resume(state: &Path, class: &ClassName) -> Option<(Secrets, TcpListener)> {
+/// What an earlier gateway of `class` has left in the file `state`.
+fn stored(state: &Path, class: &ClassName) -> Option<Secrets> {
     let secrets: Secrets = serde_json::from_slice(&std::fs::read(state).ok()?).ok()?;
-    if secrets.class != *class || secrets.acceptor().is_err() {
-        return None;
+    (secrets.class == *class && secrets.acceptor().is_ok()).then_some(secrets)
+}
+
+/// Listens on the port that the CCM knows. On any other port the gateway would look healthy and serve nobody.
+async fn listen_again(port: u16) -> io::Result<TcpListener> {
+    let began = Instant::now();
+    let mut has_warned = false;
+    loop {
+        match TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && began.elapsed() < PORT_PATIENCE => {}
+            outcome => return outcome,
+        }
+        if !std::mem::replace(&mut has_warned, true) {
+            tracing::warn!("port {port}, which the CCM knows, is in use; waiting up to {PORT_PATIENCE:?} for it");
+        }
+        tokio::time::sleep(PORT_RETRY).await;
     }
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, secrets.port)).await.ok()?;
-    Some((secrets, listener))
+}
+
+async fn listen_anew(class: &ClassName) -> io::Result<(Secrets, TcpListener)> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    Ok((Secrets::new(class, listener.local_addr()?.port())?, listener))
 }
 
 /// Listens on loopback, and writes `kubeconfig` for a CCM to get there.
-pub(crate) async fn open(kubeconfig: &Path, class: &ClassName) -> io::Result<Endpoint> {
-    check_replaceable(kubeconfig)?;
+pub(crate) async fn open(kubeconfig: &Path, class: &ClassName) -> Result<Endpoint, StartError> {
+    let unwritable = |cause| StartError::Kubeconfig { path: kubeconfig.into(), cause };
+    check_replaceable(kubeconfig).map_err(unwritable)?;
     let state = PathBuf::from(kubeconfig).with_added_extension("state");
-    let (secrets, listener) = match resume(&state, class).await {
-        Some(resumed) => resumed,
-        None => {
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-            (Secrets::new(class, listener.local_addr()?.port())?, listener)
-        }
+    let (secrets, listener) = match stored(&state, class) {
+        Some(secrets) => match listen_again(secrets.port).await {
+            Ok(listener) => (secrets, listener),
+            Err(cause) => return Err(StartError::Port { port: secrets.port, state, cause }),
+        },
+        None => listen_anew(class).await.map_err(unwritable)?,
     };
-    write_private(&state, &serde_json::to_string(&secrets)?)?;
-    write_private(kubeconfig, &secrets.kubeconfig())?;
-    Ok(Endpoint { listener, tls: secrets.acceptor()?, token: secrets.token })
+    let save = || {
+        write_private(&state, &serde_json::to_string(&secrets)?)?;
+        write_private(kubeconfig, &secrets.kubeconfig())?;
+        secrets.acceptor()
+    };
+    Ok(Endpoint { listener, tls: save().map_err(unwritable)?, token: secrets.token })
 }

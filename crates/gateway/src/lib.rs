@@ -54,6 +54,20 @@ pub enum StartError {
         /// What went wrong.
         cause: std::io::Error,
     },
+    /// The port of the gateway's earlier run stays taken.
+    #[error(
+        "cannot listen on 127.0.0.1:{port}, the only port that a running CCM knows: {cause}. Stop the process that uses \
+         that port. Or delete {} and restart both the gateway and the CCM; in a pod, delete the pod",
+        state.display()
+    )]
+    Port {
+        /// The port.
+        port: u16,
+        /// The file that holds the port.
+        state: PathBuf,
+        /// What went wrong.
+        cause: std::io::Error,
+    },
     /// The connection settings are unusable.
     #[error("cannot use the credentials: {}", metes_client::describe(.0))]
     Client(Box<kube::Error>),
@@ -80,8 +94,7 @@ impl Gateway {
     ) -> Result<Self, StartError> {
         standing::check_identity(&name, class, &user)?;
         let client = connect::client(config).map_err(|error| StartError::Client(Box::new(error)))?;
-        let endpoint = endpoint::open(kubeconfig, &name).await;
-        let endpoint = endpoint.map_err(|cause| StartError::Kubeconfig { path: kubeconfig.into(), cause })?;
+        let endpoint = endpoint::open(kubeconfig, &name).await?;
 
         let (sender, standing) = watch::channel(Err("the gateway is starting".into()));
         let (watching, is_watching) = watch::channel(false);

@@ -59,7 +59,11 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let cluster = connection.open().await?;
     let mut signals = Signals::catch_shutdown()?;
     let health = listen(args.health_address).await?;
-    let mut gateway = start(&cluster, &args.class, &args.write_kubeconfig).await?;
+    // The start can wait for a port.
+    let mut gateway = tokio::select! {
+        gateway = start(&cluster, &args.class, &args.write_kubeconfig) => gateway?,
+        _ = signals.next() => return Ok(()),
+    };
     drop(cluster);
     if args.readable_by_all {
         std::fs::set_permissions(&args.write_kubeconfig, std::fs::Permissions::from_mode(0o644))?;
