@@ -6,20 +6,22 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::{apps::v1::Deployment, coordination::v1::Lease};
 use kube::{Api, ResourceExt};
 use metes_api::{CloudClass, keys};
-use metes_client::{is_held, timed};
+use metes_client::{describe, is_held, process_identity, timed};
+use metes_controller::Options;
 use tokio::{net::TcpListener, sync::oneshot, task::JoinHandle};
 
 use crate::{
     connect::{Cluster, Connection},
-    setup::workloads::HEALTH_PORT,
+    setup::workloads::{self, HEALTH_PORT},
     signals::Signals,
+    takeover::{Look, Takeover},
 };
 
 pub(crate) const PENDING_WARNING: Duration = Duration::from_secs(120);
-/// How often an embedded controller looks whether another still runs.
+/// How often an embedded controller looks whether it may run.
 const LOOK_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
@@ -46,7 +48,8 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let mut signals = Signals::catch_shutdown()?;
     tracing::info!("health is served on http://{}", health.local_addr()?);
     let client = own_client(&cluster);
-    let options = options(cluster.user, Some(health), args.pending_warning.unwrap_or(PENDING_WARNING));
+    let pending_warning = args.pending_warning.unwrap_or(PENDING_WARNING);
+    let options = Options { user: cluster.user, identity: process_identity(), health: Some(health), pending_warning };
     metes_controller::run(client, options, async { _ = signals.next().await }).await;
     Ok(())
 }
@@ -58,17 +61,42 @@ fn own_client(cluster: &Cluster) -> kube::Client {
     config.try_into().unwrap_or_else(|_| cluster.client.clone())
 }
 
-fn options(user: String, health: Option<TcpListener>, pending_warning: Duration) -> metes_controller::Options {
-    metes_controller::Options { user, identity: metes_client::process_identity(), health, pending_warning }
+async fn lease(client: &kube::Client) -> kube::Result<Option<Lease>> {
+    timed(Api::<Lease>::namespaced(client.clone(), keys::NAMESPACE).get_opt(metes_controller::LEASE)).await
 }
 
 /// Whether some controller holds the Lease.
 pub(crate) async fn is_running(client: &kube::Client) -> bool {
-    let lease = timed(Api::<Lease>::namespaced(client.clone(), keys::NAMESPACE).get_opt(metes_controller::LEASE)).await;
-    lease.is_ok_and(|lease| lease.is_some_and(|lease| is_held(&lease, jiff::Timestamp::now())))
+    lease(client).await.is_ok_and(|lease| lease.is_some_and(|lease| is_held(&lease, jiff::Timestamp::now())))
 }
 
-/// A controller inside another command. It stands for election only once it finds that none is running.
+async fn look(client: &kube::Client) -> Look {
+    let deployments = Api::<Deployment>::namespaced(client.clone(), keys::NAMESPACE);
+    let lease = lease(client).await.map_err(|error| describe(&error));
+    let deployment = timed(deployments.get_metadata_opt(workloads::NAME)).await.map_err(|error| describe(&error));
+    Look { lease, has_deployment: deployment.map(|found| found.is_some()), now: jiff::Timestamp::now() }
+}
+
+/// Returns once the embedded controller may run, and logs why it may not until then.
+async fn until_allowed(client: &kube::Client, takeover: &mut Takeover) {
+    let mut logged = None;
+    while let Err(wait) = takeover.decide(&look(client).await) {
+        if logged.as_ref() != Some(&wait) {
+            tracing::info!("{wait}");
+        }
+        logged = Some(wait);
+        tokio::time::sleep(LOOK_PERIOD).await;
+    }
+}
+
+/// Returns once the embedded controller must step down.
+async fn until_forbidden(client: &kube::Client, takeover: &mut Takeover) {
+    while takeover.decide(&look(client).await).is_ok() {
+        tokio::time::sleep(LOOK_PERIOD).await;
+    }
+}
+
+/// A controller inside another command. It stands for election only while [`Takeover`] allows that.
 pub(crate) struct Embedded {
     stop: oneshot::Sender<()>,
     task: JoinHandle<()>,
@@ -87,15 +115,25 @@ impl Embedded {
     }
 
     pub(crate) fn start(cluster: &Cluster) -> Self {
-        let (client, options) = (own_client(cluster), options(cluster.user.clone(), None, PENDING_WARNING));
+        let (client, user) = (own_client(cluster), cluster.user.clone());
         let (stop, mut stopped) = oneshot::channel();
         let task = tokio::spawn(async move {
-            while is_running(&client).await {
-                if tokio::time::timeout(LOOK_PERIOD, &mut stopped).await.is_ok() {
-                    return;
+            let mut takeover = Takeover::new(&process_identity());
+            while !stopped.is_terminated() {
+                tokio::select! {
+                    () = until_allowed(&client, &mut takeover) => {}
+                    _ = &mut stopped => return,
                 }
+                let identity = takeover.identity().into();
+                let options = Options { user: user.clone(), identity, health: None, pending_warning: PENDING_WARNING };
+                let shutdown = async {
+                    tokio::select! {
+                        () = until_forbidden(&client, &mut takeover) => {}
+                        _ = &mut stopped => {}
+                    }
+                };
+                metes_controller::run(client.clone(), options, shutdown).await;
             }
-            metes_controller::run(client, options, async { _ = stopped.await }).await;
         });
         Self { stop, task }
     }

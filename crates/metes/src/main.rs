@@ -24,6 +24,7 @@ mod setup;
 mod signals;
 mod snapshot;
 mod status;
+mod takeover;
 mod trial;
 mod uninstall;
 mod vendors;

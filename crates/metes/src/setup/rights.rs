@@ -40,6 +40,7 @@ pub(crate) const HOST: &[Right] = &[
     (&["list", "watch", "create", "patch"], "", "nodes"),
     (&["list", "watch", "create", "patch"], "", "services"),
     (KEEP, "coordination.k8s.io", "leases"),
+    (&["get"], "apps", "deployments"),
     (KEEP, RBAC, "roles"),
     (KEEP, RBAC, "rolebindings"),
     (KEEP, ADMISSION, "validatingadmissionpolicies"),
@@ -56,8 +57,9 @@ pub(crate) const PROTECT: &[Right] = &[
 pub(crate) async fn check(cluster: &Cluster, sets: &[&[Right]]) -> Result<()> {
     let reviews = Api::<SelfSubjectAccessReview>::all(cluster.client.clone());
     let ask = async |(verb, group, resource): (&str, &str, &str)| {
-        let namespace =
-            ["serviceaccounts", "leases", "roles", "rolebindings"].contains(&resource).then_some(keys::NAMESPACE);
+        let namespace = ["serviceaccounts", "leases", "roles", "rolebindings", "deployments"]
+            .contains(&resource)
+            .then_some(keys::NAMESPACE);
         let attributes = json!({"verb": verb, "group": group, "resource": resource, "namespace": namespace});
         let review = serde_json::from_value(json!({"metadata": {}, "spec": {"resourceAttributes": attributes}}))?;
         let answer = timed(reviews.create(&Default::default(), &review))

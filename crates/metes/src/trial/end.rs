@@ -8,7 +8,7 @@ use metes_api::{ClassName, CloudClass, keys};
 use metes_client::timed;
 use metes_policy::{node::Node, service::Service};
 
-use super::loan;
+use super::{joiners, loan};
 use crate::{
     connect::{Cluster, plain},
     run::Session,
@@ -33,7 +33,10 @@ pub(super) async fn finish(
     mut session: Option<Session>,
     limit: Duration,
 ) -> Result<()> {
+    // The lent Nodes go back even if the joiners cannot be settled.
+    let joined = joiners::bequeath(cluster, name).await;
     loan::give_back(cluster, name).await?;
+    let joined = joined?;
     // A trial class that is being deleted releases its Services, and its finalizer holds it until that is done.
     let classes = Api::<CloudClass>::all(cluster.client.clone());
     unless_gone(timed(classes.delete(name.as_str(), &Default::default())).await)
@@ -60,5 +63,6 @@ pub(super) async fn finish(
     account::revoke(cluster, name).await?;
     let (nodes, seen) = (Api::all(cluster.client.clone()), keys::rights(name));
     let unstamped = async || Ok(list::<Node>(nodes.clone(), Some(&seen)).await?.is_empty().then_some(()));
-    wait::until(limit, "the controller to unstamp the Nodes", unstamped).await.context("the class is gone")
+    wait::until(limit, "the controller to unstamp the Nodes", unstamped).await.context("the class is gone")?;
+    joiners::report(cluster, &joined).await
 }

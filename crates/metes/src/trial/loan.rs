@@ -56,14 +56,27 @@ pub(super) async fn choose(cluster: &Cluster, selector: &str, classes: &Classes)
     Ok(nodes)
 }
 
+/// The class that gets the Node back, if the Node is lent.
+pub(super) fn lender(node: &Node) -> Option<&str> {
+    node.labels.get(LENT_BY)
+}
+
+/// Asks for the Node to be `trial`'s, and records that it goes to `lender` afterwards.
+pub(super) async fn record(cluster: &Cluster, node: &Slim<Node>, trial: &ClassName, lender: &str) -> Result<()> {
+    let Slim { facts: Node { name, labels, .. }, metadata } = node;
+    let labels =
+        json!({keys::REQUESTED_CLASS: trial, LENT_BY: lender, LENT_REQUEST: labels.get(keys::REQUESTED_CLASS)});
+    let patch = Patch::Merge(json!({"metadata": {"uid": metadata.uid, "labels": labels}}));
+    let api = Api::<Slim<Node>>::all(cluster.client.clone());
+    let recorded = timed(api.patch(name, &PatchParams::default(), &patch)).await;
+    recorded.map(drop).map_err(plain).with_context(|| format!("cannot record the loan of Node {name}"))
+}
+
 pub(super) async fn lend(cluster: &Cluster, nodes: &[Slim<Node>], trial: &ClassName, limit: Duration) -> Result<()> {
     let api = Api::<Slim<Node>>::all(cluster.client.clone());
-    for Slim { facts: Node { name, labels, .. }, metadata } in nodes {
-        let (owner, request) = (labels.get(keys::OWNER).unwrap_or_default(), labels.get(keys::REQUESTED_CLASS));
-        let labels = json!({keys::REQUESTED_CLASS: trial, LENT_BY: owner, LENT_REQUEST: request});
-        let marks = json!({"uid": metadata.uid, "labels": labels});
-        let lent = timed(api.patch(name, &PatchParams::default(), &Patch::Merge(json!({"metadata": marks})))).await;
-        lent.map_err(plain).with_context(|| format!("cannot borrow Node {name}"))?;
+    for node in nodes {
+        let Node { name, labels, .. } = &node.facts;
+        record(cluster, node, trial, labels.get(keys::OWNER).unwrap_or_default()).await?;
         tracing::info!("borrowing Node {name}; it leaves its owner's load balancers and routes until the trial ends");
     }
     let waiting = format!("{}={trial},{}!={trial}", keys::REQUESTED_CLASS, keys::OWNER);

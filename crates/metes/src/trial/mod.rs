@@ -2,25 +2,29 @@
 
 pub(crate) mod abandon;
 mod end;
+mod forecast;
+mod joiners;
 pub(crate) mod loan;
 mod selector;
 
-use std::{ffi::OsStr, process::ExitCode, time::Duration};
+use std::{collections::BTreeSet, ffi::OsStr, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use kube::ResourceExt;
+use kube::{Api, ResourceExt};
 use metes_api::{ClassName, CloudClass, ConditionType, keys};
 use metes_client::Slim;
-use metes_policy::{Classes, node::Node};
+use metes_policy::{Classes, node::Node, service::Service};
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
+    confirm::confirm,
     connect::{Cluster, Connection, find_class},
     controller::Embedded,
     run::{CommandLine, Session, Tethered, check_program, exit_code, killed_by},
     setup::{self, Purpose, account, rights},
     signals::Signals,
+    snapshot::list,
 };
 
 /// The value of the trial label while its command runs.
@@ -36,6 +40,12 @@ pub(crate) struct Args {
     /// Also lend it the Nodes with these labels, and those that join with them, to test its node controllers
     #[arg(long, value_name = "SELECTOR", conflicts_with = "cleanup")]
     nodes: Option<String>,
+    /// Show the CCM only this class's Nodes as backends, and not every Node
+    #[arg(long, value_name = "CLASS", conflicts_with = "cleanup")]
+    beside: Option<ClassName>,
+    /// Do not ask before --nodes leaves a class with no Nodes, or its load balancers with no backends
+    #[arg(short, long)]
+    yes: bool,
     /// Run this shell command once the CCM has started, then clean up and exit with its code
     #[arg(long, value_name = "COMMAND", conflicts_with = "cleanup")]
     exec: Option<String>,
@@ -76,11 +86,12 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<ExitC
     if args.cleanup && find_class(&classes, &args.name).is_err() && loan::give_back(&cluster, &args.name).await? > 0 {
         return Ok(ExitCode::SUCCESS);
     }
+    // Until signals are caught, Ctrl-C at a question simply ends the command.
+    let plan = if args.cleanup { None } else { Some(plan(&args, &cluster, &classes).await?) };
     let mut signals = Signals::catch(&[Signal::INT, Signal::TERM, Signal::HUP])?;
-    let (class, to_lend) = if args.cleanup {
-        (resume(&args, &cluster, &classes).await?, Vec::new())
-    } else {
-        begin(&args, &cluster, &classes).await?
+    let (class, to_lend) = match plan {
+        Some(Plan { class, to_lend }) => (begin(&args.name, &cluster, class).await?, to_lend),
+        None => (resume(&args, &cluster, &classes).await?, Vec::new()),
     };
 
     let (name, uid) = (&args.name, class.uid().unwrap_or_default());
@@ -110,31 +121,77 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<ExitC
     outcome
 }
 
-/// Makes the class, having checked all that can be checked without a change.
-async fn begin(args: &Args, cluster: &Cluster, classes: &[CloudClass]) -> Result<(CloudClass, Vec<Slim<Node>>)> {
+/// What a new trial will create and borrow.
+struct Plan {
+    class: Value,
+    to_lend: Vec<Slim<Node>>,
+}
+
+fn taken(name: &ClassName) -> anyhow::Error {
+    anyhow!(
+        "the name {name} is taken; choose another, or if that trial was killed run: metes try --name {name} --cleanup"
+    )
+}
+
+/// Checks all that can be checked without a change.
+async fn plan(args: &Args, cluster: &Cluster, classes: &[CloudClass]) -> Result<Plan> {
     let name = &args.name;
-    let taken = || {
-        anyhow!(
-            "the name {name} is taken; choose another, or if that trial was killed run: metes try --name {name} --cleanup"
-        )
-    };
     if let Ok(class) = find_class(classes, name) {
         ensure!(
             class.labels().contains_key(keys::TRIAL),
             "the name {name} is taken by a lasting class; choose another"
         );
-        return Err(taken());
+        return Err(taken(name));
     }
-    let mut spec = json!({"nodes": {"discovery": "Disabled", "observe": {"classes": ["*"]}}});
-    let mut to_lend = Vec::new();
-    if let Some(text) = &args.nodes {
-        spec["nodes"]["match"] = json!([{"labelSelector": selector::parse(text).context("--nodes")?}]);
-        spec["priority"] = PRIORITY.into();
-        to_lend = loan::choose(cluster, text, &Classes::new(classes, None)).await?;
+    if let Some(beside) = &args.beside {
+        find_class(classes, beside).context("--beside")?;
     }
+    let observed = args.beside.as_ref().map_or("*", ClassName::as_str);
+    let mut class = json!({
+        "metadata": {"name": name, "labels": {keys::TRIAL: RUNNING}},
+        "spec": {
+            "controller": {"identities": [account::identity(name)]},
+            "nodes": {"discovery": "Disabled", "observe": {"classes": [observed]}},
+        },
+    });
+    let Some(text) = &args.nodes else { return Ok(Plan { class, to_lend: Vec::new() }) };
+    class["spec"]["nodes"]["match"] = json!([{"labelSelector": selector::parse(text).context("--nodes")?}]);
+    class["spec"]["priority"] = PRIORITY.into();
+    let to_lend = loan::choose(cluster, text, &Classes::new(classes, None)).await?;
+    let trial: CloudClass = serde_json::from_value(class.clone())?;
+    approve_loan(args, cluster, &Classes::new(classes.iter().chain([&trial]), None), &to_lend).await?;
+    Ok(Plan { class, to_lend })
+}
+
+/// Shows what the trial would borrow, and asks before that empties a class or its load balancers.
+async fn approve_loan(args: &Args, cluster: &Cluster, classes: &Classes, to_lend: &[Slim<Node>]) -> Result<()> {
+    if to_lend.is_empty() {
+        tracing::info!("--nodes matches no Node yet, so the trial gets only the Nodes that join with those labels");
+        return Ok(());
+    }
+    let nodes = list::<Node>(Api::all(cluster.client.clone()), None).await?;
+    let services = list::<Service>(Api::all(cluster.client.clone()), None).await?;
+    let nodes: Vec<_> = nodes.into_iter().map(|node| node.facts).collect();
+    let services: Vec<_> = services.into_iter().map(|service| service.facts).collect();
+    let lent: BTreeSet<_> = to_lend.iter().map(|node| &node.facts.name).collect();
+    let forecast = forecast::forecast(&args.name, classes, &nodes, &services, |node| lent.contains(&node.name));
+    for borrowed in &forecast.borrowed {
+        tracing::info!("{borrowed}");
+    }
+    for harm in &forecast.harms {
+        tracing::warn!("{harm}. To avoid that, narrow --nodes");
+    }
+    ensure!(
+        forecast.harms.is_empty() || args.yes || confirm("Borrow these Nodes all the same?")?,
+        "nothing was changed. Narrow --nodes, or pass --yes to borrow those Nodes"
+    );
+    Ok(())
+}
+
+/// Installs what is missing, and makes the class.
+async fn begin(name: &ClassName, cluster: &Cluster, class: Value) -> Result<CloudClass> {
     setup::install(cluster, Purpose::Trial).await?;
-    let class = json!({"metadata": {"labels": {keys::TRIAL: RUNNING}}, "spec": spec});
-    Ok((account::create_class(cluster, name, class).await?.ok_or_else(taken)?, to_lend))
+    account::create_class(cluster, name, class).await?.ok_or_else(|| taken(name))
 }
 
 /// Takes over the class of a trial that was killed.

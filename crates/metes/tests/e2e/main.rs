@@ -35,3 +35,4 @@ mod security;
 mod services;
 mod support;
 mod trial;
+mod trial_safety;

@@ -1,0 +1,218 @@
+//! What `metes try`, an embedded controller and a restarted gateway must leave unharmed.
+
+use std::net::TcpListener;
+
+use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, Process, Signal, wait};
+use serde_json::{Value, json};
+
+use crate::{
+    support::*,
+    trial::{command, end, start},
+};
+
+/// A class with a stock CCM behind its gateway, the Nodes `names` with the label `pool=CLASS`, and a Service `CLASS`.
+async fn production(metes: &Metes, class: &str, vendor: &str, names: &[&str]) -> (Cloud, Process) {
+    let cloud = Cloud::start(metes, vendor, class).await;
+    metes.ready_classes(&[(class, class_for(vendor))]).await;
+    let ccm = metes.run(class, &cloud, &[]);
+    for name in names {
+        let machine = cloud.add_machine(name).await;
+        let node = NewNode::named(name).provider_id(machine.provider_id).ready();
+        metes.create_node(node.label(REQUESTED_CLASS, class).label("pool", class).label("name", *name)).await;
+    }
+    metes.create_service(NewService::named(class).class(format!("metes.dev/{class}"))).await;
+    cloud.balances(class, names).await;
+    (cloud, ccm)
+}
+
+#[tokio::test]
+async fn a_build_beside_one_class_gets_only_that_classs_nodes_as_backends() {
+    let metes = metes().await;
+    let (cloud, _a) = production(&metes, "a", "alpha", &["a-1"]).await;
+    let _b = production(&metes, "b", "beta", &["b-1"]).await;
+    let refused = metes.fails(&words(&command(&cloud, "t", &["--beside=c"]))).await;
+    assert_mentions(&refused, &["--beside", "there is no CloudClass c", "a, b"]);
+    assert!(metes.writes().iter().all(|write| write.name != "t"));
+
+    // The control is the trial that has no --beside.
+    for (name, flags, backends) in [("t", &["--beside=a"][..], &["a-1"][..]), ("u", &[], &["a-1", "b-1"])] {
+        let trial = start(&metes, &cloud, name, flags).await;
+        metes.create_service(NewService::named(name).class(format!("metes.dev/{name}"))).await;
+        cloud.balances(name, backends).await;
+        assert_eq!(metes.node("b-1").await.unwrap().rights(name).is_some(), backends.contains(&"b-1"));
+        end(trial).await;
+    }
+}
+
+#[tokio::test]
+async fn a_loan_that_would_empty_a_class_is_asked_about_on_a_terminal_and_warned_of_elsewhere() {
+    let metes = metes().await;
+    let (cloud, _ccm) = production(&metes, "a", "alpha", &["w-1", "w-2"]).await;
+    let on_terminal = async |flags: &[&str], typed| {
+        metes.cli_on_terminal(&words(&command(&cloud, "t", &[flags, &["--exec=true"]].concat())), typed).await
+    };
+    let harms = ["2 of the 2 Nodes of class a: w-1, w-2", "class a would have no Nodes", "no backends", "default/a"];
+
+    for typed in ["n\n", "\n", ""] {
+        let (status, shown) = on_terminal(&["--nodes=pool=a"], typed).await;
+        assert!(!status.success(), "{shown}");
+        assert_mentions(&shown, &[&harms[..], &["[y/N]", "nothing was changed"]].concat());
+    }
+    assert!(metes.writes().iter().all(|write| write.name != "t"));
+
+    for (flags, typed, asks) in [
+        (&["--nodes=name=w-1"][..], "", false),
+        (&["--nodes=pool=a", "--yes"], "", false),
+        (&["--nodes=pool=a"], "y\n", true),
+    ] {
+        let (status, shown) = on_terminal(flags, typed).await;
+        assert!(status.success() && shown.contains("borrowing Node w-1") && shown.contains("[y/N]") == asks, "{shown}");
+        for name in ["w-1", "w-2"] {
+            metes.node_where(name, "given back", |node| node.rights("a") == Some("All")).await;
+        }
+    }
+
+    // With no terminal the trial goes on, and what it has warned of comes true.
+    let trial = start(&metes, &cloud, "t", &["--nodes=pool=a"]).await;
+    assert_mentions(&trial.log(), &harms);
+    cloud.balances("a", &[]).await;
+    end(trial).await;
+    cloud.balances("a", &["w-1", "w-2"]).await;
+}
+
+/// Runs a trial that borrows the Nodes with the label `lent`. A Node joins meanwhile that classes `a` and `b` both match.
+async fn trial_with_joiner(lent: &[&str]) -> (Metes, String) {
+    let metes = metes().await;
+    let (cloud, _a) = production(&metes, "a", "alpha", &["a-1", "a-2"]).await;
+    let _b = production(&metes, "b", "alpha", &["b-1", "b-2"]).await;
+    for name in lent {
+        label_node(&metes, name, "lent", Some("yes")).await;
+    }
+    let trial = start(&metes, &cloud, "t", &["--nodes=lent"]).await;
+    cloud.add_machine("joiner").await;
+    metes.join(NewNode::named("joiner").label("lent", "yes").ready()).await;
+    metes.node_initialised("joiner", "t").await;
+    trial.signal(Signal::INT);
+    assert!(trial.wait().await.success());
+    if let [_] = lent {
+        cloud.balances("a", &["a-1", "a-2", "joiner"]).await;
+    }
+    let log = trial.log();
+    (metes, log)
+}
+
+#[tokio::test]
+async fn a_node_that_joined_during_a_trial_goes_to_the_only_lender() {
+    let (metes, log) = trial_with_joiner(&["a-1"]).await;
+    // Nothing has shown that the CCM of class a finds the machine, so that CCM must not delete the Node yet.
+    assert_eq!(metes.node_owned("joiner", "a").await.rights("a"), Some("Initialize"));
+    assert_mentions(&log, &["Node joiner joined during the trial", "metes assign node/joiner a"]);
+    metes.ok(&["assign", "node/joiner", "a"]).await;
+    metes.node_where("joiner", "settled", |node| node.rights("a") == Some("All")).await;
+}
+
+#[tokio::test]
+async fn a_node_that_joined_a_trial_with_two_lenders_is_reported() {
+    let (metes, log) = trial_with_joiner(&["a-1", "b-1"]).await;
+    metes.node_in("joiner", "Unclaimed").await;
+    assert_mentions(&log, &["Node joiner joined during the trial", "metes assign node/joiner CLASS"]);
+}
+
+const CONTROLLER_LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/metes-system/leases/controller";
+const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/metes-system/deployments/metes-controller";
+
+async fn leader(metes: &Metes) -> Value {
+    get(&metes.admin(), CONTROLLER_LEASE).await.json()["spec"]["holderIdentity"].take()
+}
+
+fn hybrid(metes: &Metes, cloud: &Cloud) -> Process {
+    let ccm = cloud.ccm_command();
+    let args = [&["run", "--hybrid-cloud", "--"][..], &words(&ccm), &["--secure-port=0"]].concat();
+    metes.spawn("hybrid", &metes.admin_kubeconfig(), &args)
+}
+
+#[tokio::test]
+async fn an_embedded_controller_steps_down_for_as_long_as_the_deployment_exists() {
+    let metes = Metes::new(BINARY, Cluster::fresh().await);
+    let cloud = Cloud::start(&metes, "alpha", "a").await;
+    let run = hybrid(&metes, &cloud);
+    join_machine(&metes, &cloud, "w-1").await;
+    metes.node_initialised("w-1", "alpha").await;
+
+    // No pod runs here, which is what an installed controller looks like while it restarts.
+    metes.ok(&["install", "--image=example.com/metes:0"]).await;
+    wait::for_("the Lease to be given up", async || leader(&metes).await.is_null()).await;
+    run.wait_for_log("the Deployment metes-system/metes-controller exists").await;
+    let trial = metes.spawn("try", &metes.admin_kubeconfig(), &words(&command(&cloud, "t", &[])));
+    trial.wait_for_log("the Deployment metes-system/metes-controller exists").await;
+    assert_eq!(leader(&metes).await, Value::Null);
+
+    send(&metes.admin(), "DELETE", DEPLOYMENT, JSON, json!({})).await.ok();
+    trial.wait_for_log("ready: the CCM serves").await;
+}
+
+#[tokio::test]
+async fn a_trial_does_not_take_over_from_a_standalone_controller_that_stops() {
+    let mut metes = metes().await;
+    let cloud = Cloud::start(&metes, "alpha", "build").await;
+    let trial = start(&metes, &cloud, "t", &[]).await;
+    metes.stop_controller().await;
+
+    // The trial's gateway is the clock: between two of its heartbeats the trial looks at the Lease several times.
+    let heartbeat = "/apis/coordination.k8s.io/v1/namespaces/metes-system/leases/t.gateway";
+    let renewed = async || get(&metes.admin(), heartbeat).await.ok()["spec"]["renewTime"].take();
+    for _ in 0..2 {
+        let last = renewed().await;
+        wait::for_("a heartbeat", async || renewed().await != last).await;
+    }
+    assert_eq!(leader(&metes).await, Value::Null);
+    assert_mentions(&trial.log(), &["runs no controller of its own", "standalone controller"]);
+    metes.start_controller(&[]).await;
+    end(trial).await;
+}
+
+/// Stops the gateway of class `a`, takes its port, and starts the gateway again.
+async fn restart_on_busy_port(metes: &Metes, gateway: Process) -> (TcpListener, Process) {
+    let file = metes.gateway_kubeconfig("a");
+    let kubeconfig: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+    let address = kubeconfig["clusters"][0]["cluster"]["server"].as_str().unwrap().trim_start_matches("https://");
+    drop(gateway);
+    let squatter = wait::until("the port to be free", async || TcpListener::bind(address).ok()).await;
+    let args = ["gateway", "--class=a", "--write-kubeconfig", file.to_str().unwrap()];
+    (squatter, metes.spawn("gateway-a", &metes.kubeconfig_as(&metes_testbed::identity("a"), &[]), &args))
+}
+
+#[tokio::test]
+async fn a_ccm_works_again_after_its_gateway_restarts_while_the_port_is_taken() {
+    let metes = metes().await;
+    let cloud = Cloud::start(&metes, "alpha", "a").await;
+    metes.ready_classes(&[("a", class_for("alpha"))]).await;
+    let (gateway, _) = metes.gateway("a").await;
+    let _ccm = cloud.run_ccm(&metes.gateway_kubeconfig("a"), &[]);
+    join_machine(&metes, &cloud, "w-1").await;
+    metes.node_initialised("w-1", "a").await;
+
+    let (squatter, gateway) = restart_on_busy_port(&metes, gateway).await;
+    wait::for_("the gateway to try its port", async || {
+        ["is in use", "wrote "].iter().any(|it| gateway.log().contains(it))
+    })
+    .await;
+    drop(squatter);
+    join_machine(&metes, &cloud, "w-2").await;
+    metes.node_initialised("w-2", "a").await;
+}
+
+#[tokio::test]
+async fn a_gateway_whose_port_stays_taken_fails_and_says_what_to_do() {
+    let metes = metes().await;
+    metes.ready_classes(&[("a", class_for("alpha"))]).await;
+    let (gateway, _) = metes.gateway("a").await;
+    let kubeconfig = || std::fs::read(metes.gateway_kubeconfig("a")).unwrap();
+    let before = kubeconfig();
+
+    let (squatter, gateway) = restart_on_busy_port(&metes, gateway).await;
+    assert!(!gateway.wait().await.success());
+    let address = squatter.local_addr().unwrap().to_string();
+    assert_mentions(&gateway.log(), &[&address, "gateway-a.state", "restart both the gateway and the CCM"]);
+    assert_eq!(kubeconfig(), before);
+}
