@@ -138,6 +138,8 @@ impl Node {
             taints: self.taints.iter().map(taint).collect(),
             network: self.has_routes.iter().map(bool::to_string).collect(),
             rest: self.addresses.iter().map(|it| format!("{:?} {}", it.kind, it.address)).collect(),
+            // A Node that has lost its labels comes here only with those labels restored.
+            recorded: false,
         }
     }
 }

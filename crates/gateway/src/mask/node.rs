@@ -121,6 +121,7 @@ pub(crate) fn shape(metadata: &impl Message, spec: &impl Message, status: &impl 
         taints: Vec::new(),
         network: spec.texts(POD_CIDRS)?,
         rest: metadata.texts(FINALIZERS)?,
+        recorded: false,
     };
     shape.network.push(spec.string(POD_CIDR)?);
     for taint in spec.children(TAINTS)? {
@@ -131,6 +132,7 @@ pub(crate) fn shape(metadata: &impl Message, spec: &impl Message, status: &impl 
     }
     for condition in status.children(NODE_CONDITIONS)? {
         let kind = condition.string(TYPE)?;
+        shape.recorded |= kind == keys::STAMP_CONDITION;
         let part = if kind == "NetworkUnavailable" { &mut shape.network } else { &mut shape.rest };
         part.extend([kind, condition.string(CONDITION_STATUS)?, condition.string(REASON)?, condition.string(MESSAGE)?]);
     }

@@ -23,7 +23,6 @@ use crate::{
 };
 
 /// The terms become the Node's owner and request again, so they are kept where no kubelet or CCM can write.
-const LENT_BY: &str = "metes.node-restriction.kubernetes.io/lent-by";
 const LENT_REQUEST: &str = "metes.node-restriction.kubernetes.io/lent-request";
 
 /// The Nodes that `selector` matches, if all of them can be lent.
@@ -56,14 +55,27 @@ pub(super) async fn choose(cluster: &Cluster, selector: &str, classes: &Classes)
     Ok(nodes)
 }
 
+/// The class that gets the Node back, if the Node is lent.
+pub(super) fn lender(node: &Node) -> Option<&str> {
+    node.labels.get(keys::LENT_BY)
+}
+
+/// Asks for the Node to be `trial`'s, and records that it goes to `lender` afterwards.
+pub(super) async fn record(cluster: &Cluster, node: &Slim<Node>, trial: &ClassName, lender: &str) -> Result<()> {
+    let Slim { facts: Node { name, labels, .. }, metadata } = node;
+    let labels =
+        json!({keys::REQUESTED_CLASS: trial, keys::LENT_BY: lender, LENT_REQUEST: labels.get(keys::REQUESTED_CLASS)});
+    let patch = Patch::Merge(json!({"metadata": {"uid": metadata.uid, "labels": labels}}));
+    let api = Api::<Slim<Node>>::all(cluster.client.clone());
+    let recorded = timed(api.patch(name, &PatchParams::default(), &patch)).await;
+    recorded.map(drop).map_err(plain).with_context(|| format!("cannot record the loan of Node {name}"))
+}
+
 pub(super) async fn lend(cluster: &Cluster, nodes: &[Slim<Node>], trial: &ClassName, limit: Duration) -> Result<()> {
     let api = Api::<Slim<Node>>::all(cluster.client.clone());
-    for Slim { facts: Node { name, labels, .. }, metadata } in nodes {
-        let (owner, request) = (labels.get(keys::OWNER).unwrap_or_default(), labels.get(keys::REQUESTED_CLASS));
-        let labels = json!({keys::REQUESTED_CLASS: trial, LENT_BY: owner, LENT_REQUEST: request});
-        let marks = json!({"uid": metadata.uid, "labels": labels});
-        let lent = timed(api.patch(name, &PatchParams::default(), &Patch::Merge(json!({"metadata": marks})))).await;
-        lent.map_err(plain).with_context(|| format!("cannot borrow Node {name}"))?;
+    for node in nodes {
+        let Node { name, labels, .. } = &node.facts;
+        record(cluster, node, trial, labels.get(keys::OWNER).unwrap_or_default()).await?;
         tracing::info!("borrowing Node {name}; it leaves its owner's load balancers and routes until the trial ends");
     }
     let waiting = format!("{}={trial},{}!={trial}", keys::REQUESTED_CLASS, keys::OWNER);
@@ -76,13 +88,14 @@ pub(super) async fn lend(cluster: &Cluster, nodes: &[Slim<Node>], trial: &ClassN
 /// It works after the trial's class is gone too, and tells how many Nodes there were.
 pub(crate) async fn give_back(cluster: &Cluster, trial: &ClassName) -> Result<usize> {
     let api = Api::<Slim<Node>>::all(cluster.client.clone());
-    let lent = format!("{}={trial},{LENT_BY}", keys::REQUESTED_CLASS);
+    let lent = format!("{}={trial},{}", keys::REQUESTED_CLASS, keys::LENT_BY);
     let nodes = list(api.clone(), Some(&lent)).await.context("cannot list the lent Nodes")?;
     for Slim { facts: Node { name, labels, .. }, .. } in &nodes {
-        let (owner, requested_class) = (labels.get(LENT_BY).filter(|it| !it.is_empty()), labels.get(LENT_REQUEST));
+        let (owner, requested_class) =
+            (labels.get(keys::LENT_BY).filter(|it| !it.is_empty()), labels.get(LENT_REQUEST));
         let labels = json!({
             keys::REQUESTED_CLASS: requested_class, keys::OWNER: owner, keys::rights(trial): "Observe",
-            LENT_BY: null, LENT_REQUEST: null,
+            keys::LENT_BY: null, LENT_REQUEST: null,
         });
         let patch = Patch::Merge(json!({"metadata": {"labels": labels}}));
         unless_gone(timed(api.patch(name, &PatchParams::default(), &patch)).await)

@@ -47,6 +47,7 @@ fn shape(node: Value) -> Shape {
         provider_id: spec.provider_id.unwrap_or_default(),
         taints: spec.taints.into_iter().flatten().map(|it| [it.key, it.value.unwrap_or_default(), it.effect]).collect(),
         network: vec![format!("{:?} {network:?}", spec.pod_cidrs)],
+        recorded: others.iter().any(|it| it.type_ == "metes.dev/Stamp"),
         rest: vec![format!("{:?} {:?} {others:?}", node.metadata.finalizers, status.addresses)],
     }
 }
@@ -74,6 +75,7 @@ async fn compare_nodes(kind: &str) -> BTreeSet<String> {
     let claim = |by| labels(&format!("{STAMP}/claimed-by"), Some(by));
     let id = |id| json!({"spec": {"providerID": id}});
     let condition = |kind| json!({"status": {"conditions": [{"type": kind, "status": "True"}]}});
+    let annotation = |key: &str| json!({"metadata": {"annotations": {key: "v"}}});
     let writes = [
         ("", json!({})),
         ("", id("alpha://1")),
@@ -100,6 +102,9 @@ async fn compare_nodes(kind: &str) -> BTreeSet<String> {
         ("/status", json!({"status": {"addresses": [{"type": "InternalIP", "address": "192.0.2.1"}]}})),
         ("/status", condition("NetworkUnavailable")),
         ("/status", condition("Ready")),
+        ("", with(taints(&[UNINITIALIZED_TAINT]), annotation("k"))),
+        ("", with(taints(&[UNINITIALIZED_TAINT]), annotation("provider-id.metes.dev/b"))),
+        ("/status", with(condition("NetworkUnavailable"), annotation("k"))),
     ];
 
     let mut verdicts = BTreeSet::new();
@@ -126,13 +131,16 @@ async fn compare_nodes(kind: &str) -> BTreeSet<String> {
         labels("node.kubernetes.io/cloud-provider", Some("b")),
         labels(REQUESTED_CLASS, Some("b")),
         labels("metes.dev/ignore", Some("")),
+        condition("metes.dev/Stamp"),
     ]);
     for (number, start) in starts.into_iter().enumerate() {
         let (name, path) = (format!("n-{number}"), format!("/api/v1/nodes/n-{number}"));
         let bare = json!({"metadata": {"name": name, "annotations": {"kept": ""}}});
         send(&metes.admin(), "POST", "/api/v1/nodes", JSON, bare).await.ok();
         let start = with(taints(&[UNINITIALIZED_TAINT, SHUTDOWN]), start);
-        let old = shape(send(&metes.admin(), "PATCH", &path, MERGE, start).await.ok());
+        send(&metes.admin(), "PATCH", &path, MERGE, start.clone()).await.ok();
+        let status = json!({"status": start.get("status").unwrap_or(&json!({}))});
+        let old = shape(send(&metes.admin(), "PATCH", &format!("{path}/status"), MERGE, status).await.ok());
         let check =
             |write: Write<'_>| rights::check(class, &classes, &name, &old, write).map_err(|denied| denied.to_string());
 
@@ -169,6 +177,8 @@ async fn compare_services(kind: &str) -> BTreeSet<String> {
     };
     let finalizer = json!({"metadata": {"finalizers": [STOCK_FINALIZER]}});
     let ended = json!({"metadata": {"finalizers": null}, "status": {"conditions": null}});
+    let owned = &stamp("a", "Owned")["status"]["conditions"][0];
+    let approval = with(owned.clone(), json!({"type": metes_api::keys::MOVE_APPROVED_CONDITION, "message": "b"}));
     let web = || NewService::named("x");
     let starts = [
         (web(), json!({})),
@@ -179,6 +189,8 @@ async fn compare_services(kind: &str) -> BTreeSet<String> {
         (web().label("metes.dev/class", "b"), with(stamp("a", "Releasing"), finalizer.clone())),
         (web(), with(stamp("a", "Owned"), finalizer.clone())),
         (web(), with(stamp("b", "Owned"), finalizer.clone())),
+        (web().label("metes.dev/class", "b"), stamp("a", "CleanedUp")),
+        (web().label("owner.metes.dev/a", "1"), with(stamp("a", "Owned"), finalizer.clone())),
         (web().cluster_ip(), json!({})),
         (web().cluster_ip(), json!({"metadata": {"finalizers": ["gke.networking.io/l4-ilb-v2"]}})),
         (web().cluster_ip(), finalizer.clone()),
@@ -196,7 +208,11 @@ async fn compare_services(kind: &str) -> BTreeSet<String> {
         ("/status", json!({"status": {"conditions": null}})),
         ("/status", json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}})),
         ("/status", stamp("a", "Owned")),
+        ("/status", with(ended.clone(), stamp("a", "CleanedUp"))),
         ("/status", ended),
+        ("", labels("owner.metes.dev/a", Some("2"))),
+        ("", labels("owner.metes.dev/a", None)),
+        ("/status", json!({"status": {"conditions": [owned, approval]}})),
     ];
 
     let (mut verdicts, collection) = (BTreeSet::new(), "/api/v1/namespaces/default/services");

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use metes_api::{ClassName, keys};
 
-use super::{Action, Grant, Rights, TABLE};
+use super::{Action, CARRY_ANNOTATIONS, Grant, OWN_ANNOTATIONS, Rights, TABLE};
 use crate::{
     Class, Classes,
     node::{IGNORE_LABELS, Stamp},
@@ -26,6 +26,8 @@ pub struct Shape {
     pub network: Vec<String>,
     /// Its addresses, finalizers and other conditions, in any form that can be compared.
     pub rest: Vec<String>,
+    /// Whether it has the condition that restores its stamp.
+    pub recorded: bool,
 }
 
 /// The prefixes of the labels that no CCM may write, beside [`IGNORE_LABELS`].
@@ -101,7 +103,10 @@ fn does(action: Action, class: &ClassName, old: &Shape, write: Write<'_>) -> boo
         }
         Action::ClearShutdown => old.tainted(keys::SHUTDOWN_TAINT) && !new.tainted(keys::SHUTDOWN_TAINT),
         Action::Route => old.network != new.network,
-        Action::Annotate => old.annotations != new.annotations,
+        Action::Annotate => {
+            let is_carried = CARRY_ANNOTATIONS.iter().any(|carrier| does(*carrier, class, old, write));
+            changed(&old.annotations, &new.annotations).any(|key| !is_carried || key.contains(OWN_ANNOTATIONS))
+        }
         Action::Describe => {
             let lifted = !new.tainted(keys::UNINITIALIZED_TAINT);
             let other = |key: &str| !(shutdown(key) || (lifted && key == keys::UNINITIALIZED_TAINT));
@@ -166,7 +171,9 @@ pub struct Denied {
 fn unstamped_rights(class: &Class, node: &Shape) -> Option<Rights> {
     let label = |key| node.labels.get(key).map(String::as_str);
     let (name, provider) = (class.name.as_str(), class.spec.controller.provider.as_deref());
+    // A Node that has only lost its labels is still its owner's.
     let free = label(keys::STATE).is_none()
+        && !node.recorded
         && IGNORE_LABELS.iter().all(|key| label(key).is_none())
         && label(keys::REQUESTED_CLASS).is_none_or(|asked| asked == name)
         && label(keys::CLOUD_PROVIDER).is_none_or(|asked| asked == name || Some(asked) == provider);

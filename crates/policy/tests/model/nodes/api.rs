@@ -76,6 +76,7 @@ impl Stored {
             labels: self.labels.clone(),
             provider_id: self.id().unwrap_or_default(),
             taints: taint.into_iter().collect(),
+            recorded: self.record.is_some(),
             ..Shape::default()
         }
     }

@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 
 use metes_api::keys::{CLASS, LOAD_BALANCER_CLASS_PREFIX, STOCK_FINALIZER};
 use metes_policy::{
-    Class,
+    Class, Classes,
     service::{Finalizers, Role, Service, check_update},
 };
 
@@ -94,7 +94,12 @@ pub(super) fn shown(service: &Service, role: Role) -> Shown {
 
 /// What the gateway makes of a CCM's patch, or `None` if it refuses. The patch names no version, so the gateway judges it
 /// on the stored object and writes conditionally on that, which amounts to one step.
-pub(super) fn patched(class: &Class, stored: &Service, call: Call) -> Option<Service> {
+pub(super) fn patched(class: &Class, classes: &Classes, stored: &Service, call: Call) -> Option<Service> {
+    let mut restored = stored.clone();
+    restored.restore_stamp(classes);
+    if restored.role(&class.name) != stored.role(&class.name) {
+        return None;
+    }
     let role = stored.role(&class.name);
     let (view, mut next) = (stored.view(role), stored.clone());
     let mut finalizers = view.finalizers.clone();

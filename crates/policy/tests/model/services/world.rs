@@ -147,7 +147,7 @@ impl Setting {
 
     fn patched(&self, service: &Service, account: Account, call: Call) -> Option<Service> {
         let owner = owner(service).filter(|_| self.off == Some(Off::WriteCheck));
-        api::patched(owner.unwrap_or(account).class(&self.editions[0]), service, call)
+        api::patched(owner.unwrap_or(account).class(&self.editions[0]), &self.editions[0], service, call)
     }
 
     fn assumes(&self, service: &Service, edit: Edit) -> bool {
