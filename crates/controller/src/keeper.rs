@@ -136,9 +136,15 @@ impl Keeper {
         // A class stays in force for as long as the stored guard judges it, whatever became of the other classes.
         let earlier = self.in_force();
         let proven = || stored.iter().filter(|policy| self.is_proven(policy));
-        let holds = |class: &&Guarded| earlier.contains(class) || (granted.is_ok() && class.is_judged_by(proven()));
-        let in_force = judged.into_iter().filter(holds).cloned().collect();
-        Ok(Report { in_force, error: written.and(fits).and(granted).and(proved).err() })
+        let mut in_force = Vec::new();
+        for class in judged {
+            if earlier.contains(class)
+                || (class.is_judged_by(proven()) && (granted.is_ok() || self.has_access(class).await))
+            {
+                in_force.push(class.clone());
+            }
+        }
+        Ok(Report { in_force: in_force.into(), error: written.and(fits).and(granted).and(proved).err() })
     }
 
     /// Returns the stored revisions of `wanted` that are intact, and withdraws the classes that they do not judge.
@@ -171,7 +177,7 @@ impl Keeper {
     async fn write_guard(&mut self) -> Result<(), String> {
         let Some(classes) = &self.fitting else { return Ok(()) };
         let objects: Vec<_> = guard::policies(classes).into_iter().flat_map(|policy| policy.objects).collect();
-        converge(&self.kinds.guard, &objects, &[]).await?;
+        converge(&self.kinds.guard, &objects, |_| false).await?;
         if std::mem::take(&mut self.is_damaged) {
             tracing::warn!("the guard was put back");
         }
@@ -181,7 +187,13 @@ impl Keeper {
     /// Gives the gateways of `judged` their rights. Those of `waiting` keep what they have, and get nothing new.
     async fn write_access(&self, judged: &[&Guarded], waiting: &[&Guarded]) -> Result<(), String> {
         let objects: Vec<_> = judged.iter().flat_map(|class| access::objects(class)).collect();
-        converge(&self.kinds.access, &objects, waiting).await
+        converge(&self.kinds.access, &objects, |class| waiting.iter().any(|it| Some(it.name.as_str()) == class)).await
+    }
+
+    /// Whether this one class's rights can be written, whatever is refused for the others.
+    async fn has_access(&self, class: &Guarded) -> bool {
+        let objects: Vec<_> = access::objects(class).into_iter().collect();
+        converge(&self.kinds.access, &objects, |_| true).await.is_ok()
     }
 
     fn is_proven(&self, policy: &Policy) -> bool {
@@ -199,15 +211,12 @@ impl Keeper {
     }
 }
 
-/// Makes the kept objects of `kinds` exactly `objects`, but leaves those of the `spared` classes alone.
-async fn converge(kinds: &[Kind], objects: &[Value], spared: &[&Guarded]) -> Result<(), String> {
+/// Makes the kept objects of `kinds` exactly `objects`, but deletes none whose class label `is_spared`.
+async fn converge(kinds: &[Kind], objects: &[Value], is_spared: impl Fn(Option<&str>) -> bool) -> Result<(), String> {
     let mut outcome = Ok(());
     for kind in kinds {
         let wanted = objects.iter().filter(|object| object["kind"] == kind.name.as_str());
-        let written = kind.converge(wanted, |object| {
-            let class = object.labels().get(keys::CLASS);
-            class.is_some_and(|name| spared.iter().any(|class| class.name.as_str() == name))
-        });
+        let written = kind.converge(wanted, |object| is_spared(object.labels().get(keys::CLASS).map(String::as_str)));
         let explain = |Failure { attempt, error }| format!("The controller cannot {attempt}: {}", describe(&error));
         outcome = outcome.and(written.await.map_err(explain));
     }

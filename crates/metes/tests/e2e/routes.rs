@@ -154,7 +154,7 @@ async fn a_stray_pod_cidr_is_refused_to_assign_and_a_node_born_with_one_keeps_it
 
     join(&metes, &cloud, "stray", "b", "10.244.2.0/24").await;
     assert_mentions(&metes.event("Node", "stray", "StrayPodCIDR").await, &["10.244.2.0/24", "class a"]);
-    has_routes(&cloud, &["a-1", "stray", "b-1"]).await;
+    has_routes(&cloud, &["a-1", "b-1", "stray"]).await;
     route_rounds(&cloud).await;
     assert!(cloud.calls().await.iter().all(|call| call.op != "DeleteRoute"));
 }

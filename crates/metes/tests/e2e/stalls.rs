@@ -10,13 +10,11 @@ async fn class_is_gone(metes: &Metes, name: &str) {
     wait::for_(&format!("class {name} to go"), async || metes.classes().get_opt(name).await.unwrap().is_none()).await;
 }
 
-#[tokio::test]
-async fn a_service_whose_updates_are_refused_holds_up_no_class() {
-    let metes = Metes::start(BINARY, Cluster::fresh().await).await;
-    metes.ready_classes(&[("empty", class_for("beta"))]).await;
-    metes.create_service(NewService::named("frozen")).await;
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["services", "services/status"]});
-    let validation = json!({"expression": "object.metadata.name != 'frozen'", "message": "frozen for the audit"});
+/// Somebody's admission policy, which refuses this operation on the objects with `frozen` in their names.
+async fn freeze(metes: &Metes, operation: &str, resources: &[&str]) {
+    let rule = json!({"apiGroups": ["*"], "apiVersions": ["v1"], "operations": [operation], "resources": resources});
+    let validation =
+        json!({"expression": "!object.metadata.name.contains('frozen')", "message": "frozen for the audit"});
     let admission = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "freeze"}, "spec": spec});
     for object in [
         admission(
@@ -25,8 +23,27 @@ async fn a_service_whose_updates_are_refused_holds_up_no_class() {
         ),
         admission("ValidatingAdmissionPolicyBinding", json!({"policyName": "freeze", "validationActions": ["Deny"]})),
     ] {
-        kubectl(&metes, &["create", "-f", "-"], Some(&object.to_string())).await;
+        kubectl(metes, &["create", "-f", "-"], Some(&object.to_string())).await;
     }
+}
+
+#[tokio::test]
+async fn a_class_whose_rights_are_refused_holds_up_no_other() {
+    let metes = Metes::start(BINARY, Cluster::fresh().await).await;
+    freeze(&metes, "CREATE", &["roles"]).await;
+    let role = ["create", "role", "frozen", "--verb=get", "--resource=pods", "--dry-run=server"];
+    wait::for_("the policy", async || !metes.kubectl(&role, None).await.status.success()).await;
+    metes.apply_class("frozen", class_for("alpha")).await;
+    assert_mentions(&metes.condition("frozen", "Programmed", "WriteFailed").await, &["frozen for the audit"]);
+    metes.ready_classes(&[("b", class_for("beta"))]).await;
+}
+
+#[tokio::test]
+async fn a_service_whose_updates_are_refused_holds_up_no_class() {
+    let metes = Metes::start(BINARY, Cluster::fresh().await).await;
+    metes.ready_classes(&[("empty", class_for("beta"))]).await;
+    metes.create_service(NewService::named("frozen")).await;
+    freeze(&metes, "UPDATE", &["services", "services/status"]).await;
     let (admin, path) = (metes.admin(), "/api/v1/namespaces/default/services/frozen?dryRun=All");
     wait::for_("the policy", async || send(&admin, "PATCH", path, MERGE, labels("a", Some("b"))).await.code == 422)
         .await;

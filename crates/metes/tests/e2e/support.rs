@@ -92,8 +92,12 @@ pub(crate) async fn served(metes: &Metes, name: &str, class: &str, cloud: &Cloud
 pub(crate) async fn sync_service(cluster: &Cluster, cloud: &Cloud, name: &str) {
     let subject = format!("default/{name}");
     let asked = cloud.calls_about(&subject).await;
-    patch_service(cluster, name, json!({"metadata": {"annotations": {"example.com/touched": asked.to_string()}}}))
-        .await;
+    patch_service(
+        cluster,
+        name,
+        json!({"metadata": {"annotations": {"example.com/touched": jiff::Timestamp::now().to_string()}}}),
+    )
+    .await;
     wait::for_(&format!("a sync of {name}"), async || cloud.calls_about(&subject).await > asked).await;
 }
 
