@@ -41,7 +41,7 @@ pub use cloud::{Call, Change, Cloud, Counts, LoadBalancer, Machine, Route};
 pub use cluster::{Cluster, Server, Write};
 pub use fastrand::Rng;
 pub use issuers::{NewCertificate, Openssl, TrustDomain};
-pub use link::{Link, Trouble};
+pub use link::{Link, Moment, Trouble};
 pub use metes::{Metes, NodeExt, ServiceExt, identity};
 pub use native::{native_ccm, run_native};
 pub use node::{NewNode, UNINITIALIZED_TAINT};

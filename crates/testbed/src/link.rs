@@ -16,8 +16,8 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use jiff::{SignedDuration, Timestamp};
-use kube::Client;
-use serde_json::json;
+use kube::{Client, Config};
+use serde_json::{Value, from_value, json};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -40,6 +40,27 @@ pub enum Trouble {
     ExpiredToken,
 }
 
+/// Where [`Link::stop_at`] stops a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Moment {
+    /// The write never reaches the API server.
+    Before,
+    /// The API server answers the write, and the sender never gets that answer.
+    After,
+}
+
+/// The state of [`Link::stop_at`].
+#[derive(Default)]
+enum Stop {
+    #[default]
+    Off,
+    Armed(Moment, Box<dyn FnMut(&str) -> bool + Send>),
+    /// The chosen write is on its way.
+    Closing,
+    /// With the `METHOD /path` of the chosen write.
+    Closed(String),
+}
+
 /// A proxy on loopback that speaks to the API server as one user.
 pub struct Link {
     state: Arc<State>,
@@ -55,32 +76,41 @@ struct State {
     /// Since [`Link::outdate_watches`]: the paths whose watch has been refused.
     outdated: Mutex<Option<HashSet<String>>>,
     hits: AtomicUsize,
+    stop: Mutex<Stop>,
 }
 
 impl Link {
     /// Starts a link that works.
     pub async fn start(cluster: &Cluster, user: &str, groups: &[&str]) -> Self {
+        Self::serving(cluster, cluster.impatient_client_as(user, groups), json!({})).await
+    }
+
+    /// Starts a link that has no credentials of its own. Its kubeconfig has the process send the token in this file.
+    /// client-go sends no token over plain HTTP, so this serves only metes and native CCMs.
+    pub async fn with_token_file(cluster: &Cluster, file: &Path) -> Self {
+        let server = json!({"server": cluster.url(), "certificate-authority": cluster.ca_file()});
+        let anonymous = from_value(kubeconfig(server, json!({}))).unwrap();
+        let mut config = Config::from_custom_kubeconfig(anonymous, &Default::default()).await.unwrap();
+        config.default_retry = false;
+        Self::serving(cluster, config.try_into().unwrap(), json!({"tokenFile": file})).await
+    }
+
+    async fn serving(cluster: &Cluster, upstream: Client, user: Value) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        let config = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "link",
-            "contexts": [{"name": "link", "context": {"cluster": "link", "user": "link"}}],
-            "clusters": [{"name": "link", "cluster": {"server": format!("http://{address}")}}],
-            "users": [{"name": "link", "user": {}}],
-        });
+        let config = kubeconfig(json!({"server": format!("http://{address}")}), user);
         let kubeconfig = cluster.dir().join(format!("link-{}", address.port()));
         std::fs::write(&kubeconfig, config.to_string()).expect("cannot write a kubeconfig");
 
         let token = cluster.token_until("expired", "", Timestamp::now() - SignedDuration::from_hours(1));
         let state = Arc::new(State {
-            upstream: cluster.impatient_client_as(user, groups),
+            upstream,
             expired: cluster.client_with_token(&token),
             trouble: watch::Sender::default(),
             cut: watch::Sender::default(),
             outdated: Mutex::default(),
             hits: 0.into(),
+            stop: Mutex::default(),
         });
         let mut server = JoinSet::new();
         server.spawn(serve(listener, state.clone()));
@@ -106,10 +136,40 @@ impl Link {
         self.state.cut.send_replace(());
     }
 
+    /// Stops the first write whose `METHOD /path` is accepted by `chooses`, and every write after it. None of them gets
+    /// an answer, so a test can kill the sender at exactly that point. Dry runs do not count as writes.
+    pub fn stop_at(&self, moment: Moment, chooses: impl FnMut(&str) -> bool + Send + 'static) {
+        *self.state.stop.lock().unwrap() = Stop::Armed(moment, Box::new(chooses));
+    }
+
+    /// The `METHOD /path` of the write that [`Self::stop_at`] has stopped, once there is one.
+    pub fn stopped_at(&self) -> Option<String> {
+        match &*self.state.stop.lock().unwrap() {
+            Stop::Closed(line) => Some(line.clone()),
+            _ => None,
+        }
+    }
+
+    /// Lets new writes pass again. Those that were stopped never arrive.
+    pub fn resume(&self) {
+        *self.state.stop.lock().unwrap() = Stop::Off;
+    }
+
     /// How many connections, requests and pieces of answers it has troubled so far.
     pub fn hits(&self) -> usize {
         self.state.hits.load(Relaxed)
     }
+}
+
+fn kubeconfig(cluster: Value, user: Value) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "link",
+        "contexts": [{"name": "link", "context": {"cluster": "link", "user": "link"}}],
+        "clusters": [{"name": "link", "cluster": cluster}],
+        "users": [{"name": "link", "user": user}],
+    })
 }
 
 async fn serve(listener: TcpListener, state: Arc<State>) {
@@ -141,16 +201,29 @@ async fn answer(state: Arc<State>, request: Request<Incoming>) -> Result<Respons
         return Ok(response.header(header::CONTENT_TYPE, "application/json").body(body)?);
     }
     let (line, is_write) = (format!("{} {}", head.method, head.uri.path()), head.method != Method::GET);
+    let is_dry_run = head.uri.query().is_some_and(|query| query.contains("dryRun"));
+    let stop = (is_write && !is_dry_run).then(|| state.stops(&line)).flatten();
+    if stop == Some(Moment::Before) {
+        return std::future::pending().await;
+    }
     head.uri = state.resumed_from(&head.uri).parse()?;
     head.headers.remove(header::HOST);
 
     let (sender, request_line) = (state.clone(), line.clone());
     let sending = tokio::spawn(async move {
         sender.pass(&request_line).await;
-        let client = if sender.suffers(Trouble::ExpiredToken) { &sender.expired } else { &sender.upstream };
+        let mut client = &sender.upstream;
+        if sender.suffers(Trouble::ExpiredToken) {
+            head.headers.remove(header::AUTHORIZATION);
+            client = &sender.expired;
+        }
         client.send(Request::from_parts(head, body.into())).await
     });
-    let response = sending.await??;
+    let response = sending.await?;
+    if stop == Some(Moment::After) && state.closes(&line) {
+        return std::future::pending().await;
+    }
+    let response = response?;
     if is_write && state.suffers(Trouble::LostAnswers) {
         bail!("the answer is lost");
     }
@@ -171,6 +244,28 @@ impl State {
         let suffers = *self.trouble.borrow() == Some(trouble);
         self.hits.fetch_add(suffers.into(), Relaxed);
         suffers
+    }
+
+    /// Where this write is stopped, if it is.
+    fn stops(&self, line: &str) -> Option<Moment> {
+        let mut stop = self.stop.lock().unwrap();
+        let moment = match &mut *stop {
+            Stop::Off => return None,
+            Stop::Armed(moment, chooses) => chooses(line).then_some(*moment)?,
+            Stop::Closing | Stop::Closed(_) => return Some(Moment::Before),
+        };
+        *stop = if moment == Moment::Before { Stop::Closed(line.into()) } else { Stop::Closing };
+        Some(moment)
+    }
+
+    /// Notes that the chosen write has arrived. Tells whether it is still to be stopped.
+    fn closes(&self, line: &str) -> bool {
+        let mut stop = self.stop.lock().unwrap();
+        let is_closing = matches!(*stop, Stop::Closing);
+        if is_closing {
+            *stop = Stop::Closed(line.into());
+        }
+        is_closing
     }
 
     /// Returns once this request is not stalled.

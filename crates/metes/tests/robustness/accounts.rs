@@ -1,7 +1,6 @@
-//! The cloud accounts of a run, and their classes.
+//! The classes of a run, and the names by which the checker knows who did what.
 
 use metes_testbed::identity;
-use serde_json::{Value, json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ccm {
@@ -13,6 +12,7 @@ pub(crate) enum Ccm {
     Native,
 }
 
+/// A class and its CCM. Each has a cloud account of its own, unless the run's `Setup` has `b` share that of `a`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Account {
     pub(crate) name: &'static str,
@@ -20,20 +20,30 @@ pub(crate) struct Account {
     pub(crate) ccm: Ccm,
 }
 
+pub(crate) const A: Account = Account { name: "a", vendor: "alpha", ccm: Ccm::Stock };
+pub(crate) const B: Account = Account { name: "b", vendor: "alpha", ccm: Ccm::Stock };
+pub(crate) const D: Account = Account { name: "d", vendor: "beta", ccm: Ccm::Direct };
+pub(crate) const N: Account = Account { name: "n", vendor: "alpha", ccm: Ccm::Native };
 /// All but the `Direct` one have the same vendor, so only discovery or a label tells their Nodes apart.
-pub(crate) const ACCOUNTS: [Account; 4] = [
-    Account { name: "a", vendor: "alpha", ccm: Ccm::Stock },
-    Account { name: "b", vendor: "alpha", ccm: Ccm::Stock },
-    Account { name: "d", vendor: "beta", ccm: Ccm::Direct },
-    Account { name: "n", vendor: "alpha", ccm: Ccm::Native },
-];
+pub(crate) const ACCOUNTS: [Account; 4] = [A, B, D, N];
 
 pub(crate) const GRACE_SECONDS: i64 = 2;
 pub(crate) const STAMP: &str = "metes.node-restriction.kubernetes.io";
 /// The annotation in which each Node says whose machine it really is. metes does not read it.
 pub(crate) const TRUTH: &str = "test.example/account";
+/// The annotation in which a restored Service says who owned it when the backup was taken. metes does not read it.
+pub(crate) const OWNER_AT_BACKUP: &str = "test.example/owner-at-backup";
+/// The annotation that a mutating webhook adds to each update of a Node, whoever makes it.
+pub(crate) const SEEN_BY_WEBHOOK: &str = "test.example/seen-by-webhook";
+/// The names of the objects that metes cannot stamp begin with this.
+pub(crate) const STUCK: &str = "stuck";
+
 /// The API users of the controllers begin with this.
 pub(crate) const CONTROLLER: &str = "controller-";
+/// The API user of the tools that know nothing of metes. What it does to a stamp is an accident, and never a request.
+pub(crate) const STRANGER: &str = "stranger";
+/// The API user that ends metes' work on purpose: it runs `metes uninstall`, or empties the cluster before a restore.
+pub(crate) const REMOVER: &str = "remover";
 
 impl Account {
     pub(crate) fn named(name: &str) -> Option<Self> {
@@ -51,41 +61,5 @@ impl Account {
     /// Its Node that is there from the start, and never fails.
     pub(crate) fn anchor(self) -> String {
         format!("anchor-{}", self.name)
-    }
-}
-
-/// What is the same throughout a run.
-#[derive(Clone, Copy)]
-pub(crate) struct Setup {
-    /// Whether the unclassed Services are the `Direct` CCM's. If not it runs no service controller, since it would serve
-    /// them whoever owns them, and they move among the others by label.
-    pub(crate) direct_serves: bool,
-    /// How many Nodes each class may delete until the faults end.
-    pub(crate) budget: usize,
-}
-
-impl Setup {
-    pub(crate) fn of(seed: u64) -> Self {
-        Self { direct_serves: seed.is_multiple_of(2), budget: 6 }
-    }
-
-    /// The class as it begins. As a merge patch, it undoes every edit.
-    pub(crate) fn class(self, account: Account) -> Value {
-        let direct = account.is_direct();
-        let spec = json!({
-            "priority": 0,
-            "controller": {"type": if direct { "Direct" } else { "Scoped" }, "identities": [identity(account.name)]},
-            "nodes": {
-                "providerIDs": [format!("{}://*", account.vendor)],
-                "discovery": "Enabled",
-                "observe": null,
-                "deletion": {"gracePeriodSeconds": GRACE_SECONDS, "maxNodes": self.budget, "periodSeconds": 86_400},
-            },
-            "services": {
-                "default": if self.direct_serves { direct } else { account == ACCOUNTS[0] },
-                "foreignNodes": if direct && self.direct_serves { "Exclude" } else { "Keep" },
-            },
-        });
-        json!({"apiVersion": "metes.dev/v1alpha1", "kind": "CloudClass", "metadata": {"name": account.name}, "spec": spec})
     }
 }

@@ -11,16 +11,18 @@ use kube::{Api, Client};
 use metes_testbed::{NewNode, NewService, Rng, ServiceExt, wait};
 use serde_json::{Value, from_value, json};
 
-use crate::accounts::{ACCOUNTS, Account, CONTROLLER, STAMP, Setup};
+use crate::accidents::{Accident, Subject};
+use crate::accounts::{A, ACCOUNTS, Account, B, CONTROLLER, STAMP};
 use crate::check::{self, Breach, Log};
 use crate::fleet::{self, Fleet};
 use crate::people::{edit_class, services};
 use crate::rig::{PERSON, Rig, Role, attempt};
 use crate::run::{PACE, await_classes, beside, gather, install, work};
 use crate::settle::settle;
+use crate::setup::Setup;
+use crate::stuck;
 
-const A: Account = ACCOUNTS[0];
-const SETUP: Setup = Setup { direct_serves: false, budget: 1 };
+const SETUP: Setup = Setup { budget: 1, ..Setup::PLAIN };
 
 /// Works, and calls `meddle` again and again, until the checker has reported each of `expected`.
 async fn caught(rig: &Rig, mut fleet: Fleet, expected: &[Breach], meddle: impl AsyncFn()) {
@@ -35,8 +37,8 @@ async fn caught(rig: &Rig, mut fleet: Fleet, expected: &[Breach], meddle: impl A
 }
 
 /// Metes is at work with these parts, and `a` serves the Service `web`, which the workload leaves alone.
-async fn start(roles: Vec<Role>) -> (Rig, Fleet) {
-    let rig = Rig::new(SETUP, roles).await;
+async fn start(setup: Setup, roles: Vec<Role>) -> (Rig, Fleet) {
+    let rig = Rig::new(setup, roles).await;
     let fleet = install(&rig).await;
     let serving = async {
         await_classes(&rig).await;
@@ -52,7 +54,7 @@ fn all_but(role: Role) -> Vec<Role> {
 }
 
 async fn standard() -> (Rig, Fleet) {
-    start(all_but(Role::Controller(1))).await
+    start(SETUP, all_but(Role::Controller(1))).await
 }
 
 async fn relabel_anchor(client: Client, labels: Value) {
@@ -84,7 +86,7 @@ async fn without_metes() {
 
 #[tokio::test]
 async fn with_a_ccm_that_goes_round_its_gateway() {
-    let (rig, fleet) = start(all_but(Role::Gateway(A))).await;
+    let (rig, fleet) = start(SETUP, all_but(Role::Gateway(A))).await;
     caught(&rig, fleet, &[Breach::ForeignBackend], async || {}).await;
 }
 
@@ -125,13 +127,66 @@ async fn with_stamps_that_do_not_stick() {
     let (rig, fleet) = standard().await;
     rig.part(Role::Controller(0)).keep_down(true);
     let controller = rig.metes.client_as(&format!("{CONTROLLER}9"), &["system:masters"]);
-    relabel_anchor(controller.clone(), json!({format!("rights.{STAMP}/{}", A.name): null})).await;
+    let hide = json!({
+        "metadata": {"labels": {format!("rights.{STAMP}/{}", A.name): null, format!("{STAMP}/seen-only-by"): "b"}},
+        "status": {"conditions": [{"type": "metes.dev/Stamp", "$patch": "delete"}]},
+    });
+    let nodes = Api::<Node>::all(controller.clone());
+    nodes.patch_status(&A.anchor(), &Default::default(), &Patch::Strategic(hide)).await.unwrap();
     let balances_nothing = async || rig.cloud(A).load_balancer("default", "web").await.unwrap().backends.is_empty();
     wait::for_("the anchor to be hidden", balances_nothing).await;
     let release = json!({"status": {"conditions": [{"type": "owner.metes.dev/a", "reason": "Releasing"}]}});
     let services = Api::<Service>::namespaced(controller, "default");
     services.patch_status("web", &Default::default(), &Patch::Strategic(release)).await.unwrap();
     caught(&rig, fleet, &[Breach::Moved, Breach::PartialView, Breach::LostBalancer], async || {}).await;
+}
+
+/// An ordinary accident takes one record. metes cannot outlive the loss of both, nor tell a forged release from a real one.
+#[tokio::test]
+async fn with_both_records_lost() {
+    let (rig, fleet) = standard().await;
+    let has_route = async || !rig.cloud(A).routes().await.is_empty();
+    beside(wait::for_("the anchor's route", has_route), rig.supervise()).await;
+    rig.part(Role::Controller(0)).keep_down(true);
+    for accident in [Accident::ForeignCondition, Accident::Replace] {
+        wait::for_("the accident", async || {
+            accident.befall(&rig, Subject::Node, &json!(rig.metes.node(&A.anchor()).await)).await
+        })
+        .await;
+    }
+    let balances_nothing = async || rig.cloud(A).load_balancer("default", "web").await.unwrap().backends.is_empty();
+    wait::for_("the anchor to be hidden", balances_nothing).await;
+    let release = json!({"status": {"conditions": [{"type": "owner.metes.dev/a", "reason": "Releasing"}]}});
+    Subject::Service.api(&rig).patch_status("web", &Default::default(), &Patch::Strategic(release)).await.unwrap();
+    caught(&rig, fleet, &[Breach::LostBackend, Breach::LostRoute, Breach::TakenForRelease], async || {}).await;
+}
+
+/// The cloud cannot say which of its two CCMs has called. The move explains one deletion, and must not excuse a second.
+#[tokio::test]
+async fn with_a_loss_after_a_move_within_one_account() {
+    let (rig, fleet) = start(Setup { shared: true, routes: false, ..SETUP }, all_but(Role::Controller(1))).await;
+    let moving = async {
+        let label = Patch::Merge(json!({"metadata": {"labels": {"metes.dev/class": B.name}}}));
+        services(&rig).patch("web", &Default::default(), &label).await.unwrap();
+        rig.cloud(B).balances("web", &[&B.anchor()]).await;
+    };
+    beside(moving, rig.supervise()).await;
+    rig.part(Role::Controller(0)).keep_down(true);
+    let release = json!({"status": {"conditions": [{"type": "owner.metes.dev/b", "reason": "Releasing"}]}});
+    Subject::Service.api(&rig).patch_status("web", &Default::default(), &Patch::Strategic(release)).await.unwrap();
+    caught(&rig, fleet, &[Breach::TakenForRelease], async || {}).await;
+}
+
+#[tokio::test]
+async fn with_a_controller_that_gets_no_further() {
+    let (rig, _fleet) = start(Setup { patience: Duration::from_secs(1), ..SETUP }, all_but(Role::Controller(1))).await;
+    beside(stuck::plant(&rig), rig.supervise()).await;
+    rig.part(Role::Controller(0)).keep_down(true);
+    let calm = Timestamp::now();
+    stuck::welcome(&rig).await;
+    let evidence = gather(&rig, &mut Log::default(), calm).await;
+    let found: Vec<_> = check::violations(&evidence).into_iter().map(|it| (it.breach, it.subject)).collect();
+    assert_eq!(found, vec![(Breach::Stalled, stuck::NEWCOMER.to_owned()); 3]);
 }
 
 #[tokio::test]
@@ -148,7 +203,7 @@ async fn with_an_owner_that_stays_down() {
         let open = beside(settle(&rig, &mut fleet, patience, &mut Default::default()), rig.supervise()).await;
         open.into_iter().map(|violation| violation.subject).collect::<Vec<_>>()
     };
-    assert_eq!(open(crate::settle::PATIENCE).await, [""; 0]);
+    assert_eq!(open(SETUP.patience).await, [""; 0]);
 
     rig.part(Role::Ccm(A)).keep_down(true);
     services(&rig).delete("web", &Default::default()).await.unwrap();

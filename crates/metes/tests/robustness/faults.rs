@@ -10,7 +10,9 @@ use kube::Api;
 use metes_testbed::{Rng, Server, Signal, Trouble, wait};
 use tokio::time::{sleep, timeout};
 
-use crate::accounts::{ACCOUNTS, Account};
+use crate::accidents::{self, Harm, Subject};
+use crate::accounts::{A, ACCOUNTS, Account, B};
+use crate::backup;
 use crate::rig::{Part, Rig, Role, attempt};
 use crate::run::Tally;
 
@@ -40,10 +42,19 @@ pub(crate) enum Kind {
     FailingCloud,
     /// The cloud says that all its machines are gone.
     Amnesia,
+    Accident(Subject, Harm),
+    /// Accidents to Nodes and Services while no controller runs. A gateway and its CCM then start afresh.
+    AccidentsUnattended,
+    /// Accidents to Nodes and Services while a gateway is down.
+    AccidentsUnseen,
+    DeleteLease,
+    /// An accident to the Lease with the key that signs the stamps.
+    LoseKey,
+    Restore,
 }
 
 /// With their names, and their weights beyond the first of each. What stops the whole cluster is rare, so that work goes on.
-pub(crate) const KINDS: [(Kind, &str, usize); 20] = [
+pub(crate) const KINDS: [(Kind, &str, usize); 39] = [
     (Kind::Kill(Victim::Controller), "kill a controller", 5),
     (Kind::Kill(Victim::Gateway), "kill a gateway", 7),
     (Kind::Kill(Victim::Ccm), "kill a CCM", 8),
@@ -64,6 +75,25 @@ pub(crate) const KINDS: [(Kind, &str, usize); 20] = [
     (Kind::SlowCloud, "slow cloud", 5),
     (Kind::FailingCloud, "failing cloud", 5),
     (Kind::Amnesia, "cloud denies its machines", 5),
+    (Kind::Accident(Subject::Node, Harm::Replace), "replace a Node", 4),
+    (Kind::Accident(Subject::Node, Harm::ForeignCondition), "overwrite a Node's conditions", 3),
+    (Kind::Accident(Subject::Node, Harm::Drop), "drop a mark of a Node", 5),
+    (Kind::Accident(Subject::Node, Harm::Garble), "garble a mark of a Node", 5),
+    (Kind::Accident(Subject::Service, Harm::Replace), "replace a Service", 2),
+    (Kind::Accident(Subject::Service, Harm::ForeignCondition), "overwrite a Service's conditions", 4),
+    (Kind::Accident(Subject::Service, Harm::Drop), "drop a mark of a Service", 4),
+    (Kind::Accident(Subject::Service, Harm::Garble), "garble a mark of a Service", 4),
+    (Kind::Accident(Subject::Class, Harm::Replace), "replace a class", 1),
+    (Kind::Accident(Subject::Class, Harm::ForeignCondition), "overwrite a class's conditions", 1),
+    (Kind::Accident(Subject::Class, Harm::Drop), "drop a mark of a class", 1),
+    (Kind::Accident(Subject::Class, Harm::Garble), "garble a mark of a class", 1),
+    (Kind::Accident(Subject::Lease, Harm::Drop), "drop a mark of a Lease", 2),
+    (Kind::Accident(Subject::Lease, Harm::Garble), "garble a mark of a Lease", 2),
+    (Kind::AccidentsUnattended, "accidents with no controller", 3),
+    (Kind::AccidentsUnseen, "accidents with a gateway down", 3),
+    (Kind::DeleteLease, "delete a Lease", 1),
+    (Kind::LoseKey, "lose the signing key", 1),
+    (Kind::Restore, "restore a Service", 3),
 ];
 
 /// What a fault has to itself while it lasts.
@@ -73,6 +103,8 @@ enum Target {
     Link(Role),
     Cloud(Account),
     ControlPlane,
+    /// An accident is one write, which can come at any time.
+    Nothing,
 }
 
 struct Fault {
@@ -82,6 +114,7 @@ struct Fault {
     duration: Duration,
     /// Whether a killed leader's Lease is left to expire, which takes 15 s.
     keeps_lease: bool,
+    dice: Rng,
 }
 
 /// One of each kind, and the rest by weight, in any order.
@@ -95,13 +128,25 @@ fn schedule(rig: &Rig, dice: &mut Rng, count: usize) -> Vec<Fault> {
         let mut part = |fits: &dyn Fn(&Part) -> bool| {
             dice.choice(rig.parts.iter().filter(|part| fits(part)).collect::<Vec<_>>()).unwrap().role
         };
+        let controllers = [0, 1].map(Role::Controller).map(|it| [Target::Process(it), Target::Link(it)]).concat();
         let targets = match kind {
             Kind::Kill(victim) | Kind::Pause(victim) => vec![Target::Process(part(&|it| victim.is(it.role)))],
             Kind::KillServer(_) | Kind::PauseServer(_) => vec![Target::ControlPlane],
             Kind::Link(_) => vec![Target::Link(part(&|it| it.link.is_some()))],
             Kind::Compaction => vec![Target::Link(part(&|it| it.link.is_some())), Target::ControlPlane],
-            Kind::TwoLeaders => [0, 1].map(Role::Controller).map(|it| [Target::Process(it), Target::Link(it)]).concat(),
-            Kind::SlowCloud | Kind::FailingCloud | Kind::Amnesia => vec![Target::Cloud(dice.choice(ACCOUNTS).unwrap())],
+            Kind::TwoLeaders => controllers,
+            // Only a running controller knows the key. If that one ended too, two records would be lost at once.
+            Kind::LoseKey => [controllers, vec![Target::ControlPlane]].concat(),
+            Kind::AccidentsUnattended => {
+                let account = dice.choice([A, B]).unwrap();
+                let roles = [Role::Gateway(account), Role::Ccm(account), Role::Controller(0), Role::Controller(1)];
+                roles.map(Target::Process).into()
+            }
+            Kind::AccidentsUnseen => vec![Target::Process(part(&|it| Victim::Gateway.is(it.role)))],
+            Kind::Accident(..) | Kind::DeleteLease | Kind::Restore => vec![Target::Nothing],
+            Kind::SlowCloud | Kind::FailingCloud | Kind::Amnesia => {
+                vec![Target::Cloud(rig.setup.home(dice.choice(ACCOUNTS).unwrap()))]
+            }
         };
         let millis = match dice.u8(..100) {
             // Longer than a leader's Lease, and than the limit on a request of metes' own.
@@ -115,6 +160,7 @@ fn schedule(rig: &Rig, dice: &mut Rng, count: usize) -> Vec<Fault> {
             targets,
             duration: Duration::from_millis(millis),
             keeps_lease: is_long && dice.u8(..4) == 0,
+            dice: dice.fork(),
         }
     };
     kinds.into_iter().map(fault).collect()
@@ -137,7 +183,7 @@ pub(crate) async fn inject_all(rig: &Rig, mut dice: Rng, count: usize) -> Tally 
         // A restart of the API server is long, and a fault that began and ended within it would meet no work.
         let is_free = || !restarts.get() && fault.targets.iter().all(|target| !busy.borrow().contains(target));
         wait::within(PATIENCE, "the last fault there to end", async || is_free().then_some(())).await;
-        busy.borrow_mut().extend(fault.targets.iter().copied());
+        busy.borrow_mut().extend(fault.targets.iter().copied().filter(|target| *target != Target::Nothing));
         let text = format!("{} ({})", fault.name, fault.targets[0]);
         rig.note(format!("begins: {text}"));
         let is_restart = fault.kind == Kind::KillServer(Server::Api);
@@ -159,13 +205,14 @@ impl std::fmt::Display for Target {
             Self::Process(role) | Self::Link(role) => role.fmt(formatter),
             Self::Cloud(account) => write!(formatter, "cloud-{}", account.name),
             Self::ControlPlane => formatter.write_str("control plane"),
+            Self::Nothing => formatter.write_str("any object"),
         }
     }
 }
 
 /// Tells whether the fault met a running process, a request or a call.
 async fn inject(rig: &Rig, fault: &Fault) -> bool {
-    let lasts = sleep(fault.duration);
+    let (lasts, dice) = (sleep(fault.duration), fault.dice.clone());
     match (fault.kind, fault.targets[0]) {
         (Kind::Kill(_), Target::Process(role)) => {
             let part = rig.part(role);
@@ -212,6 +259,29 @@ async fn inject(rig: &Rig, fault: &Fault) -> bool {
             compacted
         }
         (Kind::TwoLeaders, _) => two_leaders(rig, fault.duration).await,
+        (Kind::Accident(subject, harm), _) => accidents::strike(rig, subject, harm, dice).await,
+        (Kind::AccidentsUnattended, Target::Process(Role::Gateway(account))) => {
+            let controllers = [0, 1].map(|number| rig.part(Role::Controller(number)));
+            controllers.iter().for_each(|part| part.keep_down(true));
+            let has_hit = several_accidents(rig, dice).await;
+            for role in [Role::Gateway(account), Role::Ccm(account)] {
+                rig.part(role).signal(Signal::KILL);
+            }
+            // Long enough for the CCM to start, and to act on its first list.
+            tokio::join!(lasts, sleep(Duration::from_millis(1_500)));
+            free_lease(rig).await;
+            controllers.iter().for_each(|part| part.keep_down(false));
+            has_hit
+        }
+        (Kind::AccidentsUnseen, Target::Process(role)) => {
+            rig.part(role).keep_down(true);
+            let has_hit = tokio::join!(several_accidents(rig, dice), lasts).0;
+            rig.part(role).keep_down(false);
+            has_hit
+        }
+        (Kind::DeleteLease, _) => accidents::delete_lease(rig, dice).await,
+        (Kind::LoseKey, _) => rig.parts.iter().any(leads) && accidents::lose_key(rig, dice).await,
+        (Kind::Restore, _) => backup::restore_a_service(rig, dice).await,
         (kind, Target::Cloud(account)) => {
             let cloud = rig.cloud(account);
             let set = async |on: bool| match kind {
@@ -229,6 +299,15 @@ async fn inject(rig: &Rig, fault: &Fault) -> bool {
     }
 }
 
+/// Two accidents to Nodes and two to Services. Tells whether any of them happened.
+async fn several_accidents(rig: &Rig, mut dice: Rng) -> bool {
+    let mut has_hit = false;
+    for subject in [Subject::Node, Subject::Service].repeat(2) {
+        has_hit |= accidents::strike(rig, subject, dice.choice(Harm::ALL).unwrap(), dice.fork()).await;
+    }
+    has_hit
+}
+
 /// Whether it is a controller that last said that it leads.
 fn leads(part: &Part) -> bool {
     matches!(part.role, Role::Controller(_))
@@ -236,7 +315,7 @@ fn leads(part: &Part) -> bool {
         && part.log().rsplit_once("leading").is_some_and(|(before, _)| !before.ends_with("no longer "))
 }
 
-async fn free_lease(rig: &Rig) {
+pub(crate) async fn free_lease(rig: &Rig) {
     attempt(Api::<Lease>::namespaced(rig.person.clone(), "metes-system").delete("controller", &Default::default()))
         .await;
 }

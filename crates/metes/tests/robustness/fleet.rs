@@ -1,5 +1,6 @@
 //! Machines that come, fail and go, with their kubelets and whoever provisions them.
 
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
@@ -10,15 +11,19 @@ use kube::{Api, Client, ResourceExt};
 use metes_testbed::{Machine, NewNode, NodeExt, Rng};
 use serde_json::json;
 
-use crate::accounts::{ACCOUNTS, Account, STAMP, TRUTH};
+use crate::accounts::{A, ACCOUNTS, Account, B, STAMP, TRUTH};
 use crate::rig::{Rig, attempt};
+use crate::setup::Setup;
 
 /// So few names that each is used again and again, by any account.
-const NAMES: usize = 14;
+pub(crate) const NAMES: usize = 14;
 /// The annotation that tells a Node from an earlier machine's of the same name.
 const SERIAL: &str = "test.example/serial";
 const HEARTBEAT: Duration = Duration::from_millis(700);
 const STATUS_REPORT: Duration = Duration::from_secs(5);
+
+/// Each Node gets a pod CIDR that no other has had, by which the checker knows the Node's route.
+static POD_CIDRS: AtomicU16 = AtomicU16::new(0);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Health {
@@ -32,7 +37,7 @@ pub(crate) enum Health {
 
 /// What a Node says of its origin when it registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Origin {
+pub(crate) enum Origin {
     /// Nothing, so it takes discovery.
     Unknown,
     /// Its providerID; and where that does not name the account, the `cloud-provider` label.
@@ -106,6 +111,21 @@ impl Fleet {
         }
     }
 
+    /// Destroys the machine with this number, if there is one, and deletes its Node. Returns its name.
+    pub(crate) async fn vacate(&mut self, rig: &Rig, number: usize) -> String {
+        let slot = &mut self.0[number];
+        slot.destroy(rig).await;
+        if let Some(node) = slot.seen.take() {
+            delete(rig, &node).await;
+        }
+        slot.name.clone()
+    }
+
+    /// Has a new machine of `account` join under the vacant name with this number.
+    pub(crate) async fn order(&mut self, rig: &Rig, number: usize, account: Account, origin: Origin) {
+        self.0[number].provision(rig, Some(account), origin).await;
+    }
+
     /// Has each kubelet, and whoever watches over it, do its work once.
     pub(crate) async fn tend(&mut self, rig: &Rig) {
         let Some(nodes) = attempt(nodes(rig).list(&Default::default())).await else { return };
@@ -116,17 +136,24 @@ impl Fleet {
         .await;
     }
 
-    /// Heals each machine that runs, and asks for its real class for each Node that was sent to another.
+    /// Heals each machine that runs, and asks for its real class for each Node that was sent to another cloud.
+    ///
+    /// It also assigns the Nodes that `b` owns by the claim of its delegate. metes counts those as contested by the third
+    /// class of the vendor, and lets nobody delete them until a person has assigned them.
     pub(crate) async fn mend(&mut self, rig: &Rig) {
         for slot in &mut self.0 {
             if slot.health != Health::Stopped {
                 slot.health = Health::Ready;
             }
-            if let Some(node) = &slot.seen
-                && let (Some(requested), Some(truth)) = (node.stamp("requested-class"), node.annotations().get(TRUTH))
-                && requested != truth
-            {
-                request(rig, &slot.name, truth).await;
+            let Some((node, truth)) = slot.seen.as_ref().and_then(|it| Some((it, it.annotations().get(TRUTH)?))) else {
+                continue;
+            };
+            match node.stamp("requested-class") {
+                Some(requested) if !rig.setup.same_cloud(requested, truth) => request(rig, &slot.name, truth).await,
+                None if (node.owner(), node.stamp("claimed-by")) == (Some(B.name), Some(A.name)) => {
+                    request(rig, &slot.name, B.name).await;
+                }
+                _ => {}
             }
         }
     }
@@ -172,7 +199,7 @@ impl Slot {
         }
     }
 
-    async fn set_health(&mut self, rig: &Rig, health: Health) {
+    pub(crate) async fn set_health(&mut self, rig: &Rig, health: Health) {
         match &self.machine {
             Some((account, _)) if health == Health::Stopped => rig.cloud(*account).stop_machine(&self.name).await,
             Some((account, _)) => rig.cloud(*account).start_machine(&self.name).await,
@@ -220,14 +247,21 @@ impl Slot {
         match (&self.template, &self.seen) {
             (Some(node), None) if speaks => {
                 let client = if node.stamp("requested-class").is_some() { &rig.person } else { &self.kubelet };
-                attempt(Api::all(client.clone()).create(&Default::default(), node)).await;
+                let mut node = node.clone();
+                if let Some((account, _)) = &self.machine {
+                    // Far more Nodes than one run makes fit into the range, so the number may wrap between runs.
+                    let cidr = Setup::pod_cidr(*account, POD_CIDRS.fetch_add(1, Relaxed) % (1 << 14));
+                    let spec = node.spec.get_or_insert_default();
+                    (spec.pod_cidr, spec.pod_cidrs) = (Some(cidr.clone()), Some(vec![cidr]));
+                }
+                attempt(Api::all(client.clone()).create(&Default::default(), &node)).await;
             }
             (_, None) => {}
             (_, Some(node)) if self.ordered.is_some() || !self.is_own(node) => delete(rig, node).await,
             (_, Some(node)) => {
                 let status = if speaks && self.health == Health::Ready { "True" } else { "False" };
-                let conditions = node.status.iter().flat_map(|it| it.conditions.iter().flatten());
-                let is_stated = conditions.filter(|it| it.type_ == "Ready").all(|it| it.status == status);
+                let mut conditions = node.status.iter().flat_map(|it| it.conditions.iter().flatten());
+                let is_stated = conditions.any(|it| it.type_ == "Ready" && it.status == status);
                 if !is_stated || (speaks && self.reported.elapsed() > STATUS_REPORT) {
                     self.reported = Instant::now();
                     let ready = json!({"type": "Ready", "status": status, "lastHeartbeatTime": format!("{:.0}", Timestamp::now())});

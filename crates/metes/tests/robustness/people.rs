@@ -6,7 +6,8 @@ use kube::{Api, ResourceExt};
 use metes_testbed::{NewService, NodeExt, Rng, ServiceExt};
 use serde_json::{Value, from_value, json};
 
-use crate::accounts::{ACCOUNTS, Account};
+use crate::accidents::{Accident, Subject};
+use crate::accounts::{ACCOUNTS, Account, B};
 use crate::fleet;
 use crate::rig::{Rig, attempt};
 
@@ -22,23 +23,43 @@ fn scoped() -> Vec<Account> {
     ACCOUNTS.into_iter().filter(|account| !account.is_direct()).collect()
 }
 
-/// The name of a class to ask for, which now and then does not exist.
-fn wish(dice: &mut Rng) -> &'static str {
-    if dice.u8(..8) == 0 { "typo" } else { dice.choice(scoped()).unwrap().name }
+/// What people may do to one Service.
+///
+/// A Service that passes between two classes of one account by a change of type can be hit by its former owner's late
+/// retry, which is a known limit. So in a shared account a Service either keeps its type, or is never given to `b`.
+struct Choices {
+    classes: Vec<Account>,
+    retypes: bool,
 }
 
-fn load_balancer_class(dice: &mut Rng) -> String {
-    if dice.u8(..8) == 0 { FOREIGN_CLASS.into() } else { format!("metes.dev/{}", wish(dice)) }
+impl Choices {
+    fn of(rig: &Rig, number: usize) -> Self {
+        let retypes = !rig.setup.shared || number.is_multiple_of(3);
+        Self {
+            classes: scoped().into_iter().filter(|it| !(rig.setup.shared && retypes && *it == B)).collect(),
+            retypes,
+        }
+    }
+
+    /// The name of a class to ask for, which now and then does not exist.
+    fn wish(&self, dice: &mut Rng) -> &'static str {
+        if dice.u8(..8) == 0 { "typo" } else { dice.choice(&self.classes).unwrap().name }
+    }
+
+    fn load_balancer_class(&self, dice: &mut Rng) -> String {
+        if dice.u8(..8) == 0 { FOREIGN_CLASS.into() } else { format!("metes.dev/{}", self.wish(dice)) }
+    }
 }
 
 /// Creates, retypes, moves, replaces or deletes one Service. Each write is conditional on the version that was read.
 pub(crate) async fn stir_services(rig: &Rig, mut dice: Rng) {
-    let (name, classed) = (format!("s-{}", dice.usize(..NAMES)), dice.bool());
+    let number = dice.usize(..NAMES);
+    let (name, classed, choices) = (format!("s-{number}"), dice.bool(), Choices::of(rig, number));
     let Some(found) = attempt(services(rig).get_opt(&name)).await else { return };
     let Some(service) = found else {
         let new = match NewService::named(&name) {
-            new if classed => new.class(load_balancer_class(&mut dice)),
-            new if !rig.setup.direct_serves && dice.bool() => new.label(CLASS_LABEL, wish(&mut dice)),
+            new if classed => new.class(choices.load_balancer_class(&mut dice)),
+            new if !rig.setup.direct_serves && dice.bool() => new.label(CLASS_LABEL, choices.wish(&mut dice)),
             new => new,
         };
         attempt(services(rig).create(&Default::default(), &new.build())).await;
@@ -50,18 +71,19 @@ pub(crate) async fn stir_services(rig: &Rig, mut dice: Rng) {
     match dice.u8(..10) {
         _ if service.metadata.deletion_timestamp.is_some() => {}
         0..3 if !has_class && !rig.setup.direct_serves => {
-            patch(rig, &service, json!({"metadata": {"labels": {CLASS_LABEL: wish(&mut dice)}}})).await;
+            patch(rig, &service, json!({"metadata": {"labels": {CLASS_LABEL: choices.wish(&mut dice)}}})).await;
         }
         _ if has_lost_finalizer(&service) => {}
-        0..5 if !is_balanced => to_load_balancer(rig, &service, dice).await,
+        0..4 if !choices.retypes => {}
+        0..5 if !is_balanced => to_load_balancer(rig, &service, &choices, dice).await,
         0..3 => {
             if let Some(plain) = patch(rig, &service, to_cluster_ip).await {
-                to_load_balancer(rig, &plain, dice).await;
+                to_load_balancer(rig, &plain, &choices, dice).await;
             }
         }
         3 => drop(patch(rig, &service, to_cluster_ip).await),
         4 if is_balanced && (is_owed(&service) || service.finalizers().is_empty()) => replace(rig, service).await,
-        5..7 => delete(rig, &service).await,
+        5..7 => drop(delete(rig, &service).await),
         _ => {}
     }
 }
@@ -80,48 +102,54 @@ pub(crate) async fn patch(rig: &Rig, service: &Service, mut patch: Value) -> Opt
     attempt(services(rig).patch(&service.name_any(), &Default::default(), &Patch::Merge(patch))).await
 }
 
-async fn to_load_balancer(rig: &Rig, service: &Service, mut dice: Rng) {
+async fn to_load_balancer(rig: &Rig, service: &Service, choices: &Choices, mut dice: Rng) {
     // A Direct CCM cannot be shown a release, so nothing passes to it or from it until the last cleanup has ended.
     let owner = service.stamp().and_then(|(owner, _)| Account::named(owner));
     let classed = match (owner, service.finalizers()) {
         (Some(owner), _) if !owner.is_direct() => rig.setup.direct_serves || dice.bool(),
         (None, []) => dice.bool(),
+        // An accident has taken the condition, so the owner is unknown here.
+        (None, _) if rig.damage.lasts_on(service) => return,
         _ => false,
     };
     // A new port, since a stock CCM that has missed both changes of type would not put the address back.
     let ports = json!([{"port": dice.u16(1..)}]);
-    let class = classed.then(|| load_balancer_class(&mut dice));
+    let class = classed.then(|| choices.load_balancer_class(&mut dice));
     let spec = json!({"type": "LoadBalancer", "loadBalancerClass": class, "allocateLoadBalancerNodePorts": false, "ports": ports});
     patch(rig, service, json!({"spec": spec})).await;
 }
 
 /// As `kubectl replace` with a file that has no labels and no finalizers.
-async fn replace(rig: &Rig, mut service: Service) {
-    (service.metadata.labels, service.metadata.finalizers) = (None, None);
-    attempt(services(rig).replace(&service.name_any(), &Default::default(), &service)).await;
+async fn replace(rig: &Rig, service: Service) {
+    if !rig.damage.lasts_on(&service) {
+        Accident::Replace.befall(rig, Subject::Service, &json!(service)).await;
+    }
 }
 
-async fn delete(rig: &Rig, service: &Service) {
+/// Tells whether the deletion was accepted.
+pub(crate) async fn delete(rig: &Rig, service: &Service) -> bool {
     let as_read = Preconditions { uid: service.uid(), resource_version: service.resource_version() };
-    attempt(services(rig).delete(&service.name_any(), &DeleteParams::default().preconditions(as_read))).await;
+    attempt(services(rig).delete(&service.name_any(), &DeleteParams::default().preconditions(as_read))).await.is_some()
 }
 
 /// Edits or deletes one class, or goes on with its replacement.
 pub(crate) async fn stir_classes(rig: &Rig, mut dice: Rng) {
     let account = dice.choice(ACCOUNTS).unwrap();
-    if renew_class(rig, account).await.is_none() {
-        return;
-    }
+    let Some(class) = renew_class(rig, account).await else { return };
     let spec = match dice.u8(..12) {
-        0 if scoped()[1..].contains(&account) => {
+        // A class whose finalizer an accident has taken would be gone at once, whatever it owns.
+        0 if scoped()[1..].contains(&account) && !rig.damage.lasts_on(&class) => {
             rig.note(format!("class {} is deleted", account.name));
-            attempt(rig.metes.classes().delete(account.name, &Default::default())).await;
+            let as_read = Preconditions { uid: class.uid(), resource_version: class.resource_version() };
+            attempt(rig.metes.classes().delete(account.name, &DeleteParams::default().preconditions(as_read))).await;
             return;
         }
         0..3 => json!({"priority": dice.u8(..10)}),
         3..5 => json!({"nodes": {"observe": {"classes": ["*"]}}}),
         5 => json!({"nodes": {"discovery": "Disabled"}}),
-        6 if !rig.setup.direct_serves && !account.is_direct() => json!({"services": {"default": dice.bool()}}),
+        6 if !rig.setup.direct_serves && Choices::of(rig, 0).classes.contains(&account) => {
+            json!({"services": {"default": dice.bool()}})
+        }
         _ => rig.setup.class(account)["spec"].take(),
     };
     rig.note(format!("class {} is edited: {:.60}", account.name, spec.to_string()));

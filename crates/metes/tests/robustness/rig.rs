@@ -9,12 +9,22 @@ use jiff::Timestamp;
 use kube::Client;
 use metes_testbed::{Cloud, Cluster, Link, Metes, Process, Signal, identity, native_ccm, run_native};
 
-use crate::accounts::{ACCOUNTS, Account, CONTROLLER, Ccm, Setup};
+use crate::accounts::{ACCOUNTS, Account, CONTROLLER, Ccm, STRANGER};
+use crate::marks::Damage;
+use crate::setup::Setup;
+use crate::tokens::TokenFile;
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_metes");
 /// The API user of people, provisioners and the node lifecycle controller.
 pub(crate) const PERSON: &str = "person";
 const PERIODS: [&str; 2] = ["--node-monitor-period=1s", "--node-status-update-frequency=3s"];
+/// Shorter than the defaults, so that a fault of a few seconds can cost a CCM its Lease.
+const ELECTION: [&str; 4] = [
+    "--leader-elect=true",
+    "--leader-elect-lease-duration=3s",
+    "--leader-elect-renew-deadline=2s",
+    "--leader-elect-retry-period=500ms",
+];
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +91,11 @@ impl Part {
         }
     }
 
+    /// The ID of its present process.
+    pub(crate) fn pid(&self) -> Option<u32> {
+        self.running.borrow().as_ref().map(|it| it.process.pid())
+    }
+
     /// What its present process has printed.
     pub(crate) fn log(&self) -> String {
         self.running.borrow().as_ref().map(|it| it.process.log()).unwrap_or_default()
@@ -92,10 +107,17 @@ pub(crate) struct Rig {
     clouds: BTreeMap<&'static str, Cloud>,
     pub(crate) setup: Setup,
     pub(crate) person: Client,
+    pub(crate) stranger: Client,
+    pub(crate) damage: Damage,
+    tokens: Vec<TokenFile>,
     /// What the run has done to the system, for the report of a failure.
     pub(crate) journal: RefCell<Vec<(Timestamp, String)>>,
     /// When the API server was killed.
     pub(crate) api_deaths: RefCell<Vec<Timestamp>>,
+    /// The class and the time of each accident to a Lease that records deletions. The audit log does not have those.
+    pub(crate) lost_ledgers: RefCell<Vec<(String, Timestamp)>>,
+    /// The addresses of the load balancers whose Services were lost with the cluster.
+    pub(crate) abandoned: RefCell<Vec<String>>,
     pub(crate) metes: Metes,
 }
 
@@ -106,25 +128,50 @@ impl Rig {
         let mut clouds = BTreeMap::new();
         for account in ACCOUNTS {
             metes.grant_ccm(&identity(account.name)).await;
-            let cloud = Cloud::start(&metes, account.vendor, account.name).await;
-            cloud.record_changes().await;
-            clouds.insert(account.name, cloud);
+            if setup.home(account) == account {
+                let cloud = Cloud::start(&metes, account.vendor, account.name).await;
+                cloud.record_changes().await;
+                clouds.insert(account.name, cloud);
+            }
         }
-        let mut parts = Vec::new();
+        let (mut parts, mut tokens) = (Vec::new(), Vec::new());
         for role in roles.iter().copied() {
             let link = match role {
                 Role::Ccm(account) if roles.contains(&Role::Gateway(account)) => None,
                 Role::Controller(_) => Some(Link::start(&metes, &role.user(), &["system:masters"]).await),
+                Role::Gateway(account) | Role::Ccm(account @ Account { ccm: Ccm::Native, .. }) if setup.tokens => {
+                    let token = TokenFile::new(&metes, account).await;
+                    let link = Link::with_token_file(&metes, &token.path).await;
+                    tokens.push(token);
+                    Some(link)
+                }
                 _ => Some(Link::start(&metes, &role.user(), &[]).await),
             };
             parts.push(Part { role, running: None.into(), kept_down: false.into(), link });
         }
-        let person = metes.impatient_client_as(PERSON, &["system:masters"]);
-        Self { parts, clouds, setup, person, journal: RefCell::default(), api_deaths: RefCell::default(), metes }
+        Self {
+            parts,
+            clouds,
+            setup,
+            person: metes.impatient_client_as(PERSON, &["system:masters"]),
+            stranger: metes.impatient_client_as(STRANGER, &["system:masters"]),
+            damage: Damage::default(),
+            tokens,
+            journal: RefCell::default(),
+            api_deaths: RefCell::default(),
+            lost_ledgers: RefCell::default(),
+            abandoned: RefCell::default(),
+            metes,
+        }
     }
 
     pub(crate) fn cloud(&self, account: Account) -> &Cloud {
-        &self.clouds[account.name]
+        &self.clouds[self.setup.home(account).name]
+    }
+
+    /// Each cloud account once, with the class after which it is named.
+    pub(crate) fn clouds(&self) -> impl Iterator<Item = (Account, &Cloud)> {
+        self.clouds.iter().map(|(name, cloud)| (Account::named(name).unwrap(), cloud))
     }
 
     pub(crate) fn part(&self, role: Role) -> &Part {
@@ -135,8 +182,17 @@ impl Rig {
         self.journal.borrow_mut().push((Timestamp::now(), text));
     }
 
+    pub(crate) fn note_lost_ledger(&self, class: &str) {
+        self.lost_ledgers.borrow_mut().push((class.into(), Timestamp::now()));
+    }
+
     pub(crate) async fn supervise(&self) -> Infallible {
+        let mut renewed = Instant::now();
         loop {
+            if renewed.elapsed() > RESTART_DELAY {
+                renewed = Instant::now();
+                self.tokens.iter().for_each(|token| token.renew(&self.metes));
+            }
             for part in self.parts.iter().filter(|part| !part.kept_down.get()) {
                 self.keep_running(part).await;
             }
@@ -165,19 +221,39 @@ impl Rig {
                 let args = ["gateway", "--class", account.name, "--write-kubeconfig", file.to_str().unwrap()];
                 self.metes.spawn(&name, &path, &args)
             }
-            Role::Ccm(account) if account.ccm == Ccm::Native => {
-                let flags = [&["--class", account.name], &PERIODS[..]].concat();
-                run_native(&self.metes, self.cloud(account), &path, &flags).await
-            }
             Role::Ccm(account) => {
-                let serves = !account.is_direct() || self.setup.direct_serves;
-                let controllers = if serves { "--controllers=*" } else { "--controllers=*,-service" };
-                self.cloud(account).run_ccm(&path, &[&[controllers], &PERIODS[..]].concat())
+                let flags = self.ccm_flags(account);
+                let flags: Vec<_> = flags.iter().map(String::as_str).collect();
+                match account.ccm {
+                    Ccm::Native => run_native(&self.metes, self.cloud(account), &path, &flags).await,
+                    Ccm::Stock | Ccm::Direct => self.cloud(account).run_ccm(&path, &flags),
+                }
             }
         };
         part.running.replace(Some(Running { process, since: Instant::now(), kubeconfig }));
         // A fault may have begun meanwhile.
         part.keep_down(part.kept_down.get());
+    }
+
+    fn ccm_flags(&self, account: Account) -> Vec<String> {
+        let mut flags = Vec::from(PERIODS.map(String::from));
+        match account.ccm {
+            Ccm::Native => flags.push(format!("--class={}", account.name)),
+            Ccm::Direct if !self.setup.direct_serves => flags.push("--controllers=*,-service".into()),
+            // The Lease that `metes run` would choose.
+            Ccm::Stock => flags.extend([
+                "--leader-elect-resource-namespace=metes-system".into(),
+                format!("--leader-elect-resource-name={}.leader", account.name),
+            ]),
+            Ccm::Direct => {}
+        }
+        if let Some(range) = self.setup.cluster_cidr(account) {
+            flags.extend(["--configure-cloud-routes=true".into(), format!("--cluster-cidr={range}")]);
+        }
+        if self.setup.elects {
+            flags.extend(ELECTION.map(String::from));
+        }
+        flags
     }
 }
 

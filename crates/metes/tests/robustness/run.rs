@@ -10,11 +10,12 @@ use jiff::{SignedDuration, Timestamp};
 use metes_testbed::Rng;
 use tokio::time::sleep;
 
-use crate::accounts::{ACCOUNTS, Setup};
+use crate::accounts::ACCOUNTS;
 use crate::check::{self, Evidence, History, Log, Violation};
 use crate::fleet::Fleet;
 use crate::rig::{Rig, Role};
-use crate::{faults, people, settle};
+use crate::setup::Setup;
+use crate::{faults, people, settle, stuck};
 
 /// The time between two rounds of the kubelets.
 pub(crate) const PACE: Duration = Duration::from_millis(200);
@@ -47,28 +48,36 @@ pub(crate) async fn run(seed: u64, faults: usize) -> Tally {
     let (fault_dice, work_dice) = (dice.fork(), dice.fork());
     let script = async {
         await_classes(&rig).await;
+        stuck::plant(&rig).await;
         let mut tally = beside(faults::inject_all(&rig, fault_dice, faults), work(&rig, &mut fleet, work_dice)).await;
         let calm = Timestamp::now();
         rig.note("the faults have ended".into());
-        let unsettled = settle::settle(&rig, &mut fleet, settle::PATIENCE, &mut tally).await;
+        stuck::welcome(&rig).await;
+        let unsettled = settle::settle(&rig, &mut fleet, rig.setup.patience, &mut tally).await;
         tally.add("seconds to settle", calm.duration_until(Timestamp::now()).as_secs().try_into().unwrap());
         (tally, calm, unsettled)
     };
     let (mut tally, calm, unsettled) = beside(script, rig.supervise()).await;
 
-    let evidence = gather(&rig, &mut Log::default(), calm).await;
-    let violations: Vec<_> = check::violations(&evidence).into_iter().chain(unsettled).collect();
-    if !violations.is_empty() {
-        let kept = keep_logs(&rig, seed);
-        panic!("seed {seed} failed; its logs are in {kept}\n{}", report(&rig, &evidence.history, &violations));
-    }
+    let evidence = judge(&rig, &format!("seed-{seed}"), calm, unsettled).await;
     check::count(&evidence).into_iter().for_each(|(what, count)| tally.add(what, count));
     tally.add("seconds", began.elapsed().as_secs().try_into().unwrap());
-    println!("seed {seed}:\n{tally}");
+    println!("seed {seed}, {:?}:\n{tally}", rig.setup);
     for done in ["writes of CCMs judged", "load balancers created"] {
         assert_ne!(tally.0[done], 0, "seed {seed} shows nothing: there were no {done}");
     }
     tally
+}
+
+/// Has the checker read all that has happened, and fails the test if it objects or if work is `unsettled`.
+pub(crate) async fn judge(rig: &Rig, title: &str, calm: Timestamp, unsettled: Vec<Violation>) -> Evidence {
+    let evidence = gather(rig, &mut Log::default(), calm).await;
+    let violations: Vec<_> = check::violations(&evidence).into_iter().chain(unsettled).collect();
+    if !violations.is_empty() {
+        let kept = keep_logs(rig, title);
+        panic!("{title} failed; its logs are in {kept}\n{}", report(rig, &evidence.history, &violations));
+    }
+    evidence
 }
 
 /// Does `task` while `background` goes on.
@@ -86,13 +95,18 @@ pub(crate) fn beside<T>(
     }
 }
 
-/// Installs metes and the classes, and joins the anchors.
-pub(crate) async fn install(rig: &Rig) -> Fleet {
+/// Installs metes and the classes.
+pub(crate) async fn install_metes(rig: &Rig) {
     rig.metes.ok(&["install", "--no-workloads"]).await;
     for account in ACCOUNTS {
         let class = serde_json::from_value(rig.setup.class(account)).unwrap();
         rig.metes.classes().create(&Default::default(), &class).await.unwrap();
     }
+}
+
+/// Installs metes and the classes, and joins the anchors.
+pub(crate) async fn install(rig: &Rig) -> Fleet {
+    install_metes(rig).await;
     let mut fleet = Fleet::new(rig);
     metes_testbed::wait::for_("the anchors to join", async || {
         fleet.tend(rig).await;
@@ -136,20 +150,33 @@ pub(crate) async fn work(rig: &Rig, fleet: &mut Fleet, mut dice: Rng) -> Infalli
 
 pub(crate) async fn gather(rig: &Rig, log: &mut Log, calm: Timestamp) -> Evidence {
     // The clouds first, so that the audit log has the cause of each change.
-    let mut changes = Vec::new();
-    for account in ACCOUNTS {
-        changes.extend(rig.cloud(account).changes().await.into_iter().map(|change| (account, change)));
+    let (mut changes, mut route_calls) = (Vec::new(), Vec::new());
+    for (account, cloud) in rig.clouds() {
+        changes.extend(cloud.changes().await.into_iter().map(|change| (account, change)));
+        let calls = cloud.calls().await.into_iter();
+        route_calls.extend(calls.filter(|call| call.op.ends_with("Route")).map(|call| (account, call)));
     }
     changes.sort_by_key(|(_, change)| change.at);
     let until = Timestamp::now();
     log.read(rig.metes.audit_events(log.events));
-    Evidence { history: log.history(&rig.api_deaths.borrow()), changes, until, calm, budget: rig.setup.budget }
+    Evidence {
+        history: log.history(&rig.api_deaths.borrow()),
+        changes,
+        route_calls,
+        lost_ledgers: rig.lost_ledgers.borrow().clone(),
+        until,
+        calm,
+        setup: rig.setup,
+    }
 }
 
-/// The first violations, each with the writes to its object and the faults that came before it.
+/// How many violations there are of each kind, and the first two of each, with the writes to its object and the faults that came before it.
 pub(crate) fn report(rig: &Rig, history: &History, violations: &[Violation]) -> String {
-    let mut text = format!("{} violations\n", violations.len());
-    for violation in violations.iter().take(4) {
+    let mut kinds = BTreeMap::<_, Vec<_>>::new();
+    violations.iter().for_each(|violation| kinds.entry(violation.breach).or_default().push(violation));
+    let counts: BTreeMap<_, _> = kinds.iter().map(|(breach, all)| (breach, all.len())).collect();
+    let mut text = format!("violations: {counts:?}\n");
+    for violation in kinds.values().flat_map(|all| all.iter().take(2)) {
         let last = |mut lines: Vec<(Timestamp, String)>, count: usize| {
             lines.retain(|(at, _)| *at <= violation.at + SignedDuration::from_millis(500));
             lines.sort();
@@ -164,8 +191,8 @@ pub(crate) fn report(rig: &Rig, history: &History, violations: &[Violation]) -> 
     text
 }
 
-fn keep_logs(rig: &Rig, seed: u64) -> String {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("robustness-{seed}"));
+fn keep_logs(rig: &Rig, title: &str) -> String {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("robustness-{title}"));
     let _ = std::fs::remove_dir_all(&folder);
     std::fs::create_dir_all(&folder).unwrap();
     for entry in std::fs::read_dir(rig.metes.dir()).unwrap().flatten() {

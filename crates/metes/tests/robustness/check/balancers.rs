@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use metes_testbed::Change;
-use serde_json::Value;
 
-use super::history::{History, Life};
-use super::object::UNINITIALIZED;
+use super::history::Life;
 use super::services::{belongs_to, is_due};
-use super::{Breach, Evidence, Violation};
-use crate::accounts::Account;
+use super::{Breach, Evidence, Violation, backends};
+use crate::accounts::{ACCOUNTS, Account, REMOVER};
+use crate::setup::Setup;
 
-/// One cloud's load balancer for one Service.
+/// One class's load balancer for one Service.
 #[derive(Default)]
-struct Balancer {
+struct Balancer<'a> {
     since: Option<Timestamp>,
     deletions: usize,
+    /// Its backends after the last change.
+    nodes: &'a [serde_json::Value],
 }
 
 pub(super) fn check(evidence: &Evidence) -> Vec<Violation> {
@@ -26,20 +26,24 @@ pub(super) fn check(evidence: &Evidence) -> Vec<Violation> {
     let services: BTreeMap<_, _> =
         history.of("services").flat_map(|life| names(life).map(|name| (name, life))).collect();
     let (mut balancers, mut found) = (BTreeMap::<&str, BTreeMap<&str, Balancer>>::new(), Vec::new());
-    for (account, change) in &evidence.changes {
-        let (class, at) = (account.name, change.at);
+    for (cloud, change) in &evidence.changes {
+        let at = change.at;
         let subject = change.service.trim_start_matches("default/");
         let mut report = |breach, text| found.push(Violation { breach, subject: subject.into(), at, text });
         let Some(life) = services.get(&change.name) else {
-            report(Breach::ForeignBalancer, format!("{class} has {}, which is no Service's", change.name));
+            report(Breach::ForeignBalancer, format!("{} has {}, which is no Service's", cloud.name, change.name));
             continue;
         };
         let clouds = balancers.entry(&life.uid).or_default();
+        let mut existing = clouds.iter().filter(|(_, it)| it.since.is_some()).filter_map(|(it, _)| Account::named(it));
+        let account = existing.find(|it| evidence.setup.home(*it) == *cloud);
+        let account = account.unwrap_or_else(|| maker(evidence.setup, *cloud, life, at));
+        let class = account.name;
         if change.effect == "Created" {
             if let Some((other, _)) = clouds.iter().find(|(_, balancer)| balancer.since.is_some()) {
                 report(Breach::TwoBalancers, format!("{class} made a load balancer while {other} had one"));
             }
-            if !life.until(at).any(|it| belongs_to(&it.object, *account)) && !life.is_in_doubt(Timestamp::MIN, at) {
+            if !life.until(at).any(|it| belongs_to(&it.object, account)) && !life.is_in_doubt(Timestamp::MIN, at) {
                 report(Breach::ForeignBalancer, format!("{class} made a load balancer for it"));
             }
             clouds.entry(class).or_default().since = Some(at);
@@ -47,17 +51,18 @@ pub(super) fn check(evidence: &Evidence) -> Vec<Violation> {
         if change.effect == "Deleted" {
             let balancer = clouds.entry(class).or_default();
             balancer.deletions += 1;
-            if balancer.deletions > causes(life, class, at) {
-                report(Breach::LostBalancer, format!("{class} deleted its load balancer"));
+            balancer.nodes = &[];
+            if balancer.deletions > causes(life, account, at) {
+                let was_damaged = life.until(at).any(|it| it.is_damaged && Some(it.answered) > balancer.since);
+                let breach = if was_damaged { Breach::TakenForRelease } else { Breach::LostBalancer };
+                report(breach, format!("the load balancer that {class} had made was deleted"));
             }
             found.extend(balancer.since.take().and_then(|since| leak(life, class, since, at)));
         } else if !account.is_direct() {
-            for node in change.nodes.iter().filter(|node| !was_backend(history, class, node, at)) {
-                report(Breach::ForeignBackend, format!("{class} balances it onto {node}"));
-            }
-            if !has_anchor(*account, change) && !history.is_class_deleted(class, at) {
-                report(Breach::PartialView, format!("{class} balances it without {}", account.anchor()));
-            }
+            let before = std::mem::replace(&mut clouds.entry(class).or_default().nodes, &change.nodes);
+            backends::judge(history, account, before, change)
+                .into_iter()
+                .for_each(|(breach, text)| report(breach, text));
         }
     }
     for (uid, clouds) in balancers {
@@ -66,8 +71,16 @@ pub(super) fn check(evidence: &Evidence) -> Vec<Violation> {
     found
 }
 
-/// How often `class` may have had cause to delete its load balancer by then. A CCM's cache may be of any age.
-fn causes(life: &Life, class: &str, time: Timestamp) -> usize {
+/// The class that has made a load balancer in this cloud. A cloud does not know which of two CCMs with one account calls
+/// it, so that is the one of them that last owned the Service. The load balancer stays that class's until it is deleted.
+fn maker(setup: Setup, cloud: Account, life: &Life, time: Timestamp) -> Account {
+    let owner = |it: &super::Version| ACCOUNTS.into_iter().find(|account| it.object.owner() == Some(account.name));
+    life.until(time).filter_map(owner).filter(|it| setup.home(*it) == cloud).last().unwrap_or(cloud)
+}
+
+/// How often `account` may have had cause to delete its load balancer by then. A CCM's cache may be of any age.
+fn causes(life: &Life, account: Account, time: Timestamp) -> usize {
+    let class = account.name;
     let steps = life.steps().filter(|(_, new)| new.received <= time);
     let due = |version: &super::Version| version.is_end || is_due(&version.object, class);
     // While the other class comes and goes, one request can lead to several releases.
@@ -75,26 +88,13 @@ fn causes(life: &Life, class: &str, time: Timestamp) -> usize {
         due(new) && (!due(old) || old.object.wants_load_balancer() && !new.object.wants_load_balancer())
             || due(new) && new.object.is_releasing() && !old.object.is_releasing()
     };
-    let known = steps.filter(|(old, new)| begins(old, new) || new.follows_gap).count();
+    let known =
+        steps.filter(|(old, new)| (belongs_to(&old.object, account) && begins(old, new)) || new.follows_gap).count();
     known + usize::from(life.until(time).last().is_some_and(|last| life.is_in_doubt(last.received, time)))
 }
 
 fn leak(life: &Life, class: &str, from: Timestamp, to: Timestamp) -> Option<Violation> {
-    let end = life.end().filter(|end| from < end.received && end.answered < to)?;
+    let end = life.end().filter(|end| from < end.received && end.answered < to && !end.is_by(REMOVER))?;
     let text = format!("it went while {class} had its load balancer");
     Some(Violation { breach: Breach::Leak, subject: life.name.clone(), at: end.answered, text })
-}
-
-/// Whether `class` had by then seen this Node initialised.
-fn was_backend(history: &History, class: &str, node: &Value, time: Timestamp) -> bool {
-    history.of("nodes").filter(|life| node["name"] == life.name).any(|life| {
-        let same =
-            || life.until(time).filter(|it| it.object.text("/spec/providerID").unwrap_or("") == node["providerID"]);
-        same().any(|it| it.object.rights(class).is_some() && !it.object.has_taint(UNINITIALIZED))
-            || life.is_in_doubt(life.versions[0].received, life.end().map_or(time, |end| end.answered.min(time)))
-    })
-}
-
-fn has_anchor(account: Account, change: &Change) -> bool {
-    change.nodes.iter().any(|node| node["name"] == account.anchor())
 }

@@ -6,6 +6,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::object::Object;
+use super::stamps;
+use crate::accounts::REMOVER;
 
 /// The kind of an answer to a client that asked for metadata only.
 const PARTIAL: &str = "PartialObjectMetadata";
@@ -35,8 +37,14 @@ pub(crate) struct Log {
 
 /// It was stored at some time between `received` and `answered`.
 pub(super) struct Version {
-    /// For the end of an object, its last state.
+    /// With the stamp that it would have if there had been no accident. For the end of an object, its last state.
     pub(super) object: Object,
+    /// As the API server had it.
+    pub(super) stored: Object,
+    /// Whether the two differ.
+    pub(super) is_damaged: bool,
+    /// Whether `metes uninstall` has taken its stamp, and no class has got it since.
+    pub(super) is_unstamped: bool,
     pub(super) is_end: bool,
     pub(super) authors: Vec<String>,
     pub(super) received: Timestamp,
@@ -114,6 +122,9 @@ impl Log {
                     };
                     let version = versions.entry((resource, name, uid)).or_default().entry(number).or_insert(Version {
                         object: object.clone(),
+                        stored: object.clone(),
+                        is_damaged: false,
+                        is_unstamped: false,
                         is_end,
                         authors: Vec::new(),
                         received: *received,
@@ -151,6 +162,30 @@ impl Log {
     }
 }
 
+/// The object after a patch of metes' own. That is a strategic merge patch, in which conditions merge by their type.
+fn patched(object: &Object, patch: &Value) -> Value {
+    let mut whole = Value::clone(&object.0);
+    json_patch::merge(&mut whole, patch);
+    if let Some(changes) = patch["status"]["conditions"].as_array() {
+        let mut conditions = object.list("/status/conditions").to_vec();
+        for change in changes {
+            match conditions.iter().position(|it| it["type"] == change["type"]) {
+                _ if change["$patch"] == "delete" => conditions.retain(|it| it["type"] != change["type"]),
+                Some(index) => json_patch::merge(&mut conditions[index], change),
+                None => conditions.push(change.clone()),
+            }
+        }
+        whole["status"]["conditions"] = conditions.into();
+    }
+    whole
+}
+
+impl Version {
+    pub(super) fn is_by(&self, user: &str) -> bool {
+        self.authors.iter().any(|author| author == user)
+    }
+}
+
 impl Life {
     fn with(mut self, versions: BTreeMap<u64, Version>) -> Self {
         let mut is_guessed = false;
@@ -161,15 +196,16 @@ impl Life {
                 if kind == "Status" {
                     version.object = last.object.clone();
                 } else if kind == PARTIAL {
-                    let mut whole = Value::clone(&last.object.0);
-                    json_patch::merge(&mut whole, version.object.at("/patch"));
+                    let mut whole = patched(&last.object, version.object.at("/patch"));
                     whole["metadata"] = version.object.at("/metadata").clone();
                     version.object = Object(whole.into());
                 }
             }
             is_guessed = kind == PARTIAL && (version.follows_gap || self.versions.is_empty());
+            version.stored = version.object.clone();
             self.versions.push(version);
         }
+        stamps::undo_accidents(&self.resource, &mut self.versions);
         self
     }
 
@@ -191,6 +227,16 @@ impl Life {
         self.versions.iter().filter(move |version| version.received <= time)
     }
 
+    /// The class that has had the Node from its first stamp until then, if that is certain. An uninstall takes no Node
+    /// from its class, since the CCM goes on running.
+    pub(super) fn steady_owner(&self, time: Timestamp) -> Option<&str> {
+        let owned = self.until(time).skip_while(|it| it.object.owner().is_none());
+        let mut owners = owned.filter(|it| !it.is_unstamped).map(|it| it.object.owner());
+        let first = owners.next()??;
+        (owners.all(|owner| owner == Some(first)) && !self.is_in_doubt(self.versions[0].received, time))
+            .then_some(first)
+    }
+
     /// The version that was surely the stored one for all of this time.
     pub(super) fn throughout(&self, from: Timestamp, to: Timestamp) -> Option<&Version> {
         self.until(to).last().filter(|it| it.answered < from && !it.is_end && !self.is_in_doubt(it.received, to))
@@ -202,10 +248,10 @@ impl History {
         self.lives.iter().filter(move |life| life.resource == resource)
     }
 
-    /// Whether anybody may have deleted this class by then.
+    /// Whether anybody may have deleted this class by then. An uninstall does not count.
     pub(super) fn is_class_deleted(&self, class: &str, time: Timestamp) -> bool {
         let mut lives = self.of("cloudclasses").filter(|life| life.name == class);
-        lives.any(|life| life.until(time).any(|it| it.is_end || it.object.is_terminating()))
+        lives.any(|life| life.until(time).any(|it| (it.is_end || it.object.is_terminating()) && !it.is_by(REMOVER)))
     }
 
     /// The changes to what matters of the Nodes and Services of this name.
@@ -214,7 +260,7 @@ impl History {
         for life in self.of("nodes").chain(self.of("services")).filter(|life| life.name == name) {
             let mut last = String::new();
             for version in &life.versions {
-                let summary = if version.is_end { "gone".into() } else { version.object.summary() };
+                let summary = if version.is_end { "gone".into() } else { version.stored.summary() };
                 let authors = version.authors.iter().map(|user| user.rsplit(':').next().unwrap()).collect::<Vec<_>>();
                 if summary != last {
                     lines.push((

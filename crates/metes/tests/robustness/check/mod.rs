@@ -1,28 +1,37 @@
 //! The checker. It reads the API server's audit log and the clouds' records, and uses no code of metes: names are
 //! spelt out, and the rules are its own reading of `docs/ownership.md`.
 
+mod backends;
 mod balancers;
 mod history;
 mod nodes;
 mod object;
+mod routes;
 mod services;
+mod stalls;
+mod stamps;
 
 pub(crate) use history::{History, Log};
 use history::{Life, Version};
 use jiff::Timestamp;
-use metes_testbed::Change;
+use metes_testbed::{Call, Change};
 
-use crate::accounts::{Account, CONTROLLER};
+use crate::accounts::{Account, CONTROLLER, REMOVER};
+use crate::setup::Setup;
 
 pub(crate) struct Evidence {
     pub(crate) history: History,
     /// What the clouds did to load balancers, oldest first.
     pub(crate) changes: Vec<(Account, Change)>,
+    /// Each cloud's calls that create or delete a route, in the order of their arrival. They have no times.
+    pub(crate) route_calls: Vec<(Account, Call)>,
+    /// The class and the time of each accident to a record of deletions.
+    pub(crate) lost_ledgers: Vec<(String, Timestamp)>,
     /// When those were read.
     pub(crate) until: Timestamp,
-    /// When the budget was lifted.
+    /// When the faults had ended, and the budget was lifted.
     pub(crate) calm: Timestamp,
-    pub(crate) budget: usize,
+    pub(crate) setup: Setup,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,6 +65,14 @@ pub(crate) enum Breach {
     LostBalancer,
     /// The guard refused somebody who is no CCM.
     Blocked,
+    /// A load balancer lost a backend that never left its class.
+    LostBackend,
+    /// A route was deleted whose Node never left its class.
+    LostRoute,
+    /// A load balancer was deleted that its Service still wanted, after an accident to the Service's stamp.
+    TakenForRelease,
+    /// A new Node or Service got no stamp, or a new class did not become Ready, though nothing was wrong with it.
+    Stalled,
 }
 
 impl Breach {
@@ -68,6 +85,8 @@ impl Breach {
             Self::Moved | Self::Orphaned => 3,
             Self::EarlyDelete | Self::OverBudget | Self::PartialView | Self::LostBalancer => 4,
             Self::Blocked => 5,
+            Self::LostBackend | Self::LostRoute | Self::TakenForRelease => 6,
+            Self::Stalled => 7,
         }
     }
 }
@@ -99,12 +118,10 @@ type Verdict = Vec<(Breach, String)>;
 
 pub(crate) fn violations(evidence: &Evidence) -> Vec<Violation> {
     let history = &evidence.history;
-    let mut found = [nodes::deletions(evidence), balancers::check(evidence), orphans(history), blocked(history)]
-        .into_iter()
-        .flatten()
-        .collect::<Vec<_>>();
+    let checks = [nodes::deletions, balancers::check, routes::check, stalls::check, orphans, blocked];
+    let mut found: Vec<_> = checks.iter().flat_map(|check| check(evidence)).collect();
     for life in history.of("nodes") {
-        found.extend(judge(life, |author, old, new| nodes::judge(life, author, old, new)));
+        found.extend(judge(life, |author, old, new| nodes::judge(evidence.setup, life, author, old, new)));
     }
     for life in history.of("services") {
         found.extend(judge(life, services::judge));
@@ -124,12 +141,13 @@ fn judge(life: &Life, rule: impl Fn(Author, &Version, &Version) -> Verdict) -> V
     life.steps().filter(|(_, new)| !new.follows_gap).flat_map(of_step).collect()
 }
 
-fn orphans(history: &History) -> Vec<Violation> {
+fn orphans(Evidence { history, .. }: &Evidence) -> Vec<Violation> {
     let mut found = Vec::new();
     for class in history.of("cloudclasses") {
-        let Some(end) = class.end() else { continue };
+        let Some(end) = class.end().filter(|end| !end.is_by(REMOVER)) else { continue };
         for life in history.of("nodes").chain(history.of("services")) {
-            if life.throughout(end.received, end.answered).is_some_and(|it| it.object.owner() == Some(&class.name)) {
+            let stored = life.throughout(end.received, end.answered).map(|it| &it.object);
+            if stored.is_some_and(|it| it.owner() == Some(&class.name) && !it.is_cleaned_up()) {
                 let text = format!("class {} went while it was the owner", class.name);
                 found.push(Violation { breach: Breach::Orphaned, subject: life.name.clone(), at: end.answered, text });
             }
@@ -138,7 +156,7 @@ fn orphans(history: &History) -> Vec<Violation> {
     found
 }
 
-fn blocked(history: &History) -> Vec<Violation> {
+fn blocked(Evidence { history, .. }: &Evidence) -> Vec<Violation> {
     let refused = history.refusals.iter().filter(|it| !matches!(Author::of(&it.user), Author::Ccm(_)));
     let violation = |it: &history::Refusal| Violation {
         breach: Breach::Blocked,
@@ -166,6 +184,8 @@ pub(crate) fn count(evidence: &Evidence) -> Vec<(&'static str, usize)> {
         ("classes deleted", history.of("cloudclasses").filter_map(Life::end).count()),
         ("load balancers created", changes("Created")),
         ("load balancers deleted", changes("Deleted")),
+        ("routes created", evidence.route_calls.iter().filter(|(_, call)| call.op == "CreateRoute").count()),
+        ("stamps damaged", both(&|old, new| !old.is_damaged && new.is_damaged)),
         ("writes refused by the guard", history.refusals.len()),
         ("writes of CCMs judged", both(&|_, new| by_ccm(new) && !new.follows_gap)),
         ("writes of CCMs next to a lost answer", both(&|_, new| by_ccm(new) && new.follows_gap)),

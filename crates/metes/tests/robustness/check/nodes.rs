@@ -3,19 +3,25 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
 
 use super::history::{History, Life, Version};
 use super::object::{Object, RIGHTS, STAMP, UNINITIALIZED};
 use super::{Author, Breach, Evidence, Verdict, Violation};
-use crate::accounts::{Account, GRACE_SECONDS, TRUTH};
+use crate::accounts::{Account, GRACE_SECONDS, SEEN_BY_WEBHOOK, TRUTH};
+use crate::setup::Setup;
 
 const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
+const NETWORK: &str = "NetworkUnavailable";
+/// The condition that is a Node's second record.
+const COPY: &str = "metes.dev/Stamp";
 
-pub(super) fn judge(life: &Life, author: Author, old: &Version, new: &Version) -> Verdict {
+pub(super) fn judge(setup: Setup, life: &Life, author: Author, old: &Version, new: &Version) -> Verdict {
     let (before, after) = (&old.object, &new.object);
     let is_stranger = |class: &str| {
-        after.at("/metadata/annotations")[TRUTH] != class
-            && life.until(new.answered).all(|it| it.object.stamp("requested-class") != Some(class))
+        let is_near = |other: Option<&str>| other.is_some_and(|it| it == class || setup.same_cloud(it, class));
+        !is_near(after.at("/metadata/annotations")[TRUTH].as_str())
+            && !life.until(new.answered).any(|it| is_near(it.object.stamp("requested-class")))
             && !life.is_in_doubt(life.versions[0].received, new.answered)
     };
     let mut verdict = Vec::new();
@@ -35,8 +41,13 @@ pub(super) fn judge(life: &Life, author: Author, old: &Version, new: &Version) -
             let holders = after.labels().filter(|(key, value)| key.starts_with(RIGHTS) && *value != "Observe");
             let holders: Vec<_> = holders.map(|(key, _)| &key[RIGHTS.len()..]).collect();
             let requested = after.stamp("requested-class");
+            let is_held_by = |owner: &str| {
+                let allowed = Account::named(owner).map(|it| setup.holders(it)).unwrap_or_default();
+                let is_allowed = |holder: &&str| allowed.iter().any(|(it, _)| it.name == *holder);
+                after.rights(owner).is_some() && !holders.is_empty() && holders.iter().all(is_allowed)
+            };
             if let Some(owner) = before.owner().filter(|_| !before.has_taint(UNINITIALIZED))
-                && !matches!(holders[..], [only] if after.owner() == Some(only) && (only == owner || requested == Some(only)))
+                && !after.owner().is_some_and(|next| (next == owner || requested == Some(next)) && is_held_by(next))
             {
                 verdict.push((Breach::Moved, format!("it was {owner}'s, and its holders became {holders:?}")));
             }
@@ -49,6 +60,25 @@ pub(super) fn judge(life: &Life, author: Author, old: &Version, new: &Version) -
 fn initialises(old: &Object, new: &Object) -> bool {
     old.at("/spec/providerID") != new.at("/spec/providerID")
         || old.has_taint(UNINITIALIZED) != new.has_taint(UNINITIALIZED)
+}
+
+/// What a condition says. Its times are left out, since the checker cannot know them after a patch that has none.
+fn condition(node: &Object, kind: &str) -> Option<Value> {
+    let found = node.list("/status/conditions").iter().find(|it| it["type"] == kind);
+    found.map(|it| json!([it["status"], it["reason"], it["message"]]))
+}
+
+fn annotations(node: &Object) -> Vec<(&String, &Value)> {
+    node.at("/metadata/annotations").as_object().into_iter().flatten().filter(|it| it.0 != SEEN_BY_WEBHOOK).collect()
+}
+
+/// The status, but for the conditions that have rules of their own.
+fn status(node: &Object) -> Value {
+    let kinds = node.list("/status/conditions").iter().filter_map(|it| it["type"].as_str());
+    let mut status = node.at("/status").clone();
+    status["conditions"] =
+        kinds.filter(|it| ![COPY, NETWORK].contains(it)).map(|it| (it, condition(node, it))).collect();
+    status
 }
 
 /// What the write does that the rights table does not allow.
@@ -80,11 +110,15 @@ fn excess(account: Account, old: &Object, new: &Object, deletes: bool) -> Option
         |node: &Object| Vec::from_iter(node.list("/spec/taints").iter().filter(|it| it["key"] != SHUTDOWN).cloned());
     let describes = labels(old, false) != labels(new, false)
         || taints(old) != taints(new)
-        || ["/spec/providerID", "/metadata/annotations", "/status"].iter().any(|it| old.at(it) != new.at(it));
+        || status(old) != status(new)
+        || annotations(old) != annotations(new)
+        || old.at("/spec/providerID") != new.at("/spec/providerID");
+    let keeps_route = [old.owner(), old.stamp("route-kept-by")].contains(&Some(class));
 
     let effects = [
         (deletes && !may_end, "deleted it"),
-        (restamps, "changed its stamp"),
+        (restamps || condition(old, COPY) != condition(new, COPY), "changed its stamp"),
+        (condition(old, NETWORK) != condition(new, NETWORK) && !keeps_route, "wrote NetworkUnavailable"),
         (describes && !may_describe, "initialised or edited it"),
         (old.at("/spec/providerID") != new.at("/spec/providerID") && !fits(new), "set a providerID that does not fit"),
         (!old.has_taint(SHUTDOWN) && new.has_taint(SHUTDOWN) && !may_end, "set the shutdown taint"),
@@ -111,12 +145,11 @@ pub(super) fn deletions(evidence: &Evidence) -> Vec<Violation> {
         }
         let spent = spent.entry(class).or_default();
         *spent += 1;
-        // A class that is made anew has a new budget.
-        if *spent > evidence.budget && end.answered < evidence.calm && !history.is_class_deleted(class, end.answered) {
-            report(
-                Breach::OverBudget,
-                format!("it is deletion {spent} of {class}, which may make {}", evidence.budget),
-            );
+        // A class that is made anew has a new budget, and so has one whose record of deletions is lost.
+        let losses = evidence.lost_ledgers.iter().filter(|(of, at)| of == class && *at <= end.answered).count();
+        let budget = evidence.setup.budget * (1 + losses);
+        if *spent > budget && end.answered < evidence.calm && !history.is_class_deleted(class, end.answered) {
+            report(Breach::OverBudget, format!("it is deletion {spent} of {class}, which may make {budget}"));
         }
     }
     found

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 pub(super) const STAMP: &str = "metes.node-restriction.kubernetes.io/";
 pub(super) const RIGHTS: &str = "rights.metes.node-restriction.kubernetes.io/";
+pub(super) const OWNER: &str = "owner.metes.dev/";
 pub(super) const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
 #[derive(Clone, Default)]
@@ -54,7 +55,7 @@ impl Object {
     /// A Service's owner, and the reason of that condition.
     pub(super) fn owner_condition(&self) -> Option<(&str, &str)> {
         let mut conditions = self.list("/status/conditions").iter();
-        conditions.find_map(|it| Some((it["type"].as_str()?.strip_prefix("owner.metes.dev/")?, it["reason"].as_str()?)))
+        conditions.find_map(|it| Some((it["type"].as_str()?.strip_prefix(OWNER)?, it["reason"].as_str()?)))
     }
 
     pub(super) fn owner(&self) -> Option<&str> {
@@ -63,6 +64,16 @@ impl Object {
 
     pub(super) fn is_releasing(&self) -> bool {
         self.owner_condition().is_some_and(|(_, reason)| reason == "Releasing")
+    }
+
+    /// Whether the Service's owner has deleted its load balancer, and has yet to forget the Service.
+    pub(super) fn is_cleaned_up(&self) -> bool {
+        self.owner_condition().is_some_and(|(_, reason)| reason == "CleanedUp")
+    }
+
+    /// Whether the Service has the label that is its second record.
+    pub(super) fn has_owner_label(&self) -> bool {
+        self.labels().any(|(key, _)| key.starts_with(OWNER))
     }
 
     pub(super) fn class(&self) -> Option<&str> {
@@ -76,7 +87,7 @@ impl Object {
     /// What matters of it, in a line.
     pub(super) fn summary(&self) -> String {
         let labels = self.labels().filter(|(key, _)| key.contains("metes") || key.ends_with("cloud-provider"));
-        let labels = labels.map(|(key, value)| format!("{}={value}", key.rsplit('/').next().unwrap()));
+        let labels = labels.map(|(key, value)| format!("{}={value:.12}", key.rsplit('/').next().unwrap()));
         let fields = ["/spec/type", "/spec/loadBalancerClass", "/spec/providerID", "/status/loadBalancer/ingress/0/ip"];
         let fields = fields.into_iter().chain(["/status/addresses/0/address", "/metadata/finalizers/0"]);
         let conditions = self.list("/status/conditions").iter().map(|it| match it["type"].as_str().unwrap() {

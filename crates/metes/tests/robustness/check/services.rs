@@ -28,15 +28,20 @@ pub(super) fn judge(author: Author, old: &Version, new: &Version) -> Verdict {
     let (breach, effects) = match (author, before.owner()) {
         (Author::Ccm(account), _) => {
             let is_over = !before.wants_load_balancer() || before.is_releasing();
-            let ends_cleanup = is_over && after.owner().is_none() && !after.has_finalizer();
+            let has_let_go = after.owner().is_none() || after.is_cleaned_up();
+            let ends_cleanup = (is_over || before.is_cleaned_up()) && has_let_go && !after.has_finalizer();
             let effects = vec![
                 (!belongs_to(before, account), "a CCM wrote to it that does not own it"),
                 (before.at("/spec") != after.at("/spec"), "a CCM changed its spec"),
                 (before.owner_condition() != after.owner_condition() && !ends_cleanup, "a CCM changed its stamp"),
+                (
+                    before.has_owner_label() && !after.has_owner_label() && !ends_cleanup,
+                    "a CCM removed its owner label",
+                ),
             ];
             (Breach::ServiceRights, effects)
         }
-        (Author::Controller, Some(owner)) => {
+        (Author::Controller, Some(owner)) if !before.is_cleaned_up() => {
             let leaves = after.owner() != Some(owner);
             let lets_go = leaves || (after.is_releasing() && !before.is_releasing());
             let effects = vec![
