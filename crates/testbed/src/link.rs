@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Result, bail};
 use bytes::Bytes;
 use futures::StreamExt;
-use http::{Method, Request, Response, header};
+use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
 use hyper::body::Incoming;
@@ -49,16 +49,15 @@ pub enum Moment {
     After,
 }
 
+/// Is given a write's `METHOD /path`, and those of the writes that have succeeded since the link was told to stop.
+type Chooser = Box<dyn Fn(&str, &[String]) -> bool + Send>;
+
 /// The state of [`Link::stop_at`].
-#[derive(Default)]
-enum Stop {
-    #[default]
-    Off,
-    Armed(Moment, Box<dyn FnMut(&str) -> bool + Send>),
-    /// The chosen write is on its way.
-    Closing,
-    /// With the `METHOD /path` of the chosen write.
-    Closed(String),
+struct Stop {
+    moment: Moment,
+    chooses: Chooser,
+    succeeded: Vec<String>,
+    stopped_at: Option<String>,
 }
 
 /// A proxy on loopback that speaks to the API server as one user.
@@ -76,7 +75,7 @@ struct State {
     /// Since [`Link::outdate_watches`]: the paths whose watch has been refused.
     outdated: Mutex<Option<HashSet<String>>>,
     hits: AtomicUsize,
-    stop: Mutex<Stop>,
+    stop: Mutex<Option<Stop>>,
 }
 
 impl Link {
@@ -136,23 +135,24 @@ impl Link {
         self.state.cut.send_replace(());
     }
 
-    /// Stops the first write whose `METHOD /path` is accepted by `chooses`, and every write after it. None of them gets
-    /// an answer, so a test can kill the sender at exactly that point. Dry runs do not count as writes.
-    pub fn stop_at(&self, moment: Moment, chooses: impl FnMut(&str) -> bool + Send + 'static) {
-        *self.state.stop.lock().unwrap() = Stop::Armed(moment, Box::new(chooses));
+    /// Stops the first write that `chooses` accepts, and every write after it. None of them gets an answer, so a test can
+    /// kill the sender at exactly that point. A dry run is no write, and a write that ends in a conflict is not stopped
+    /// afterwards, since it has changed nothing.
+    ///
+    /// `chooses` is given the write's `METHOD /path`, and those of the writes that have succeeded since this call.
+    pub fn stop_at(&self, moment: Moment, chooses: impl Fn(&str, &[String]) -> bool + Send + 'static) {
+        let stop = Stop { moment, chooses: Box::new(chooses), succeeded: Vec::new(), stopped_at: None };
+        *self.state.stop.lock().unwrap() = Some(stop);
     }
 
     /// The `METHOD /path` of the write that [`Self::stop_at`] has stopped, once there is one.
     pub fn stopped_at(&self) -> Option<String> {
-        match &*self.state.stop.lock().unwrap() {
-            Stop::Closed(line) => Some(line.clone()),
-            _ => None,
-        }
+        self.state.stop.lock().unwrap().as_ref()?.stopped_at.clone()
     }
 
-    /// Lets new writes pass again. Those that were stopped never arrive.
+    /// Lets new writes pass again. Those that were stopped before they arrived never arrive.
     pub fn resume(&self) {
-        *self.state.stop.lock().unwrap() = Stop::Off;
+        *self.state.stop.lock().unwrap() = None;
     }
 
     /// How many connections, requests and pieces of answers it has troubled so far.
@@ -201,9 +201,8 @@ async fn answer(state: Arc<State>, request: Request<Incoming>) -> Result<Respons
         return Ok(response.header(header::CONTENT_TYPE, "application/json").body(body)?);
     }
     let (line, is_write) = (format!("{} {}", head.method, head.uri.path()), head.method != Method::GET);
-    let is_dry_run = head.uri.query().is_some_and(|query| query.contains("dryRun"));
-    let stop = (is_write && !is_dry_run).then(|| state.stops(&line)).flatten();
-    if stop == Some(Moment::Before) {
+    let may_stop = is_write && !head.uri.query().is_some_and(|query| query.contains("dryRun"));
+    if may_stop && state.stops(&line, None) {
         return std::future::pending().await;
     }
     head.uri = state.resumed_from(&head.uri).parse()?;
@@ -219,11 +218,10 @@ async fn answer(state: Arc<State>, request: Request<Incoming>) -> Result<Respons
         }
         client.send(Request::from_parts(head, body.into())).await
     });
-    let response = sending.await?;
-    if stop == Some(Moment::After) && state.closes(&line) {
+    let response = sending.await??;
+    if may_stop && state.stops(&line, Some(response.status())) {
         return std::future::pending().await;
     }
-    let response = response?;
     if is_write && state.suffers(Trouble::LostAnswers) {
         bail!("the answer is lost");
     }
@@ -246,26 +244,19 @@ impl State {
         suffers
     }
 
-    /// Where this write is stopped, if it is.
-    fn stops(&self, line: &str) -> Option<Moment> {
+    /// Whether this write is stopped now: before it is sent, or with the status of its answer.
+    fn stops(&self, line: &str, answer: Option<StatusCode>) -> bool {
         let mut stop = self.stop.lock().unwrap();
-        let moment = match &mut *stop {
-            Stop::Off => return None,
-            Stop::Armed(moment, chooses) => chooses(line).then_some(*moment)?,
-            Stop::Closing | Stop::Closed(_) => return Some(Moment::Before),
+        let Some(stop) = stop.as_mut() else { return false };
+        let is_due = match stop.moment {
+            Moment::Before => answer.is_none(),
+            Moment::After => answer.is_some_and(|status| status != StatusCode::CONFLICT),
         };
-        *stop = if moment == Moment::Before { Stop::Closed(line.into()) } else { Stop::Closing };
-        Some(moment)
-    }
-
-    /// Notes that the chosen write has arrived. Tells whether it is still to be stopped.
-    fn closes(&self, line: &str) -> bool {
-        let mut stop = self.stop.lock().unwrap();
-        let is_closing = matches!(*stop, Stop::Closing);
-        if is_closing {
-            *stop = Stop::Closed(line.into());
+        if stop.stopped_at.is_none() && is_due && (stop.chooses)(line, &stop.succeeded) {
+            stop.stopped_at = Some(line.into());
         }
-        is_closing
+        stop.succeeded.extend(answer.filter(StatusCode::is_success).map(|_| line.into()));
+        stop.stopped_at.is_some()
     }
 
     /// Returns once this request is not stalled.

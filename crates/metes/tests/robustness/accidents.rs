@@ -164,8 +164,8 @@ pub(crate) fn is_whole(rig: &Rig, object: &Value) -> bool {
     let labels = &object["metadata"]["labels"];
     let conditions = object["status"]["conditions"].as_array().into_iter().flatten();
     let mut copies = conditions.filter(|it| it["type"] == "metes.dev/Stamp").filter_map(|it| it["message"].as_str());
-    let has_lone_claim =
-        labels[format!("{STAMP}/claimed-by")].is_string() && copies.any(|copy| !copy.contains("claimed-by"));
+    let lacks_claim = |copy: &str| !copy.contains("claimed-by=") && !copy.contains("expected-claim=");
+    let has_lone_claim = labels[format!("{STAMP}/claimed-by")].is_string() && copies.any(lacks_claim);
     !has_lone_claim && !rig.damage.lasts_on(object) && !name(object).starts_with(STUCK)
 }
 

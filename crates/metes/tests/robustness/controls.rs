@@ -11,8 +11,7 @@ use kube::{Api, Client};
 use metes_testbed::{NewNode, NewService, Rng, ServiceExt, wait};
 use serde_json::{Value, from_value, json};
 
-use crate::accidents::{Accident, Subject};
-use crate::accounts::{A, ACCOUNTS, Account, B, CONTROLLER, STAMP};
+use crate::accounts::{A, ACCOUNTS, Account, B, CONTROLLER, STAMP, STRANGER};
 use crate::check::{self, Breach, Log};
 use crate::fleet::{self, Fleet};
 use crate::people::{edit_class, services};
@@ -121,44 +120,45 @@ async fn with_finalizers_stripped() {
     caught(&rig, fleet, &[Breach::Leak, Breach::Orphaned], async || {}).await;
 }
 
+/// With the controller down, has `user` give the anchor of `a` to `b` and release `web`, though nobody has asked for that.
+async fn caught_with_forged_stamps(user: &str, expected: &[Breach]) {
+    let (rig, fleet) = standard().await;
+    wait::for_("the anchor's route", async || !rig.cloud(A).routes().await.is_empty()).await;
+    rig.part(Role::Controller(0)).keep_down(true);
+    let client = rig.metes.client_as(user, &["system:masters"]);
+    let labels = json!({
+        format!("rights.{STAMP}/a"): null,
+        format!("rights.{STAMP}/b"): "All",
+        format!("{STAMP}/owner"): "b",
+        format!("{STAMP}/seen-only-by"): "b",
+    });
+    let no_copy = json!({"conditions": [{"type": "metes.dev/Stamp", "$patch": "delete"}]});
+    let patch = Patch::Strategic(json!({"metadata": {"labels": labels}, "status": no_copy}));
+    Api::<Node>::all(client.clone()).patch_status(&A.anchor(), &Default::default(), &patch).await.unwrap();
+    let balances_nothing = async || rig.cloud(A).load_balancer("default", "web").await.unwrap().backends.is_empty();
+    wait::for_("the anchor to be hidden", balances_nothing).await;
+    forge_release(client, A).await;
+    caught(&rig, fleet, expected, async || {}).await;
+}
+
+async fn forge_release(client: Client, owner: Account) {
+    let condition = json!({"type": format!("owner.metes.dev/{}", owner.name), "reason": "Releasing"});
+    let release = Patch::Strategic(json!({"status": {"conditions": [condition]}}));
+    Api::<Service>::namespaced(client, "default").patch_status("web", &Default::default(), &release).await.unwrap();
+}
+
 /// As if the controller had a fault of its own.
 #[tokio::test]
 async fn with_stamps_that_do_not_stick() {
-    let (rig, fleet) = standard().await;
-    rig.part(Role::Controller(0)).keep_down(true);
-    let controller = rig.metes.client_as(&format!("{CONTROLLER}9"), &["system:masters"]);
-    let hide = json!({
-        "metadata": {"labels": {format!("rights.{STAMP}/{}", A.name): null, format!("{STAMP}/seen-only-by"): "b"}},
-        "status": {"conditions": [{"type": "metes.dev/Stamp", "$patch": "delete"}]},
-    });
-    let nodes = Api::<Node>::all(controller.clone());
-    nodes.patch_status(&A.anchor(), &Default::default(), &Patch::Strategic(hide)).await.unwrap();
-    let balances_nothing = async || rig.cloud(A).load_balancer("default", "web").await.unwrap().backends.is_empty();
-    wait::for_("the anchor to be hidden", balances_nothing).await;
-    let release = json!({"status": {"conditions": [{"type": "owner.metes.dev/a", "reason": "Releasing"}]}});
-    let services = Api::<Service>::namespaced(controller, "default");
-    services.patch_status("web", &Default::default(), &Patch::Strategic(release)).await.unwrap();
-    caught(&rig, fleet, &[Breach::Moved, Breach::PartialView, Breach::LostBalancer], async || {}).await;
+    use Breach::*;
+    caught_with_forged_stamps(&format!("{CONTROLLER}9"), &[Moved, PartialView, LostBalancer]).await;
 }
 
-/// An ordinary accident takes one record. metes cannot outlive the loss of both, nor tell a forged release from a real one.
+/// To the checker, whatever a stranger does to a stamp is an accident. metes cannot tell this one from a real release.
 #[tokio::test]
-async fn with_both_records_lost() {
-    let (rig, fleet) = standard().await;
-    let has_route = async || !rig.cloud(A).routes().await.is_empty();
-    beside(wait::for_("the anchor's route", has_route), rig.supervise()).await;
-    rig.part(Role::Controller(0)).keep_down(true);
-    for accident in [Accident::ForeignCondition, Accident::Replace] {
-        wait::for_("the accident", async || {
-            accident.befall(&rig, Subject::Node, &json!(rig.metes.node(&A.anchor()).await)).await
-        })
-        .await;
-    }
-    let balances_nothing = async || rig.cloud(A).load_balancer("default", "web").await.unwrap().backends.is_empty();
-    wait::for_("the anchor to be hidden", balances_nothing).await;
-    let release = json!({"status": {"conditions": [{"type": "owner.metes.dev/a", "reason": "Releasing"}]}});
-    Subject::Service.api(&rig).patch_status("web", &Default::default(), &Patch::Strategic(release)).await.unwrap();
-    caught(&rig, fleet, &[Breach::LostBackend, Breach::LostRoute, Breach::TakenForRelease], async || {}).await;
+async fn with_an_accident_that_looks_like_a_release() {
+    use Breach::*;
+    caught_with_forged_stamps(STRANGER, &[LostBackend, LostRoute, TakenForRelease]).await;
 }
 
 /// The cloud cannot say which of its two CCMs has called. The move explains one deletion, and must not excuse a second.
@@ -172,8 +172,7 @@ async fn with_a_loss_after_a_move_within_one_account() {
     };
     beside(moving, rig.supervise()).await;
     rig.part(Role::Controller(0)).keep_down(true);
-    let release = json!({"status": {"conditions": [{"type": "owner.metes.dev/b", "reason": "Releasing"}]}});
-    Subject::Service.api(&rig).patch_status("web", &Default::default(), &Patch::Strategic(release)).await.unwrap();
+    forge_release(rig.stranger.clone(), B).await;
     caught(&rig, fleet, &[Breach::TakenForRelease], async || {}).await;
 }
 

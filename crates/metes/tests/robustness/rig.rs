@@ -21,8 +21,8 @@ const PERIODS: [&str; 2] = ["--node-monitor-period=1s", "--node-status-update-fr
 /// Shorter than the defaults, so that a fault of a few seconds can cost a CCM its Lease.
 const ELECTION: [&str; 4] = [
     "--leader-elect=true",
-    "--leader-elect-lease-duration=3s",
-    "--leader-elect-renew-deadline=2s",
+    "--leader-elect-lease-duration=4s",
+    "--leader-elect-renew-deadline=3s",
     "--leader-elect-retry-period=500ms",
 ];
 const RESTART_DELAY: Duration = Duration::from_secs(1);
@@ -124,6 +124,9 @@ pub(crate) struct Rig {
 impl Rig {
     /// Starts the control plane and the clouds. [`Self::supervise`] starts the parts.
     pub(crate) async fn new(setup: Setup, roles: Vec<Role>) -> Self {
+        // A build that is known to fail need not be given minutes to settle.
+        let patience = std::env::var("METES_TEST_PATIENCE").ok().and_then(|seconds| seconds.parse().ok());
+        let setup = Setup { patience: patience.map_or(setup.patience, Duration::from_secs), ..setup };
         let metes = Metes::new(BINARY, tokio::join!(Cluster::recorded(), native_ccm()).0);
         let mut clouds = BTreeMap::new();
         for account in ACCOUNTS {

@@ -41,7 +41,7 @@ impl fmt::Display for Tally {
 }
 
 pub(crate) async fn run(seed: u64, faults: usize) -> Tally {
-    println!("METES_SEEDS={seed} METES_FAULTS={faults} cargo test --test robustness -- --ignored --nocapture");
+    println!("METES_SEEDS={seed} METES_FAULTS={faults} cargo test --test robustness long_run -- --ignored --nocapture");
     let (began, mut dice) = (Instant::now(), Rng::with_seed(seed));
     let rig = Rig::new(Setup::of(seed), Role::all()).await;
     let mut fleet = install(&rig).await;
@@ -52,8 +52,8 @@ pub(crate) async fn run(seed: u64, faults: usize) -> Tally {
         let mut tally = beside(faults::inject_all(&rig, fault_dice, faults), work(&rig, &mut fleet, work_dice)).await;
         let calm = Timestamp::now();
         rig.note("the faults have ended".into());
-        stuck::welcome(&rig).await;
-        let unsettled = settle::settle(&rig, &mut fleet, rig.setup.patience, &mut tally).await;
+        let settling = settle::settle(&rig, &mut fleet, rig.setup.patience, &mut tally);
+        let unsettled = tokio::join!(Box::pin(stuck::welcome(&rig)), Box::pin(settling)).1;
         tally.add("seconds to settle", calm.duration_until(Timestamp::now()).as_secs().try_into().unwrap());
         (tally, calm, unsettled)
     };
@@ -74,8 +74,8 @@ pub(crate) async fn judge(rig: &Rig, title: &str, calm: Timestamp, unsettled: Ve
     let evidence = gather(rig, &mut Log::default(), calm).await;
     let violations: Vec<_> = check::violations(&evidence).into_iter().chain(unsettled).collect();
     if !violations.is_empty() {
-        let kept = keep_logs(rig, title);
-        panic!("{title} failed; its logs are in {kept}\n{}", report(rig, &evidence.history, &violations));
+        let report = report(rig, &evidence.history, &violations);
+        panic!("{title} failed; its logs are in {}\n{report}", keep_logs(rig, title, &report));
     }
     evidence
 }
@@ -191,7 +191,7 @@ pub(crate) fn report(rig: &Rig, history: &History, violations: &[Violation]) -> 
     text
 }
 
-fn keep_logs(rig: &Rig, title: &str) -> String {
+fn keep_logs(rig: &Rig, title: &str, report: &str) -> String {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("robustness-{title}"));
     let _ = std::fs::remove_dir_all(&folder);
     std::fs::create_dir_all(&folder).unwrap();
@@ -204,5 +204,6 @@ fn keep_logs(rig: &Rig, title: &str) -> String {
     let journal: String = rig.journal.borrow().iter().map(|(at, line)| format!("{at:.3} {line}\n")).collect();
     std::fs::write(folder.join("audit.log"), audit).unwrap();
     std::fs::write(folder.join("journal.log"), journal).unwrap();
+    std::fs::write(folder.join("report.log"), report).unwrap();
     folder.display().to_string()
 }

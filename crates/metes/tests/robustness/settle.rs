@@ -109,21 +109,21 @@ async fn unfinished(rig: &Rig, fleet: &Fleet) -> Option<Vec<Violation>> {
         open.extend(service_fault(rig.setup, service, &own, &nodes).map(|text| unsettled(&name, text)));
     }
     // A damaged record that stayed would leave the object with one, and the next accident would be a loss.
-    let damaged = nodes.iter().filter(|it| is_damaged(it)).map(ResourceExt::name_any);
-    let damaged = damaged.chain(services.iter().filter(|it| is_damaged(it)).map(ResourceExt::name_any));
+    let damaged = nodes.iter().filter(|it| is_damaged(rig, it)).map(ResourceExt::name_any);
+    let damaged = damaged.chain(services.iter().filter(|it| is_damaged(rig, it)).map(ResourceExt::name_any));
     open.extend(damaged.map(|name| unsettled(&name, "one of its two records is missing or damaged".into())));
     Some(open)
 }
 
-/// Whether a stamped Node or Service lacks its label or its condition, or has garbage in a mark.
-fn is_damaged(object: &impl serde::Serialize) -> bool {
+/// Whether an accident has left a Node or a Service with only one of its label and its condition, or with garbage in a mark.
+fn is_damaged(rig: &Rig, object: &impl serde::Serialize) -> bool {
     let object = json!(object);
     let marks = marks(&object);
     let is_stamp =
         |key: &str| key.starts_with("owner.metes.dev/") || key.ends_with("/state") || key == "metes.dev/Stamp";
     let has_label = marks.iter().any(|mark| matches!(mark, Mark::Label(key) if is_stamp(key)));
     let has_condition = marks.iter().any(|mark| matches!(mark, Mark::Condition(kind) if is_stamp(kind)));
-    has_label != has_condition || records(&object).concat().contains(GARBAGE)
+    rig.damage.lasts_on(&object) && (has_label != has_condition || records(&object).concat().contains(GARBAGE))
 }
 
 /// The route table of a Node's own cloud has its route, and no other table has.

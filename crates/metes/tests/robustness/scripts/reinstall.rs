@@ -26,8 +26,8 @@ async fn an_uninstall_that_is_killed_at_each_write_loses_nothing() {
         let lagging = rig.part(Role::Gateway(A)).link.as_ref().unwrap();
         lagging.set(Some(Trouble::Stall("GET /apis/metes.dev")));
         let catching_up = async {
-            wait::for_("the classes to go", async || Subject::Class.list(rig).await.is_none_or(|it| it.is_empty()))
-                .await;
+            let is_gone = async || Subject::Class.list(rig).await.is_none_or(|it| it.is_empty()).then_some(());
+            wait::within(Duration::from_secs(180), "the classes to go", is_gone).await;
             tokio::time::sleep(LAG).await;
             lagging.set(None);
         };
@@ -48,7 +48,7 @@ async fn gateways_that_are_killed_as_they_acknowledge_an_uninstall_lose_nothing(
         let killing = async |account, moment| {
             let (role, lease) = (Role::Gateway(account), format!("/leases/{}.gateway", account.name));
             let link = rig.part(role).link.as_ref().unwrap();
-            link.stop_at(moment, move |line| line.ends_with(&lease));
+            link.stop_at(moment, move |line, _| line.ends_with(&lease));
             wait::until("the acknowledgement", async || link.stopped_at()).await;
             stop(rig, role).await;
             link.resume();
@@ -81,7 +81,7 @@ async fn uninstall_by_steps(rig: &Rig, link: &Link) -> usize {
     let mut passed = HashSet::new();
     for (stops, moment) in [Moment::Before, Moment::After].into_iter().cycle().enumerate() {
         let known = passed.clone();
-        link.stop_at(moment, move |line| !line.ends_with("reviews") && !known.contains(line));
+        link.stop_at(moment, move |line, _| !line.ends_with("reviews") && !known.contains(line));
         let process = uninstall(rig, link);
         let outcome = async || link.stopped_at().map(Some).or((!process.is_running()).then_some(None));
         let Some(line) = wait::until("the next write of the uninstall", outcome).await else {

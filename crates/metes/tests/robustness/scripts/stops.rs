@@ -54,7 +54,7 @@ async fn each_write(title: &str, setup: Setup, cases: &[(Act, Role)]) {
                     stops.push(format!("{moment:?} {line}"));
                 }
             }
-            println!("{title}: {act:?}: {victim} was killed {} times: {stops:?}", stops.len());
+            println!("{title}: {victim} was killed {} times: {stops:?}", stops.len());
             assert!(stops.len() >= 2, "{victim} made no write in {act:?}");
         }
     })
@@ -82,8 +82,12 @@ async fn once(
     };
     stage.settle().await;
 
-    let (link, path, mut earlier) = (rig.part(victim).link.as_ref().unwrap(), format!("s/{name}"), 0..write);
-    link.stop_at(moment, move |line| line.contains(&path) && !line.contains("/events") && earlier.next().is_none());
+    let (link, paths) =
+        (rig.part(victim).link.as_ref().unwrap(), [format!("/nodes/{name}"), format!("/services/{name}")]);
+    link.stop_at(moment, move |line, succeeded| {
+        let counts = |line: &str| paths.iter().any(|path| line.contains(path));
+        counts(line) && succeeded.iter().filter(|it| counts(it)).count() == write
+    });
     match act {
         Act::Claim(account) => stage.fleet.order(rig, round % NAMES, account, Origin::Unknown).await,
         Act::Move(_, to) => edit(rig, &name, json!({"labels": {CLASS_LABEL: to.name}})).await,
@@ -107,7 +111,7 @@ async fn once(
     let line = tokio::join!(settling, killing).1?;
 
     if let Role::Gateway(account) = victim {
-        if rig.setup.shared && rig.part(Role::Ccm(account)).log().contains(&format!("{name} (retrying")) {
+        if rig.setup.shared {
             outlast_retries(rig, account).await;
         }
         // client-go waits twice as long after each broken watch, so the next round gets a fresh CCM.
