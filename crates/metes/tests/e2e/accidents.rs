@@ -201,6 +201,23 @@ async fn with_both_records_lost_and_the_controller_down_nothing_is_deleted() {
 }
 
 #[tokio::test]
+async fn a_deleted_stamp_key_comes_back_and_the_records_still_count() {
+    let mut rig = Rig::start(Runtime::Stock).await;
+    let path = "/apis/coordination.k8s.io/v1/namespaces/metes-system/leases/stamp-key";
+    let admin = rig.metes.admin();
+    let key = async || get(&admin, path).await.json()["metadata"]["annotations"]["metes.dev/stamp-key"].take();
+    let before = key().await;
+    assert!(before.is_string());
+    send(&admin, "DELETE", path, JSON, json!({})).await.ok();
+    wait::for_("the same key", async || key().await == before).await;
+
+    rig.metes.stop_controller().await;
+    rig.replace_nodes().await;
+    rig.metes.start_controller(&[]).await;
+    rig.assert_stamps_return().await;
+}
+
+#[tokio::test]
 async fn a_kubelet_cannot_forge_a_record_that_moves_its_node() {
     let metes = metes().await;
     let strict = with(class_for("beta"), json!({"nodes": {"minimumEvidence": "Provisioned"}}));

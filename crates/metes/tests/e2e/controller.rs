@@ -51,6 +51,31 @@ async fn it_is_not_ready_while_it_cannot_read_the_cluster() {
 }
 
 #[tokio::test]
+async fn the_second_record_shares_a_write_with_the_first() {
+    let metes = metes().await;
+    let cloud = Cloud::start(&metes, "alpha", "a").await;
+    metes.ready_classes(&[("a", default_for("alpha"))]).await;
+    let _ccm = metes.run("a", &cloud, &[]);
+    join_machine(&metes, &cloud, "discovered").await;
+    let known = cloud.add_machine("known").await;
+    metes.join(NewNode::named("known").provider_id(known.provider_id)).await;
+    metes.create_service(NewService::named("web")).await;
+    served(&metes, "web", "a", &cloud).await;
+    for name in ["discovered", "known"] {
+        metes.node_initialised(name, "a").await;
+        metes.node_where(name, "recorded", |node| json!(node.status).to_string().contains("metes.dev/Stamp")).await;
+    }
+    metes.service_where("web", "labelled", |it| kube::ResourceExt::labels(it).contains_key("owner.metes.dev/a")).await;
+
+    sync_service(&metes, &cloud, "web").await;
+    let mut writes = metes.writes();
+    writes.retain(|write| write.user == "metes-controller" && write.code == 200);
+    let count = |name| writes.iter().filter(|write| write.name == name).count();
+    // Discovery takes one write to name the candidates, and one to confirm the claim.
+    assert_eq!(["discovered", "known", "web"].map(count), [2, 1, 1]);
+}
+
+#[tokio::test]
 async fn a_settled_cluster_gets_no_writes_even_from_a_new_controller() {
     let mut metes = metes().await;
     metes.join(NewNode::named("owned").provider_id("alpha://1")).await;

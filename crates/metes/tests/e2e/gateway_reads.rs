@@ -139,7 +139,7 @@ async fn a_client_that_stops_reading_a_watch_holds_up_no_other_and_misses_nothin
 }
 
 #[tokio::test]
-async fn services_are_masked_and_never_hidden() {
+async fn a_foreign_service_is_masked_in_a_single_look_and_left_out_of_a_watch() {
     let metes = ten_nodes().await;
     let (_gateway, ccm) = metes.gateway("a").await;
     for (name, class) in [("foreign", "metes.dev/b"), ("own", "metes.dev/a")] {
@@ -159,7 +159,8 @@ async fn services_are_masked_and_never_hidden() {
             .await;
     }
     let essentials = |service: &Value| {
-        let mut finalizers: Vec<String> = serde_json::from_value(service["metadata"]["finalizers"].clone()).unwrap();
+        let mut finalizers: Vec<String> =
+            serde_json::from_value(service["metadata"]["finalizers"].clone()).unwrap_or_default();
         finalizers.sort();
         json!([
             service["spec"]["type"],
@@ -169,16 +170,17 @@ async fn services_are_masked_and_never_hidden() {
         ])
     };
     let expected = [
-        ("foreign", json!(["ClusterIP", null, ["example.com/hold"], null])),
+        ("foreign", json!(["LoadBalancer", "metes.dev/Foreign", [], null])),
         ("own", json!(["LoadBalancer", null, ["example.com/hold", STOCK_FINALIZER], "192.0.2.9"])),
     ];
-    for (name, expected) in expected {
+    for (name, expected) in expected.clone() {
         let named = format!("fieldSelector=metadata.name%3D{name}");
         assert_eq!(essentials(&get(&ccm, &format!("/api/v1/namespaces/default/services/{name}")).await.ok()), expected);
         assert_eq!(essentials(&get(&ccm, &format!("/api/v1/services?{named}")).await.ok()["items"][0]), expected);
-        let mut next = watch(&ccm, &format!("/api/v1/services?watch=true&{named}")).await;
-        assert_eq!(essentials(&next().await.unwrap()["object"]), expected);
     }
+    // A watch begins with the Services in the order of their names.
+    let mut next = watch(&ccm, "/api/v1/services?watch=true&fieldSelector=metadata.name!%3Dkubernetes").await;
+    assert_eq!(essentials(&next().await.unwrap()["object"]), expected[1].1);
 }
 
 #[tokio::test]

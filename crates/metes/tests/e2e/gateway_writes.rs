@@ -192,7 +192,7 @@ async fn cleanup_ends_in_one_write_and_a_releasing_view_is_never_stored() {
     write(&ccm, STRATEGIC, &status, json!({"metadata": {"finalizers": null}})).await.ok();
     write(&ccm, STRATEGIC, &status, json!({"status": {"loadBalancer": {"ingress": null}}})).await.ok();
     let service = metes.service("default", "web").await.unwrap();
-    assert_eq!((service.finalizers().len(), service.address(), service.stamp()), (0, None, None));
+    assert_eq!((service.finalizers().len(), service.address(), service.stamp()), (0, None, Some(("a", "CleanedUp"))));
     let made = async || metes.writes()[earlier..].iter().filter(|write| write.resource == "services").count();
     assert_eq!(wait::until("the audit log", async || Some(made().await).filter(|count| *count > 0)).await, 1);
 

@@ -58,8 +58,10 @@ async fn a_second_account_takes_a_class_and_adopts_what_it_served() {
         metes.service_where("web", "addressed", |it| it.address().is_some()).await.address().unwrap().to_owned();
     drop(before);
 
-    let waiting = hybrid(&metes, &first, &["--hybrid-cloud"]);
-    waiting.wait_for_log("metes assign service/default/web alpha").await;
+    let _first = hybrid(&metes, &first, &["--hybrid-cloud"]);
+    wait::for_("its class", async || metes.classes().get_opt("alpha").await.is_ok_and(|it| it.is_some())).await;
+    metes.condition("alpha", "Connected", "Connected").await;
+    assert_mentions(&metes.ok(&["status"]).await, &["metes assign service/default/web"]);
     let refused = metes.fails(&words(&command(&second, &["--hybrid-cloud"]))).await;
     assert_mentions(&refused, &["For a second account, add --class"]);
 

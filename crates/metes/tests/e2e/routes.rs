@@ -141,7 +141,6 @@ async fn in_a_conflict_the_older_class_keeps_its_routes_and_restarts() {
     assert_eq!(ccms.map(|ccm| ccm.log().contains("starts without its route controller")), [false, true]);
 }
 
-/// Trap 23 too: with watch-based routes, a route that another CCM has deleted would stay deleted.
 #[tokio::test]
 async fn a_stray_pod_cidr_is_refused_to_assign_and_a_node_born_with_one_keeps_its_route() {
     let metes = metes().await;
@@ -156,6 +155,23 @@ async fn a_stray_pod_cidr_is_refused_to_assign_and_a_node_born_with_one_keeps_it
     assert_mentions(&metes.event("Node", "stray", "StrayPodCIDR").await, &["10.244.2.0/24", "class a"]);
     has_routes(&cloud, &["a-1", "b-1", "stray"]).await;
     route_rounds(&cloud).await;
+    assert!(cloud.calls().await.iter().all(|call| call.op != "DeleteRoute"));
+}
+
+/// Trap 23: the Node's owner would not notice that the route had gone.
+#[tokio::test]
+async fn with_watch_based_routes_a_node_in_another_classs_range_keeps_its_route() {
+    let metes = metes().await;
+    let halves = ["10.244.0.0/17", "10.244.128.0/17"];
+    let cloud = shared_router(&metes, halves.map(|half| routing(json!({"routeCIDRs": [half]})))).await;
+    let gate = "--feature-gates=CloudControllerManagerWatchBasedRoutesReconciliation=true";
+    join(&metes, &cloud, "stray", "b", "10.244.2.0/24").await;
+    let _b = metes.run("b", &cloud, &[&format!("--cluster-cidr={}", halves[1]), gate]);
+    has_routes(&cloud, &["a-1", "b-1", "stray"]).await;
+
+    join(&metes, &cloud, "a-2", "a", "10.244.3.0/24").await;
+    let _a = metes.run("a", &cloud, &[&format!("--cluster-cidr={}", halves[0]), gate]);
+    metes.node_where("a-2", "routed", |node| network_condition(node) == Some("False")).await;
     assert!(cloud.calls().await.iter().all(|call| call.op != "DeleteRoute"));
 }
 

@@ -58,3 +58,16 @@ async fn a_gateway_that_wakes_after_the_uninstall_deletes_nothing() {
     gateway.signal(Signal::CONT);
     assert_removed_with_no_loss(&metes, &cloud, &uninstall).await;
 }
+
+#[tokio::test]
+async fn a_gateway_of_release_0_1_holds_up_the_uninstall_since_it_cannot_answer() {
+    let mut metes = metes().await;
+    metes.ready_classes(&[("a", class_for("alpha"))]).await;
+    metes.stop_controller().await;
+    // Such a gateway renews the Lease, and writes nothing else there.
+    let renewal = json!({"spec": {"renewTime": format!("{:.6}", jiff::Timestamp::now())}});
+    let path = "/apis/coordination.k8s.io/v1/namespaces/metes-system/leases/a.gateway";
+    send(&metes.admin(), "PATCH", path, MERGE, renewal).await.ok();
+    assert_mentions(&metes.fails(&["uninstall"]).await, &["release 0.1", "metes-system/a.gateway"]);
+    assert!(metes.classes().get("a").await.unwrap().metadata.deletion_timestamp.is_none());
+}
