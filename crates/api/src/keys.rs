@@ -20,6 +20,8 @@ pub const SEEN_ONLY_BY: &str = "metes.node-restriction.kubernetes.io/seen-only-b
 /// The Node label that names another class in whose `routeCIDRs` the Node's pod CIDR lies. That class is shown the pod
 /// CIDR, so that its CCM does not delete the route.
 pub const ROUTE_KEPT_BY: &str = "metes.node-restriction.kubernetes.io/route-kept-by";
+/// The Node label that counts how often the Node has left an owner. A second record with a lower count is out of date.
+pub const MOVES: &str = "metes.node-restriction.kubernetes.io/moves";
 /// The Node label that names the owner of a Node that is lent to a trial.
 pub const LENT_BY: &str = "metes.node-restriction.kubernetes.io/lent-by";
 /// The type of the Node condition that holds a signed copy of the stamp, from which lost labels are restored.

@@ -68,13 +68,14 @@ impl<'a> Survey<'a> {
                 let tally = tallies.entry(class.as_str()).or_default();
                 match entry.kind() {
                     Kind::Service => tally.has_load_balancer = true,
-                    Kind::Node if entry.stuck => tally.unstampable.push(label(Kind::Node, key)),
+                    Kind::Node if entry.attempts.is_stuck => tally.unstampable.push(label(Kind::Node, key)),
                     Kind::Node => tally.contested.push(label(Kind::Node, key)),
                 }
             }
         }
         let unsynced = objects.first_unsynced().map(|(key, entry)| label(entry.kind(), key));
-        let stuck = objects.iter().find(|(_, entry)| entry.stuck).map(|(key, entry)| label(entry.kind(), key));
+        let stuck =
+            objects.iter().find(|(_, entry)| entry.attempts.is_stuck).map(|(key, entry)| label(entry.kind(), key));
         Self { classes, report, tallies, unsynced, stuck }
     }
 

@@ -36,6 +36,8 @@ pub(crate) struct Endpoint {
     pub(crate) listener: TcpListener,
     pub(crate) tls: TlsAcceptor,
     pub(crate) token: String,
+    /// Where the gateway keeps its memory of the class's objects.
+    pub(crate) memory_file: PathBuf,
 }
 
 impl Secrets {
@@ -84,9 +86,9 @@ pub(crate) fn folder(file: &Path) -> &Path {
 }
 
 /// Writes a file that only its owner can read, and that no reader sees half written.
-fn write_private(path: &Path, text: &str) -> io::Result<()> {
+pub(crate) fn write_private(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(folder(path))?;
-    file.write_all(text.as_bytes())?;
+    file.write_all(content.as_ref())?;
     file.persist(path).map(drop).map_err(|failure| failure.error)
 }
 
@@ -129,18 +131,22 @@ async fn listen_anew(class: &ClassName) -> io::Result<(Secrets, TcpListener)> {
 pub(crate) async fn open(kubeconfig: &Path, class: &ClassName) -> Result<Endpoint, StartError> {
     let unwritable = |cause| StartError::Kubeconfig { path: kubeconfig.into(), cause };
     check_replaceable(kubeconfig).map_err(unwritable)?;
-    let state = PathBuf::from(kubeconfig).with_added_extension("state");
+    let [state, memory_file] = ["state", "owned"].map(|extension| kubeconfig.with_added_extension(extension));
     let (secrets, listener) = match stored(&state, class) {
         Some(secrets) => match listen_again(secrets.port).await {
             Ok(listener) => (secrets, listener),
             Err(cause) => return Err(StartError::Port { port: secrets.port, state, cause }),
         },
-        None => listen_anew(class).await.map_err(unwritable)?,
+        None => {
+            // A gateway of another class may have left it.
+            write_private(&memory_file, []).map_err(unwritable)?;
+            listen_anew(class).await.map_err(unwritable)?
+        }
     };
     let save = || {
-        write_private(&state, &serde_json::to_string(&secrets)?)?;
-        write_private(kubeconfig, &secrets.kubeconfig())?;
+        write_private(&state, serde_json::to_string(&secrets)?)?;
+        write_private(kubeconfig, secrets.kubeconfig())?;
         secrets.acceptor()
     };
-    Ok(Endpoint { listener, tls: save().map_err(unwritable)?, token: secrets.token })
+    Ok(Endpoint { listener, tls: save().map_err(unwritable)?, token: secrets.token, memory_file })
 }

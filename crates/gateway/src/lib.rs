@@ -36,7 +36,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use crate::{call::Shared, endpoint::Endpoint, fence::Fence, standing::Standing};
+use crate::{call::Shared, endpoint::Endpoint, fence::Fence, mask::Memory, standing::Standing};
 
 /// The source of a gateway's Events.
 pub const COMPONENT: &str = "metes-gateway";
@@ -107,11 +107,12 @@ impl Gateway {
         let (metrics, registry) = metrics::Metrics::new(&name);
         let (fence, confirming) = Fence::new(client.clone(), name.clone());
         let (withdrawn, to_release) = mpsc::channel(release::QUEUE);
+        let memory = Arc::new(Memory::load(endpoint.memory_file.clone()));
         let shared = Shared {
             fence,
             withdrawn,
             released: Arc::default(),
-            memory: Arc::default(),
+            memory: memory.clone(),
             metrics,
             lock: DeleteLock::new(client.clone(), name.clone(), events.clone()),
             events,
@@ -126,6 +127,7 @@ impl Gateway {
         tasks.spawn(standing::follow(client.clone(), name.clone(), user, sender));
         tasks.spawn(heartbeat::beat(client.clone(), name, standing.clone(), is_watching.clone()));
         tasks.spawn(confirming);
+        tasks.spawn(async move { memory.keep_saved().await });
         tasks.spawn(release::run(client, to_release, shared.released.clone()));
         tasks.spawn(serve(endpoint, Arc::new(shared)));
         Ok(Self { standing, is_watching, registry: registry.into(), tasks })

@@ -29,7 +29,7 @@ type Mutate = Arc<dyn Fn(&Value) -> Value + Send + Sync>;
 /// A mutating webhook that fails closed. Dropping it stops the server and leaves the configuration in place.
 pub struct Webhook {
     server: Option<JoinHandle<()>>,
-    _port: Port,
+    port: Port,
 }
 
 impl Cluster {
@@ -48,14 +48,25 @@ impl Cluster {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.number())).await.expect("cannot listen");
         let server = tokio::spawn(serve(listener, tls, Arc::new(mutate)));
         self.register_webhook(&port, &certificate, resources, operations).await;
-        Webhook { server: Some(server), _port: port }
+        Webhook { server: Some(server), port }
     }
 
     /// As [`Self::webhook`], but nothing listens on the webhook's port, so every request that it matches is refused.
     pub async fn webhook_that_is_down(&self, resources: &[&str], operations: &[&str]) -> Webhook {
         let port = Port::reserve();
         self.register_webhook(&port, &self_signed().0, resources, operations).await;
-        Webhook { server: None, _port: port }
+        Webhook { server: None, port }
+    }
+
+    /// As [`Self::webhook`], but the webhook takes each connection and never answers, like a pod behind a dead link.
+    pub async fn webhook_that_hangs(&self, resources: &[&str], operations: &[&str]) -> Webhook {
+        let mut webhook = self.webhook_that_is_down(resources, operations).await;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, webhook.port.number())).await.expect("cannot listen");
+        webhook.server = Some(tokio::spawn(async move {
+            let _listening = listener;
+            std::future::pending().await
+        }));
+        webhook
     }
 
     async fn register_webhook(&self, port: &Port, certificate: &str, resources: &[&str], operations: &[&str]) {

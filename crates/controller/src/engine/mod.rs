@@ -23,7 +23,7 @@ use metes_client::{
     watch as watch_all,
 };
 use metes_policy::{Classes, Labels, StampKey, node::Node, service::Service};
-use stamping::Sent;
+use stamping::{Lanes, Sent};
 use tokio::{sync::watch, task::JoinSet, time::Instant};
 
 use crate::{
@@ -37,7 +37,6 @@ use crate::{
     writes::{Outcome, Write},
 };
 
-const CONCURRENT_WRITES: usize = 16;
 /// Classes from one file arrive moments apart. Deciding in between would settle, for good, Nodes that tie.
 const NEW_CLASS_PAUSE: Duration = Duration::from_millis(300);
 /// How long a change of counts may wait to be written, so that a thousand joins are not a thousand status writes.
@@ -80,6 +79,7 @@ pub(crate) struct Engine {
     nodes_listed: bool,
     services_listed: bool,
     writes: JoinSet<Finished>,
+    lanes: Lanes,
     paused_until: Option<Instant>,
     survey_at: Instant,
     /// When progress may next be written, and how often it has been.
@@ -101,6 +101,7 @@ impl Engine {
             nodes_listed: false,
             services_listed: false,
             writes: JoinSet::new(),
+            lanes: Lanes::default(),
             paused_until: None,
             survey_at: Instant::now(),
             progress: (Instant::now(), 0),
@@ -132,8 +133,7 @@ impl Engine {
             }
             let can_stamp = active
                 && self.paused_until.is_none()
-                && self.writes.len() < CONCURRENT_WRITES
-                && self.objects.has_work()
+                && self.next_kind().is_some()
                 && self.classes.key().is_some()
                 && !self.awaits_finalizer();
             let can_verify = active && self.paused_until.is_none();

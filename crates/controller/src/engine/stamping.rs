@@ -7,31 +7,56 @@ use std::{
 
 use jiff::Timestamp;
 use metes_api::ClassName;
-use metes_client::{Subject, backoff};
-use metes_policy::{Finding, list};
+use metes_client::Subject;
+use metes_policy::{Finding, list, stable_hash};
 use tokio::time::Instant;
 
-use super::{CONCURRENT_WRITES, Engine, Finished};
+use super::{Engine, Finished};
 use crate::{
     WRITE_REFUSED,
-    objects::{Entry, Key, Object},
+    objects::{Entry, Key, Kind, Object, Sequel},
     plan::{self, Context, Plan, Step},
-    writes::{Outcome, UNDONE, Write},
+    writes::{Outcome, Write},
 };
 
 /// Objects to look at before the loop reads its watches again.
 const BATCH: usize = 128;
-/// No object needs more writes in a row than this, so after that something must be undoing them.
-const MOST_WRITES: u8 = 4;
-/// How often a write to one version may end in 404 or 409 before that counts as a refusal.
-const MOST_CONFLICTS: u8 = 3;
-/// How long a watch may take to show why a write conflicted.
-const WATCH_LAG: Duration = Duration::from_secs(1);
+/// How many writes may be under way in each lane.
+const CONCURRENT_WRITES: usize = 16;
+/// How long a write that hangs waits for room in its lane.
+const LANE_WAIT: Duration = Duration::from_secs(5);
 /// Events expire after an hour, so a refusal that lasts is recorded again.
 const REFUSAL_PERIOD_SECONDS: i64 = 1800;
 
+/// Writes in one lane never wait for those in another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lane {
+    Nodes,
+    Services,
+    /// Retries of writes that took seconds to fail.
+    Hanging,
+}
+
+/// How many writes are under way in each lane.
+#[derive(Default)]
+pub(super) struct Lanes([usize; 3]);
+
+impl Lane {
+    fn of(kind: Kind) -> Self {
+        if kind == Kind::Node { Self::Nodes } else { Self::Services }
+    }
+}
+
+impl Lanes {
+    fn has_room(&self, lane: Lane) -> bool {
+        self.0[lane as usize] < CONCURRENT_WRITES
+    }
+}
+
 /// A write to a Node or a Service.
 pub(super) struct Sent {
+    lane: Lane,
+    at: Instant,
     key: Key,
     version: Box<str>,
     event: Option<(Subject, Finding)>,
@@ -39,13 +64,18 @@ pub(super) struct Sent {
 }
 
 impl Engine {
+    /// The kind of object to look at next: one that has work, and room for a write.
+    pub(super) fn next_kind(&self) -> Option<Kind> {
+        let is_due = |kind: &Kind| self.objects.has_work(*kind) && self.lanes.has_room(Lane::of(*kind));
+        [Kind::Node, Kind::Service].into_iter().find(is_due)
+    }
+
     pub(super) fn stamp_batch(&mut self) {
         for _ in 0..BATCH {
-            if self.writes.len() >= CONCURRENT_WRITES || !self.wiring.leadership.is_held() {
-                return;
+            let Some(kind) = self.next_kind().filter(|_| self.wiring.leadership.is_held()) else { return };
+            if let Some(key) = self.objects.pop(kind) {
+                self.stamp(key);
             }
-            let Some(key) = self.objects.pop() else { return };
-            self.stamp(key);
         }
     }
 
@@ -73,31 +103,51 @@ impl Engine {
         let Some(plan) = self.objects.get(&key).and_then(|entry| self.plan(entry)) else { return };
         let Some(entry) = self.objects.get_mut(&key) else { return };
         match plan.step {
-            Step::Write(write, event) => {
-                entry.written = true;
-                if let Write::Service { .. } = write {
-                    entry.waiting_since = entry.waiting_since.map(|_| Instant::now());
-                }
-                let event = event.filter(|_| !entry.stuck).map(|finding| (entry.subject(), finding));
-                let sent = Sent { key, version: entry.version.clone(), event, contenders: plan.contenders };
-                let (since, seconds) = (entry.queued_at, self.wiring.metrics.stamp_seconds.clone());
-                let client = self.wiring.client.clone();
-                self.writes.spawn(async move {
-                    let outcome = write.send(client, &sent.version).await;
-                    if let Outcome::Stored(_) = outcome {
-                        seconds.observe(since.elapsed().as_secs_f64());
-                    }
-                    Finished::Object(sent, outcome)
-                });
-            }
+            Step::Write(write, event) => self.send(key, write, event, plan.contenders),
             Step::Rest(warning) => {
-                (entry.failures, entry.stored, entry.stuck, entry.earlier) = (0, 0, false, None);
+                entry.attempts.rest();
+                entry.earlier = None;
                 self.settle(&key, plan.contenders, warning, "");
                 if let Some(wait) = plan.look_again {
                     self.objects.recheck_after(key, wait);
                 }
             }
         }
+    }
+
+    fn send(&mut self, key: Key, write: Write, event: Option<Finding>, contenders: Box<[ClassName]>) {
+        let Some(entry) = self.objects.get_mut(&key) else { return };
+        let lane = if entry.attempts.hangs() { Lane::Hanging } else { Lane::of(entry.kind()) };
+        if lane == Lane::Hanging {
+            entry.contenders = contenders.clone();
+            if self.objects.settle(&key) {
+                self.survey_within(Duration::ZERO);
+            }
+            if !self.lanes.has_room(lane) {
+                return self.objects.recheck_after(key, LANE_WAIT);
+            }
+        }
+        let Some(entry) = self.objects.get_mut(&key) else { return };
+        let is_reminder = entry.kind() == Kind::Service && entry.waiting_since.is_some();
+        if is_reminder {
+            entry.waiting_since = Some(Instant::now());
+        }
+        let found = (!is_reminder).then(|| stable_hash(&format!("{:?}", entry.object)) as u32);
+        entry.attempts.begin(found, Timestamp::now());
+        entry.written = true;
+        self.lanes.0[lane as usize] += 1;
+
+        let event = event.filter(|_| !entry.attempts.is_stuck).map(|finding| (entry.subject(), finding));
+        let sent = Sent { lane, at: Instant::now(), key, version: entry.version.clone(), event, contenders };
+        let (since, seconds) = (entry.queued_at, self.wiring.metrics.stamp_seconds.clone());
+        let client = self.wiring.client.clone();
+        self.writes.spawn(async move {
+            let outcome = write.send(client, &sent.version).await;
+            if let Outcome::Stored(_) = outcome {
+                seconds.observe(since.elapsed().as_secs_f64());
+            }
+            Finished::Object(sent, outcome)
+        });
     }
 
     /// Notes that no class need wait for the object's write, and records `warning` once for each `occasion`.
@@ -116,7 +166,9 @@ impl Engine {
         }
     }
 
-    pub(super) fn on_object_written(&mut self, Sent { key, version, event, contenders }: Sent, outcome: Outcome) {
+    pub(super) fn on_object_written(&mut self, sent: Sent, outcome: Outcome) {
+        let Sent { lane, at, key, version, event, contenders } = sent;
+        self.lanes.0[lane as usize] -= 1;
         if let (Outcome::Stored(addresses), Some((subject, mut finding))) = (&outcome, event) {
             if !addresses.is_empty() {
                 finding.message += &format!(" Its address is {}.", list(addresses));
@@ -125,29 +177,17 @@ impl Engine {
             self.wiring.events.record(subject, finding, &version);
         }
         let Some(entry) = self.objects.get_mut(&key) else { return };
-        let (error, is_refusal) = match outcome {
-            Outcome::Stored(_) => {
-                entry.stored = entry.stored.saturating_add(1);
-                if entry.stored <= MOST_WRITES {
-                    return;
-                }
-                // Each such write brings an event, which would lead to the next one at once.
-                entry.backing_off = true;
-                (UNDONE.to_owned(), true)
-            }
-            Outcome::Overtaken(_) if entry.version != version => return,
-            Outcome::Overtaken(_) if entry.failures < MOST_CONFLICTS => {
-                entry.failures += 1;
-                return self.objects.recheck_after(key, WATCH_LAG);
-            }
-            Outcome::Overtaken(error) | Outcome::Refused(error) => (error, true),
-            Outcome::Failed(error) => (error, false),
+        let was_stored = matches!(outcome, Outcome::Stored(_));
+        let (error, wait) = match entry.attempts.end(outcome, at.elapsed(), entry.version != version) {
+            Sequel::Await => return,
+            Sequel::Recheck(wait) => return self.objects.recheck_after(key, wait),
+            Sequel::Retry { cause, wait } => (cause, wait),
         };
+        // A write that is undone brings an event, which would lead to the next write at once.
+        entry.backing_off |= was_stored;
         tracing::warn!("{key} could not be stamped, and will be retried: {error}");
         self.wiring.metrics.write_errors.inc();
-        (entry.failures, entry.stuck) = (entry.failures.saturating_add(1), entry.stuck || is_refusal);
-        let wait = backoff(entry.failures);
-        if is_refusal {
+        if entry.attempts.is_stuck {
             let error: String = error.chars().take(700).collect();
             let message = format!("The controller cannot stamp this object, and keeps trying. The cause: {error}");
             let occasion = (Timestamp::now().as_second() / REFUSAL_PERIOD_SECONDS).to_string();

@@ -3,10 +3,16 @@
 //! Records on the objects decide what a CCM sees. This only says whether an object must be withdrawn from a cache, and
 //! keeps an object in view that has lost both of its records.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, convert::Infallible, path::PathBuf, time::Duration};
 
 use metes_policy::stable_hash;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::endpoint::write_private;
+
+/// The least time between two writes of the file.
+const SAVE_PERIOD: Duration = Duration::from_secs(1);
 
 /// What a cache has of one object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,16 +25,39 @@ pub(super) enum Held {
     AbsentFrom(u64),
 }
 
-/// Two numbers for each object, since a large cluster has 15,000.
-#[derive(Default)]
-pub(crate) struct Memory(Mutex<HashMap<u64, u64>>);
+pub(crate) struct Memory {
+    /// Two numbers for each object, since a large cluster has 15,000.
+    held: Mutex<HashMap<u64, u64>>,
+    /// Lists the class's own objects. A CCM outlives its gateway, and deletes what the next one leaves out.
+    file: PathBuf,
+    own_changed: Notify,
+}
 
 const OWN: u64 = u64::MAX;
 const SEEN: u64 = u64::MAX - 1;
 
 impl Memory {
+    /// Begins with what an earlier gateway has left in `file`.
+    pub(crate) fn load(file: PathBuf) -> Self {
+        let saved = std::fs::read(&file).unwrap_or_default();
+        let held = saved.as_chunks().0.iter().map(|digest| (u64::from_le_bytes(*digest), OWN)).collect();
+        Self { held: Mutex::new(held), file, own_changed: Notify::new() }
+    }
+
+    pub(crate) async fn keep_saved(&self) -> Infallible {
+        loop {
+            self.own_changed.notified().await;
+            let own: Vec<_> =
+                self.held.lock().iter().filter(|it| *it.1 == OWN).flat_map(|it| it.0.to_le_bytes()).collect();
+            if let Err(error) = write_private(&self.file, own) {
+                tracing::warn!("{} could not be written: {error}", self.file.display());
+            }
+            tokio::time::sleep(SAVE_PERIOD).await;
+        }
+    }
+
     pub(super) fn get(&self, uid: &str) -> Option<Held> {
-        self.0.lock().get(&stable_hash(uid)).map(|packed| match *packed {
+        self.held.lock().get(&stable_hash(uid)).map(|packed| match *packed {
             OWN => Held::Own,
             SEEN => Held::Seen,
             version => Held::AbsentFrom(version),
@@ -41,9 +70,12 @@ impl Memory {
             Held::Seen => SEEN,
             Held::AbsentFrom(version) => version.min(SEEN - 1),
         });
-        match packed {
-            Some(packed) => self.0.lock().insert(stable_hash(uid), packed),
-            None => self.0.lock().remove(&stable_hash(uid)),
+        let earlier = match packed {
+            Some(packed) => self.held.lock().insert(stable_hash(uid), packed),
+            None => self.held.lock().remove(&stable_hash(uid)),
         };
+        if (earlier == Some(OWN)) != (packed == Some(OWN)) {
+            self.own_changed.notify_one();
+        }
     }
 }

@@ -118,10 +118,12 @@ pub(super) fn for_node(
 
 /// The Service as `assign` leaves it. The approval is a condition, which a namespace's editors cannot write.
 pub(super) fn assigned(service: &Service, name: &ClassName, cluster: &Snapshot) -> Service {
-    let owner = cluster.decide(service, &cluster.classes).stamp.map(|stamp| stamp.owner);
+    let decision = cluster.decide(service, &cluster.classes);
+    let owner = decision.stamp.map(|stamp| stamp.owner);
     let mut classes = owner.iter().chain([name]).filter_map(|class| cluster.classes.get(class.as_str()));
-    let needs_approval =
-        service.approved.is_some() || classes.any(|it| it.spec.services.moves == Moves::RequireApproval);
+    let needs_approval = service.approved.is_some()
+        || matches!(decision.why, service::Why::NotRestored(..))
+        || classes.any(|it| it.spec.services.moves == Moves::RequireApproval);
     Service {
         labels: service.labels.with(keys::CLASS, Some(name.as_str())),
         approved: needs_approval.then(|| name.clone()),

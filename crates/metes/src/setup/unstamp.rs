@@ -38,9 +38,8 @@ pub(super) async fn nodes(cluster: &Cluster) -> Result<()> {
         if labels.get(keys::EXCLUDE_FROM_LOAD_BALANCERS) == Some(keys::EXCLUDED_BY_METES) {
             changes.insert(keys::EXCLUDE_FROM_LOAD_BALANCERS.into(), None);
         }
-        changes.extend(
-            ATTESTATION_LABELS.iter().filter(|key| labels.get(key).is_some()).map(|key| (key.to_string(), None)),
-        );
+        let others = ATTESTATION_LABELS.iter().chain([&keys::MOVES]);
+        changes.extend(others.filter(|key| labels.get(key).is_some()).map(|key| (key.to_string(), None)));
         if changes.is_empty() && record.is_none() && node.metadata.annotations.iter().flatten().next().is_none() {
             return Ok(());
         }

@@ -11,7 +11,7 @@ use metes_api::{ClassName, Enforcement, keys};
 use metes_client::{Slim, timed};
 use metes_policy::{
     Classes,
-    node::{Node, Stamp, State},
+    node::{Node, Stamp, State, moves},
 };
 use serde_json::json;
 
@@ -95,7 +95,7 @@ pub(crate) async fn give_back(cluster: &Cluster, trial: &ClassName) -> Result<us
             (labels.get(keys::LENT_BY).filter(|it| !it.is_empty()), labels.get(LENT_REQUEST));
         let labels = json!({
             keys::REQUESTED_CLASS: requested_class, keys::OWNER: owner, keys::rights(trial): "Observe",
-            keys::LENT_BY: null, LENT_REQUEST: null,
+            keys::LENT_BY: null, LENT_REQUEST: null, keys::MOVES: moves(labels).saturating_add(1).to_string(),
         });
         let patch = Patch::Merge(json!({"metadata": {"labels": labels}}));
         unless_gone(timed(api.patch(name, &PatchParams::default(), &patch)).await)

@@ -67,7 +67,8 @@ impl Rig {
                 metes.run_under(&["env", "KUBE_FEATURE_WatchListClient=false"], "a", &self.a, &flags)
             }
             Runtime::Native => {
-                run_native(metes, &self.a, &metes.kubeconfig_as(&identity("a"), &[]), &["--class", "a", RANGE]).await
+                let flags = ["--class", "a", RANGE, "--configure-cloud-routes=true"];
+                run_native(metes, &self.a, &metes.kubeconfig_as(&identity("a"), &[]), &flags).await
             }
         });
     }
@@ -197,6 +198,29 @@ async fn with_both_records_lost_and_the_controller_down_nothing_is_deleted() {
     drop_second_records(&rig.metes).await;
     rig.wipe_conditions().await;
     rig.replace_nodes().await;
+    rig.assert_nothing_lost().await;
+}
+
+#[tokio::test]
+async fn with_both_records_lost_a_gateway_that_restarts_still_shows_what_its_class_had() {
+    let mut rig = Rig::start(Runtime::Stock).await;
+    rig.ccm = None;
+    let (kubeconfig, flags) = (rig.metes.gateway_kubeconfig("a"), [RANGE, "--configure-cloud-routes"]);
+    let (gateway, _) = rig.metes.gateway("a").await;
+    rig.ccm = Some(rig.a.run_ccm(&kubeconfig, &flags));
+    rig.assert_nothing_lost().await;
+    // The file has eight bytes for each of the two Nodes and two Services.
+    let saved = async || std::fs::metadata(kubeconfig.with_added_extension("owned")).is_ok_and(|it| it.len() == 32);
+    wait::for_("the gateway to save what it has shown", saved).await;
+
+    rig.metes.stop_controller().await;
+    drop(gateway);
+    drop_second_records(&rig.metes).await;
+    rig.wipe_conditions().await;
+    rig.replace_nodes().await;
+    rig.ccm = None;
+    let _gateway = rig.metes.gateway("a").await;
+    rig.ccm = Some(rig.a.run_ccm(&kubeconfig, &flags));
     rig.assert_nothing_lost().await;
 }
 

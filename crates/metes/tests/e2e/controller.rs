@@ -56,9 +56,9 @@ async fn the_second_record_shares_a_write_with_the_first() {
     let cloud = Cloud::start(&metes, "alpha", "a").await;
     metes.ready_classes(&[("a", default_for("alpha"))]).await;
     let _ccm = metes.run("a", &cloud, &[]);
-    join_machine(&metes, &cloud, "discovered").await;
-    let known = cloud.add_machine("known").await;
-    metes.join(NewNode::named("known").provider_id(known.provider_id)).await;
+    cloud.add_machine("discovered").await;
+    metes.join(NewNode::named("discovered")).await;
+    join_machine(&metes, &cloud, "known").await;
     metes.create_service(NewService::named("web")).await;
     served(&metes, "web", "a", &cloud).await;
     for name in ["discovered", "known"] {

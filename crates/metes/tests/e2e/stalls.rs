@@ -97,6 +97,41 @@ async fn a_webhook_that_removes_the_stamp_makes_the_controller_back_off() {
     assert!(writes < 20, "{writes} writes");
 }
 
+#[tokio::test]
+async fn a_webhook_that_never_answers_for_services_holds_up_no_node() {
+    let mut metes = Metes::start(BINARY, Cluster::fresh().await).await;
+    metes.ready_classes(&[("a", default_for("alpha"))]).await;
+    metes.stop_controller().await;
+    // One for each write that the controller sends at once.
+    for number in 0..16 {
+        metes.create_service(NewService::named(&format!("web-{number}"))).await;
+    }
+    let _webhook = metes.webhook_that_hangs(&["services/status"], &["UPDATE"]).await;
+    metes.start_controller(&[]).await;
+    metes.join(NewNode::named("w-1").provider_id("alpha://1")).await;
+    metes.node_owned("w-1", "a").await;
+    assert!(metes.writes().iter().all(|write| !write.name.starts_with("web-") || write.verb == "create"));
+
+    assert_mentions(&metes.event("Service", "web-0", "WriteRefused").await, &["webhook"]);
+    metes.apply_class("b", class_for("beta")).await;
+    metes.condition("b", "Synced", "Synced").await;
+}
+
+#[tokio::test]
+async fn an_operator_that_removes_the_owner_label_again_and_again_makes_the_controller_back_off() {
+    let metes = metes().await;
+    metes.ready_classes(&[("a", default_for("alpha"))]).await;
+    metes.create_service(NewService::named("web")).await;
+    let operator = async {
+        for _ in 0..10 {
+            metes.service_where("web", "labelled", |it| it.labels().contains_key("owner.metes.dev/a")).await;
+            patch_service(&metes, "web", labels("owner.metes.dev/a", None)).await;
+        }
+    };
+    let warning = tokio::join!(operator, metes.event("Service", "web", "WriteRefused")).1;
+    assert_mentions(&warning, &["a controller that removes it"]);
+}
+
 /// A cluster in which a CCM without metes has initialised `w-1` and made the load balancer of `old`.
 async fn before_metes() -> (Metes, Cloud) {
     let mut metes = Metes::new(BINARY, Cluster::shared().await);

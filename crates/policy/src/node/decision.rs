@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use metes_api::{ClassName, MinimumEvidence, keys};
 
-use super::{ATTESTATION_LABELS, Node, Stamp};
+use super::{ATTESTATION_LABELS, Node, Stamp, moves};
 use crate::{Labels, Refusal};
 
 /// What should be on a Node, and why.
@@ -98,6 +98,9 @@ impl Decision {
 
     fn changes_from(&self, labels: &Labels) -> BTreeMap<String, Option<String>> {
         let mut changes = self.stamp.changes(labels);
+        if changes.contains_key(keys::OWNER) && labels.get(keys::OWNER).is_some() {
+            changes.insert(keys::MOVES.into(), Some(moves(labels).saturating_add(1).to_string()));
+        }
         let void = ATTESTATION_LABELS.iter().filter(|key| self.void_attestation && labels.get(key).is_some());
         changes.extend(void.map(|key| (key.to_string(), None)));
         // Any other value of the label is somebody else's.

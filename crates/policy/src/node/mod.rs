@@ -13,7 +13,7 @@ pub use attested::{ATTESTATION_LABELS, attest_among, may_attest, may_attest_unas
 pub use decide::decide;
 pub use decision::{Decision, Doubt, Why};
 use metes_api::keys;
-pub use record::selector;
+pub use record::{moves, selector};
 pub use stamp::{Stamp, State};
 
 use crate::Labels;

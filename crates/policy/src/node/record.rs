@@ -37,6 +37,11 @@ fn parse(text: &str) -> (Labels, Option<&str>) {
     (labels.collect(), words().find(|(short, _)| *short == EXPECTED_CLAIM).map(|(_, class)| class))
 }
 
+/// How often the Node with these labels has left an owner.
+pub fn moves(labels: &Labels) -> u32 {
+    labels.get(keys::MOVES).and_then(|count| count.parse().ok()).unwrap_or(0)
+}
+
 /// Whether `labels` are what is left of the `recorded` stamp after an accident.
 ///
 /// A whole stamp that differs for a good reason stands: a controller of release 0.1 moves Nodes and keeps no record.
@@ -57,7 +62,14 @@ impl Node {
     pub fn restored_labels(&self, classes: &Classes) -> Option<Labels> {
         let (text, signature) = self.record.as_deref()?.rsplit_once(SIGNATURE)?;
         let (recorded, expected_claim) = parse(text);
+        // A kubelet can put an older record of its own Node back.
+        if moves(&recorded) < moves(&self.labels) {
+            return None;
+        }
         let mut restored = self.labels.clone();
+        if restored.get(keys::MOVES) != recorded.get(keys::MOVES) {
+            restored = restored.with(keys::MOVES, recorded.get(keys::MOVES));
+        }
         let mut claim = recorded.get(keys::CLAIMED_BY);
         if is_damaged(&self.labels, &recorded) {
             claim = claim.or(expected_claim.filter(|_| !self.uninitialized));

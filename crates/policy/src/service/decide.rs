@@ -1,6 +1,6 @@
 //! The steps that give a Service its owner. `docs/ownership.md` has them under the same numbers.
 
-use metes_api::{Moves, keys};
+use metes_api::{ClassName, Moves, keys};
 
 use super::{Decision, Phase, Service, Stamp, Why};
 use crate::{
@@ -58,6 +58,24 @@ impl<'a> Case<'a> {
         }
     }
 
+    /// Whether the Service has one of the class's `loadBalancerClasses`.
+    fn is_listed_by(&self, class: &Class) -> bool {
+        class.spec.services.load_balancer_classes.iter().any(|own| Some(own.as_str()) == self.service.class.as_deref())
+    }
+
+    /// Whether the Service still has the vendor's `loadBalancerClass` under which `owner` serves it.
+    ///
+    /// That field changes only with the type, which wipes the address. So if the address is there and the owner does not
+    /// list the value, its CloudClass was edited. The library serves no such class: beside its finalizer, the address is
+    /// the next owner's.
+    fn has_kept_vendors_class(&self, owner: &ClassName) -> bool {
+        let service = self.service;
+        let is_listed = self.classes.get(owner.as_str()).is_some_and(|owner| self.is_listed_by(owner));
+        service.class.is_some()
+            && service.metes_class().is_none()
+            && (is_listed || (service.has_address && !service.has_only_stock_cleanup()))
+    }
+
     fn candidates(&self) -> impl Iterator<Item = &'a Class> {
         self.classes.iter().filter(|class| self.eligible(class).is_ok())
     }
@@ -78,16 +96,17 @@ impl<'a> Case<'a> {
                 decision.is_some_and(|it| it.stamp.is_none_or(|stamp| stamp.owner != record.owner))
             };
             let class = self.classes.get(record.owner.as_str()).ok_or(Refusal::Missing);
-            let could_serve = |class: &Class| match service.class.as_deref() {
-                Some(vendors) => class.spec.services.load_balancer_classes.iter().any(|own| own == vendors),
+            let could_serve = |class: &Class| match service.class {
+                Some(_) => self.is_listed_by(class),
                 None => !names_another(self.by_direct_default()),
             };
             if service.metes_class().is_some() || class.is_ok_and(|class| !could_serve(class)) {
                 return None;
             }
-            // A backup may bring the Service back before its class. No other class may take it meanwhile, unless asked.
+            // A backup may bring the Service back before its class. Only `metes assign` sends it elsewhere meanwhile, since
+            // its class label may be one that the owner had refused.
             if let Err(refusal) = class.and_then(|class| self.eligible(class)) {
-                let is_sent_on = service.requested().is_some_and(|class| class != record.owner.as_str());
+                let is_sent_on = service.approved.as_ref().is_some_and(|class| *class != record.owner);
                 return (!is_sent_on).then(|| Decision::nobody(Why::NotRestored(record.owner, refusal)));
             }
         }
@@ -100,7 +119,7 @@ impl<'a> Case<'a> {
         let service = self.service;
         // The class that it goes to counts too. Otherwise the old label in git would undo each approved move.
         let requires = |name| self.classes.get(name).is_some_and(|it| it.spec.services.moves == Moves::RequireApproval);
-        let is_by_label = service.class.is_none() || (service.metes_class().is_none() && service.has_address);
+        let is_by_label = service.class.is_none() || self.has_kept_vendors_class(&stamp.owner);
         (requires(stamp.owner.as_str()) || requires(next))
             && is_by_label
             && !stamp.is_releasing()
@@ -133,13 +152,9 @@ impl<'a> Case<'a> {
                     None => kept(),
                 };
             }
-            // A loadBalancerClass changes only with the type, which wipes the address. So here a CloudClass was edited,
-            // unless the load balancer is the library's, which serves no class: then the address is the next owner's.
             Some(next)
-                if has_other_class
-                    && service.has_address
+                if self.has_kept_vendors_class(&stamp.owner)
                     && !stamp.is_releasing()
-                    && !service.has_only_stock_cleanup()
                     && next.stamp.as_ref().is_none_or(|next| asked != Some(next.owner.as_str())) =>
             {
                 return kept();
@@ -185,11 +200,8 @@ impl<'a> Case<'a> {
         if let Some(name) = self.service.metes_class() {
             return Some(self.named(name, Why::Classed));
         }
-        let class = self.service.class.as_deref()?;
-        let listing: Vec<_> = self
-            .candidates()
-            .filter(|it| it.spec.services.load_balancer_classes.iter().any(|own| own == class))
-            .collect();
+        self.service.class.as_ref()?;
+        let listing: Vec<_> = self.candidates().filter(|it| self.is_listed_by(it)).collect();
         // Between two accounts of the vendor, the label chooses.
         let labelled = listing.iter().find(|it| self.service.requested() == Some(it.name.as_str()));
         let best = labelled.map_or_else(|| highest(listing.iter().copied()), |class| vec![*class]);

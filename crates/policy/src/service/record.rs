@@ -47,7 +47,7 @@ impl Service {
             // An editor can put an old label back, and must not get round allowedNamespaces with it. No editor can
             // write an address.
             let is_open = classes.get(owner.as_str()).is_some_and(|it| it.spec.services.allowed_namespaces.is_none());
-            let is_proof = (is_open || self.has_address || !self.wants_load_balancer())
+            let is_proof = (is_open || self.has_address || self.terminating)
                 && classes.key().is_some_and(|key| key.has_signed(&self.uid, owner.as_str(), signature));
             Some(Record { owner, is_proof })
         };

@@ -11,6 +11,7 @@ use serde_json::json;
 use crate::{
     class, classes,
     services::{cluster, service},
+    terminating,
 };
 
 fn settled(service: &Service, namespace: &Labels, classes: &Classes) -> Service {
@@ -48,12 +49,36 @@ fn a_restored_service_returns_to_its_owner_and_a_copy_is_a_new_service() {
 }
 
 #[test]
+fn a_restored_service_waits_for_its_class_whatever_label_git_has_left_on_it() {
+    let restored = Service { uid: "2".into(), ..without_conditions(&with_record("owner=gone finalizer")) };
+    let stale = Service { labels: restored.labels.with(keys::CLASS, Some("x")), ..restored };
+    assert_eq!(settled(&stale, &Labels::default(), &cluster()), stale);
+    assert_eq!(owner(&Service { approved: "x".parse().ok(), ..stale }), "x");
+}
+
+#[test]
+fn a_service_with_a_vendors_class_keeps_its_owner_when_it_loses_its_address() {
+    let listing = |priority: i32, moves| json!({"priority": priority, "services": {"loadBalancerClasses": ["example.com/nlb"], "moves": moves}});
+    let stamp = |words: &str, first| {
+        let classes = classes(&[first, class("b", listing(9, "Automatic"))]);
+        let service = service(&format!("owner=a owed class=example.com/nlb {words}"));
+        service::decide(&service, &Labels::default(), &classes).stamp.map(|it| (it.owner.to_string(), it.state()))
+    };
+    let (kept, released) = (Some(("a".to_owned(), "Owned")), Some(("a".to_owned(), "Releasing")));
+    assert_eq!(stamp("", class("a", listing(0, "Automatic"))), kept);
+    assert_eq!(stamp("", terminating(class("a", listing(0, "Automatic")))), kept);
+    assert_eq!(stamp("label=b", class("a", listing(0, "RequireApproval"))), kept);
+    assert_eq!(stamp("label=b", class("a", listing(0, "Automatic"))), released);
+}
+
+#[test]
 fn an_owner_label_gets_an_editor_nothing_that_the_class_label_would_not() {
     let genuine = with_record("owner=paid finalizer address");
     assert_eq!(owner(&without_conditions(&genuine)), "paid");
     let on_another_object = Service { uid: "2".into(), ..without_conditions(&genuine) };
     let put_back_later = Service { has_address: false, ..without_conditions(&genuine) };
-    for mut forged in [on_another_object, put_back_later] {
+    let on_a_plain_service = Service { is_load_balancer: false, ..put_back_later.clone() };
+    for mut forged in [on_another_object, put_back_later, on_a_plain_service] {
         assert_eq!(owner(&forged), "-");
         forged.restore_stamp(&cluster());
         assert_eq!(forged.sight(&"paid".parse().unwrap()), Sight::Undecided);
@@ -81,9 +106,12 @@ fn accounts() -> Classes {
 
 fn node_of_a(classes: &Classes) -> Node {
     let labels = [(keys::OWNER, "a"), (keys::CLAIMED_BY, "a")].into_iter().collect();
-    let mut node = Node { uid: "1".into(), provider_id: Some("aws://1".into()), labels, ..Node::default() };
+    stamped(Node { uid: "1".into(), provider_id: Some("aws://1".into()), labels, ..Node::default() }, classes)
+}
+
+fn stamped(mut node: Node, classes: &Classes) -> Node {
     node.labels = node.labels.changed(&node::decide(&node, classes).changes(&node));
-    Node { record: node.next_record(&node.labels, classes).map(Into::into), ..node }
+    Node { record: node.next_record(&node.labels, classes).map(Into::into).or(node.record), ..node }
 }
 
 #[test]
@@ -103,4 +131,14 @@ fn a_node_without_labels_keeps_its_owner_unless_the_record_is_forged() {
     ] {
         assert_eq!(outcome(&forged), ("b".into(), Sight::Undecided), "{forged:?}");
     }
+}
+
+#[test]
+fn a_record_from_before_a_move_does_not_undo_the_move() {
+    let (classes, before) = (accounts(), node_of_a(&accounts()));
+    let requesting = |node: Node, class| Node { labels: node.labels.with(keys::REQUESTED_CLASS, class), ..node };
+    let moved = stamped(requesting(stamped(requesting(before.clone(), Some("b")), &classes), None), &classes);
+    let owner = |node: &Node| node::decide(node, &classes).stamp.owner.unwrap().to_string();
+    assert_eq!(owner(&Node { record: before.record, ..moved.clone() }), "b");
+    assert_eq!(owner(&Node { labels: before.labels, ..moved }), "b", "nor do the labels from before it");
 }
