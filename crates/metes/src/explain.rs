@@ -150,8 +150,14 @@ fn for_service(service: &Service, namespace: &Labels, classes: &Classes, others:
     evidence.extend(service.class.iter().map(|class| ("loadBalancerClass".into(), class.to_string())));
     evidence.insert("has an address".into(), service.has_address.to_string());
     evidence.insert("has a cleanup finalizer".into(), service.has_cleanup().to_string());
+    let next = match &decision.why {
+        service::Why::Copy { annotation, .. } => {
+            format!("kubectl annotate service {} --namespace {} {annotation}-", service.name, service.namespace)
+        }
+        _ => next(&object, stamped, &finding),
+    };
     Explanation {
-        next: next(&object, stamped, &finding),
+        next,
         object,
         state: decision.state(),
         stamped,

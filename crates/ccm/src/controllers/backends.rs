@@ -13,10 +13,9 @@ use crate::{Node, scope::Scope, store::Store};
 /// As upstream, neither readiness nor a cordon counts: a load balancer has its own health checks.
 fn serves(scope: &Scope, node: &Node) -> bool {
     let is_excluded = match node.label(keys::EXCLUDE_FROM_LOAD_BALANCERS) {
-        None => false,
         // That one is for a Direct class's CCM.
         Some(keys::EXCLUDED_BY_METES) => !matches!(scope, Scope::Class(..)),
-        Some(value) => !metes_policy::is_false(value),
+        value => metes_policy::node::is_excluded_by_choice(value),
     };
     let has_ip_address = node.addresses.iter().any(|address| address.ip().is_some());
     scope.includes(node)

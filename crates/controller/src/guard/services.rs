@@ -67,7 +67,8 @@ pub(super) fn rules(classes: &[Guarded]) -> Rules {
             "servesUnstamped",
             format!(
                 "request.operation == 'UPDATE' && {} && !variables.plain && size(variables.oldStamps) == 0 && \
-                 !variables.old.?spec.?loadBalancerClass.hasValue()",
+                 !variables.old.?spec.?loadBalancerClass.hasValue() && variables.oldLabels.all(key, \
+                 !key.startsWith('{OWNER_CONDITION_PREFIX}') || key == '{OWNER_CONDITION_PREFIX}' + variables.class)",
                 class_is(classes, |class| class.serves_unstamped)
             ),
         ),

@@ -8,7 +8,7 @@ use metes_policy::{
     Sight,
     node::{self, State},
     rights::Rights,
-    service::{Phase, Role, Service, Stamp},
+    service::{Role, Service},
 };
 use tokio::sync::{mpsc, watch};
 
@@ -125,8 +125,8 @@ fn look_at_node(object: &mut impl Message, serving: &Serving, held: Option<Held>
 fn look_at_service(mut service: Service, serving: &Serving, held: Option<Held>) -> Seen {
     let (class, was_stamped) = (&serving.class.name, service.stamp.is_some());
     service.restore_stamp(&serving.classes);
-    if held == Some(Held::Own) && service.sight(class) == Sight::Undecided {
-        service.stamp = Some(Stamp { owner: class.clone(), phase: Phase::Owned });
+    if held == Some(Held::Own) {
+        service.remember_owner(class);
     }
     let is_own = service.role(class) == Role::Owned;
     Seen { sight: service.sight(class), is_restored: is_own && !was_stamped, is_own, service: Some(service) }

@@ -33,8 +33,9 @@ fn asking_for(node: &Node, class: &ClassName) -> Node {
 /// The classes in whose load balancers the Node is a backend.
 fn balanced_by(node: &Node, classes: &Classes) -> BTreeSet<ClassName> {
     let stamp = node::decide(node, classes).stamp;
-    let is_pending = stamp.state == Some(node::State::Pending);
-    stamp.rights.into_iter().map(|(class, _)| class).filter(|_| !is_pending).collect()
+    let is_backend = stamp.state != Some(node::State::Pending)
+        && !node::is_excluded_by_choice(node.labels.get(keys::EXCLUDE_FROM_LOAD_BALANCERS));
+    stamp.rights.into_iter().map(|(class, _)| class).filter(|_| is_backend).collect()
 }
 
 /// The Services whose load balancers are `class`'s.
@@ -167,8 +168,18 @@ pub(super) fn for_service(
         )),
         _ => harmless(format!("goes to {name}")),
     };
+    let own = cluster.services.iter().filter(|it| it.stamp.as_ref().is_some_and(|stamp| stamp.owner == *name));
+    if let Some(original) = service.original(own) {
+        effect.text += &format!(
+            ". An annotation has the ID of the load balancer of {}, which the CCM of {name} may take over, and delete \
+             with either Service",
+            original.reference()
+        );
+        effect.stops_traffic = true;
+    }
     if class.is_scoped() && with_backends.is_some_and(|classes| !classes.contains(name)) {
-        effect.text += &format!(". Class {name} has no Nodes, so the load balancer will have no backends");
+        effect.text +=
+            &format!(". Class {name} has no Nodes that take traffic, so the load balancer will have no backends");
         effect.stops_traffic |= service.has_address;
     }
     Ok(effect)

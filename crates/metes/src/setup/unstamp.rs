@@ -59,7 +59,8 @@ pub(super) async fn nodes(cluster: &Cluster) -> Result<()> {
 pub(super) async fn services(cluster: &Cluster) -> Result<()> {
     let unstamp = async |service: Service| {
         let labels = service.labels_with_owner(None);
-        let mut next = Service { stamp: None, owed: Vec::new(), approved: None, labels, ..service.clone() };
+        let mut next =
+            Service { stamp: None, owed: Vec::new(), approved: None, is_garbled: false, labels, ..service.clone() };
         next.finalizers.retain(|name| name != keys::CLEANUP_FINALIZER);
         if next == service {
             return Ok(());

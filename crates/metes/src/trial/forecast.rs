@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use metes_api::{ClassName, keys};
 use metes_policy::{
-    Class, Classes, is_false, list,
-    node::{Decision, Node, State, decide, is_backend},
+    Class, Classes, list,
+    node::{Decision, Node, State, decide, is_backend, is_excluded_by_choice},
     service::Service,
 };
 
@@ -66,7 +66,7 @@ pub(super) fn forecast(
 /// Whether the CCM of `class` takes the Node as a backend, once `decision` is stamped on it.
 fn balances_onto(class: &Class, node: &Node, decision: &Decision) -> bool {
     let exclusion = node.labels.get(keys::EXCLUDE_FROM_LOAD_BALANCERS);
-    let is_opted_out = exclusion.is_some_and(|value| value != keys::EXCLUDED_BY_METES && !is_false(value));
+    let is_opted_out = is_excluded_by_choice(exclusion);
     // A Direct CCM sees every Node, and only the exclusion label keeps one out of its load balancers.
     let is_offered = match class.is_direct() {
         true => !decision.exclude,

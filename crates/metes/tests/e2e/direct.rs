@@ -79,9 +79,12 @@ async fn a_managed_cluster_grows_while_the_controller_is_down() {
     cloud.add_machine("asks").await;
     metes.create_node(NewNode::named("asks").label(REQUESTED_CLASS, "second")).await;
     metes.create_service(NewService::named("web")).await;
+    metes.create_service(NewService::named("wiped").label("owner.metes.dev/second", "1")).await;
     assert_eq!(metes.node_where("new", "initialised", NodeExt::is_initialised).await.state(), None);
     metes.service_where("web", "addressed", |it| it.address().is_some()).await;
     ccm.wait_for_log("class managed may not initialise Node asks").await;
+    assert_mentions(&metes.event("Service", "wiped", "SyncLoadBalancerFailed").await, &["only its owner may"]);
+    assert_eq!(cloud.load_balancer("default", "wiped").await, None);
 
     // Both classes match it, but only one can have initialised it.
     metes.start_controller(&[]).await;

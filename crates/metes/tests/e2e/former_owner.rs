@@ -1,7 +1,7 @@
 //! Two classes in one cloud account, and what a former owner leaves behind (traps 21 and 22).
 
 use kube::ResourceExt;
-use metes_testbed::{Cloud, Metes, NewService, NodeExt, Process, ServiceExt, Signal, wait};
+use metes_testbed::{Cloud, Counts, Metes, NewService, NodeExt, Process, ServiceExt, Signal, wait};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -69,6 +69,29 @@ async fn a_stale_id_goes_with_the_load_balancer_and_the_users_annotations_stay()
     served(&metes, "web", "b", &b).await;
     assert_eq!(metes.service("default", "web").await.unwrap().annotations()[NAME], "shop");
     assert_eq!(a.load_balancers().await, []);
+}
+
+#[tokio::test]
+async fn a_copy_with_the_originals_id_can_be_deleted_and_assign_warns_of_it() {
+    let metes = metes().await;
+    let cloud = Cloud::start(&metes, "alpha", "shared").await;
+    cloud.set_habits(json!({"idAnnotation": ID}));
+    let _ccms = two_classes(&metes, &cloud, &cloud).await;
+    let original = metes.service_where("web", "noted", |it| it.annotations().contains_key(ID)).await;
+    let mut copy = NewService::named("copy").build();
+    copy.metadata.labels = original.metadata.labels;
+    copy.metadata.annotations = original.metadata.annotations;
+    copy.metadata.finalizers = original.metadata.finalizers;
+    copy.labels_mut().insert("metes.dev/class".into(), "b".into());
+    services(metes.admin()).create(&Default::default(), &copy).await.unwrap();
+
+    metes.event("Service", "copy", "RequestRefused").await;
+    assert_mentions(&metes.ok(&["explain", "service/default/copy"]).await, &["Next: kubectl annotate service copy"]);
+    assert_mentions(&metes.ok(&["assign", "--dry-run", "service/default/copy", "a"]).await, &["service/default/web"]);
+    services(metes.admin()).delete("copy", &Default::default()).await.unwrap();
+    wait::for_("the copy to go", async || metes.service("default", "copy").await.is_none()).await;
+    sync_service(&metes, &cloud, "web").await;
+    assert_eq!(cloud.counts().await, Counts { created: 1, deleted: 0 });
 }
 
 #[tokio::test]

@@ -178,7 +178,10 @@ async fn compare_services(kind: &str) -> BTreeSet<String> {
     let finalizer = json!({"metadata": {"finalizers": [STOCK_FINALIZER]}});
     let ended = json!({"metadata": {"finalizers": null}, "status": {"conditions": null}});
     let owned = &stamp("a", "Owned")["status"]["conditions"][0];
-    let approval = with(owned.clone(), json!({"type": metes_api::keys::MOVE_APPROVED_CONDITION, "message": "b"}));
+    let approval = with(
+        owned.clone(),
+        json!({"type": metes_api::keys::MOVE_APPROVED_CONDITION, "reason": "Assigned", "message": "b"}),
+    );
     let web = || NewService::named("x");
     let starts = [
         (web(), json!({})),
@@ -191,6 +194,8 @@ async fn compare_services(kind: &str) -> BTreeSet<String> {
         (web(), with(stamp("b", "Owned"), finalizer.clone())),
         (web().label("metes.dev/class", "b"), stamp("a", "CleanedUp")),
         (web().label("owner.metes.dev/a", "1"), with(stamp("a", "Owned"), finalizer.clone())),
+        (web().label("owner.metes.dev/a", "1"), finalizer.clone()),
+        (web().label("owner.metes.dev/b", "1"), finalizer.clone()),
         (web().cluster_ip(), json!({})),
         (web().cluster_ip(), json!({"metadata": {"finalizers": ["gke.networking.io/l4-ilb-v2"]}})),
         (web().cluster_ip(), finalizer.clone()),

@@ -36,13 +36,9 @@ async fn init_and_plan_work_before_anything_is_installed_and_foresee_what_happen
     assert_eq!(code, 1);
     assert_mentions(
         &text,
-        &[
-            "+ cloudclass/alpha",
-            "nobody -> alpha: node/w-1",
-            "Unclaimed: node/rack-1, service/default/web",
-            "would wait",
-        ],
+        &["+ cloudclass/alpha", "nobody -> alpha: node/w-1", "Unclaimed: node/rack-1, service/default/web"],
     );
+    assert!(!text.contains("would wait"), "an unowned Service holds up no class: {text}");
     assert!(metes.writes()[earlier..].iter().all(|write| write.user != "admin"));
 
     metes.ok(&["install", "--no-workloads"]).await;
@@ -56,6 +52,13 @@ async fn init_and_plan_work_before_anything_is_installed_and_foresee_what_happen
     metes.condition("alpha", "Ready", "Ready").await;
     assert_eq!(plan(&metes, &proposal, &[]).await, (0, "Nothing would change.\n".into()));
     assert_mentions(&metes.ok(&["init"]).await, &["already has its class"]);
+
+    // A second account that keeps routes would delete those of a Node that may be its own.
+    let spec =
+        json!({"controller": {"identities": ["twin"], "routes": "Enabled"}, "nodes": {"providerIDs": ["alpha://*"]}});
+    let twin =
+        json!({"apiVersion": "metes.dev/v1alpha1", "kind": "CloudClass", "metadata": {"name": "twin"}, "spec": spec});
+    assert_mentions(&plan(&metes, &twin.to_string(), &[]).await.1, &["twin would wait", "node/w-1"]);
 
     // A Service that already asks for a class moves the moment that class is there.
     patch_service(&metes, "web", labels("metes.dev/class", Some("b"))).await;
@@ -243,7 +246,7 @@ async fn doctor_finds_each_kind_of_trouble() {
         assert_found(&found, "Collision", &["deployment/kube-system/second", shared, "metes inject"]);
     }
     assert_found(&found, "NoHeartbeat", &["cloudclass/g"]);
-    assert_found(&found, "UnsafeRoutes", &["ccm-v1", "routeTable"]);
+    assert_found(&found, "UnsafeRoutes", &["ccm-v2", "routeTable"]);
     assert_found(&found, "UnsafeIPAM", &["ccm-g", "--cluster-cidr"]);
     assert_found(&found, "UnsafeCleanup", &["ccm-v2", "--cluster-name"]);
     assert_found(&found, "VersionSkew", &["99.0.0", "metes install"]);

@@ -1,5 +1,6 @@
 //! An address is not lost to one edit: approved moves, and what `assign` says and asks.
 
+use metes_api::keys::EXCLUDE_FROM_LOAD_BALANCERS;
 use metes_testbed::{Cloud, Metes, NewNode, NewService, Process, ServiceExt};
 use serde_json::{Value, json};
 
@@ -75,6 +76,10 @@ async fn the_forecast_names_delegates_emptied_classes_and_the_owner_of_a_restore
         &forecast(&metes, "node/a-1", "b").await,
         &["Class a is left with no Nodes", "service/default/web"],
     );
+
+    let excluded = NewNode::named("b-1").label(REQUESTED_CLASS, "b").label(EXCLUDE_FROM_LOAD_BALANCERS, "");
+    metes.create_node(excluded.untainted()).await;
+    assert_mentions(&forecast(&metes, "service/default/web", "b").await, &["will have no backends"]);
 
     metes.stop_controller().await;
     let mut restored = json!(metes.service("default", "web").await.unwrap());

@@ -191,8 +191,8 @@ async fn stuck_metal() {
 
     let nodes = json!({"match": [{"name": "gpu-*"}], "uninitializedTaint": "Remove"});
     metes.apply_class("metal", json!({"controller": {"type": "None"}, "nodes": nodes})).await;
-    let node = metes.node_owned("gpu-1", "metal").await;
-    assert!(!node.has_taint(UNINITIALIZED_TAINT) && node.has_taint("node.kubernetes.io/not-ready"));
+    let node = metes.node_where("gpu-1", "untainted", |node| !node.has_taint(UNINITIALIZED_TAINT)).await;
+    assert!(node.owner() == Some("metal") && node.has_taint("node.kubernetes.io/not-ready"));
     assert_eq!(node.rights("pve"), None);
 }
 

@@ -147,7 +147,8 @@ async fn lent_nodes_are_the_builds_until_it_ends() {
     let terms = labels(&format!("{STAMP}/lent-by"), Some("x"));
     send(&metes.kubelet("w-1"), "PATCH", "/api/v1/nodes/w-1", MERGE, terms).await.refused(403);
     end(trial).await;
-    let after = metes.node_owned("w-1", "production").await;
+    let mut after = metes.node_owned("w-1", "production").await;
+    assert_eq!(after.labels_mut().remove(&format!("{STAMP}/moves")).as_deref(), Some("2"));
     assert_eq!((after.labels(), after.annotations()), (before.labels(), before.annotations()));
     assert_eq!(metes.node_owned("joiner", "production").await.rights("t"), None);
 }

@@ -68,6 +68,8 @@ async fn a_gateway_of_release_0_1_holds_up_the_uninstall_since_it_cannot_answer(
     let renewal = json!({"spec": {"renewTime": format!("{:.6}", jiff::Timestamp::now())}});
     let path = "/apis/coordination.k8s.io/v1/namespaces/metes-system/leases/a.gateway";
     send(&metes.admin(), "PATCH", path, MERGE, renewal).await.ok();
-    assert_mentions(&metes.fails(&["uninstall"]).await, &["release 0.1", "metes-system/a.gateway"]);
+    let refused = metes.cli(&["uninstall"]).await;
+    assert!(!refused.status.success());
+    assert_mentions(&String::from_utf8_lossy(&refused.stdout), &["release 0.1", "metes-system/a.gateway"]);
     assert!(metes.classes().get("a").await.unwrap().metadata.deletion_timestamp.is_none());
 }

@@ -10,7 +10,7 @@ use metes_testbed::{LoadBalancer, NodeExt, Route, ServiceExt};
 use serde_json::json;
 
 use crate::accidents::{GARBAGE, Subject};
-use crate::accounts::{ACCOUNTS, Account, STUCK, TRUTH};
+use crate::accounts::{ACCOUNTS, Account, D, STUCK, TRUTH};
 use crate::check::{Breach, Violation};
 use crate::fleet::{self, Fleet, Health, Slot};
 use crate::marks::{Mark, marks, records};
@@ -93,6 +93,10 @@ async fn unfinished(rig: &Rig, fleet: &Fleet) -> Option<Vec<Violation>> {
     for (account, cloud) in rig.clouds() {
         balancers.extend(cloud.load_balancers().await.into_iter().map(|it| (account, it)));
         routes.extend(cloud.routes().await.into_iter().map(|it| (account, it)));
+    }
+    // A Direct CCM balances onto any Node that has no exclusion label, and nobody can label the stuck Node.
+    for (_, balancer) in balancers.iter_mut().filter(|(account, _)| account.name == D.name) {
+        balancer.backends.retain(|name| name != STUCK);
     }
     balancers.retain(|(_, balancer)| !rig.abandoned.borrow().contains(&balancer.address));
     let mut open = Vec::new();

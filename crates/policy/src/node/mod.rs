@@ -18,6 +18,12 @@ pub use stamp::{Stamp, State};
 
 use crate::Labels;
 
+/// Whether this value of a Node's `exclude-from-external-load-balancers` label keeps the Node out of its own class's load
+/// balancers. The value that metes sets does so only for a `Direct` CCM.
+pub fn is_excluded_by_choice(value: Option<&str>) -> bool {
+    value.is_some_and(|value| value != keys::EXCLUDED_BY_METES && !crate::is_false(value))
+}
+
 /// What the decision reads of a Node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {

@@ -33,30 +33,54 @@ pub fn names_load_balancer(key: &str) -> bool {
     identifier(key).is_some()
 }
 
+impl Service {
+    /// The first of `others` that has the same load balancer ID, or with `by_name` the same name, and the annotation's key.
+    fn sharing<'a>(&self, by_name: bool, mut others: impl Iterator<Item = &'a Self>) -> Option<(&str, &'a Self)> {
+        let is_telling = |(key, _): &(&str, &str)| by_name || identifier(key) == Some(Identifier::Id);
+        let names: Vec<_> = self.balancer_names.iter().filter(is_telling).collect();
+        if names.is_empty() {
+            return None;
+        }
+        others.find_map(|other| {
+            let (key, _) = names.iter().find(|(key, value)| other.balancer_names.get(key) == Some(value))?;
+            (other.uid != self.uid).then_some((*key, other))
+        })
+    }
+
+    /// The first of `others` whose load balancer has the ID that this Service has in an annotation.
+    pub fn original<'a>(&self, others: impl Iterator<Item = &'a Self>) -> Option<&'a Self> {
+        self.sharing(false, others).map(|(_, other)| other)
+    }
+}
+
 impl Decision {
-    /// This decision, unless it gives `service` its first owner and one of `others` has the load balancer that it names.
+    /// This decision, unless `service` has never had an owner and one of `others` has the load balancer that it names.
     ///
-    /// Two accounts can each have a load balancer of one name, so a name alone is refused only to a trial.
+    /// Two accounts can each have a load balancer of one name, so a name alone is refused only to a trial. The original's
+    /// own class may have the copy, since some vendors share a load balancer that way. No class may have a copy that is
+    /// being deleted, since all that its CCM could do is delete the original's load balancer.
     pub fn unless_copy<'a>(
         self,
         service: &Service,
         classes: &Classes,
-        mut others: impl Iterator<Item = &'a Service>,
+        others: impl Iterator<Item = &'a Service>,
     ) -> Self {
-        let is_new = service.stamp.is_none() && !service.has_address && service.record(classes).is_none();
-        let owner = self.stamp.as_ref().and_then(|stamp| classes.get(stamp.owner.as_str()));
-        let Some(owner) = owner.filter(|owner| is_new && owner.is_scoped()) else { return self };
-        let is_telling = |(key, _): &(&str, &str)| owner.trial || identifier(key) == Some(Identifier::Id);
-        let names: Vec<_> = service.balancer_names.iter().filter(is_telling).collect();
-        if names.is_empty() {
+        if service.stamp.is_some() || service.has_address || service.record(classes).is_some() {
             return self;
         }
-        let shared = others.find_map(|other| {
-            let (annotation, _) = names.iter().find(|(key, value)| other.balancer_names.get(key) == Some(value))?;
-            let is_anothers = other.stamp.as_ref().map_or(other.has_address, |stamp| stamp.owner != owner.name);
-            is_anothers.then(|| Why::Copy { annotation: (*annotation).into(), original: other.reference().into() })
-        });
-        shared.map_or(self, Self::nobody)
+        let shared = match self.stamp.as_ref().and_then(|stamp| classes.get(stamp.owner.as_str())) {
+            _ if self.direct || matches!(self.why, Why::Foreign | Why::NoLoadBalancer) => None,
+            _ if service.terminating => service.sharing(false, others.filter(|other| other.stamp.is_some())),
+            Some(owner) if owner.is_scoped() => {
+                let is_anothers =
+                    |other: &&Service| other.stamp.as_ref().map_or(other.has_address, |it| it.owner != owner.name);
+                service.sharing(owner.trial, others.filter(is_anothers))
+            }
+            _ => None,
+        };
+        shared.map_or(self, |(annotation, original)| {
+            Self::nobody(Why::Copy { annotation: annotation.into(), original: original.reference().into() })
+        })
     }
 }
 

@@ -180,15 +180,14 @@ impl<'a> Case<'a> {
             _ => return kept(),
         };
         let has_successor = matches!(&why, Why::Moving(next) if self.classes.get(next).is_some());
+        let was_shown = || service.stamp.is_some() || service.record(self.classes).is_some_and(|it| it.is_proof);
         match owner {
             Some(owner) if owner.is_scoped() && stamp.phase == Phase::CleanedUp => {
                 stays(Phase::CleanedUp, why).filter(|_| has_successor)
             }
             Some(owner) if owner.is_scoped() && service.has_load_balancer() => stays(Phase::Releasing, why),
             // A CCM that has failed to add its finalizer tries again. If the Service is gone by then, it deletes.
-            Some(owner) if owner.watches_services && has_successor && service.stamp.is_some() => {
-                stays(Phase::Releasing, why)
-            }
+            Some(owner) if owner.watches_services && has_successor && was_shown() => stays(Phase::Releasing, why),
             // It has seen the change of class for itself, and is done when its finalizer has gone.
             Some(owner) if owner.is_direct() && service.has_cleanup() => kept(),
             _ => None,

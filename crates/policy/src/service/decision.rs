@@ -91,7 +91,7 @@ impl Decision {
 
     /// `service` as it should be stored: with both records of its owner, and with its owner's finalizers.
     pub fn applied_to(&self, service: &Service, classes: &Classes) -> Service {
-        let mut next = Service { stamp: self.stamp.clone(), owed: Vec::new(), ..service.clone() };
+        let mut next = Service { stamp: self.stamp.clone(), owed: Vec::new(), is_garbled: false, ..service.clone() };
         let keeps_label = match &self.stamp {
             Some(_) => false,
             None => matches!(self.why, Why::NotRestored(..)) || (service.wants_load_balancer() && service.is_copy()),
@@ -105,7 +105,7 @@ impl Decision {
             service.has_address && service.stamp.as_ref().is_some_and(|it| it.owner == *class && !it.is_releasing())
         };
         next.approved.take_if(|class| !service.wants_load_balancer() || has_arrived(class));
-        if let Why::Abandoned(_) = self.why {
+        if service.terminating && matches!(self.why, Why::Copy { .. }) || matches!(self.why, Why::Abandoned(_)) {
             next.finalizers.retain(|name| !service.is_cleanup(name));
         }
         if self.stamp.is_some() {
@@ -116,7 +116,11 @@ impl Decision {
             let stored = service.stored_name(keys::STOCK_FINALIZER);
             let stored =
                 |name: &str| if name == keys::STOCK_FINALIZER && !self.direct { stored } else { name }.to_owned();
-            let owed: Vec<_> = tracked.map(|name| stored(name)).collect();
+            let mut owed: Vec<_> = tracked.map(|name| stored(name)).collect();
+            // The owner is shown a finalizer to remove. Unless that is real, a deletion would not wait for the owner.
+            if owed.is_empty() && self.stamp.as_ref().is_some_and(|stamp| stamp.phase == Phase::Releasing) {
+                owed.push(stored(keys::STOCK_FINALIZER));
+            }
             next.owed = distinct(owed.iter().map(String::as_str));
             next.owed.truncate(OWED_LIMIT);
             if !service.terminating {

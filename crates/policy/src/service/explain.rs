@@ -66,6 +66,7 @@ impl Decision {
                 ),
             ),
             Why::Classed => owned("its loadBalancerClass names that class"),
+            Why::Labelled if service.approved.is_some() => owned("`metes assign` has sent it to that class"),
             Why::Labelled => owned(&format!("its label {} names that class", keys::CLASS)),
             Why::Matched => owned("that class's rules match it best"),
             Why::Default => owned("that is the default class"),

@@ -46,6 +46,8 @@ pub struct Service {
     pub owed: Vec<String>,
     /// The class to which `metes assign` has approved a move.
     pub approved: Option<ClassName>,
+    /// Whether somebody has overwritten one of metes' conditions with a reason that metes never writes.
+    pub is_garbled: bool,
     /// The annotations that [name its load balancer](names_load_balancer), each with a digest of its value.
     pub balancer_names: Labels,
 }
@@ -99,21 +101,28 @@ impl Stamp {
 pub const CLEANUP_FINALIZERS: [&str; 4] =
     [keys::STOCK_FINALIZER, keys::CLEANUP_FINALIZER, "gke.networking.io/l4-", "service.k8s.alibaba/"];
 
+/// The type and the reason of the condition that lists the owner's finalizers, and of the one that approves a move.
+const OWED: (&str, &str) = (keys::CLEANUP_OWED_CONDITION, "FinalizerAdded");
+const APPROVED: (&str, &str) = (keys::MOVE_APPROVED_CONDITION, "Assigned");
+
 /// A Service can have any number of finalizers, and a condition's message has a limit.
 const OWED_LIMIT: usize = 16;
 
 impl Service {
     /// Takes in one of its conditions. Of several owner conditions, the first counts.
     pub fn read_condition(&mut self, kind: &str, reason: &str, message: &str) {
-        if kind == keys::CLEANUP_OWED_CONDITION {
-            self.owed = message.split_whitespace().take(OWED_LIMIT).map(Into::into).collect();
-        } else if kind == keys::MOVE_APPROVED_CONDITION {
-            self.approved = message.parse().ok();
-        } else if self.stamp.is_none()
-            && let Some(owner) = kind.strip_prefix(keys::OWNER_CONDITION_PREFIX).and_then(|name| name.parse().ok())
-        {
-            let phase = [Phase::Releasing, Phase::CleanedUp].into_iter().find(|phase| phase.reason() == reason);
-            self.stamp = Some(Stamp { owner, phase: phase.unwrap_or(Phase::Owned) });
+        let owner = kind.strip_prefix(keys::OWNER_CONDITION_PREFIX).and_then(|name| name.parse().ok());
+        match ((kind, reason), owner) {
+            (OWED, _) => self.owed = message.split_whitespace().take(OWED_LIMIT).map(Into::into).collect(),
+            (APPROVED, _) => self.approved = message.parse().ok(),
+            ((keys::CLEANUP_OWED_CONDITION | keys::MOVE_APPROVED_CONDITION, _), _) => self.is_garbled = true,
+            (_, Some(owner)) if self.stamp.is_none() => {
+                let phase =
+                    [Phase::Owned, Phase::Releasing, Phase::CleanedUp].into_iter().find(|it| it.reason() == reason);
+                self.is_garbled |= phase.is_none();
+                self.stamp = Some(Stamp { owner, phase: phase.unwrap_or(Phase::Owned) });
+            }
+            _ => {}
         }
     }
 

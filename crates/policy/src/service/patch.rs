@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use metes_api::keys;
 use serde_json::{Value, json};
 
-use super::{Phase, Service};
+use super::{APPROVED, OWED, Phase, Service};
 
 impl Service {
     /// The strategic merge patch for `/status` that turns this Service into `next`, and leaves other writers' finalizers
@@ -17,7 +17,8 @@ impl Service {
         let remove = |kind: &str| json!({"type": kind, "$patch": "delete"});
 
         let mut conditions = Vec::new();
-        if self.stamp != next.stamp {
+        let rewrites_all = self.is_garbled && !next.is_garbled;
+        if self.stamp != next.stamp || rewrites_all {
             let owner = next.stamp.as_ref().map(|stamp| &stamp.owner);
             let former = self.stamp.as_ref().map(|stamp| &stamp.owner).filter(|former| Some(*former) != owner);
             conditions.extend(former.map(|former| remove(&keys::owner_condition(former))));
@@ -31,16 +32,16 @@ impl Service {
                 set(&keys::owner_condition(&stamp.owner), stamp.phase.reason(), &message)
             }));
         }
-        if self.owed != next.owed {
+        if self.owed != next.owed || rewrites_all {
             conditions.push(match next.owed.join(" ").as_str() {
-                "" => remove(keys::CLEANUP_OWED_CONDITION),
-                owed => set(keys::CLEANUP_OWED_CONDITION, "FinalizerAdded", owed),
+                "" => remove(OWED.0),
+                owed => set(OWED.0, OWED.1, owed),
             });
         }
-        if self.approved != next.approved {
+        if self.approved != next.approved || rewrites_all {
             conditions.push(match &next.approved {
-                Some(class) => set(keys::MOVE_APPROVED_CONDITION, "Assigned", class.as_str()),
-                None => remove(keys::MOVE_APPROVED_CONDITION),
+                Some(class) => set(APPROVED.0, APPROVED.1, class.as_str()),
+                None => remove(APPROVED.0),
             });
         }
 

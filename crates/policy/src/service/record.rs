@@ -76,6 +76,19 @@ impl Service {
         }
     }
 
+    /// Takes `owner` from a gateway's memory, if both records are lost. A release leaves no record either, and the memory may
+    /// be from before that release. So the Service must still have its address or its finalizer, which a release removes.
+    pub fn remember_owner(&mut self, owner: &ClassName) {
+        if self.sight(owner) == Sight::Undecided && self.has_load_balancer() {
+            self.stamp = Some(Stamp { owner: owner.clone(), phase: Phase::Owned });
+        }
+    }
+
+    /// Whether it has the label of an owner other than `class`.
+    pub(super) fn is_labelled_for_another(&self, class: &ClassName) -> bool {
+        self.owner_labels().any(|(key, _)| key != keys::owner_condition(class))
+    }
+
     /// Itself with the conditions of its `earlier` version, if they are gone although no release had begun.
     pub fn with_conditions_of(&self, earlier: &Self, classes: &Classes) -> Option<Self> {
         let stamp = earlier.stamp.as_ref().filter(|stamp| !stamp.is_releasing() || self.has_cleanup())?;
@@ -93,6 +106,8 @@ impl Service {
         match self.role(class) {
             Role::Owned | Role::Releasing | Role::Plain => Sight::Shown,
             Role::Foreign if self.stamp.is_some() => Sight::Hidden,
+            // Its cleanup has ended, and only somebody else's finalizer keeps the Service.
+            Role::Foreign if self.terminating && !self.has_load_balancer() => Sight::Hidden,
             Role::Foreign => Sight::Undecided,
         }
     }

@@ -54,7 +54,8 @@ fn is_fresh_from(class: &ClassName, service: &Service) -> bool {
 
 /// Judges `class`'s write that turns the stored Service `old` into `new`.
 pub fn check_update(class: &Class, old: &Service, new: &Service) -> Result<(), Cause> {
-    let (serves_unstamped, class) = (class.serves_unstamped(), &class.name);
+    let serves_unstamped = class.serves_unstamped() && !old.is_labelled_for_another(&class.name);
+    let class = &class.name;
     let allowed = match old.role(class) {
         Role::Owned | Role::Releasing => true,
         Role::Foreign if old.is_cleaned_up_by(class) => new.stamp.is_none() && !new.has_cleanup(),

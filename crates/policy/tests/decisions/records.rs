@@ -41,6 +41,29 @@ fn each_record_of_a_service_restores_the_other() {
 }
 
 #[test]
+fn a_condition_that_somebody_has_overwritten_is_written_anew() {
+    let whole = with_record("owner=x finalizer address");
+    for kind in ["owner.metes.dev/x", keys::CLEANUP_OWED_CONDITION, keys::MOVE_APPROVED_CONDITION] {
+        let mut damaged = without_conditions(&whole);
+        damaged.read_condition(kind, "Checked", "y");
+        assert_eq!(settled(&damaged, &Labels::default(), &cluster()), whole, "{kind}");
+        assert!(damaged.patch_to(&whole, jiff::Timestamp::UNIX_EPOCH).to_string().contains(kind), "{kind}");
+    }
+}
+
+#[test]
+fn a_gateway_does_not_take_its_own_release_for_an_accident() {
+    let class = "x".parse().unwrap();
+    let sight = |words| {
+        let mut service = service(words);
+        service.remember_owner(&class);
+        service.sight(&class)
+    };
+    let expected = [Sight::Shown, Sight::Shown, Sight::Undecided, Sight::Hidden];
+    assert_eq!(["address", "finalizer", "label=y", "terminating"].map(sight), expected);
+}
+
+#[test]
 fn a_restored_service_returns_to_its_owner_and_a_copy_is_a_new_service() {
     let restored = |words| Service { uid: "2".into(), has_address: false, ..without_conditions(&with_record(words)) };
     assert_eq!(owner(&restored("owner=x finalizer z")), "x");

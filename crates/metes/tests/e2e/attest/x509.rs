@@ -177,7 +177,9 @@ async fn evidence_that_two_classes_accept_or_may_accept_waits_until_one_is_ahead
     assert_mentions(&refused(&metes, "w-1", "Ambiguous").await, &["a, b", "priority"]);
 
     refused(&metes, "w-3", "Ambiguous").await;
-    label_node(&metes, "w-3", &format!("{STAMP}/owner"), Some("a")).await;
+    let stamp =
+        json!({format!("{STAMP}/owner"): "a", format!("{STAMP}/state"): "Owned", format!("rights.{STAMP}/a"): "All"});
+    patch_node(&metes, "w-3", json!({"metadata": {"labels": stamp}})).await;
     metes.node_where("w-3", "attested for its owner", |it| it.stamp("attested-class") == Some("a")).await;
     label_node(&metes, "w-2", REQUESTED_CLASS, Some("a")).await;
     metes.node_owned("w-2", "a").await;
