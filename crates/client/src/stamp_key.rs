@@ -7,9 +7,13 @@ use metes_policy::StampKey;
 
 use crate::timed;
 
-/// The key on `lease`, if it has one.
+/// How many random bytes a key has. It is stored in hexadecimal.
+pub const BYTES: usize = 32;
+
+/// The key on `lease`, if it has one. Any other text is an accident, and would void every signature.
 pub fn on(lease: &Lease) -> Option<StampKey> {
-    lease.annotations().get(keys::STAMP_KEY).filter(|text| !text.is_empty()).map(|text| StampKey::new(text))
+    let is_key = |text: &&String| text.len() == 2 * BYTES && text.bytes().all(|it| it.is_ascii_hexdigit());
+    lease.annotations().get(keys::STAMP_KEY).filter(is_key).map(|text| StampKey::new(text))
 }
 
 /// The cluster's key. There is none until a controller has run.

@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::sync::watch;
 
 fn random() -> Option<StampKey> {
-    let mut bytes = [0_u8; 32];
+    let mut bytes = [0_u8; stamp_key::BYTES];
     aws_lc_rs::rand::fill(&mut bytes).ok()?;
     Some(StampKey::new(&bytes.map(|byte| format!("{byte:02x}")).concat()))
 }

@@ -225,7 +225,7 @@ async fn with_both_records_lost_a_gateway_that_restarts_still_shows_what_its_cla
 }
 
 #[tokio::test]
-async fn a_deleted_stamp_key_comes_back_and_the_records_still_count() {
+async fn a_lost_stamp_key_comes_back_and_the_records_still_count() {
     let mut rig = Rig::start(Runtime::Stock).await;
     let path = "/apis/coordination.k8s.io/v1/namespaces/metes-system/leases/stamp-key";
     let admin = rig.metes.admin();
@@ -234,6 +234,8 @@ async fn a_deleted_stamp_key_comes_back_and_the_records_still_count() {
     assert!(before.is_string());
     send(&admin, "DELETE", path, JSON, json!({})).await.ok();
     wait::for_("the same key", async || key().await == before).await;
+    send(&admin, "PATCH", path, MERGE, json!({"metadata": {"annotations": {"metes.dev/stamp-key": "x"}}})).await.ok();
+    wait::for_("the same key again", async || key().await == before).await;
 
     rig.metes.stop_controller().await;
     rig.replace_nodes().await;

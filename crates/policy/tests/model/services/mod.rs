@@ -35,6 +35,7 @@ fn each_property_fails_without_its_protection() {
 fn the_stated_limits_are_real() {
     explorer(Some(Off::FinalizerBackBeforeDelete), BUDGET).assert_breaks(ENDS);
     explorer(Some(Off::OneCleanupPerLag), Budget { edits: 3, faults: 1 }).assert_breaks(ENDS);
+    explorer(Some(Off::StampedBeforeRetype), Budget { edits: 3, faults: 0 }).assert_breaks(ENDS);
     explorer(Some(Off::PromptCalls), BUDGET).assert_breaks(NO_LATE_DELETE);
     explorer(Some(Off::NoRetypeInOneAccount), BUDGET).assert_breaks(NO_LATE_DELETE);
 }

@@ -47,6 +47,8 @@ pub(super) enum Off {
     FinalizerBackBeforeDelete,
     /// Assumed: a CCM does not act on a cleanup's being called off after it has itself ended a later one.
     OneCleanupPerLag,
+    /// Assumed: a restored Service is stamped before anybody changes its type.
+    StampedBeforeRetype,
 }
 
 pub(super) struct Setting {
@@ -153,8 +155,10 @@ impl Setting {
     fn assumes(&self, service: &Service, edit: Edit) -> bool {
         let next = edit.applied_to(service);
         let has_record = |it: &Service| it.stamp.is_some() || it.has_owner_label();
+        let is_just_restored = service.uid.ends_with('+') && service.stamp.is_none() && service.has_cleanup();
         // The gateway's and the controller's memory cover the loss of both records, and are not modelled.
         (has_record(&next) || !has_record(service))
+            && (edit != Edit::ToClusterIp || !is_just_restored || self.off == Some(Off::StampedBeforeRetype))
             && (edit != Edit::Delete || !service.lost_finalizer() || self.off == Some(Off::FinalizerBackBeforeDelete))
     }
 
