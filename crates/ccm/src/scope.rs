@@ -88,8 +88,9 @@ impl Scope {
     /// Whether `node` is in view only so that its route is left alone.
     pub(crate) fn only_spares_route(&self, node: &Node) -> bool {
         let Self::Class(name, standing) = self else { return false };
+        let observes = || serving(standing).is_ok_and(|it| it.class.spec.nodes.observe.is_some());
         node.label(keys::ROUTE_KEPT_BY) == Some(name.as_str())
-            && !serving(standing).is_ok_and(|it| it.class.spec.nodes.observe.is_some())
+            && node::only_spares_route(node.label(&keys::rights(name)), observes())
     }
 
     /// Makes `node` what this CCM is to see.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use metes_api::{ClassName, keys};
 use metes_policy::{
-    node::{alias_key, is_backend},
+    node::{alias_key, is_backend, only_spares_route},
     rights::Shape,
 };
 
@@ -43,11 +43,12 @@ fn difference(node: &impl Message, class: &ClassName, observes: bool) -> Result<
     let labels = metadata.entries(LABELS, labels)?;
     let [state, owner, rights, exclusion, route_kept_by] = labels.each_ref().map(Option::as_deref);
     let keeps_route = route_kept_by == Some(class.as_str());
+    let is_shown_for_its_route = keeps_route && only_spares_route(rights, observes);
     let uninitialized = any_is(spec.children(TAINTS)?, KEY, &[keys::UNINITIALIZED_TAINT])?;
     let has_ip_address = any_is(node.child(STATUS)?.children(ADDRESSES)?, TYPE, &["InternalIP", "ExternalIP"])?;
     Ok(Difference {
         // A stored value is replaced too: one that parses as false excludes nothing.
-        exclusion: match is_backend(state, uninitialized, has_ip_address) && (observes || !keeps_route) {
+        exclusion: match is_backend(state, uninitialized, has_ip_address) && !is_shown_for_its_route {
             false => Some(Some(NOT_READY)),
             true => (exclusion == Some(keys::EXCLUDED_BY_METES)).then_some(None),
         },

@@ -1,7 +1,7 @@
 //! Routes, which are cloud calls that no guard sees (trap 1).
 
 use k8s_openapi::api::core::v1::Node;
-use metes_testbed::{Cloud, Cluster, Metes, NewNode, NodeExt, wait};
+use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, wait};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -156,6 +156,13 @@ async fn a_stray_pod_cidr_is_refused_to_assign_and_a_node_born_with_one_keeps_it
     has_routes(&cloud, &["a-1", "b-1", "stray"]).await;
     route_rounds(&cloud).await;
     assert!(cloud.calls().await.iter().all(|call| call.op != "DeleteRoute"));
+
+    // The Node is a backend of the class that keeps its route only if that class has a duty on it.
+    metes.create_service(NewService::named("web").class("metes.dev/a")).await;
+    cloud.balances("web", &["a-1"]).await;
+    let delegating = json!({"nodes": {"delegations": [{"duty": "Lifecycle", "className": "a"}]}});
+    metes.ready_classes(&[("b", with(routing(json!({"routeCIDRs": [halves[1]]})), delegating))]).await;
+    cloud.balances("web", &["a-1", "b-1", "stray"]).await;
 }
 
 /// Trap 23: the Node's owner would not notice that the route had gone.

@@ -89,8 +89,7 @@ impl Harm {
             Self::Replace => vec![Accident::Replace],
             Self::ForeignCondition => vec![Accident::ForeignCondition],
             Self::Drop => marks.map(Accident::Drop).collect(),
-            // A finalizer has no value. To overwrite it is to drop it, and to add a foreign one.
-            Self::Garble => marks.filter(|mark| !matches!(mark, Mark::Finalizer(_))).map(Accident::Garble).collect(),
+            Self::Garble => marks.filter(can_be_garbled).map(Accident::Garble).collect(),
         };
         all.retain(|accident| {
             let damaged = accident.done_to(object);
@@ -98,6 +97,16 @@ impl Harm {
             records(&damaged) != records(object) && (!loses_finalizer || can_regain_finalizer(object))
         });
         all
+    }
+}
+
+fn can_be_garbled(mark: &Mark) -> bool {
+    match mark {
+        // A finalizer has no value. To overwrite it is to drop it, and to add a foreign one.
+        Mark::Finalizer(_) => false,
+        // That label is Kubernetes' own. With any other value, it asks every CCM to leave the Node out.
+        Mark::Label(key) => key != "node.kubernetes.io/exclude-from-external-load-balancers",
+        Mark::Annotation(_) | Mark::Condition(_) => true,
     }
 }
 

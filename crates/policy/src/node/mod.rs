@@ -59,6 +59,12 @@ pub fn is_backend(state_label: Option<&str>, uninitialized: bool, has_ip_address
     state_label != Some(State::Pending.as_str()) && !uninitialized && has_ip_address
 }
 
+/// Whether a class sees a Node only so that its CCM leaves the Node's route alone, given that the Node's `route-kept-by`
+/// label names the class. `rights` is the value of its rights label. Such a Node is not that class's backend.
+pub fn only_spares_route(rights: Option<&str>, observes: bool) -> bool {
+    !observes && rights == Some(crate::rights::Rights::Observe.as_str())
+}
+
 /// The key of the annotation that `class` is shown as the providerID, given the value of its rights label. A kubelet can
 /// write the annotation, so it counts only for a class that can neither change nor delete the Node.
 pub fn alias_key(class: &metes_api::ClassName, rights: Option<&str>) -> Option<String> {

@@ -5,7 +5,8 @@ use super::{Breach, Evidence, Violation};
 use crate::accounts::{Account, STUCK};
 
 pub(super) fn check(evidence: &Evidence) -> Vec<Violation> {
-    let kinds: [(_, fn(&Object) -> bool, _); 3] = [
+    type IsDone = fn(&Object) -> bool;
+    let kinds: [(_, IsDone, _); 3] = [
         ("nodes", |node| node.stamp("state").is_some(), "the Node got no stamp"),
         ("services", |service| service.owner().is_some() || !names_a_class(service), "the Service got no stamp"),
         ("cloudclasses", is_ready, "the class did not become Ready"),

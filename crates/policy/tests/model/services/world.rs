@@ -326,8 +326,13 @@ impl World for State {
     }
 
     /// The owner's cloud alone has a load balancer, and the owner is the class that is asked for, if that takes Services.
-    fn is_settled(&self, _: &Setting) -> bool {
+    /// A restored Service whose class is being deleted waits for a person.
+    fn is_settled(&self, setting: &Setting) -> bool {
         let Some(service) = self.service() else { return self.balancers == [false; 2] };
+        let decision = service::decide(service, &Labels::default(), &setting.editions[self.editions.stored]);
+        if matches!(decision.why, service::Why::NotRestored(..)) {
+            return true;
+        }
         let classed = service.class.as_deref().and_then(|class| class.strip_prefix(LOAD_BALANCER_CLASS_PREFIX));
         let asked = classed.or(service.labels.get(CLASS)).and_then(Account::named);
         let due = asked.filter(|account| *account == Account::A || self.editions.stored == 0);
