@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use crate::{code, describe, timed};
 
 /// Events past this many are dropped. `metes status` reads the objects, so it misses nothing.
-const QUEUE: usize = 4096;
+const QUEUE: usize = 1024;
 
 /// The Node or Service that an Event is about.
 #[derive(Clone, Debug, Hash)]

@@ -32,7 +32,7 @@ use serde::de::DeserializeOwned;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Objects per page. A page of Nodes with their images is what sets the peak of memory.
-pub const PAGE_SIZE: u32 = 200;
+pub const PAGE_SIZE: u32 = 100;
 
 /// Gives a request a deadline, which the client does not.
 pub async fn timed<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {

@@ -3,7 +3,7 @@
 //! Records on the objects decide what a CCM sees. This only says whether an object must be withdrawn from a cache, and
 //! keeps an object in view that has lost both of its records.
 
-use std::{collections::HashMap, convert::Infallible, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, path::PathBuf, time::Duration};
 
 use metes_policy::stable_hash;
 use parking_lot::Mutex;
@@ -26,8 +26,8 @@ pub(super) enum Held {
 }
 
 pub(crate) struct Memory {
-    /// Two numbers for each object, since a large cluster has 15,000.
-    held: Mutex<HashMap<u64, u64>>,
+    /// Two numbers for each object, since a large cluster has 15,000. A hash map would need twice the room as it grows.
+    held: Mutex<BTreeMap<u64, u64>>,
     /// Lists the class's own objects. A CCM outlives its gateway, and deletes what the next one leaves out.
     file: PathBuf,
     own_changed: Notify,

@@ -78,7 +78,7 @@ async fn the_forecast_names_delegates_emptied_classes_and_the_owner_of_a_restore
     );
 
     let excluded = NewNode::named("b-1").label(REQUESTED_CLASS, "b").label(EXCLUDE_FROM_LOAD_BALANCERS, "");
-    metes.create_node(excluded.untainted()).await;
+    metes.create_node(excluded.provider_id("alpha://1").untainted()).await;
     assert_mentions(&forecast(&metes, "service/default/web", "b").await, &["will have no backends"]);
 
     metes.stop_controller().await;
