@@ -63,7 +63,7 @@ async fn on_a_terminal_assign_asks_before_it_deletes_a_load_balancer() {
 #[tokio::test]
 async fn the_forecast_names_delegates_emptied_classes_and_the_owner_of_a_restored_service() {
     let mut metes = metes().await;
-    let (_a, _b, _ccms) = start(&metes, json!({})).await;
+    let (_a, b, _ccms) = start(&metes, json!({})).await;
     let delegations = json!([{"duty": "Lifecycle", "className": "b"}]);
     metes
         .ready_classes(&[("metal", json!({"controller": {"type": "None"}, "nodes": {"delegations": delegations}}))])
@@ -77,8 +77,11 @@ async fn the_forecast_names_delegates_emptied_classes_and_the_owner_of_a_restore
         &["Class a is left with no Nodes", "service/default/web"],
     );
 
-    let excluded = NewNode::named("b-1").label(REQUESTED_CLASS, "b").label(EXCLUDE_FROM_LOAD_BALANCERS, "");
-    metes.create_node(excluded.provider_id("alpha://1").untainted()).await;
+    b.add_machine("b-1").await;
+    metes.create_node(NewNode::named("b-1").label(REQUESTED_CLASS, "b")).await;
+    metes.node_initialised("b-1", "b").await;
+    assert!(!forecast(&metes, "service/default/web", "b").await.contains("no backends"));
+    label_node(&metes, "b-1", EXCLUDE_FROM_LOAD_BALANCERS, Some("")).await;
     assert_mentions(&forecast(&metes, "service/default/web", "b").await, &["will have no backends"]);
 
     metes.stop_controller().await;

@@ -10,6 +10,10 @@ pub(super) fn check(evidence: &Evidence) -> Vec<Violation> {
     for life in evidence.history.of("nodes") {
         let Some(cidr) = life.versions[0].object.text("/spec/podCIDR") else { continue };
         let Some(owner) = life.steady_owner(evidence.until).and_then(Account::named) else { continue };
+        // The class in whose range such a Node lies deletes its route until that class's CCM has heard of the Node.
+        if life.versions.iter().any(|it| it.object.stamp("route-kept-by").is_some()) {
+            continue;
+        }
         let home = evidence.setup.home(owner);
         let calls = evidence.route_calls.iter().filter(|(cloud, call)| *cloud == home && call.subject == cidr);
         let mut from_deletion = calls.map(|(_, call)| &*call.op).skip_while(|op| *op != "DeleteRoute");
