@@ -7,7 +7,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Service};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch};
 use kube::{Api, Client};
-use metes_testbed::{Rng, UNINITIALIZED_TAINT, wait};
+use metes_testbed::{Rng, wait};
 use serde_json::{Value, from_value, json};
 
 use crate::accounts::{STAMP, STUCK};
@@ -94,19 +94,10 @@ impl Harm {
         all.retain(|accident| {
             let damaged = accident.done_to(object);
             let loses_finalizer = damaged["metadata"]["finalizers"] != object["metadata"]["finalizers"];
-            records(&damaged) != records(object)
-                && (!loses_finalizer || can_regain_finalizer(object))
-                && (*accident != Accident::Replace || !depends_on_its_own_word(object))
+            records(&damaged) != records(object) && (!loses_finalizer || can_regain_finalizer(object))
         });
         all
     }
-}
-
-/// Until a Node is initialised, its kubelet's label decides its class. That label is no mark, and nobody puts it back.
-fn depends_on_its_own_word(object: &Value) -> bool {
-    let mut taints = object["spec"]["taints"].as_array().into_iter().flatten();
-    object["metadata"]["labels"]["node.kubernetes.io/cloud-provider"].is_string()
-        && taints.any(|taint| taint["key"] == UNINITIALIZED_TAINT)
 }
 
 fn can_be_garbled(mark: &Mark) -> bool {

@@ -11,6 +11,8 @@ use crate::{Classes, Labels, Sight, rights::Rights};
 const RIGHTS: &str = "rights/";
 /// The class whose claim is expected. Recording that beforehand spares each joining Node a write.
 const EXPECTED_CLAIM: &str = "expected-claim";
+/// The kubelet's own word on its cloud. Without it, a Node that is not yet initialised could go to another account.
+const PROVIDER: &str = "cloud-provider";
 const SIGNATURE: &str = " signature=";
 /// These follow from the other labels, or are only for people to read.
 const UNRECORDED: [&str; 3] = [keys::SEEN_ONLY_BY, keys::ATTESTATION_REFUSED, keys::ATTESTATION_DIGEST];
@@ -18,6 +20,7 @@ const UNRECORDED: [&str; 3] = [keys::SEEN_ONLY_BY, keys::ATTESTATION_REFUSED, ke
 fn text(labels: &Labels, expected_claim: Option<&str>) -> String {
     let word = |(key, value): (&str, &str)| match key.strip_prefix(keys::RIGHTS_PREFIX) {
         Some(class) => Some(format!("{RIGHTS}{class}={value}")),
+        None if key == keys::CLOUD_PROVIDER => Some(format!("{PROVIDER}={value}")),
         None => Some(format!("{}={value}", key.strip_prefix(keys::STAMP_PREFIX)?)),
     };
     let mut words: Vec<_> = labels.iter().filter(|(key, _)| !UNRECORDED.contains(key)).filter_map(word).collect();
@@ -31,6 +34,7 @@ fn parse(text: &str) -> (Labels, Option<&str>) {
     let words = || text.split(' ').filter_map(|word| word.split_once('='));
     let key = |short: &str| match short.strip_prefix(RIGHTS) {
         Some(class) => format!("{}{class}", keys::RIGHTS_PREFIX),
+        None if short == PROVIDER => keys::CLOUD_PROVIDER.into(),
         None => format!("{}{short}", keys::STAMP_PREFIX),
     };
     let labels = words().filter(|(short, _)| *short != EXPECTED_CLAIM).map(|(short, value)| (key(short), value));

@@ -97,10 +97,12 @@ impl<'a> Case<'a> {
             };
             let class = self.classes.get(record.owner.as_str()).ok_or(Refusal::Missing);
             let could_serve = |class: &Class| match service.class {
-                Some(_) => self.is_listed_by(class),
+                Some(_) => service.metes_class().is_some() || self.is_listed_by(class),
                 None => !names_another(self.by_direct_default()),
             };
-            if service.metes_class().is_some() || class.is_ok_and(|class| !could_serve(class)) {
+            // A metes class decides by itself, unless the Service was saved while it still had another's load balancer.
+            let is_decided = |named| named == record.owner.as_str() || !service.has_cleanup();
+            if service.metes_class().is_some_and(is_decided) || class.is_ok_and(|class| !could_serve(class)) {
                 return None;
             }
             // A backup may bring the Service back before its class. Only `metes assign` sends it elsewhere meanwhile, since

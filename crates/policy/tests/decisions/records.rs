@@ -80,6 +80,12 @@ fn a_restored_service_waits_for_its_class_whatever_label_git_has_left_on_it() {
 }
 
 #[test]
+fn a_service_that_was_saved_with_a_mistyped_class_returns_to_the_class_that_has_its_load_balancer() {
+    let saved = with_record("owner=x finalizer class=metes.dev/typo");
+    assert_eq!(owner(&Service { uid: "2".into(), ..without_conditions(&saved) }), "x");
+}
+
+#[test]
 fn a_service_with_a_vendors_class_keeps_its_owner_when_it_loses_its_address() {
     let listing = |priority: i32, moves| json!({"priority": priority, "services": {"loadBalancerClasses": ["example.com/nlb"], "moves": moves}});
     let stamp = |words: &str, first| {
@@ -154,6 +160,14 @@ fn a_node_without_labels_keeps_its_owner_unless_the_record_is_forged() {
     ] {
         assert_eq!(outcome(&forged), ("b".into(), Sight::Undecided), "{forged:?}");
     }
+}
+
+#[test]
+fn a_joining_node_without_labels_keeps_the_class_that_its_kubelet_named() {
+    let (classes, labels) = (accounts(), [(keys::CLOUD_PROVIDER, "a")].into_iter().collect());
+    let joining = Node { provider_id: Some("aws://1".into()), uninitialized: true, labels, ..Node::default() };
+    let bare = Node { labels: Labels::default(), ..stamped(joining, &classes) };
+    assert_eq!(node::decide(&bare, &classes).stamp.owner.unwrap().as_str(), "a");
 }
 
 #[test]
