@@ -118,7 +118,7 @@ pub(crate) fn for_service<'a>(
         decision.why = Why::Restored;
     }
     let next = decision.applied_to(service, classes);
-    // With no gateway to see a reminder there is none. The heartbeat of the next one has every object looked at again.
+    // A reminder is sent only while the owner's gateway watches Services. When a gateway starts, every object is checked.
     let is_watched = |stamp: &service::Stamp| classes.get(stamp.owner.as_str()).is_some_and(|it| it.watches_services);
     let waited = context.waited.filter(|_| stored.stamp.as_ref().is_some_and(is_watched));
     let until_reminder = waited.map(|waited| REMINDER_PERIOD.saturating_sub(waited));

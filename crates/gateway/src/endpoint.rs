@@ -138,7 +138,7 @@ pub(crate) async fn open(kubeconfig: &Path, class: &ClassName) -> Result<Endpoin
             Err(cause) => return Err(StartError::Port { port: secrets.port, state, cause }),
         },
         None => {
-            // A gateway of another class may have left it.
+            // The memory file may be left from a gateway of another class, so it is emptied.
             write_private(&memory_file, []).map_err(unwritable)?;
             listen_anew(class).await.map_err(unwritable)?
         }

@@ -11,7 +11,7 @@ use crate::{Classes, Labels, Sight, rights::Rights};
 const RIGHTS: &str = "rights/";
 /// The class whose claim is expected. Recording that beforehand spares each joining Node a write.
 const EXPECTED_CLAIM: &str = "expected-claim";
-/// The kubelet's own word on its cloud. Without it, a Node that is not yet initialised could go to another account.
+/// Stands for the label `node.kubernetes.io/cloud-provider`. A joining Node that lost it could go to another account.
 const PROVIDER: &str = "cloud-provider";
 const SIGNATURE: &str = " signature=";
 /// These follow from the other labels, or are only for people to read.

@@ -100,7 +100,7 @@ impl<'a> Case<'a> {
                 Some(_) => service.metes_class().is_some() || self.is_listed_by(class),
                 None => !names_another(self.by_direct_default()),
             };
-            // A metes class decides by itself, unless the Service was saved while it still had another's load balancer.
+            // A `metes.dev/` loadBalancerClass outranks the owner label, unless the labelled class has yet to clean up.
             let is_decided = |named| named == record.owner.as_str() || !service.has_cleanup();
             if service.metes_class().is_some_and(is_decided) || class.is_ok_and(|class| !could_serve(class)) {
                 return None;

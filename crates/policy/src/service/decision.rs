@@ -105,7 +105,8 @@ impl Decision {
             service.has_address && service.stamp.as_ref().is_some_and(|it| it.owner == *class && !it.is_releasing())
         };
         next.approved.take_if(|class| !service.wants_load_balancer() || has_arrived(class));
-        if service.terminating && matches!(self.why, Why::Copy { .. }) || matches!(self.why, Why::Abandoned(_)) {
+        let is_deleted_copy = service.terminating && matches!(self.why, Why::Copy { .. });
+        if is_deleted_copy || matches!(self.why, Why::Abandoned(_)) {
             next.finalizers.retain(|name| !service.is_cleanup(name));
         }
         if self.stamp.is_some() {
@@ -117,7 +118,7 @@ impl Decision {
             let stored =
                 |name: &str| if name == keys::STOCK_FINALIZER && !self.direct { stored } else { name }.to_owned();
             let mut owed: Vec<_> = tracked.map(|name| stored(name)).collect();
-            // The owner is shown a finalizer to remove. Unless that is real, a deletion would not wait for the owner.
+            // A releasing owner is always shown a finalizer. Storing it too makes a deletion of the Service wait for that owner.
             if owed.is_empty() && self.stamp.as_ref().is_some_and(|stamp| stamp.phase == Phase::Releasing) {
                 owed.push(stored(keys::STOCK_FINALIZER));
             }
