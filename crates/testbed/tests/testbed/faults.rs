@@ -24,8 +24,9 @@ async fn a_link_fails_in_each_way_and_recovers() {
     let kubeconfig = Kubeconfig::read_from(link.kubeconfig()).unwrap();
     let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
     config.default_retry = false;
-    let nodes = Api::<Node>::all(config.try_into().unwrap());
-    let create = async |name| code(nodes.create(&Default::default(), &NewNode::named(name).build()).await);
+    // A new client for each request: a link cuts its connections in the background, and a pooled one could be among them.
+    let nodes = || Api::<Node>::all(config.clone().try_into().unwrap());
+    let create = async |name| code(nodes().create(&Default::default(), &NewNode::named(name).build()).await);
 
     for (name, trouble, answer, arrives) in [
         ("down", Trouble::Down, None, false),
@@ -43,12 +44,12 @@ async fn a_link_fails_in_each_way_and_recovers() {
         answer = create("late") => panic!("a stalled request got {answer:?}"),
         () = wait::for_("the request to be held", async || link.hits() > hits) => {}
     }
-    assert_eq!(code(nodes.get("late").await), Some(404));
+    assert_eq!(code(nodes().get("late").await), Some(404));
     link.set(None);
     let late = wait::until("the request to arrive", async || cluster.node("late").await).await;
 
     link.outdate_watches();
-    let mut events = nodes.watch(&Default::default(), &late.resource_version().unwrap()).await.unwrap().boxed();
+    let mut events = nodes().watch(&Default::default(), &late.resource_version().unwrap()).await.unwrap().boxed();
     assert!(matches!(events.next().await, Some(Ok(WatchEvent::Error(status))) if status.code == 410));
 }
 
