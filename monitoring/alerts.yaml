@@ -1,4 +1,4 @@
-# Prometheus alerting rules for one cluster. docs/monitoring.md describes them.
+# Prometheus alerting rules for one cluster. docs/operate/monitoring.md describes them.
 groups:
   - name: metes
     rules:

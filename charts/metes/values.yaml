@@ -1,4 +1,4 @@
-# The image of metes, required unless `workloads` is false. None is published: docs/install.md says how to build one.
+# The image of metes, required unless `workloads` is false. None is published: docs/start/install.md says how to build one.
 image: ""
 # The API server's own address as HOST:PORT, for a cluster whose Service network does not work yet.
 apiServer: ""

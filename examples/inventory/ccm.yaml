@@ -1,4 +1,4 @@
-# The built-in CCM for bare metal, in a cluster that has metes. See docs/inventory.md.
+# The built-in CCM for bare metal, in a cluster that has metes. See docs/guides/inventory.md.
 apiVersion: metes.dev/v1alpha1
 kind: CloudClass
 metadata: {name: metal}

@@ -30,7 +30,7 @@ spec:
         - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
       containers:
         - name: controller
-          image: {{ required "set image (docs/install.md says how to build one), or set workloads=false" .Values.image | quote }}
+          image: {{ required "set image (docs/start/install.md says how to build one), or set workloads=false" .Values.image | quote }}
           args: [controller, "--health-address=0.0.0.0:10271", "--log-format=json"]
           {{- with .Values.apiServer }}
           {{- $address := . | trimPrefix "https://" | trimSuffix "/" }}

@@ -35,7 +35,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
         Vec::new()
     } else {
         let image = args.placement.image.as_deref().context(
-            "give the image of metes with --image or METES_IMAGE (docs/install.md says how to build one), or use --no-workloads",
+            "give the image of metes with --image or METES_IMAGE (docs/start/install.md says how to build one), or use --no-workloads",
         )?;
         workloads::objects(image, args.placement.api_server.as_ref(), args.replicas)
     };

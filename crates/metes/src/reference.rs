@@ -1,16 +1,16 @@
 //! Holds the manual to the code: the references are generated, and every documented command must parse.
 
-use std::{fmt::Write, path::PathBuf};
+use std::{
+    fmt::Write,
+    path::{Path, PathBuf},
+};
 
 use clap::{CommandFactory, Parser};
 use kube::CustomResourceExt;
+use metes_testbed::manual::{blocks, pages, root};
 use serde_json::{Value, json};
 
 use crate::Cli;
-
-fn root() -> PathBuf {
-    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../..")
-}
 
 fn assert_current(file: &str, text: &str) {
     let path = root().join(file);
@@ -54,7 +54,7 @@ fn fields(schema: &Value, path: &str, page: &mut String) {
 #[test]
 fn the_api_reference_is_the_crd() {
     let mut page = "# API reference\n\n<!-- Generated from the CRD. -->\n\nThe fields of a `CloudClass` in `metes.dev/v1alpha1`. \
-                    [CloudClass](../cloudclass.md) has its conditions.\n\n| Field | Type | Default | Meaning |\n|---|---|---|---|\n"
+                    [CloudClass](cloudclass.md) has its conditions.\n\n| Field | Type | Default | Meaning |\n|---|---|---|---|\n"
         .to_owned();
     fields(&json!(metes_api::CloudClass::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"], "", &mut page);
     assert_current("docs/reference/api.md", &page);
@@ -98,15 +98,10 @@ fn the_command_reference_is_the_command_line() {
 
 #[test]
 fn every_documented_command_parses() {
-    let pages = std::fs::read_dir(root().join("docs"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .chain([root().join("README.md")]);
     let mut count = 0;
-    for page in pages.filter(|page| page.is_file()) {
-        let text = std::fs::read_to_string(&page).unwrap().replace("\\\n", " ");
-        let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-        let commands = blocks.flat_map(str::lines).flat_map(|line| line.split(['|', '>', '&'])).map(str::trim);
+    for page in pages() {
+        let script = blocks(&page, "sh").concat().replace("\\\n", " ");
+        let commands = script.lines().flat_map(|line| line.split(['|', '>', '&'])).map(str::trim);
         for command in commands.filter(|command| command.starts_with("metes ")) {
             let words = shlex::split(&command.replace("$BUILD", "1")).unwrap();
             Cli::try_parse_from(words).unwrap_or_else(|error| panic!("{}: {command}: {error}", page.display()));
@@ -114,4 +109,38 @@ fn every_documented_command_parses() {
         }
     }
     assert!(count > 25, "only {count} commands were found");
+}
+
+/// The lines of a page that are outside its code blocks.
+fn prose(page: &Path) -> String {
+    std::fs::read_to_string(page).unwrap().split("```").step_by(2).collect()
+}
+
+/// The file and the anchor of each link from a page into the repository.
+fn links(page: &Path) -> Vec<(PathBuf, String)> {
+    let text = prose(page);
+    let targets = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+    let resolve = |target: &str| {
+        let (file, anchor) = target.split_once('#').unwrap_or((target, ""));
+        let path = if file.is_empty() { page.to_owned() } else { page.with_file_name(file) };
+        let path = path.canonicalize().unwrap_or_else(|error| panic!("{}: {target}: {error}", page.display()));
+        (path, anchor.to_owned())
+    };
+    targets.filter(|target| !target.contains("://")).map(resolve).collect()
+}
+
+/// The anchor that GitHub gives a heading.
+fn anchor(heading: &str) -> String {
+    let text = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+    text.chars().filter(|letter| letter.is_alphanumeric() || "-_".contains(*letter)).collect()
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    for page in pages() {
+        for (file, wanted) in links(&page).into_iter().filter(|(_, wanted)| !wanted.is_empty()) {
+            let found = prose(&file).lines().any(|line| line.starts_with('#') && anchor(line) == wanted);
+            assert!(found, "{} links to #{wanted}, which {} lacks", page.display(), file.display());
+        }
+    }
 }

@@ -24,6 +24,7 @@ mod cloud;
 mod cluster;
 mod issuers;
 mod link;
+pub mod manual;
 mod metes;
 mod native;
 mod node;

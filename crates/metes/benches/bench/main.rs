@@ -1,4 +1,4 @@
-//! The benchmarks, each beside a peer in the same run. `docs/performance.md` has the method and the figures.
+//! The benchmarks, each beside a peer in the same run. `docs/reference/performance.md` has the method and the figures.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a benchmark stops at the first surprise")]
 

@@ -114,10 +114,9 @@ pub(crate) fn execute(args: Args) -> Result<()> {
     let settings = Settings {
         first_port: args.first_port.unwrap_or_else(|| first_port(&class)),
         class,
-        image: args
-            .placement
-            .image
-            .context("give the image of metes with --image or METES_IMAGE; docs/install.md says how to build one")?,
+        image: args.placement.image.context(
+            "give the image of metes with --image or METES_IMAGE; docs/start/install.md says how to build one",
+        )?,
         api_server: args.placement.api_server,
         default: args.default,
         provider: args.provider,

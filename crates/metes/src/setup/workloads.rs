@@ -18,7 +18,7 @@ const ROLE: &str = "metes:controller";
 /// Where pods of metes get their image and find the API server.
 #[derive(clap::Args)]
 pub(crate) struct Placement {
-    /// The image of metes. None is published: docs/install.md says how to build one
+    /// The image of metes. None is published: docs/start/install.md says how to build one
     #[arg(long, env = "METES_IMAGE", value_name = "IMAGE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub(crate) image: Option<String>,
     /// The API server's own address, for a cluster whose Service network does not work yet

@@ -246,7 +246,7 @@ async fn the_native_ccm_leaves_the_same_nodes_services_and_cloud_as_the_stock_on
     alike.await;
 }
 
-/// Those of `docs/write-a-ccm.md` that this cloud can show.
+/// Those of `docs/guides/write-a-ccm.md` that this cloud can show.
 #[tokio::test]
 async fn the_intended_differences_are_as_documented() {
     let both = Both::start().await;

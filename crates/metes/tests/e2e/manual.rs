@@ -1,26 +1,14 @@
 //! The manual's examples, on a real API server.
 
-use std::path::{Path, PathBuf};
-
+use metes_testbed::manual::{blocks, pages, root};
 use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, ServiceExt};
 
 use crate::{install::vendor_manifest, pod, support::*};
 
-pub(crate) fn root() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
-}
-
-pub(crate) fn blocks(page: &Path, language: &str) -> Vec<String> {
-    let text = std::fs::read_to_string(page).unwrap();
-    text.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
-}
-
 #[tokio::test]
 async fn every_example_object_is_valid() {
     let metes = metes().await;
-    let pages =
-        root().join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([root().join("README.md")]);
-    let examples = pages.filter(|page| page.is_file()).flat_map(|page| blocks(&page, "yaml"));
+    let examples = pages().into_iter().flat_map(|page| blocks(&page, "yaml"));
     let examples: Vec<_> = examples
         .filter(|text| text.starts_with("apiVersion: metes.dev") || text.starts_with("apiVersion: v1"))
         .collect();
@@ -49,7 +37,7 @@ async fn the_tutorial_takes_a_running_cluster_to_two_clouds() {
 
     let _port = pod::CONTROLLER_PORT.lock().await;
     let mut pods = Vec::new();
-    for block in blocks(&root().join("docs/tutorial.md"), "sh") {
+    for block in blocks(&root().join("docs/start/tutorial.md"), "sh") {
         let output = metes.shell(&block).await;
         let may_differ = block.trim_end().lines().last().unwrap().starts_with("metes plan");
         assert_eq!(
@@ -94,7 +82,7 @@ async fn the_inventorys_example_runs_with_only_its_own_rights() {
     kubectl(&metes, &["create", "-f", "-"], Some(&vendor_manifest(&stock))).await;
     let found = String::from_utf8(metes.cli(&["doctor"]).await.stdout).unwrap();
     assert!(found.contains("No class names its identity") && !found.contains("metes-inventory"), "{found}");
-    let manual = &blocks(&root().join("docs/inventory.md"), "yaml")[0];
+    let manual = &blocks(&root().join("docs/guides/inventory.md"), "yaml")[0];
     let read = metes.cli_with_input(&["ccm", "--check", "--cloud-config=/dev/stdin"], manual).await;
     assert_mentions(&String::from_utf8_lossy(&read.stdout), &["1 Running"]);
 }

@@ -1,4 +1,4 @@
-//! Seeded runs of several CCMs under faults, judged by a checker of its own. `docs/assurance.md` describes them.
+//! Seeded runs of several CCMs under faults, judged by a checker of its own. `docs/develop/assurance.md` describes them.
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers fail the test that calls them")]
 

@@ -6,7 +6,7 @@ use super::{Decision, Node, Why, decide::Case};
 use crate::{Class, Classes};
 
 impl Decision {
-    /// The number of the step that decided, as `docs/ownership.md` has it.
+    /// The number of the step that decided, as `docs/concepts/ownership.md` has it.
     pub fn step(&self) -> u8 {
         match self.why {
             Why::Ignored(keys::EXCLUDE_NODE) => 1,

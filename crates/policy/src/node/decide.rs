@@ -1,4 +1,4 @@
-//! The steps that give a Node its owner. `docs/ownership.md` has them under the same numbers.
+//! The steps that give a Node its owner. `docs/concepts/ownership.md` has them under the same numbers.
 
 use metes_api::{ClassName, Duty, MinimumEvidence, UninitializedTaint, keys};
 

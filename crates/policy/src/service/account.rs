@@ -6,7 +6,7 @@ use super::{Decision, Service, Why, decide::Case};
 use crate::{Class, Classes, Labels};
 
 impl Decision {
-    /// The number of the step that decided, as `docs/ownership.md` has it. 0 if the Service needs no owner.
+    /// The number of the step that decided, as `docs/concepts/ownership.md` has it. 0 if the Service needs no owner.
     pub fn step(&self, service: &Service) -> u8 {
         match self.why {
             Why::NoLoadBalancer => 0,

@@ -1,4 +1,4 @@
-//! The steps that give a Service its owner. `docs/ownership.md` has them under the same numbers.
+//! The steps that give a Service its owner. `docs/concepts/ownership.md` has them under the same numbers.
 
 use metes_api::{ClassName, Moves, keys};
 

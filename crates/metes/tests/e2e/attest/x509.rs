@@ -3,11 +3,11 @@
 use std::time::Instant;
 
 use kube::ResourceExt;
-use metes_testbed::{Metes, NewCertificate, NewNode, NodeExt, wait};
+use metes_testbed::{Metes, NewCertificate, NewNode, NodeExt, manual, wait};
 use serde_json::{Value, json};
 
 use super::kit::*;
-use crate::{manual, support::*};
+use crate::support::*;
 
 async fn explained(metes: &Metes, name: &str) -> Value {
     serde_json::from_str(&metes.ok(&["explain", &format!("node/{name}"), "-o", "json"]).await).unwrap()
@@ -220,7 +220,7 @@ async fn a_node_that_rewrites_bad_evidence_in_a_loop_is_heard_seldom_and_holds_u
 #[tokio::test]
 async fn the_manuals_class_accepts_the_manuals_certificate() {
     let metes = metes().await;
-    let page = manual::root().join("docs/attestation.md");
+    let page = manual::root().join("docs/guides/attestation.md");
     let block = |language, part| manual::blocks(&page, language).into_iter().find(|it| it.contains(part)).unwrap();
     let (openssl, _) = x509_attestor(&metes).await;
     openssl.issue("ca", NewCertificate::authority("/CN=ca", None));

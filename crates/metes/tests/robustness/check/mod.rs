@@ -1,5 +1,5 @@
 //! The checker. It reads the API server's audit log and the clouds' records, and uses no code of metes: names are
-//! spelt out, and the rules are its own reading of `docs/ownership.md`.
+//! spelt out, and the rules are its own reading of `docs/concepts/ownership.md`.
 
 mod backends;
 mod balancers;
