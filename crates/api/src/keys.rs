@@ -24,6 +24,8 @@ pub const ROUTE_KEPT_BY: &str = "metes.node-restriction.kubernetes.io/route-kept
 pub const MOVES: &str = "metes.node-restriction.kubernetes.io/moves";
 /// The Node label that names the owner of a Node that is lent to a trial.
 pub const LENT_BY: &str = "metes.node-restriction.kubernetes.io/lent-by";
+/// The Node label that holds the `requested-class` that a lent Node had before the trial.
+pub const LENT_REQUEST: &str = "metes.node-restriction.kubernetes.io/lent-request";
 /// The type of the Node condition that holds a signed copy of the stamp, from which lost labels are restored.
 pub const STAMP_CONDITION: &str = "metes.dev/Stamp";
 

@@ -10,7 +10,7 @@ use rustls::{
 use serde::{Deserialize, Serialize};
 use webpki::aws_lc_rs as algorithms;
 
-use crate::{Reason, Refusal, refusal::shown};
+use crate::{EvidenceError, Reason, error::shown};
 
 const MAX_BYTES: usize = 32 * 1024;
 const MAX_CHAIN: usize = 8;
@@ -148,7 +148,7 @@ impl Evidence {
     }
 
     /// Reads the annotation as far as its outer form.
-    pub(crate) fn decode(text: &str) -> Result<Self, Refusal> {
+    pub(crate) fn decode(text: &str) -> Result<Self, EvidenceError> {
         if text.len() > MAX_BYTES {
             return Err(Reason::TooLarge.because(format!("it has {} bytes, and the limit is {MAX_BYTES}", text.len())));
         }

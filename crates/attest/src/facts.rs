@@ -4,7 +4,7 @@ use metes_api::Attestor;
 use metes_policy::pattern;
 use serde::{Deserialize, Serialize};
 
-use crate::{Reason, Refusal, refusal::shown};
+use crate::{EvidenceError, Reason, error::shown};
 
 /// What verified evidence shows about a machine. A fact that it does not show is empty, and fits no pattern.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,7 +19,7 @@ pub struct Facts {
 
 impl Facts {
     /// The facts of a SPIFFE ID, if it is in `trust_domain`.
-    pub(crate) fn of_spiffe_id(id: &str, trust_domain: &str) -> Result<Self, Refusal> {
+    pub(crate) fn of_spiffe_id(id: &str, trust_domain: &str) -> Result<Self, EvidenceError> {
         let parts = id.strip_prefix("spiffe://").and_then(|rest| rest.split_once('/'));
         let Some((_, path)) = parts.filter(|(domain, _)| *domain == trust_domain) else {
             return Err(Reason::WrongTrustDomain
@@ -45,13 +45,13 @@ impl Facts {
             .filter_map(|(name, value)| (!value.is_empty()).then_some((name, value.as_str())))
     }
 
-    fn get(&self, name: &str) -> Result<&str, Refusal> {
+    fn get(&self, name: &str) -> Result<&str, EvidenceError> {
         let value = self.iter().find_map(|(candidate, value)| (candidate == name).then_some(value));
         value.ok_or_else(|| Reason::FactMismatch.because(format!("it shows no {name}, which the attestor asks for")))
     }
 
     /// Whether `wanted` accepts them, for a Node with this providerID.
-    pub(crate) fn satisfy(&self, wanted: &Attestor, provider_id: Option<&str>) -> Result<(), Refusal> {
+    pub(crate) fn satisfy(&self, wanted: &Attestor, provider_id: Option<&str>) -> Result<(), EvidenceError> {
         let Attestor { subjects, accounts, regions, instances, .. } = wanted;
         let lists = [("subject", subjects), ("account", accounts), ("region", regions), ("instance", instances)];
         for (name, patterns) in lists.into_iter().filter(|(_, patterns)| !patterns.is_empty()) {
@@ -78,7 +78,7 @@ impl Facts {
         )))
     }
 
-    fn fill(&self, template: &str) -> Result<String, Refusal> {
+    fn fill(&self, template: &str) -> Result<String, EvidenceError> {
         let pieces = template.split(['{', '}']).enumerate();
         pieces.map(|(index, piece)| if index % 2 == 0 { Ok(piece) } else { self.get(piece) }).collect()
     }

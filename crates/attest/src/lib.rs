@@ -5,18 +5,18 @@
 //! no clock and does no I/O.
 
 mod attestor;
+mod error;
 mod evidence;
 mod facts;
-mod refusal;
 mod request;
 mod trust;
 mod verdict;
 mod verifier;
 pub mod workload_api;
 
+pub use error::{EvidenceError, Reason};
 pub use evidence::{Evidence, Unusable, audience};
 pub use facts::Facts;
-pub use refusal::{Reason, Refusal};
 pub use request::{KUBELET_SIGNER, Request};
 pub use trust::{KeyServer, Trust, certificates, check_keys};
 pub use verdict::{Attestation, Report, Verdict, digest};

@@ -9,7 +9,7 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Reason, Refusal, refusal::shown};
+use crate::{EvidenceError, Reason, error::shown};
 
 /// Where a JWKS is served.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,7 +38,7 @@ pub struct Trust {
 
 impl Trust {
     /// Parses a ConfigMap value. The error names it.
-    pub fn read<T>(&self, place: &ConfigMapKey, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, Refusal> {
+    pub fn read<T>(&self, place: &ConfigMapKey, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, EvidenceError> {
         let text = self
             .values
             .get(place)
@@ -51,7 +51,7 @@ impl Trust {
         })
     }
 
-    pub(crate) fn keys(&self, attestor: &JwtAttestor) -> Result<Vec<Jwk>, Refusal> {
+    pub(crate) fn keys(&self, attestor: &JwtAttestor) -> Result<Vec<Jwk>, EvidenceError> {
         if let Some(place) = &attestor.keys {
             return self.read(place, signing_keys);
         }

@@ -10,7 +10,7 @@ use metes_policy::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Facts, Reason, Refusal, Request, refusal::shown};
+use crate::{EvidenceError, Facts, Reason, Request, error::shown};
 
 /// A digest that fits in a label's value.
 pub fn digest(text: &str) -> String {
@@ -38,7 +38,7 @@ pub struct Verdict {
     /// The [`digest`] of the annotation that was judged, if there was one.
     pub evidence: Option<String>,
     /// The outcome.
-    pub outcome: Result<Attestation, Refusal>,
+    pub outcome: Result<Attestation, EvidenceError>,
 }
 
 /// A verdict for people, as the annotation [`keys::ATTESTATION`] holds it.
@@ -98,7 +98,7 @@ impl Verdict {
                 let message = format!("Class {class} has accepted its {kind} evidence: {facts}.");
                 Finding { reason: "Attested", message, needs_attention: false }
             }
-            Err(Refusal { reason, message }) => Finding {
+            Err(EvidenceError { reason, message }) => Finding {
                 reason: "AttestationRefused",
                 message: format!("Its evidence is refused ({reason}): {message}."),
                 needs_attention: true,

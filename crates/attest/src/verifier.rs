@@ -7,7 +7,7 @@ use metes_policy::{
 };
 
 use crate::{
-    Attestation, Evidence, Reason, Refusal, Request, Trust, Verdict,
+    Attestation, Evidence, EvidenceError, Reason, Request, Trust, Verdict,
     attestor::{self, Attestor, Exhibits},
     digest,
 };
@@ -25,7 +25,7 @@ pub struct Verifier {
 struct Answer {
     /// Whether it is about what the Node has presented, and not about its certificate requests.
     presented: bool,
-    outcome: Result<Attestation, Refusal>,
+    outcome: Result<Attestation, EvidenceError>,
 }
 
 /// The refusal that came nearest to accepting. One of presented evidence goes first: it may call for another look.
@@ -88,7 +88,7 @@ impl Verifier {
             let outcome = answer
                 .and_then(|proof| proof.facts.satisfy(spec, node.provider_id.as_deref()).map(|()| proof))
                 .map(|proof| proof.into_attestation(name.clone()))
-                .map_err(|Refusal { reason, message }| {
+                .map_err(|EvidenceError { reason, message }| {
                     reason.because(format!("class {name}, spec.nodes.attestors[{index}]: {message}"))
                 });
             let answer =
@@ -106,8 +106,8 @@ impl Verifier {
         &self,
         class: &Class,
         node: &Node,
-        answer: Result<Attestation, Refusal>,
-    ) -> Result<Attestation, Refusal> {
+        answer: Result<Attestation, EvidenceError>,
+    ) -> Result<Attestation, EvidenceError> {
         let is_unasked = answer.as_ref().is_ok_and(|attestation| !attestation.spends.is_empty());
         let unasked = if is_unasked { may_attest_unasked(node, class) } else { Ok(()) };
         match may_attest(node, &self.classes, class).and(unasked) {
@@ -119,6 +119,6 @@ impl Verifier {
     }
 }
 
-fn is_undecided(refusal: &Refusal) -> bool {
+fn is_undecided(refusal: &EvidenceError) -> bool {
     refusal.reason == Reason::TrustUnavailable
 }

@@ -12,7 +12,7 @@ use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use tokio::net::UnixStream;
 use x509_parser::{certificate::X509Certificate, prelude::FromDer};
 
-use crate::{Evidence, Unusable, refusal::shown};
+use crate::{Evidence, Unusable, error::shown};
 
 const MAX_MESSAGE: usize = 4 << 20;
 

@@ -16,7 +16,7 @@ const FIRST_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// When a key is due again, unless something adds it sooner.
-pub(crate) type Again = Option<Duration>;
+pub(crate) type RequeueAfter = Option<Duration>;
 
 /// The wait after so many failures in a row.
 pub(crate) fn backoff(failures: u32) -> Duration {
@@ -88,7 +88,7 @@ impl State {
     }
 
     /// Tells whether it is a failure that is worth a line in the log: a new one, or one that has lasted another minute.
-    fn finish(&mut self, key: Key, outcome: &Result<Again>, now: Instant) -> bool {
+    fn finish(&mut self, key: Key, outcome: &Result<RequeueAfter>, now: Instant) -> bool {
         self.at_work.remove(&key);
         let mut is_news = false;
         let again = match outcome {
@@ -143,7 +143,7 @@ impl Queue {
     /// Runs `step` for each key that is due, up to `limit` at once, for as long as it is polled.
     pub(crate) async fn work<F>(&self, limit: usize, metrics: ControllerMetrics, step: impl Fn(Key) -> F)
     where
-        F: Future<Output = Result<Again>>,
+        F: Future<Output = Result<RequeueAfter>>,
     {
         let mut running = FuturesUnordered::new();
         loop {

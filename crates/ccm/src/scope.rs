@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use metes_api::{ClassName, keys};
-use metes_client::standing::{Serving, Standing};
+use metes_client::serving::{Serving, ServingState};
 use metes_policy::{
     Classes, Sight,
     node::{self, alias_key},
@@ -21,7 +21,7 @@ pub(crate) enum Scope {
     /// `--hybrid-cloud`: the Nodes with these providerIDs.
     OwnIds(OwnsId),
     /// `--class`: what the stamps say.
-    Class(ClassName, watch::Receiver<Standing>),
+    Class(ClassName, watch::Receiver<ServingState>),
 }
 
 /// Work on a Node. The cloud is not asked about one unless its answer could be acted on.
@@ -43,14 +43,14 @@ pub(crate) enum Need {
     Nothing,
 }
 
-fn serving(standing: &watch::Receiver<Standing>) -> Result<Arc<Serving>> {
-    standing.borrow().clone().map_err(Error::new)
+fn serving(state: &watch::Receiver<ServingState>) -> Result<Arc<Serving>> {
+    state.borrow().clone().map_err(Error::new)
 }
 
 impl Scope {
     /// The class and all the others, or an error while it may not serve. `None` without `--class`.
     pub(crate) fn serving(&self) -> Result<Option<Arc<Serving>>> {
-        if let Self::Class(_, standing) = self { serving(standing).map(Some) } else { Ok(None) }
+        if let Self::Class(_, state) = self { serving(state).map(Some) } else { Ok(None) }
     }
 
     /// A label selector that every Node in view passes.
@@ -62,14 +62,14 @@ impl Scope {
     /// Whether `node` is in view. If it has lost its stamp, it gets the labels from its `record`, or else stays in view as
     /// it was `known`.
     pub(crate) fn restore_node(&self, node: &mut Node, record: Option<Box<str>>, known: Option<&Node>) -> Sight {
-        let Self::Class(name, standing) = self else { return Sight::Shown };
+        let Self::Class(name, state) = self else { return Sight::Shown };
         let stored = node::Node {
             uid: node.uid.as_str().into(),
             labels: node.labels.iter().collect(),
             record,
             ..Default::default()
         };
-        let (serving, none) = (serving(standing).ok(), Classes::default());
+        let (serving, none) = (serving(state).ok(), Classes::default());
         let was_owner = known.map(|known| known.label(keys::OWNER) == Some(name.as_str()));
         let (sight, restored) = stored.sight(name, serving.as_ref().map_or(&none, |it| &it.classes), was_owner);
         if let Some(labels) = restored {
@@ -87,8 +87,8 @@ impl Scope {
 
     /// Whether `node` is in view only so that its route is left alone.
     pub(crate) fn only_spares_route(&self, node: &Node) -> bool {
-        let Self::Class(name, standing) = self else { return false };
-        let observes = || serving(standing).is_ok_and(|it| it.class.spec.nodes.observe.is_some());
+        let Self::Class(name, state) = self else { return false };
+        let observes = || serving(state).is_ok_and(|it| it.class.spec.nodes.observe.is_some());
         node.label(keys::ROUTE_KEPT_BY) == Some(name.as_str())
             && node::only_spares_route(node.label(&keys::rights(name)), observes())
     }
@@ -186,7 +186,7 @@ impl Scope {
     /// What a Service that it [owns](Self::owns) needs.
     pub(crate) fn need(&self, service: &Service) -> Need {
         let is_wanted = service.wants_load_balancer();
-        let Self::Class(name, standing) = self else {
+        let Self::Class(name, state) = self else {
             return match (is_wanted, &service.class) {
                 (true, None) => Need::LoadBalancer,
                 // The finalizer may be that of whoever serves the class.
@@ -195,7 +195,7 @@ impl Scope {
                 (false, _) => Need::Cleanup,
             };
         };
-        let Ok(serving) = serving(standing) else { return Need::Nothing };
+        let Ok(serving) = serving(state) else { return Need::Nothing };
         let is_ours = |class: &str| {
             class.starts_with(keys::LOAD_BALANCER_CLASS_PREFIX)
                 || serving.class.spec.services.load_balancer_classes.iter().any(|own| own == class)

@@ -6,7 +6,7 @@ use kube::{Client, Config};
 use metes_api::{ClassName, CloudClass};
 use metes_client::{
     Election, Leadership, Recorder, code, heartbeat,
-    standing::{self, Standing},
+    serving::{self, ServingState},
     timed,
 };
 use tokio::{sync::watch, task::JoinSet};
@@ -82,8 +82,8 @@ pub async fn run(
     let mut has_stood = false;
     let serve = async {
         // Before its class is Ready its Nodes may lack their stamps, which would look like an empty cluster.
-        if let Scope::Class(_, standing) = &*runtime.scope {
-            let _ = standing.clone().wait_for(Result::is_ok).await;
+        if let Scope::Class(_, state) = &*runtime.scope {
+            let _ = state.clone().wait_for(Result::is_ok).await;
         }
         is_ready.send_replace(true);
         has_stood = leadership.is_some();
@@ -123,7 +123,7 @@ async fn follow(
     name: &ClassName,
     user: String,
     tasks: &mut JoinSet<()>,
-) -> Result<watch::Receiver<Standing>> {
+) -> Result<watch::Receiver<ServingState>> {
     let class = timed(kube::Api::<CloudClass>::all(client.clone()).get(name.as_str())).await.map_err(|error| {
         let fix = match code(&error) {
             Some(403 | 404) => "; run `metes install` and create the class, or leave out --class",
@@ -131,11 +131,11 @@ async fn follow(
         };
         Error::new(format!("cannot read the CloudClass {name}: {}{fix}", Error::from(error)))
     })?;
-    standing::check_identity(name, &class, &user)?;
-    let (sender, standing) = watch::channel(Err("the CCM is starting".into()));
-    let following = standing::follow(client.clone(), name.clone(), user, sender);
+    serving::check_identity(name, &class, &user)?;
+    let (sender, state) = watch::channel(Err("the CCM is starting".into()));
+    let following = serving::follow(client.clone(), name.clone(), user, sender);
     // The runtime reads a Service again before it deletes, so no move need wait for its cache.
-    let beating = heartbeat::beat(client.clone(), name.clone(), standing.clone(), watch::channel(false).1);
+    let beating = heartbeat::beat(client.clone(), name.clone(), state.clone(), watch::channel(false).1);
     tasks.spawn(async { match futures::future::join(following, beating).await {} });
-    Ok(standing)
+    Ok(state)
 }

@@ -1,24 +1,18 @@
 //! The metes controller: stamps each Node and Service with its owner, and keeps the guard.
 
-mod access;
-mod classes;
+mod attestation;
+mod class_status;
 mod engine;
 mod guard;
-mod keeper;
-mod kept;
 mod metrics;
-mod objects;
-mod plan;
-mod proofs;
+mod ownership;
 mod stamp_key;
-mod status;
 mod wire;
 mod writes;
 
 use std::{sync::Arc, time::Duration};
 
-pub use guard::{Policy, is_in_force as is_guard_in_force, protect};
-pub use kept::remove_kept;
+pub use guard::{Policy, is_in_force as is_guard_in_force, protect, remove_managed};
 use kube::Client;
 use metes_api::keys;
 use metes_client::{Election, Recorder};
@@ -69,7 +63,7 @@ pub async fn run(client: Client, options: Options, shutdown: impl Future<Output 
         never = election.run() => match never {},
         never = engine.run() => match never {},
         never = stamp_key::run(client.clone(), leadership.clone(), key) => match never {},
-        never = keeper::run(client, leadership, is_wanted, report) => match never {},
+        never = guard::reconcile::run(client, leadership, is_wanted, report) => match never {},
         // A standby is ready too, once its caches are full: a rollout would otherwise wait for ever.
         never = metes_client::admin::serve(options.health, is_ready, registry.into()) => match never {},
         () = shutdown => {}

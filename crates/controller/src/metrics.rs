@@ -9,7 +9,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::objects::{Kind, Objects};
+use crate::ownership::{Index, Kind};
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
@@ -53,7 +53,7 @@ impl Metrics {
         self.attestations.get_or_create(&[("result", verdict.result())]).inc();
     }
 
-    pub(crate) fn update<'a>(&self, leads: bool, objects: &Objects, classes: impl Iterator<Item = &'a CloudClass>) {
+    pub(crate) fn update<'a>(&self, leads: bool, objects: &Index, classes: impl Iterator<Item = &'a CloudClass>) {
         self.leader.set(leads.into());
         self.objects.clear();
         self.conditions.clear();

@@ -1,37 +1,29 @@
-//! One request of a CCM's, from its credentials to its answer.
+//! What the handlers in `read` and `write` know about a request.
 
 use std::{path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, Request, Response, StatusCode, header};
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use metes_api::ClassName;
-use metes_client::{DeleteLock, Recorder};
+use metes_client::{
+    DeleteLock, Recorder,
+    serving::{Serving, ServingState},
+};
 use tokio::sync::{Notify, mpsc, watch};
 
 use crate::{
     fence::Fence,
     mask::{Memory, Withdrawn},
-    refusal::{Refusal, Result},
-    route::{Query, Route, Target, route},
-    standing::{Serving, Standing},
-    token,
-    upstream::{Body, Upstream, content_type},
+    route::{Query, Target},
+    upstream::Upstream,
     wire::Format,
 };
-
-/// The API server's own limit.
-const BODY_LIMIT: usize = 3 << 20;
-/// A body is read to here before it is refused, since a client that is cut off while it sends never sees the `Status`.
-const DRAIN_LIMIT: usize = 64 << 20;
 
 /// What all requests share.
 pub(crate) struct Shared {
     pub(crate) client: kube::Client,
     pub(crate) class: ClassName,
     pub(crate) token: String,
-    pub(crate) standing: watch::Receiver<Standing>,
+    pub(crate) state: watch::Receiver<ServingState>,
     pub(crate) fence: Fence,
     pub(crate) memory: Arc<Memory>,
     /// Takes each Service that the class may now let go of. `released` tells when it has.
@@ -56,80 +48,4 @@ pub(crate) struct Call<'a> {
     pub(crate) accept: Format,
     pub(crate) content_type: &'a str,
     pub(crate) body: Bytes,
-}
-
-pub(crate) async fn answer(shared: &Shared, request: Request<Incoming>) -> Response<Body> {
-    let (head, body) = request.into_parts();
-    let began = std::time::Instant::now();
-    let outcome = dispatch(shared, &head, body).await;
-    let (status, refusal) = (outcome.as_ref().map_or_else(Refusal::status, Response::status), outcome.as_ref().err());
-    shared.metrics.count(&head.method, status, began.elapsed(), refusal);
-    tracing::debug!(
-        "{} {}: {status} {}",
-        head.method,
-        head.uri,
-        refusal.and_then(Refusal::message).unwrap_or_default()
-    );
-    outcome.unwrap_or_else(Refusal::into_response)
-}
-
-async fn dispatch(shared: &Shared, head: &http::request::Parts, body: Incoming) -> Result<Response<Body>> {
-    authenticate(&head.headers, &shared.token)?;
-    let body = read_body(body).await?;
-    let serving = shared.standing.borrow().clone().map_err(|why| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why))?;
-    let upstream = Upstream::new(&shared.client, &head.headers);
-    let content_type = content_type(&head.headers);
-    let target = match route(head.uri.path())? {
-        Route::Guarded(target) => target,
-        Route::Token if head.method == Method::POST && token::is_for_api_server(content_type, &body)? => {
-            return Ok(token::grant(&shared.token));
-        }
-        Route::Token | Route::Other => {
-            return upstream
-                .pass(head.method.clone(), head.uri.path_and_query().map_or("/", |it| it.as_str()), body)
-                .await;
-        }
-    };
-    let accept = head.headers.get(header::ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let query = Query::parse(head.uri.query());
-    // Such a client falls back to whole objects in a list, but cannot decode them in a watch.
-    let watches_metadata = query.flag("watch") && accept.contains("as=PartialObjectMetadata");
-    let accept = Format::accepted(accept).filter(|_| !watches_metadata).ok_or_else(|| {
-        Refusal::new(StatusCode::NOT_ACCEPTABLE, "Nodes and Services are served whole, as JSON or protobuf")
-    })?;
-    let call = Call { shared, serving, upstream, target, query, accept, content_type, body };
-    match (&head.method, &call.target.name) {
-        (&Method::GET, None) => call.list_or_watch().await,
-        (&Method::GET, Some(_)) => call.get().await,
-        (&Method::POST, None) => call.post().await,
-        (&Method::PUT | &Method::PATCH, Some(_)) => call.update(&head.method).await,
-        (&Method::DELETE, None) => call.delete_collection().await,
-        (&Method::DELETE, Some(_)) if !call.target.status => call.delete().await,
-        (method, _) => {
-            Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, format!("{method} is not served on this path")))
-        }
-    }
-}
-
-fn authenticate(headers: &HeaderMap, token: &str) -> Result<()> {
-    let given = headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
-    aws_lc_rs::constant_time::verify_slices_are_equal(given.unwrap_or_default(), token.as_bytes())
-        .map_err(|_| Refusal::new(StatusCode::UNAUTHORIZED, "use the kubeconfig that this gateway wrote"))
-}
-
-async fn read_body(mut body: Incoming) -> Result<Bytes> {
-    let (mut bytes, mut size) = (Vec::new(), 0);
-    while size <= DRAIN_LIMIT
-        && let Some(frame) = body.frame().await
-    {
-        let data = frame.map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error))?.into_data().unwrap_or_default();
-        size += data.len();
-        if size <= BODY_LIMIT {
-            bytes.extend_from_slice(&data);
-        }
-    }
-    if size > BODY_LIMIT {
-        return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "the request's body is over the limit of 3 MiB"));
-    }
-    Ok(bytes.into())
 }

@@ -13,6 +13,8 @@ use tower::{BoxError, ServiceBuilder};
 /// stale view, for as long as the watch may last.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 const KEEPALIVE_PROBES: u32 = 3;
+/// Bounds what one connection buffers, whether its reader is slow or its writer fast.
+pub(crate) const CONNECTION_BUFFER: usize = 128 << 10;
 
 /// It never repeats a request: whether to try again is the CCM's decision.
 pub(crate) fn client(mut config: Config) -> kube::Result<Client> {
@@ -29,7 +31,7 @@ pub(crate) fn client(mut config: Config) -> kube::Result<Client> {
     tcp.set_keepalive_retries(Some(KEEPALIVE_PROBES));
     let http = legacy::Builder::new(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
-        .http1_max_buf_size(crate::CONNECTION_BUFFER)
+        .http1_max_buf_size(CONNECTION_BUFFER)
         .build(config.rustls_https_connector_with_connector(tcp)?);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())

@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
-use crate::StartError;
+use crate::start_error::StartError;
 
 /// How long a restarted gateway waits for its port, and how often it tries.
 const PORT_PATIENCE: Duration = Duration::from_secs(15);

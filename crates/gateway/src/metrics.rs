@@ -10,7 +10,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::refusal::Refusal;
+use crate::rejection::Rejection;
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
@@ -42,15 +42,15 @@ impl Metrics {
         (metrics, registry)
     }
 
-    pub(crate) fn count(&self, method: &Method, status: StatusCode, took: Duration, refusal: Option<&Refusal>) {
+    pub(crate) fn count(&self, method: &Method, status: StatusCode, took: Duration, refusal: Option<&Rejection>) {
         let known = [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
         let method = ("method", if known.contains(method) { method.to_string() } else { "other".into() });
         self.requests.get_or_create(&[method.clone(), ("code", status.as_str().into())]).inc();
         self.seconds.get_or_create(&[method]).observe(took.as_secs_f64());
-        if let Some(reason) = refusal.and_then(Refusal::reason) {
+        if let Some(reason) = refusal.and_then(Rejection::reason) {
             self.refusals.get_or_create(&[("reason", reason)]).inc();
         }
-        if let Some(Refusal::Held(cause, _)) = refusal {
+        if let Some(Rejection::Held(cause, _)) = refusal {
             self.held.get_or_create(&[("cause", (*cause).into())]).inc();
         }
     }

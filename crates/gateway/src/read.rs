@@ -10,15 +10,16 @@ use futures::{
 use http::{Method, Response, StatusCode};
 use http_body_util::{BodyDataStream, BodyExt, StreamBody};
 use hyper::body::Frame;
+use metes_client::serving::Serving;
 use metes_policy::{Sight, node};
 
 use crate::{
     call::Call,
     mask::{Reader, Scoped},
-    refusal::{Refusal, Result},
+    rejection::{Rejection, Result},
+    response::{Body, BoxError, full},
     route::{Kind, Query},
-    standing::Serving,
-    upstream::{Answer, Body, BoxError, format_of, full},
+    upstream::{Answer, format_of},
     wire::{
         Format, Json, Message, Proto,
         stream::{JsonStream, ProtoList, ProtoWatch, Transcoder, object},
@@ -39,7 +40,7 @@ impl Call<'_> {
             kind: self.target.kind,
             reader: if is_cache { Reader::Cache } else { Reader::Look },
             serving: self.serving.clone(),
-            standing: self.shared.standing.clone(),
+            state: self.shared.state.clone(),
             memory: self.shared.memory.clone(),
             withdrawn: self.shared.withdrawn.clone(),
         }
@@ -52,8 +53,8 @@ impl Call<'_> {
                 Format::Json => Json::unwrap(answer.body.clone()).and_then(|mut it| self.view().look(&mut it)),
                 Format::Protobuf => Proto::unwrap(answer.body.clone()).and_then(|mut it| self.view().look(&mut it)),
             };
-            if seen.map_err(Refusal::bad_upstream)?.sight != Sight::Shown {
-                return Err(Refusal::hidden_node(&self.target.display()));
+            if seen.map_err(Rejection::bad_upstream)?.sight != Sight::Shown {
+                return Err(Rejection::hidden_node(&self.target.display()));
             }
         }
         self.masked(answer)
@@ -65,7 +66,7 @@ impl Call<'_> {
             Format::Json => object::<Json>(answer.body, &self.view()),
             Format::Protobuf => object::<Proto>(answer.body, &self.view()),
         };
-        Ok(Response::from_parts(answer.head, full(body.map_err(Refusal::bad_upstream)?)))
+        Ok(Response::from_parts(answer.head, full(body.map_err(Rejection::bad_upstream)?)))
     }
 
     pub(crate) fn scoped_query(&self) -> Result<Query> {
@@ -76,7 +77,7 @@ impl Call<'_> {
     pub(crate) async fn list_or_watch(&self) -> Result<Response<Body>> {
         if !self.shared.fence.clone().opens().await {
             let message = format!("the API server has not confirmed lately that class {} exists", self.shared.class);
-            return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message));
+            return Err(Rejection::new(StatusCode::SERVICE_UNAVAILABLE, message));
         }
         let response = self.upstream.send(Method::GET, &self.target, &self.scoped_query()?, self.accept, None).await?;
         let (head, body) = response.into_parts();
@@ -84,7 +85,7 @@ impl Call<'_> {
             (Format::Json, false) => boxed(Pieces::new(body, JsonStream::new(self.view(), false)).stream()),
             (Format::Json, true) => self.watch(Pieces::new(body, JsonStream::new(self.view(), true))),
             (Format::Protobuf, true) => self.watch(Pieces::new(body, ProtoWatch::new(self.view()))),
-            (Format::Protobuf, false) => self.spool(body).await.map_err(Refusal::bad_upstream)?,
+            (Format::Protobuf, false) => self.spool(body).await.map_err(Rejection::bad_upstream)?,
         };
         Ok(Response::from_parts(head, body))
     }
@@ -94,9 +95,9 @@ impl Call<'_> {
         if self.target.kind == Kind::Service {
             self.shared.watching.send_replace(true);
         }
-        let (mut standing, fence) = (self.shared.standing.clone(), self.shared.fence.clone());
+        let (mut state, fence) = (self.shared.state.clone(), self.shared.fence.clone());
         let events = events.stream().take_while(move |_| std::future::ready(fence.is_open()));
-        boxed(events.take_until(async move { _ = standing.wait_for(|standing| standing.is_err()).await }))
+        boxed(events.take_until(async move { _ = state.wait_for(|state| state.is_err()).await }))
     }
 
     async fn spool(&self, body: Body) -> std::result::Result<Body, BoxError> {

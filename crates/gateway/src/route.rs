@@ -5,7 +5,7 @@ use http::StatusCode;
 use metes_api::keys;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::refusal::{Refusal, Result};
+use crate::rejection::{Rejection, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -60,7 +60,7 @@ pub(crate) fn route(path: &str) -> Result<Route> {
     let absolute = segments.next() == Some("");
     let segments: Vec<_> = segments.collect();
     if !absolute || segments.iter().any(|segment| matches!(*segment, "" | "." | "..")) {
-        return Err(Refusal::new(StatusCode::BAD_REQUEST, "the path has an empty, \".\" or \"..\" segment"));
+        return Err(Rejection::new(StatusCode::BAD_REQUEST, "the path has an empty, \".\" or \"..\" segment"));
     }
     let ["api", version, rest @ ..] = &segments[..] else { return Ok(Route::Other) };
     let (legacy_verb, rest) = match rest {
@@ -83,7 +83,7 @@ pub(crate) fn route(path: &str) -> Result<Route> {
     };
     if *version != "v1" || legacy_verb || !well_scoped || !matches!(rest, [] | [_] | [_, "status"]) {
         let message = "the gateway serves Nodes and Services, and their /status, by their plain /api/v1 paths only";
-        return Err(Refusal::new(StatusCode::FORBIDDEN, message));
+        return Err(Rejection::new(StatusCode::FORBIDDEN, message));
     }
     let name = rest.first().map(|name| (*name).to_owned());
     Ok(Route::Guarded(Target { kind, namespace: namespace.map(Into::into), name, status: rest.len() == 2 }))
@@ -124,7 +124,7 @@ impl Query {
         };
         let theirs = self.get(selector).filter(|theirs| !theirs.trim().is_empty());
         if theirs.is_some_and(|theirs| theirs.contains(masked)) {
-            return Err(Refusal::new(
+            return Err(Rejection::new(
                 StatusCode::BAD_REQUEST,
                 format!("{masked} is masked, so a selector cannot use it"),
             ));

@@ -9,8 +9,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use crate::{
-    refusal::{Result, json_response},
-    upstream::Body,
+    rejection::Result,
+    response::{Body, json_response},
     wire::{
         Json, Message, Proto,
         field::{AUDIENCES, SPEC},

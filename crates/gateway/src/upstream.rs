@@ -11,22 +11,16 @@ use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
     header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, USER_AGENT},
 };
-use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
+use http_body_util::BodyExt;
 use hyper::body::Frame;
 use tokio::time::Sleep;
 
 use crate::{
-    refusal::{Refusal, Result},
+    rejection::{Rejection, Result},
+    response::{Body, BoxError},
     route::{Query, Target},
     wire::{Field, Format, Json, Message, Proto, field::METADATA},
 };
-
-pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
-pub(crate) type Body = UnsyncBoxBody<Bytes, BoxError>;
-
-pub(crate) fn full(bytes: impl Into<Bytes>) -> Body {
-    Full::new(bytes.into()).map_err(BoxError::from).boxed_unsync()
-}
 
 /// A little more than the API server allows itself. Without a limit, a server that hangs would hang the CCM's
 /// controller for ever.
@@ -81,7 +75,7 @@ pub(crate) fn content_type(headers: &HeaderMap) -> &str {
 
 /// The format of a successful answer about Nodes or Services.
 pub(crate) fn format_of(headers: &HeaderMap) -> Result<Format> {
-    Format::of(content_type(headers)).ok_or_else(|| Refusal::bad_upstream("it is neither JSON nor protobuf"))
+    Format::of(content_type(headers)).ok_or_else(|| Rejection::bad_upstream("it is neither JSON nor protobuf"))
 }
 
 impl Answer {
@@ -92,7 +86,7 @@ impl Answer {
             Format::Json => Json::unwrap(body).and_then(|object| object.child(METADATA)?.string(field)),
             Format::Protobuf => Proto::unwrap(body).and_then(|object| object.child(METADATA)?.string(field)),
         }
-        .map_err(Refusal::bad_upstream)
+        .map_err(Rejection::bad_upstream)
     }
 }
 
@@ -112,11 +106,11 @@ impl<'a> Upstream<'a> {
     ) -> Result<Response<Body>> {
         let mut request = Request::new(kube::client::Body::from(body));
         *request.method_mut() = method;
-        *request.uri_mut() = uri.parse().map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error))?;
+        *request.uri_mut() = uri.parse().map_err(|error| Rejection::new(StatusCode::BAD_REQUEST, error))?;
         *request.headers_mut() = headers;
         let sent = tokio::time::timeout(REQUEST_LIMIT, self.client.send(request)).await;
         let sent = sent.unwrap_or_else(|elapsed| Err(kube::Error::Service(elapsed.into())));
-        let response = sent.map_err(|error| Refusal::unreachable(&error))?;
+        let response = sent.map_err(|error| Rejection::unreachable(&error))?;
         let mut response =
             response.map(|body| Limited { body, limit: Box::pin(tokio::time::sleep(limit)) }.boxed_unsync());
         for hop_by_hop in ["connection", "keep-alive", "transfer-encoding"] {
@@ -155,7 +149,7 @@ impl<'a> Upstream<'a> {
         let uri = format!("{}?{}", target.path(), query.encode());
         let mut response = self.request(method, &uri, time_limit(query), headers, body.unwrap_or_default().1).await?;
         if !response.status().is_success() {
-            return Err(Refusal::Upstream(Box::new(response)));
+            return Err(Rejection::Upstream(Box::new(response)));
         }
         response.headers_mut().remove(CONTENT_LENGTH);
         Ok(response)
@@ -171,12 +165,12 @@ impl<'a> Upstream<'a> {
         body: Option<(&'static str, Bytes)>,
     ) -> Result<Answer> {
         let (head, body) = self.send(method, target, query, accept, body).await?.into_parts();
-        Ok(Answer { head, body: body.collect().await.map_err(Refusal::bad_upstream)?.to_bytes() })
+        Ok(Answer { head, body: body.collect().await.map_err(Rejection::bad_upstream)?.to_bytes() })
     }
 
     /// The object as it is stored now.
     pub(crate) async fn stored(&self, target: &Target) -> Result<Json> {
         let answer = self.call(Method::GET, &target.with_status(false), &Query::default(), Format::Json, None).await?;
-        Json::parse(answer.body).map_err(Refusal::bad_upstream)
+        Json::parse(answer.body).map_err(Rejection::bad_upstream)
     }
 }

@@ -31,7 +31,7 @@ pub(crate) struct Wish {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Refusal {
+pub(crate) enum AllocationError {
     NoSuchPool(String),
     WrongFamily(IpAddr),
     Outside(IpAddr),
@@ -40,7 +40,11 @@ pub(crate) enum Refusal {
 }
 
 /// One address for each family. `is_taken` says whether another Service has an address.
-pub(crate) fn allocate(wish: &Wish, pools: &[Pool], is_taken: impl Fn(IpAddr) -> bool) -> Result<Vec<IpAddr>, Refusal> {
+pub(crate) fn allocate(
+    wish: &Wish,
+    pools: &[Pool],
+    is_taken: impl Fn(IpAddr) -> bool,
+) -> Result<Vec<IpAddr>, AllocationError> {
     let allowed: Vec<_> =
         pools.iter().filter(|pool| wish.pool.as_ref().is_none_or(|name| *name == pool.name)).collect();
     let is_allowed = |address: &IpAddr| allowed.iter().any(|pool| pool.contains(*address));
@@ -48,12 +52,12 @@ pub(crate) fn allocate(wish: &Wish, pools: &[Pool], is_taken: impl Fn(IpAddr) ->
     let may_keep = |address: &IpAddr| {
         allowed.is_empty() || is_allowed(address) || !pools.iter().any(|pool| pool.contains(*address))
     };
-    let no_pool = || wish.pool.clone().filter(|_| allowed.is_empty()).map(Refusal::NoSuchPool);
+    let no_pool = || wish.pool.clone().filter(|_| allowed.is_empty()).map(AllocationError::NoSuchPool);
 
     for (index, address) in wish.requested.iter().enumerate() {
         let is_second = wish.requested[..index].iter().any(|other| other.is_ipv4() == address.is_ipv4());
         if is_second || !wish.families.iter().any(|family| family.has(address)) {
-            return Err(Refusal::WrongFamily(*address));
+            return Err(AllocationError::WrongFamily(*address));
         }
     }
     let mut given = Vec::new();
@@ -62,8 +66,8 @@ pub(crate) fn allocate(wish: &Wish, pools: &[Pool], is_taken: impl Fn(IpAddr) ->
         if let Some(requested) = wish.requested.iter().copied().find(|address| family.has(address)) {
             match requested {
                 _ if Some(requested) == held => {}
-                _ if !is_allowed(&requested) => return Err(no_pool().unwrap_or(Refusal::Outside(requested))),
-                _ if is_taken(requested) => return Err(Refusal::Taken(requested)),
+                _ if !is_allowed(&requested) => return Err(no_pool().unwrap_or(AllocationError::Outside(requested))),
+                _ if is_taken(requested) => return Err(AllocationError::Taken(requested)),
                 _ => {}
             }
             given.push(requested);
@@ -76,7 +80,9 @@ pub(crate) fn allocate(wish: &Wish, pools: &[Pool], is_taken: impl Fn(IpAddr) ->
         let former = wish.former.iter().copied().filter(|address| family.has(address) && is_allowed(address));
         match held.or_else(|| former.chain(fresh).find(|address| !is_taken(*address))) {
             Some(address) => given.push(address),
-            None if index == 0 || wish.needs_all_families => return Err(no_pool().unwrap_or(Refusal::Empty(*family))),
+            None if index == 0 || wish.needs_all_families => {
+                return Err(no_pool().unwrap_or(AllocationError::Empty(*family)));
+            }
             None => {}
         }
     }
@@ -85,7 +91,7 @@ pub(crate) fn allocate(wish: &Wish, pools: &[Pool], is_taken: impl Fn(IpAddr) ->
 
 #[cfg(test)]
 mod tests {
-    use super::{Family::*, Refusal::*, *};
+    use super::{AllocationError::*, Family::*, *};
 
     fn ips(text: &str) -> Vec<IpAddr> {
         text.split_whitespace().map(|ip| ip.parse().unwrap()).collect()

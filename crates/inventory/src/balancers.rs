@@ -15,7 +15,7 @@ use metes_ccm::{Balancer, Cluster, Error, LoadBalancers, Node, Result, Service, 
 use parking_lot::Mutex;
 
 use crate::{
-    allocate::{Family, Refusal, Wish, allocate},
+    allocate::{AllocationError, Family, Wish, allocate},
     handover::{self, Handover, load_balancer_ip},
     inventory::Current,
 };
@@ -90,22 +90,24 @@ fn wish(service: &Service, handover: &Handover<'_>, held: Vec<IpAddr>, former: V
     })
 }
 
-fn explain(refusal: Refusal, wish: &Wish) -> Error {
+fn explain(refusal: AllocationError, wish: &Wish) -> Error {
     let pools = wish.pool.as_ref().map_or("the address pools".into(), |name| format!("the address pool {name:?}"));
     let refused = |message: String| Error::new(message).reason("AddressRefused");
     match refusal {
-        Refusal::NoSuchPool(name) => refused(format!("the inventory has no address pool {name:?}; correct {POOL}")),
-        Refusal::WrongFamily(address) => refused(format!(
+        AllocationError::NoSuchPool(name) => {
+            refused(format!("the inventory has no address pool {name:?}; correct {POOL}"))
+        }
+        AllocationError::WrongFamily(address) => refused(format!(
             "it asks for {address}, but has room for one address of each family in its spec.ipFamilies; change either"
         )),
-        Refusal::Outside(address) => {
+        AllocationError::Outside(address) => {
             refused(format!("it asks for {address}, which is not in {pools}; ask for one that is"))
         }
-        Refusal::Taken(address) => {
+        AllocationError::Taken(address) => {
             refused(format!("it asks for {address}, which another Service has, and waits for that"))
                 .retry_after(WAITING)
         }
-        Refusal::Empty(family) => {
+        AllocationError::Empty(family) => {
             let message =
                 format!("no {family:?} address is free in {pools}; add some to addressPools in the inventory");
             Error::new(message).reason("AddressPoolEmpty").retry_after(WAITING)

@@ -62,7 +62,7 @@ fn the_api_reference_is_the_crd() {
 
 #[test]
 fn the_charts_crd_is_the_crd() {
-    let crd = crate::setup::manifest::objects()
+    let crd = crate::install::manifest::objects()
         .into_iter()
         .find(|object| object["kind"] == "CustomResourceDefinition")
         .unwrap();

@@ -65,7 +65,7 @@ pub enum Conflict {
 
 /// Why a class that an object names cannot have it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum Ineligible {
     /// No class has the name.
     #[error("does not exist")]
     Missing,
@@ -117,11 +117,11 @@ pub enum Refusal {
 
 impl Class {
     /// Whether it takes objects that it does not have yet.
-    pub(crate) fn open(&self) -> Result<(), Refusal> {
+    pub(crate) fn open(&self) -> Result<(), Ineligible> {
         match self {
-            Self { terminating: true, .. } => Err(Refusal::Terminating),
-            Self { abandoned: true, .. } => Err(Refusal::Abandoned),
-            Self { conflict: Some(_), .. } => Err(Refusal::NotAccepted),
+            Self { terminating: true, .. } => Err(Ineligible::Terminating),
+            Self { abandoned: true, .. } => Err(Ineligible::Abandoned),
+            Self { conflict: Some(_), .. } => Err(Ineligible::NotAccepted),
             _ => Ok(()),
         }
     }

@@ -12,7 +12,7 @@ pub mod service;
 mod stamp_key;
 mod text;
 
-pub use classes::{Class, Classes, Conflict, Refusal};
+pub use classes::{Class, Classes, Conflict, Ineligible};
 pub use labels::Labels;
 pub use stamp_key::StampKey;
 pub use text::{Finding, is_false, list, stable_hash};

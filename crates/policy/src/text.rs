@@ -17,7 +17,7 @@ pub struct Finding {
 
 impl Finding {
     /// Itself, if somebody should act. Where metes is only on trial, the real CCM's objects rightly have no owner.
-    pub fn standing(self, classes: &Classes) -> Option<Self> {
+    pub fn if_actionable(self, classes: &Classes) -> Option<Self> {
         (self.needs_attention && !(self.reason == "Unclaimed" && classes.are_only_trials())).then_some(self)
     }
 

@@ -7,11 +7,11 @@ use serde::Deserialize;
 use x509_parser::{certificate::X509Certificate, prelude::FromDer, public_key::PublicKey};
 
 use super::{Attestor, Exhibits, Proof};
-use crate::{Facts, Reason, Refusal, Trust, certificates, digest, evidence::Form, refusal::shown};
+use crate::{EvidenceError, Facts, Reason, Trust, certificates, digest, error::shown, evidence::Form};
 
 pub(super) struct Aws {
     /// RSA public keys, in DER.
-    keys: Result<Vec<Vec<u8>>, Refusal>,
+    keys: Result<Vec<Vec<u8>>, EvidenceError>,
 }
 
 #[derive(Deserialize)]
@@ -41,7 +41,7 @@ impl Aws {
         Self { keys: trust.read(&spec.certificates, rsa_keys) }
     }
 
-    fn check(&self, document: &str, signature: &str) -> Result<Proof, Refusal> {
+    fn check(&self, document: &str, signature: &str) -> Result<Proof, EvidenceError> {
         let signature =
             BASE64_STANDARD.decode(signature).map_err(|_| Reason::Malformed.because("its signature is not base64"))?;
         // AWS makes this signature with keys of 1024 bits.
@@ -71,7 +71,7 @@ impl Aws {
 }
 
 impl Attestor for Aws {
-    fn verify(&self, exhibits: &Exhibits<'_>) -> Option<Result<Proof, Refusal>> {
+    fn verify(&self, exhibits: &Exhibits<'_>) -> Option<Result<Proof, EvidenceError>> {
         let Form::Aws { document, signature } = &exhibits.evidence?.0 else { return None };
         Some(self.check(document, signature))
     }

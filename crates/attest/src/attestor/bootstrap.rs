@@ -7,12 +7,12 @@ use metes_api::BootstrapTokenAttestor;
 use metes_policy::{list, node::Node, pattern};
 
 use super::{Attestor, Exhibits, Proof};
-use crate::{Facts, Reason, Refusal, Request, refusal::shown, request::TOKEN_USER};
+use crate::{EvidenceError, Facts, Reason, Request, error::shown, request::TOKEN_USER};
 
 pub(super) struct BootstrapToken(pub(super) BootstrapTokenAttestor);
 
 impl Attestor for BootstrapToken {
-    fn verify(&self, exhibits: &Exhibits<'_>) -> Option<Result<Proof, Refusal>> {
+    fn verify(&self, exhibits: &Exhibits<'_>) -> Option<Result<Proof, EvidenceError>> {
         let (node, requests) = (exhibits.node, exhibits.requests);
         // The newest of those that came nearest to counting.
         let request = requests.iter().max_by_key(|it| (self.wants(it), counts(it, node).is_ok(), it.created))?;
@@ -26,7 +26,7 @@ impl BootstrapToken {
             && request.groups.iter().any(|group| self.0.groups.iter().any(|wanted| pattern::matches(wanted, group)))
     }
 
-    fn check(&self, request: &Request, node: &Node, requests: &[Request]) -> Result<Proof, Refusal> {
+    fn check(&self, request: &Request, node: &Node, requests: &[Request]) -> Result<Proof, EvidenceError> {
         if !self.wants(request) {
             return Err(Reason::WrongGroup.because(format!(
                 "its certificate was asked for by {} in the groups {}, not by a bootstrap token in {}",
@@ -50,7 +50,7 @@ impl BootstrapToken {
 }
 
 /// Whether `request` can have given this Node's kubelet its certificate.
-fn counts(request: &Request, node: &Node) -> Result<(), Refusal> {
+fn counts(request: &Request, node: &Node) -> Result<(), EvidenceError> {
     let (reason, problem) = if !request.issued {
         (Reason::NotApproved, "has not been approved and signed")
     } else if request.spent_on.as_ref().is_some_and(|uid| **uid != *node.uid) {

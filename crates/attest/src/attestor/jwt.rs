@@ -12,11 +12,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Attestor, Exhibits, LEEWAY, Proof, expired, not_yet_valid, time};
-use crate::{Facts, Reason, Refusal, Trust, audience, evidence::Form, refusal::shown};
+use crate::{EvidenceError, Facts, Reason, Trust, audience, error::shown, evidence::Form};
 
 pub(super) struct Jwt {
     spec: JwtAttestor,
-    keys: Result<Vec<Jwk>, Refusal>,
+    keys: Result<Vec<Jwk>, EvidenceError>,
 }
 
 /// The library's own type cannot hold an algorithm that it does not know, such as `none`.
@@ -32,7 +32,7 @@ pub(crate) fn audiences(claims: &Value) -> Vec<&str> {
     aud.as_array().map_or(std::slice::from_ref(aud), Vec::as_slice).iter().filter_map(Value::as_str).collect()
 }
 
-fn malformed(problem: impl std::fmt::Display) -> Refusal {
+fn malformed(problem: impl std::fmt::Display) -> EvidenceError {
     Reason::Malformed.because(format!("it is not a JWT: {}", shown(problem)))
 }
 
@@ -56,7 +56,7 @@ impl Jwt {
         Self { spec: spec.clone(), keys: trust.keys(spec) }
     }
 
-    fn check(&self, token: &str, exhibits: &Exhibits<'_>) -> Result<Proof, Refusal> {
+    fn check(&self, token: &str, exhibits: &Exhibits<'_>) -> Result<Proof, EvidenceError> {
         // Whose token it claims to be comes first, so that it does not wait for another issuer's keys.
         let claims: Value = insecure_decode_claims(token).map_err(malformed)?;
         let facts = self.facts(&claims)?;
@@ -66,7 +66,7 @@ impl Jwt {
         Ok(Proof { kind: "jwt", facts, ..Proof::default() })
     }
 
-    fn facts(&self, claims: &Value) -> Result<Facts, Refusal> {
+    fn facts(&self, claims: &Value) -> Result<Facts, EvidenceError> {
         let [issuer, subject] = ["iss", "sub"].map(|name| claims[name].as_str().unwrap_or_default());
         if let Some(wanted) = self.spec.issuer.as_ref().filter(|wanted| *wanted != issuer) {
             return Err(Reason::UnknownIssuer.because(format!("its issuer is {}, not {wanted:?}", shown(issuer))));
@@ -90,7 +90,7 @@ impl Jwt {
         Ok(facts)
     }
 
-    fn check_signature(&self, token: &str) -> Result<(), Refusal> {
+    fn check_signature(&self, token: &str) -> Result<(), EvidenceError> {
         let header = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').next().unwrap_or_default()).map_err(malformed)?;
         let Header { alg, kid } = serde_json::from_slice(&header).map_err(malformed)?;
         let algorithm =
@@ -122,7 +122,7 @@ impl Jwt {
         Err(Reason::BadSignature.because(format!("the issuer's key {kid} has not signed it")))
     }
 
-    fn check_audience(&self, claims: &Value, exhibits: &Exhibits<'_>) -> Result<(), Refusal> {
+    fn check_audience(&self, claims: &Value, exhibits: &Exhibits<'_>) -> Result<(), EvidenceError> {
         let (base, given) = (&self.spec.audience, audiences(claims));
         let wanted = audience(base, &exhibits.node.name, &exhibits.node.uid);
         if given.contains(&wanted.as_str()) {
@@ -134,7 +134,7 @@ impl Jwt {
     }
 }
 
-fn check_times(claims: &Value, exhibits: &Exhibits<'_>) -> Result<(), Refusal> {
+fn check_times(claims: &Value, exhibits: &Exhibits<'_>) -> Result<(), EvidenceError> {
     let read = |name: &str| match &claims[name] {
         Value::Null if name != "exp" => Ok(None),
         value => value
@@ -150,7 +150,7 @@ fn check_times(claims: &Value, exhibits: &Exhibits<'_>) -> Result<(), Refusal> {
 }
 
 impl Attestor for Jwt {
-    fn verify(&self, exhibits: &Exhibits<'_>) -> Option<Result<Proof, Refusal>> {
+    fn verify(&self, exhibits: &Exhibits<'_>) -> Option<Result<Proof, EvidenceError>> {
         let Form::Jwt(token) = &exhibits.evidence?.0 else { return None };
         Some(self.check(token, exhibits))
     }

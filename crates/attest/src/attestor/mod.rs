@@ -10,7 +10,7 @@ pub(crate) use jwt::audiences;
 use metes_api::ClassName;
 use metes_policy::node::Node;
 
-use crate::{Attestation, Evidence, Facts, Reason, Refusal, Request, Trust};
+use crate::{Attestation, Evidence, EvidenceError, Facts, Reason, Request, Trust};
 
 /// How far the clocks of an issuer and the controller may differ.
 const LEEWAY: SignedDuration = SignedDuration::from_secs(60);
@@ -27,7 +27,7 @@ pub(crate) struct Exhibits<'a> {
 /// Verifies one kind of evidence.
 pub(crate) trait Attestor: Send + Sync {
     /// What the evidence shows about this Node, or why it shows nothing. `None` if there is none of this kind.
-    fn verify(&self, exhibits: &Exhibits<'_>) -> Option<Result<Proof, Refusal>>;
+    fn verify(&self, exhibits: &Exhibits<'_>) -> Option<Result<Proof, EvidenceError>>;
 }
 
 /// Genuine evidence, which a class may yet not want.
@@ -49,7 +49,7 @@ impl Proof {
 struct Unknown;
 
 impl Attestor for Unknown {
-    fn verify(&self, _: &Exhibits<'_>) -> Option<Result<Proof, Refusal>> {
+    fn verify(&self, _: &Exhibits<'_>) -> Option<Result<Proof, EvidenceError>> {
         None
     }
 }
@@ -64,11 +64,11 @@ pub(crate) fn new(spec: &metes_api::Attestor, trust: &Trust) -> Box<dyn Attestor
     }
 }
 
-fn expired(what: &str, at: Timestamp) -> Refusal {
+fn expired(what: &str, at: Timestamp) -> EvidenceError {
     Reason::Expired.because(format!("{what} expired at {at}; run `metes attest` again with a fresh one"))
 }
 
-fn not_yet_valid(what: &str, from: Timestamp) -> Refusal {
+fn not_yet_valid(what: &str, from: Timestamp) -> EvidenceError {
     Reason::NotYetValid.because(format!("{what} is not valid before {from}; check the clocks"))
 }
 

@@ -8,9 +8,9 @@ use x509_parser::{certificate::X509Certificate, prelude::FromDer, x509::Attribut
 
 use super::{Attestor, Exhibits, LEEWAY, Proof, expired, not_yet_valid, time};
 use crate::{
-    Facts, Reason, Refusal, Trust, certificates,
+    EvidenceError, Facts, Reason, Trust, certificates,
+    error::shown,
     evidence::{Form, LIFETIME, Possession, SCHEMES},
-    refusal::shown,
 };
 
 const ATTRIBUTES: [(&str, &str); 7] = [
@@ -25,7 +25,7 @@ const ATTRIBUTES: [(&str, &str); 7] = [
 
 pub(super) struct X509 {
     trust_domain: Option<String>,
-    anchors: Result<Vec<TrustAnchor<'static>>, Refusal>,
+    anchors: Result<Vec<TrustAnchor<'static>>, EvidenceError>,
 }
 
 fn anchors(text: &str) -> Result<Vec<TrustAnchor<'static>>, String> {
@@ -37,15 +37,15 @@ fn anchors(text: &str) -> Result<Vec<TrustAnchor<'static>>, String> {
     (1..).zip(certificates(text)?).map(anchor).collect()
 }
 
-fn malformed(problem: impl std::fmt::Display) -> Refusal {
+fn malformed(problem: impl std::fmt::Display) -> EvidenceError {
     Reason::Malformed.because(format!("its certificates or signature cannot be read: {}", shown(problem)))
 }
 
-fn ca_as_leaf() -> Refusal {
+fn ca_as_leaf() -> EvidenceError {
     Reason::CaAsLeaf.because("its certificate is an authority's; issue one for the machine")
 }
 
-fn chain_refusal(error: Error) -> Refusal {
+fn chain_refusal(error: Error) -> EvidenceError {
     let at = |moment: UnixTime| time(moment.as_secs().try_into().unwrap_or(i64::MAX));
     match error {
         Error::CertExpired { not_after, .. } => expired("a certificate of its chain", at(not_after)),
@@ -63,13 +63,13 @@ fn chain_refusal(error: Error) -> Refusal {
 }
 
 /// A name in the certificate's order, as in `O=acme,CN=w-1`. Escapes keep a value from posing as a further attribute.
-fn name_facts(certificate: &X509Certificate<'_>) -> Result<Facts, Refusal> {
+fn name_facts(certificate: &X509Certificate<'_>) -> Result<Facts, EvidenceError> {
     let read = |attribute: &AttributeTypeAndValue<'_>| {
         let oid = attribute.attr_type().to_id_string();
         let name = ATTRIBUTES.iter().find(|(known, _)| *known == oid).map_or(oid, |(_, name)| name.to_string());
         Ok((name, attribute.as_str().map_err(malformed)?.to_owned()))
     };
-    let attributes = certificate.subject().iter_attributes().map(read).collect::<Result<Vec<_>, Refusal>>()?;
+    let attributes = certificate.subject().iter_attributes().map(read).collect::<Result<Vec<_>, EvidenceError>>()?;
     let only = |wanted: &str| match attributes.iter().filter(|(name, _)| name == wanted).collect::<Vec<_>>()[..] {
         [(_, value)] => value.clone(),
         _ => String::new(),
@@ -79,7 +79,11 @@ fn name_facts(certificate: &X509Certificate<'_>) -> Result<Facts, Refusal> {
     Ok(Facts { subject: subject.join(","), account: only("O"), instance: only("CN"), ..Facts::default() })
 }
 
-fn check_possession(leaf: &EndEntityCert<'_>, possession: &Possession, exhibits: &Exhibits<'_>) -> Result<(), Refusal> {
+fn check_possession(
+    leaf: &EndEntityCert<'_>,
+    possession: &Possession,
+    exhibits: &Exhibits<'_>,
+) -> Result<(), EvidenceError> {
     let (name, node) = (&possession.algorithm, exhibits.node);
     let (.., algorithm) = SCHEMES.iter().find(|(known, ..)| known == name).ok_or_else(|| {
         Reason::ForbiddenAlgorithm.because(format!("its signature's algorithm {} is unknown", shown(name)))
@@ -110,7 +114,7 @@ impl X509 {
         Self { trust_domain: spec.trust_domain.clone(), anchors: trust.read(&spec.bundle, anchors) }
     }
 
-    fn check(&self, possession: &Possession, exhibits: &Exhibits<'_>) -> Result<Proof, Refusal> {
+    fn check(&self, possession: &Possession, exhibits: &Exhibits<'_>) -> Result<Proof, EvidenceError> {
         let chain = possession.chain.iter().map(|text| BASE64_STANDARD.decode(text).map(CertificateDer::from));
         let chain = chain.collect::<Result<Vec<_>, _>>().map_err(malformed)?;
         let (der, intermediates) = chain.split_first().ok_or_else(|| malformed("the chain is empty"))?;
@@ -140,7 +144,7 @@ impl X509 {
 }
 
 impl Attestor for X509 {
-    fn verify(&self, exhibits: &Exhibits<'_>) -> Option<Result<Proof, Refusal>> {
+    fn verify(&self, exhibits: &Exhibits<'_>) -> Option<Result<Proof, EvidenceError>> {
         let Form::X509(possession) = &exhibits.evidence?.0 else { return None };
         Some(self.check(possession, exhibits))
     }

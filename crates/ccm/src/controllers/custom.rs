@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::Runtime;
 use crate::{
     Node, NodeController, Result,
-    queue::{Again, Queue},
+    queue::{Queue, RequeueAfter},
     store::{Key, Seen},
 };
 
@@ -17,11 +17,16 @@ pub(super) async fn run(runtime: Arc<Runtime>, name: &'static str, controller: A
     let step = |key| step(&runtime, name, &*controller, key);
     tokio::join!(
         queue.work(runtime.options.concurrent_node_syncs.get(), runtime.metrics.of(name), step),
-        runtime.on_upheaval(|| runtime.nodes().visit(|key, _| queue.add(key, false))),
+        runtime.on_resync(|| runtime.nodes().visit(|key, _| queue.add(key, false))),
     );
 }
 
-async fn step(runtime: &Runtime, name: &'static str, controller: &dyn NodeController, key: Key) -> Result<Again> {
+async fn step(
+    runtime: &Runtime,
+    name: &'static str,
+    controller: &dyn NodeController,
+    key: Key,
+) -> Result<RequeueAfter> {
     let is_in_view = |node: &Seen<Node>| runtime.scope.includes(node) && runtime.scope.serving().is_ok();
     let Some(node) = runtime.nodes().get(&key).filter(is_in_view) else { return Ok(None) };
     let outcome = async {

@@ -11,7 +11,7 @@ use crate::{
     Existence, Node, Result,
     cloud::Machines,
     node::Taint,
-    queue::{Again, Queue},
+    queue::{Queue, RequeueAfter},
     scope::Work,
     store::{Key, Seen},
 };
@@ -45,7 +45,7 @@ pub(super) async fn run(runtime: Arc<Runtime>, machines: Arc<Machines>) {
     let controller = Controller { runtime: runtime.clone(), machines, lock: runtime.options.class.clone().map(lock) };
     tokio::join!(
         queue.work(limit, runtime.metrics.of(LIFECYCLE[0]), |key| controller.step(key)),
-        runtime.on_upheaval(sweep),
+        runtime.on_resync(sweep),
     );
 }
 
@@ -59,7 +59,7 @@ fn mark(node: &mut Node, is_stopped: bool) {
 }
 
 impl Controller {
-    async fn step(&self, key: Key) -> Result<Again> {
+    async fn step(&self, key: Key) -> Result<RequeueAfter> {
         let Runtime { api, scope, options, .. } = &*self.runtime;
         let Some(node) = self.runtime.nodes().get(&key) else { return Ok(None) };
         let set = |is_stopped| {
@@ -98,7 +98,7 @@ impl Controller {
 
     /// Deletes the Node that the cloud was `asked` about, if it still is that Node and silent. If the budget holds it,
     /// says for how long.
-    async fn delete(&self, asked: &Seen<Node>) -> Result<Again> {
+    async fn delete(&self, asked: &Seen<Node>) -> Result<RequeueAfter> {
         let Runtime { api, scope, events, metrics, .. } = &*self.runtime;
         let Some((node, created)) = api.get_node(&asked.name).await? else { return Ok(None) };
         if (&node.uid, &node.provider_id) != (&asked.uid, &asked.provider_id) || node.ready {

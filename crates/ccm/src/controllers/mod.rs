@@ -53,21 +53,21 @@ impl Runtime {
     }
 
     /// Calls `sweep` whenever every object needs another look: after a refresh, or a change in the classes.
-    async fn on_upheaval(&self, sweep: impl Fn()) {
+    async fn on_resync(&self, sweep: impl Fn()) {
         let mut refreshes = self.cluster.0.refreshes.subscribe();
-        let Scope::Class(_, standing) = &*self.scope else {
+        let Scope::Class(_, state) = &*self.scope else {
             while refreshes.changed().await.is_ok() {
                 sweep();
             }
             return;
         };
-        let mut standing = standing.clone();
+        let mut state = state.clone();
         loop {
             // A class's status changes with each Node that it gains.
-            let known = standing.borrow().clone();
+            let known = state.borrow().clone();
             tokio::select! {
                 Ok(()) = refreshes.changed() => {}
-                true = async { standing.wait_for(|now| *now != known).await.is_ok() } => {}
+                true = async { state.wait_for(|now| *now != known).await.is_ok() } => {}
                 else => return,
             }
             sweep();

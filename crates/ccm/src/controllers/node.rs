@@ -9,7 +9,7 @@ use super::{NODE, Runtime, describe};
 use crate::{
     Error, Machine, Node, Result,
     cloud::Machines,
-    queue::{Again, Queue},
+    queue::{Queue, RequeueAfter},
     scope::Work,
     store::{Key, Seen},
 };
@@ -47,12 +47,12 @@ pub(super) async fn run(runtime: Arc<Runtime>, machines: Arc<Machines>) {
     let controller = Controller { runtime: runtime.clone(), machines, asked: Mutex::default() };
     tokio::join!(
         queue.work(limit, runtime.metrics.of(NODE[0]), |key| controller.step(key)),
-        runtime.on_upheaval(|| runtime.nodes().visit(|key, node| queue.add(key, !node.is_initialized()))),
+        runtime.on_resync(|| runtime.nodes().visit(|key, node| queue.add(key, !node.is_initialized()))),
     );
 }
 
 impl Controller {
-    async fn step(&self, key: Key) -> Result<Again> {
+    async fn step(&self, key: Key) -> Result<RequeueAfter> {
         let Runtime { scope, events, .. } = &*self.runtime;
         let is_ours =
             |node: &Seen<Node>| scope.may(if node.is_initialized() { Work::Describe } else { Work::Initialize }, node);
@@ -83,7 +83,7 @@ impl Controller {
         node: Seen<Node>,
         machine: Option<Machine>,
         question: Question,
-    ) -> Result<Again> {
+    ) -> Result<RequeueAfter> {
         let Runtime { api, scope, events, .. } = &*self.runtime;
         let Some(machine) = machine else {
             if scope.must_know(&node) {
@@ -113,7 +113,7 @@ impl Controller {
     }
 
     /// The cloud is asked once a period, however often the Node changes.
-    async fn keep(&self, key: Key, node: Seen<Node>, question: Question) -> Result<Again> {
+    async fn keep(&self, key: Key, node: Seen<Node>, question: Question) -> Result<RequeueAfter> {
         let promote = |node: &mut Node| {
             let lagging: Vec<_> = describe::lagging_labels(node).collect();
             node.labels.extend(lagging);
@@ -130,7 +130,13 @@ impl Controller {
     }
 
     /// Writes an answer to an initialised Node.
-    async fn apply(&self, key: Key, node: Seen<Node>, machine: Option<&Machine>, question: Question) -> Result<Again> {
+    async fn apply(
+        &self,
+        key: Key,
+        node: Seen<Node>,
+        machine: Option<&Machine>,
+        question: Question,
+    ) -> Result<RequeueAfter> {
         if let Some(machine) = machine {
             // Labels can be written through /status, so this is one write at most.
             let plan = |node: &mut Node| {

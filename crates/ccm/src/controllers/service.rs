@@ -17,14 +17,14 @@ use super::{
 };
 use crate::{
     Balancer, LoadBalancerIngress, LoadBalancers, Result, Service,
-    queue::{Again, Queue},
+    queue::{Queue, RequeueAfter},
     scope::{Need, Scope},
     service::{Own, ingress},
     store::Key,
 };
 
 /// After a write that came too late. The watch brings the newer Service sooner than this, unless it is behind.
-const OVERTAKEN: Again = Some(Duration::from_secs(1));
+const OVERTAKEN: RequeueAfter = Some(Duration::from_secs(1));
 /// An address that somebody else clears is put back at most this often, so that the two do not fight at full speed.
 const RESTORE_PERIOD: Duration = Duration::from_secs(5);
 
@@ -86,7 +86,7 @@ pub(super) async fn run(runtime: Arc<Runtime>, balancers: Arc<dyn LoadBalancers>
     let limit = runtime.options.concurrent_service_syncs.get();
     tokio::join!(
         queue.work(limit, runtime.metrics.of(SERVICE[0]), |key| controller.step(key)),
-        runtime.on_upheaval(sweep),
+        runtime.on_resync(sweep),
         follow_backends,
     );
 }
@@ -134,7 +134,7 @@ impl Controller {
         self.served.lock().insert(key.clone(), Served { own: own.clone(), ensured });
     }
 
-    async fn step(&self, key: Key) -> Result<Again> {
+    async fn step(&self, key: Key) -> Result<RequeueAfter> {
         let Runtime { scope, events, .. } = &*self.runtime;
         let entry = self.runtime.services().get(&key);
         let own = entry.as_ref().and_then(|entry| entry.own.clone());
@@ -166,7 +166,7 @@ impl Controller {
         outcome.inspect_err(|error| events.failure(subject, "SyncLoadBalancerFailed", error))
     }
 
-    async fn serve(&self, key: &Key, mut own: Arc<Own>, served: Option<Served>) -> Result<Again> {
+    async fn serve(&self, key: &Key, mut own: Arc<Own>, served: Option<Served>) -> Result<RequeueAfter> {
         let Runtime { api, cloud, scope, events, .. } = &*self.runtime;
         // Nothing is made until the Service cannot go without its cleanup.
         if let Some(next) = scope.with_finalizer(&own.facts, true) {
@@ -207,7 +207,7 @@ impl Controller {
         }
     }
 
-    async fn ensure(&self, key: &Key, mut own: Arc<Own>, backends: &Backends, refreshes: u64) -> Result<Again> {
+    async fn ensure(&self, key: &Key, mut own: Arc<Own>, backends: &Backends, refreshes: u64) -> Result<RequeueAfter> {
         let Runtime { api, cloud, scope, events, .. } = &*self.runtime;
         let (subject, occasion) = (own.subject(), own.version().to_owned());
         self.remember(key, &own, None);
@@ -240,7 +240,7 @@ impl Controller {
         Ok(None)
     }
 
-    async fn clean_up(&self, key: &Key, cached: &Own, is_served: bool) -> Result<Again> {
+    async fn clean_up(&self, key: &Key, cached: &Own, is_served: bool) -> Result<RequeueAfter> {
         let Runtime { api, scope, .. } = &*self.runtime;
         if !is_served && scope.with_finalizer(&cached.facts, false).is_none() {
             return Ok(None);
@@ -265,7 +265,7 @@ impl Controller {
     }
 
     /// Ends a cleanup in one write: the finalizer, the address, the provider's annotations and the stamp go together.
-    async fn release(&self, key: &Key, own: &Own) -> Result<Again> {
+    async fn release(&self, key: &Key, own: &Own) -> Result<RequeueAfter> {
         if let Some(next) = self.runtime.scope.with_finalizer(&own.facts, false) {
             let mut patch = own.facts.patch_to(&next, jiff::Timestamp::now());
             for annotation in self.balancers.leftovers(&own.service) {

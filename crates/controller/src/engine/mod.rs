@@ -27,13 +27,11 @@ use stamping::{Lanes, Sent};
 use tokio::{sync::watch, task::JoinSet, time::Instant};
 
 use crate::{
-    classes::{Survey, guarded, lacks_finalizer},
-    guard::Guarded,
-    keeper::Report,
+    attestation::{Attestations, News},
+    class_status::{Survey, guarded, lacks_finalizer},
+    guard::{Guarded, reconcile::Report},
     metrics::Metrics,
-    objects::{self, Kind, Object, Objects},
-    plan,
-    proofs::{News, Proofs},
+    ownership::{self, Index, Kind, Object, plan},
     writes::{Outcome, Write},
 };
 
@@ -74,8 +72,8 @@ pub(crate) struct Engine {
     unwritable_classes: BTreeSet<String>,
     namespaces: Cache<Labels>,
     heartbeats: Cache<Heartbeat>,
-    objects: Objects,
-    proofs: Proofs,
+    objects: Index,
+    attestations: Attestations,
     nodes_listed: bool,
     services_listed: bool,
     writes: JoinSet<Finished>,
@@ -89,7 +87,7 @@ pub(crate) struct Engine {
 impl Engine {
     pub(crate) fn new(wiring: Wiring) -> Self {
         Self {
-            proofs: Proofs::new(wiring.client.clone()),
+            attestations: Attestations::new(wiring.client.clone()),
             wiring,
             class_objects: Cache::default(),
             classes: Classes::default(),
@@ -97,7 +95,7 @@ impl Engine {
             unwritable_classes: BTreeSet::new(),
             namespaces: Cache::default(),
             heartbeats: Cache::default(),
-            objects: Objects::default(),
+            objects: Index::default(),
             nodes_listed: false,
             services_listed: false,
             writes: JoinSet::new(),
@@ -123,12 +121,12 @@ impl Engine {
             let active = listed && self.wiring.leadership.is_held();
             if active && !was_active {
                 // Another leader may have acted since the verdicts were reached.
-                self.proofs.reopen_all();
+                self.attestations.reopen_all();
                 self.objects.resync_all();
                 self.survey_within(Duration::ZERO);
             }
             was_active = active;
-            if !std::mem::replace(&mut knew_requests, self.proofs.knows_requests()) && knew_requests {
+            if !std::mem::replace(&mut knew_requests, self.attestations.knows_requests()) && knew_requests {
                 self.objects.resync_all();
             }
             let can_stamp = active
@@ -138,10 +136,10 @@ impl Engine {
                 && !self.awaits_finalizer();
             let can_verify = active && self.paused_until.is_none();
             if can_verify {
-                self.proofs.start_jobs(&self.objects);
+                self.attestations.start_jobs(&self.objects);
             }
-            let proof_due = self.proofs.next_due().filter(|_| can_verify);
-            let timers = [Some(self.survey_at), self.paused_until, self.objects.next_timer(), proof_due];
+            let attestation_due = self.attestations.next_due().filter(|_| can_verify);
+            let timers = [Some(self.survey_at), self.paused_until, self.objects.next_timer(), attestation_due];
             let wake = timers.into_iter().flatten().min().unwrap_or(self.survey_at);
             tokio::select! {
                 Some(event) = classes.next() => self.on_class(event),
@@ -152,13 +150,13 @@ impl Engine {
                 }
                 Some(event) = nodes.next() => {
                     if let Event::InitApply(node) | Event::Apply(node) = &event
-                        && self.proofs.on_node(&node.metadata, &node.facts)
+                        && self.attestations.on_node(&node.metadata, &node.facts)
                     {
-                        self.objects.recheck(objects::key(&node.metadata));
+                        self.objects.recheck(ownership::key(&node.metadata));
                     }
                     self.on_object(Kind::Node, event, |node| Some(Object::Node(node)));
                 }
-                news = self.proofs.next() => self.on_proof(news),
+                news = self.attestations.next() => self.on_attestation(news),
                 Some(event) = services.next() => {
                     let relevant = |it: Service| (it.is_relevant() || it.has_owner_label()).then_some(Object::Service(it));
                     self.on_object(Kind::Service, event, relevant);
@@ -213,7 +211,7 @@ impl Engine {
             if classes.iter().any(|class| !class.is_ready() && self.classes.get(class.name.as_str()).is_none()) {
                 self.paused_until = Some(Instant::now() + NEW_CLASS_PAUSE);
             }
-            self.proofs.on_classes(&classes);
+            self.attestations.on_classes(&classes);
             self.classes = classes;
             self.objects.resync_all();
         }
@@ -247,17 +245,17 @@ impl Engine {
             }
             Event::InitApply(object) | Event::Apply(object) => match relevant(object.facts) {
                 Some(facts) => self.objects.put(object.metadata, facts),
-                None => self.objects.remove(&objects::key(&object.metadata)),
+                None => self.objects.remove(&ownership::key(&object.metadata)),
             },
-            Event::Delete(object) => self.objects.remove(&objects::key(&object.metadata)),
+            Event::Delete(object) => self.objects.remove(&ownership::key(&object.metadata)),
         };
         if changed {
             self.survey_within(COUNT_DELAY);
         }
     }
 
-    fn on_proof(&mut self, news: News) {
-        let Some((key, verdict)) = self.proofs.take_in(news, &self.objects) else { return };
+    fn on_attestation(&mut self, news: News) {
+        let Some((key, verdict)) = self.attestations.take_in(news, &self.objects) else { return };
         if let (Some(verdict), Some(entry)) = (verdict, self.objects.get_mut(&key))
             && matches!(&entry.object, Object::Node(node) if plan::is_news(&verdict, node, &self.classes))
         {
@@ -276,7 +274,7 @@ impl Engine {
         if self.survey_at <= now {
             self.survey_at = now + SURVEY_PERIOD;
             self.read_classes();
-            self.proofs.sweep(&self.objects);
+            self.attestations.sweep(&self.objects);
             self.wiring.metrics.update(self.wiring.leadership.is_held(), &self.objects, self.class_objects.values());
             if self.is_listed() && self.wiring.leadership.is_held() {
                 self.write_classes();

@@ -14,8 +14,10 @@ use tokio::time::Instant;
 use super::{Engine, Finished};
 use crate::{
     WRITE_REFUSED,
-    objects::{Entry, Key, Kind, Object, Sequel},
-    plan::{self, Context, Plan, Step},
+    ownership::{
+        Entry, Key, Kind, Object, Sequel,
+        plan::{self, Context, Plan, Step},
+    },
     writes::{Outcome, Write},
 };
 
@@ -83,10 +85,10 @@ impl Engine {
     fn plan(&self, entry: &Entry) -> Option<Plan> {
         let (waited, now) = (entry.waiting_since.map(|since| since.elapsed()), Timestamp::now());
         Some(match &entry.object {
-            Object::Node(node) if self.proofs.is_awaited(node) => return None,
+            Object::Node(node) if self.attestations.is_awaited(node) => return None,
             Object::Node(node) => {
                 let until_overdue = waited.map(|waited| self.wiring.pending_warning.saturating_sub(waited));
-                plan::for_node(node, self.proofs.verdict(node), &self.classes, until_overdue, now)
+                plan::for_node(node, self.attestations.verdict(node), &self.classes, until_overdue, now)
             }
             Object::Service(service) => match self.namespaces.get(&service.namespace) {
                 Some(namespace) => {

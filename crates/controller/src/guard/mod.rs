@@ -3,19 +3,23 @@
 //! Identities and patterns are literals in the CEL. A parameter object per class would make every kubelet's write pay
 //! for every class, and one unreadable parameter would block them all.
 
+mod access;
 mod cel;
+mod managed;
 mod nodes;
 mod policy;
 pub mod protect;
+pub(crate) mod reconcile;
 mod services;
 mod size;
 mod stored;
 
+pub use managed::remove_managed;
 use metes_api::{ClassName, Enforcement, Pattern, keys};
 use metes_policy::Class;
 pub use policy::Policy;
 use policy::{Probe, Rules};
-pub(crate) use size::check_size;
+use size::check_size;
 
 /// What the guard, and the gateway's rights, take from one class. Any other edit leaves it `Programmed`.
 #[derive(Clone, Debug, PartialEq, Eq)]

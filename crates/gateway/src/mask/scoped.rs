@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use metes_api::keys;
-use metes_client::standing::Serving;
+use metes_client::serving::{Serving, ServingState};
 use metes_policy::{
     Sight,
     node::{self, State},
@@ -15,7 +15,6 @@ use tokio::sync::{mpsc, watch};
 use super::{Memory, View, memory::Held, service};
 use crate::{
     route::Kind,
-    standing::Standing,
     wire::{
         Message, Result,
         field::*,
@@ -41,9 +40,9 @@ pub(crate) type Withdrawn = (Service, String);
 pub(crate) struct Scoped {
     pub(crate) kind: Kind,
     pub(crate) reader: Reader,
-    /// As it was when the request came. A watch outlasts that, and follows `standing`.
+    /// As it was when the request came. A watch outlasts that, and follows `state`.
     pub(crate) serving: Arc<Serving>,
-    pub(crate) standing: watch::Receiver<Standing>,
+    pub(crate) state: watch::Receiver<ServingState>,
     pub(crate) memory: Arc<Memory>,
     pub(crate) withdrawn: mpsc::Sender<Withdrawn>,
 }
@@ -60,7 +59,7 @@ pub(crate) struct Seen {
 
 impl Scoped {
     fn serving(&self) -> Arc<Serving> {
-        self.standing.borrow().as_ref().map_or(&self.serving, |now| now).clone()
+        self.state.borrow().as_ref().map_or(&self.serving, |now| now).clone()
     }
 
     fn view(&self, serving: &Serving) -> View {

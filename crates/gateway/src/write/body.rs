@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::{operations::operate, strategic};
 use crate::{
-    refusal::{Refusal, Result},
+    rejection::{Rejection, Result},
     wire::{Format, Json, Malformed, media_type},
 };
 
@@ -22,8 +22,8 @@ pub(crate) enum Object {
     Proto(Bytes),
 }
 
-fn unsupported(content_type: &str) -> Refusal {
-    Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, format!("a body of type {content_type:?} is not served here"))
+fn unsupported(content_type: &str) -> Rejection {
+    Rejection::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, format!("a body of type {content_type:?} is not served here"))
 }
 
 /// Reading a body into a value leaves one of each member, so the API server cannot pick another than the gateway did.

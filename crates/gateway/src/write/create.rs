@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Method, Response};
+use metes_client::serving::Serving;
 use metes_policy::{
     rights::{self, Shape, Write},
     service::Role,
@@ -13,10 +14,9 @@ use super::{Object, service};
 use crate::{
     call::Call,
     mask::service::facts,
-    refusal::{Refusal, Result},
+    rejection::{Rejection, Result},
+    response::Body,
     route::{Kind, Query, Target},
-    standing::Serving,
-    upstream::Body,
     wire::{Json, Message, Proto, field::*},
 };
 
@@ -65,7 +65,7 @@ impl Call<'_> {
     async fn until_stamped(&self, target: &Target) -> Result<()> {
         loop {
             let stored = self.upstream.stored(target).await?;
-            let service = facts(&stored, &stored, &stored).map_err(Refusal::bad_upstream)?;
+            let service = facts(&stored, &stored, &stored).map_err(Rejection::bad_upstream)?;
             if service.stamp.is_some() || service.role(&self.shared.class) == Role::Plain {
                 return Ok(());
             }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use http::{Method, Response, StatusCode};
-use metes_client::{PAGE_SIZE, Slim};
+use metes_client::{PAGE_SIZE, Slim, serving::Serving};
 use metes_policy::{
     Sight,
     delete_lock::Candidate,
@@ -15,10 +15,10 @@ use super::{ATTEMPTS, Object, replaced, service::refuse, uid, version};
 use crate::{
     call::Call,
     mask::{node::shape, service::facts},
-    refusal::{Refusal, Result, status_response},
+    rejection::{Rejection, Result},
+    response::{Body, status_response},
     route::{Kind, Query, Target},
-    standing::Serving,
-    upstream::{Answer, Body},
+    upstream::Answer,
     wire::{Format, Json, Malformed, Message, Proto, field::*},
 };
 
@@ -34,7 +34,7 @@ fn conditional<M: Message>(body: Bytes, stored: &Json, name: &str) -> Result<Opt
     // Checked here too, so that a deletion which is bound to fail spends no budget.
     for (field, actual) in [(PRECONDITION_UID, uid(stored)?), (PRECONDITION_VERSION, version(stored)?)] {
         if given.text(field)?.is_some_and(|wanted| wanted != actual) {
-            return Err(Refusal::conflict(name));
+            return Err(Rejection::conflict(name));
         }
         given.set_text(field, &actual);
     }
@@ -68,7 +68,7 @@ impl Call<'_> {
         let meant = uid(&stored)?;
         for _ in 1..ATTEMPTS {
             match self.delete_version(target, options.clone(), &stored).await {
-                Err(Refusal::Upstream(answer)) if answer.status() == StatusCode::CONFLICT => {}
+                Err(Rejection::Upstream(answer)) if answer.status() == StatusCode::CONFLICT => {}
                 outcome => return outcome,
             }
             stored = self.visible(target).await?;
@@ -90,9 +90,10 @@ impl Call<'_> {
                 let Serving { class, classes } = &*self.serving;
                 let shape = shape(stored, stored, stored)?;
                 rights::check(class, classes, &name, &shape, Write::Delete)?;
-                let node: Slim<Candidate> = serde_json::from_slice(&stored.encode()).map_err(Refusal::bad_upstream)?;
+                let node: Slim<Candidate> =
+                    serde_json::from_slice(&stored.encode()).map_err(Rejection::bad_upstream)?;
                 let admitted = self.shared.lock.admit(&class.spec.nodes.deletion, node.facts, options.dry_run).await;
-                admitted.map_err(|error| Refusal::by_delete_lock(&name, &error))?;
+                admitted.map_err(|error| Rejection::by_delete_lock(&name, &error))?;
             }
             Kind::Service => {
                 let service = facts(stored, stored, stored)?;
@@ -110,13 +111,13 @@ impl Call<'_> {
     /// Deletes what is the class's own. If one is refused the others still go, and that refusal is the answer.
     pub(crate) async fn delete_collection(&self) -> Result<Response<Body>> {
         if self.target.kind == Kind::Service && self.target.namespace.is_none() {
-            return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "Services are deleted one namespace at a time"));
+            return Err(Rejection::new(StatusCode::METHOD_NOT_ALLOWED, "Services are deleted one namespace at a time"));
         }
         // The API server would stop after that page, which here has other objects in it.
         if self.query.get("limit").is_some_and(|limit| limit != "0")
             || self.query.get("continue").is_some_and(|it| !it.is_empty())
         {
-            return Err(Refusal::new(
+            return Err(Rejection::new(
                 StatusCode::BAD_REQUEST,
                 "a collection is deleted whole; leave out limit and continue",
             ));
@@ -127,7 +128,7 @@ impl Call<'_> {
         let mut refused = None;
         loop {
             let page = self.upstream.call(Method::GET, &self.target, &query, Format::Json, None).await?;
-            let (names, next) = self.own_names(page.body).map_err(Refusal::bad_upstream)?;
+            let (names, next) = self.own_names(page.body).map_err(Rejection::bad_upstream)?;
             for name in names {
                 match self.delete_one(&Target { name: Some(name), ..self.target.clone() }, options.clone()).await {
                     Err(refusal) if refusal.status() != StatusCode::NOT_FOUND => drop(refused.get_or_insert(refusal)),

@@ -15,7 +15,6 @@ mod strategic;
 
 use std::time::Duration;
 
-pub(crate) use body::Object;
 use body::{APPLY, Patch, STRATEGIC};
 use bytes::Bytes;
 use http::{Method, Response, StatusCode};
@@ -32,11 +31,13 @@ use service::ServiceWrite;
 use crate::{
     call::Call,
     mask,
-    refusal::{Refusal, Result},
+    rejection::{Rejection, Result},
+    response::Body,
     route::{Kind, Query, Target},
-    upstream::Body,
     wire::{self, Field, Json, Message, Proto, field::*, stream::Mask},
 };
+
+pub(crate) use body::Object;
 
 /// How often a write that named no version is tried while others keep changing the object.
 const ATTEMPTS: usize = 8;
@@ -65,8 +66,8 @@ fn uid(object: &impl Message) -> wire::Result<String> {
 }
 
 /// Not a conflict, on which a stock CCM would write the old machine's providerID to the new Node.
-fn replaced(target: &Target) -> Refusal {
-    Refusal::new(StatusCode::NOT_FOUND, format!("{} has been deleted, and another has its name", target.display()))
+fn replaced(target: &Target) -> Rejection {
+    Rejection::new(StatusCode::NOT_FOUND, format!("{} has been deleted, and another has its name", target.display()))
 }
 
 fn set_version(object: &mut impl Message, version: &str) -> wire::Result<()> {
@@ -99,7 +100,7 @@ impl Call<'_> {
         loop {
             attempts -= 1;
             match self.attempt(method, &change, &named).await {
-                Err(Refusal::Upstream(answer)) if answer.status() == StatusCode::CONFLICT && attempts > 0 => {}
+                Err(Rejection::Upstream(answer)) if answer.status() == StatusCode::CONFLICT && attempts > 0 => {}
                 outcome => return outcome,
             }
         }
@@ -110,12 +111,12 @@ impl Call<'_> {
         let stored = self.upstream.stored(target).await?;
         let seen = self.view().look(&mut stored.clone())?;
         if target.kind == Kind::Node && seen.sight != Sight::Shown {
-            return Err(Refusal::hidden_node(&target.display()));
+            return Err(Rejection::hidden_node(&target.display()));
         }
         if seen.is_restored {
             let message =
                 format!("{} has lost its stamp; try again once the controller has restored it", target.display());
-            return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message));
+            return Err(Rejection::new(StatusCode::SERVICE_UNAVAILABLE, message));
         }
         Ok(stored)
     }
@@ -135,7 +136,7 @@ impl Call<'_> {
         if !named.is_empty() && named != current {
             let meant = change.named(UID)?;
             let is_replaced = !meant.is_empty() && meant != uid(&stored)?;
-            return Err(if is_replaced { replaced(&self.target) } else { Refusal::conflict(&self.target.display()) });
+            return Err(if is_replaced { replaced(&self.target) } else { Rejection::conflict(&self.target.display()) });
         }
 
         let manager = format!("metes:{:.100}", self.query.get("fieldManager").unwrap_or("gateway"));
@@ -183,8 +184,8 @@ impl Call<'_> {
     }
 
     /// A providerID that does not fit keeps the Node tainted for good, and only the CCM's log would say why.
-    fn report_misfit(&self, refusal: &Refusal, node: &Json) {
-        if let Refusal::Denied(denied @ Denied { cause: Cause::ProviderId { .. }, .. }) = refusal
+    fn report_misfit(&self, refusal: &Rejection, node: &Json) {
+        if let Rejection::Denied(denied @ Denied { cause: Cause::ProviderId { .. }, .. }) = refusal
             && let Ok(uid) = uid(node)
         {
             let message = format!("{denied}. Have the CCM write such a providerID, or correct spec.nodes.providerIDs.");
@@ -228,7 +229,7 @@ impl Call<'_> {
             .as_str()
             .is_some_and(|named| !named.is_empty() && named != current)
         {
-            return Err(Refusal::conflict(&self.target.display()));
+            return Err(Rejection::conflict(&self.target.display()));
         }
         let (mut patch, finalizers) = match self.target.kind {
             Kind::Node => (Some(self.node_write(stored).patch(&patched)?), None),

@@ -9,7 +9,7 @@ use metes_policy::{
 use super::body::{APPLY, Patched};
 use crate::{
     mask::node::{shape, unmask, unmask_patch},
-    refusal::Result,
+    rejection::Result,
     wire::{self, Json, Message, field::*},
 };
 

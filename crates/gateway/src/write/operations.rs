@@ -3,7 +3,7 @@
 use http::StatusCode;
 use serde_json::Value;
 
-use crate::refusal::{Refusal, Result};
+use crate::rejection::{Rejection, Result};
 
 /// The API server's own limit on the operations of a JSON patch, and on what they may copy.
 const OPERATION_LIMIT: usize = 10_000;
@@ -12,7 +12,7 @@ const DEPTH_LIMIT: usize = 64;
 
 pub(super) fn operate(object: &mut Value, operations: &json_patch::Patch) -> Result<()> {
     let too_large =
-        || Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "the JSON patch has too many operations, or copies too much");
+        || Rejection::new(StatusCode::PAYLOAD_TOO_LARGE, "the JSON patch has too many operations, or copies too much");
     if operations.len() > OPERATION_LIMIT {
         return Err(too_large());
     }
@@ -47,7 +47,7 @@ pub(super) fn operate(object: &mut Value, operations: &json_patch::Patch) -> Res
             }
         }
         json_patch::patch_unsafe(object, std::slice::from_ref(operation)).map_err(|error| {
-            Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, format!("the JSON patch fails: {}", error.kind))
+            Rejection::new(StatusCode::UNPROCESSABLE_ENTITY, format!("the JSON patch fails: {}", error.kind))
         })?;
     }
     Ok(())

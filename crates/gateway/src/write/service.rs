@@ -2,20 +2,22 @@
 
 use http::StatusCode;
 use metes_api::{ClassName, keys};
-use metes_policy::Class;
-use metes_policy::service::{Cause, Finalizers, Role, Service, check_create, check_update, refusal};
+use metes_policy::{
+    Class,
+    service::{Cause, Finalizers, Role, Service, check_create, check_update, refusal},
+};
 use serde_json::Value;
 
 use super::body::{APPLY, Patched};
 use crate::{
     mask::service::{facts, unmask, unmask_type},
-    refusal::{Refusal, Result},
+    rejection::{Rejection, Result},
     wire::{Json, Message, field::*},
 };
 
-pub(super) fn refuse(class: &ClassName, verb: &str, name: &str, service: &Service, cause: Cause) -> Refusal {
+pub(super) fn refuse(class: &ClassName, verb: &str, name: &str, service: &Service, cause: Cause) -> Rejection {
     let owner = service.stamp.as_ref().map_or("none", |stamp| stamp.owner.as_str());
-    Refusal::forbidden(refusal(class.as_str(), verb, name, owner, cause))
+    Rejection::forbidden(refusal(class.as_str(), verb, name, owner, cause))
 }
 
 /// Makes `new`, a Service that `class`'s CCM creates in `namespace`, ask for that class.
@@ -48,7 +50,7 @@ impl ServiceWrite<'_> {
         format!("{}/{}", self.facts.namespace, self.facts.name)
     }
 
-    fn refuse(&self, cause: Cause) -> Refusal {
+    fn refuse(&self, cause: Cause) -> Rejection {
         refuse(&self.class.name, "edit", &self.name(), &self.facts, cause)
     }
 
@@ -66,7 +68,7 @@ impl ServiceWrite<'_> {
             Role::Owned | Role::Releasing => match self.facts.with_finalizers(role, &finalizers) {
                 Finalizers::Unchanged => Ok(None),
                 Finalizers::Become(next) => Ok(Some(next)),
-                Finalizers::Stale => Err(Refusal::new(
+                Finalizers::Stale => Err(Rejection::new(
                     StatusCode::CONFLICT,
                     format!("Service {} wants its load balancer, so its cleanup finalizer stays", self.name()),
                 )),

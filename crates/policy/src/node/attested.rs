@@ -4,7 +4,7 @@ use metes_api::{ClassName, keys};
 
 use super::{Node, decide::Case};
 use crate::{
-    Class, Classes, Refusal,
+    Class, Classes, Ineligible,
     classes::{highest, names},
 };
 
@@ -25,16 +25,16 @@ impl Node {
 }
 
 /// Whether `class` could have `node` once it has accepted its evidence.
-pub fn may_attest(node: &Node, classes: &Classes, class: &Class) -> Result<(), Refusal> {
+pub fn may_attest(node: &Node, classes: &Classes, class: &Class) -> Result<(), Ineligible> {
     Case::new(node, classes).possible(class)
 }
 
 /// Whether evidence that the Node did not present itself may give it to `class`. Otherwise a new attestor would take
 /// running Nodes from other classes.
-pub fn may_attest_unasked(node: &Node, class: &Class) -> Result<(), Refusal> {
+pub fn may_attest_unasked(node: &Node, class: &Class) -> Result<(), Ineligible> {
     let is_another = |key| node.labels.get(key).map(|name| name != class.name.as_str());
     let is_settled = !node.uninitialized && is_another(keys::REQUESTED_CLASS).or(is_another(keys::OWNER)) == Some(true);
-    if is_settled { Err(Refusal::Settled) } else { Ok(()) }
+    if is_settled { Err(Ineligible::Settled) } else { Ok(()) }
 }
 
 /// Which of the classes that accept a Node's evidence gets it: the one that it is assigned to, else its owner, else that

@@ -4,7 +4,7 @@ use metes_api::{ClassName, Duty, MinimumEvidence, UninitializedTaint, keys};
 
 use super::{Decision, Doubt, Node, Stamp, State, Why, holders};
 use crate::{
-    Class, Classes, Conflict, Refusal,
+    Class, Classes, Conflict, Ineligible,
     classes::{highest, names},
     pattern,
     rights::Rights,
@@ -150,8 +150,8 @@ impl<'a> Case<'a> {
     }
 
     /// Step 2: gives it to the class `name`, or leaves it where it is.
-    fn by_name(&self, name: &str, why: Why, refused: fn(Refusal) -> Why) -> Decision {
-        let class = self.classes.get(name).ok_or(Refusal::Missing);
+    fn by_name(&self, name: &str, why: Why, refused: fn(Ineligible) -> Why) -> Decision {
+        let class = self.classes.get(name).ok_or(Ineligible::Missing);
         match (class.and_then(|class| self.eligible(class).map(|()| class)), &self.present.owner) {
             (Ok(class), _) => self.owned(&class.name, why, None),
             (Err(refusal), Some(owner)) => self.kept(owner, refused(refusal)),
@@ -184,17 +184,17 @@ impl<'a> Case<'a> {
         }
     }
 
-    pub(super) fn eligible(&self, class: &Class) -> Result<(), Refusal> {
+    pub(super) fn eligible(&self, class: &Class) -> Result<(), Ineligible> {
         self.possible(class)?;
         match self.falls_short(class).filter(|_| self.present.owner.as_ref() != Some(&class.name)) {
-            Some(MinimumEvidence::Attested) => Err(Refusal::NotAttested),
-            Some(_) => Err(Refusal::NotProvisioned),
+            Some(MinimumEvidence::Attested) => Err(Ineligible::NotAttested),
+            Some(_) => Err(Ineligible::NotProvisioned),
             None => Ok(()),
         }
     }
 
     /// Whether `class` could have the Node, evidence aside.
-    pub(super) fn possible(&self, class: &Class) -> Result<(), Refusal> {
+    pub(super) fn possible(&self, class: &Class) -> Result<(), Ineligible> {
         let has_it = [&self.present.owner, &self.present.claimed_by].iter().any(|it| it.as_ref() == Some(&class.name));
         if !has_it {
             class.open()?;
@@ -202,14 +202,14 @@ impl<'a> Case<'a> {
         self.fits(class)
     }
 
-    fn fits(&self, class: &Class) -> Result<(), Refusal> {
+    fn fits(&self, class: &Class) -> Result<(), Ineligible> {
         let fits = |class: &Class| {
             self.node.provider_id.as_ref().is_none_or(|id| pattern::allows(&class.spec.nodes.provider_ids, id))
         };
         if !fits(class) {
-            Err(Refusal::ProviderId)
+            Err(Ineligible::ProviderId)
         } else if !self.classes.get(class.holder(Duty::Lifecycle).as_str()).is_none_or(fits) {
-            Err(Refusal::DelegateProviderId)
+            Err(Ineligible::DelegateProviderId)
         } else {
             Ok(())
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use metes_api::{ClassName, MinimumEvidence, keys};
 
 use super::{ATTESTATION_LABELS, Node, Stamp, moves};
-use crate::{Labels, Refusal};
+use crate::{Ineligible, Labels};
 
 /// What should be on a Node, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,11 +40,11 @@ pub enum Why {
     /// Step 2: its `requested-class` label.
     Requested,
     /// Step 2: its `requested-class` label names a class that cannot have it.
-    RequestRefused(Refusal),
+    RequestRefused(Ineligible),
     /// Step 2: this class has accepted its evidence.
     Attested,
     /// Step 2: the class that has accepted its evidence cannot have it.
-    AttestedInVain(Refusal),
+    AttestedInVain(Ineligible),
     /// Step 4: it had this owner.
     Kept,
     /// Step 5: its `cloud-provider` label.

@@ -3,7 +3,7 @@
 use metes_api::{MinimumEvidence, keys};
 
 use super::{Decision, Doubt, Node, Why};
-use crate::{Finding, Refusal, list, rights::Rights};
+use crate::{Finding, Ineligible, list, rights::Rights};
 
 const ATTEST: &str = "run `metes attest` on its machine, or join it anew with that class's bootstrap token";
 
@@ -18,9 +18,9 @@ impl Decision {
         let label = |key| node.labels.get(key).unwrap_or_default();
         let owner = self.stamp.owner.as_ref().map_or("", |owner| owner.as_str());
         let owned = |cause: &str| Finding::normal("Owned", format!("Owned by class {owner}: {cause}."));
-        let refused = |how: &str, key, refusal: &Refusal| {
+        let refused = |how: &str, key, refusal: &Ineligible| {
             let outcome = if owner.is_empty() { "No class has it".into() } else { format!("It stays with {owner}") };
-            let fix = if *refusal == Refusal::NotAttested { ATTEST } else { &assign };
+            let fix = if *refusal == Ineligible::NotAttested { ATTEST } else { &assign };
             let message = format!("It {how} class {:?}, which {refusal}. {outcome}. Fix: {fix}", label(key));
             Finding::warning("RequestRefused", message)
         };

@@ -1,11 +1,11 @@
 //! Who owns a Node, and what the others see of it.
 
-mod account;
 mod attested;
 mod decide;
 mod decision;
 mod explain;
 mod holders;
+mod reasoning;
 mod record;
 mod stamp;
 

@@ -4,7 +4,7 @@ use metes_api::{ClassName, Moves, keys};
 
 use super::{Decision, Phase, Service, Stamp, Why};
 use crate::{
-    Class, Classes, Labels, Refusal,
+    Class, Classes, Ineligible, Labels,
     classes::{highest, names},
 };
 
@@ -45,14 +45,14 @@ impl<'a> Case<'a> {
         self.namespace.satisfy_any_given(class.spec.services.allowed_namespaces.as_ref())
     }
 
-    pub(super) fn eligible(&self, class: &Class) -> Result<(), Refusal> {
+    pub(super) fn eligible(&self, class: &Class) -> Result<(), Ineligible> {
         class.open()?;
         if !self.allows_namespace(class) {
-            Err(Refusal::Namespace)
+            Err(Ineligible::Namespace)
         } else if class.is_direct() && self.service.metes_class().is_some() {
-            Err(Refusal::Direct)
+            Err(Ineligible::Direct)
         } else if class.trial && self.service.metes_class().is_none() {
-            Err(Refusal::Trial)
+            Err(Ineligible::Trial)
         } else {
             Ok(())
         }
@@ -81,7 +81,7 @@ impl<'a> Case<'a> {
     }
 
     fn named(&self, name: &str, why: Why) -> Decision {
-        let class = self.classes.get(name).ok_or(Refusal::Missing);
+        let class = self.classes.get(name).ok_or(Ineligible::Missing);
         match class.and_then(|class| self.eligible(class).map(|()| class)) {
             Ok(class) => owned(class, why),
             Err(refusal) => Decision::nobody(Why::Refused(name.into(), refusal)),
@@ -95,7 +95,7 @@ impl<'a> Case<'a> {
             let names_another = |decision: Option<Decision>| {
                 decision.is_some_and(|it| it.stamp.is_none_or(|stamp| stamp.owner != record.owner))
             };
-            let class = self.classes.get(record.owner.as_str()).ok_or(Refusal::Missing);
+            let class = self.classes.get(record.owner.as_str()).ok_or(Ineligible::Missing);
             let could_serve = |class: &Class| match service.class {
                 Some(_) => service.metes_class().is_some() || self.is_listed_by(class),
                 None => !names_another(self.by_direct_default()),
@@ -150,7 +150,7 @@ impl<'a> Case<'a> {
             _ if !has_other_class && asked == Some(stamp.owner.as_str()) => {
                 let overruled = service.labels.get(keys::CLASS).filter(|label| Some(*label) != asked);
                 return match overruled.filter(|_| service.class.is_none()) {
-                    Some(label) => refused(label, Refusal::NeedsApproval),
+                    Some(label) => refused(label, Ineligible::NeedsApproval),
                     None => kept(),
                 };
             }
@@ -166,16 +166,16 @@ impl<'a> Case<'a> {
             Some(Decision { stamp: Some(next), direct, .. }) if next.owner != stamp.owner => {
                 let name = next.owner.as_str();
                 if service.class.is_none() && (direct || owner.is_some_and(Class::is_direct)) {
-                    return refused(name, Refusal::Direct);
+                    return refused(name, Ineligible::Direct);
                 }
                 if !self.classes.get(name).is_some_and(Class::has_ccm) {
-                    return refused(name, Refusal::NoCcm);
+                    return refused(name, Ineligible::NoCcm);
                 }
                 if !self.classes.get(name).is_some_and(Class::is_ready) {
-                    return refused(name, Refusal::NotReady);
+                    return refused(name, Ineligible::NotReady);
                 }
                 if self.lacks_approval(stamp, name) {
-                    return refused(name, Refusal::NeedsApproval);
+                    return refused(name, Ineligible::NeedsApproval);
                 }
                 Why::Moving(name.into())
             }
@@ -216,7 +216,7 @@ impl<'a> Case<'a> {
         if let (Some(asked), Some(stamp)) = (self.service.labels.get(keys::CLASS), &decision.stamp)
             && asked != stamp.owner.as_str()
         {
-            decision.why = Why::Refused(asked.into(), Refusal::Direct);
+            decision.why = Why::Refused(asked.into(), Ineligible::Direct);
         }
         Some(decision)
     }

@@ -3,7 +3,7 @@
 use metes_api::{ClassName, keys};
 
 use super::{OWED_LIMIT, Phase, Service, Stamp, distinct};
-use crate::{Classes, Refusal};
+use crate::{Classes, Ineligible};
 
 /// What should be on a Service, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub enum Why {
     /// Step 1: its owner condition was lost, and its label names this owner.
     Restored,
     /// Step 1: its label names this former owner, which cannot have it now.
-    NotRestored(ClassName, Refusal),
+    NotRestored(ClassName, Ineligible),
     /// Step 1: it is being deleted, and this owner has no CCM any more to delete its load balancer.
     Abandoned(ClassName),
     /// Step 1: its owner's class is gone.
@@ -36,7 +36,7 @@ pub enum Why {
     /// Step 1: its owner is a trial that has ended.
     TrialEnded,
     /// Steps 1 to 3: it names this class, which cannot have it.
-    Refused(Box<str>, Refusal),
+    Refused(Box<str>, Ineligible),
     /// Step 2: its `loadBalancerClass`.
     Classed,
     /// Step 2: its `loadBalancerClass` is no class's.
@@ -55,7 +55,7 @@ pub enum Why {
         original: Box<str>,
     },
     /// Step 5: the class whose rules match it best takes nothing new for now.
-    Waiting(ClassName, Refusal),
+    Waiting(ClassName, Ineligible),
     /// Step 5: this class's rules.
     Matched,
     /// Step 5, or in place of steps 3 to 5 for a `Direct` class: the default class.

@@ -3,7 +3,7 @@
 use metes_api::keys;
 
 use super::{Decision, Phase, Service, Why};
-use crate::{Finding, Refusal, list};
+use crate::{Finding, Ineligible, list};
 
 impl Decision {
     /// Why `service` stands as it does, and what to do if that is not well.
@@ -55,7 +55,7 @@ impl Decision {
                 );
                 Finding::normal("Releasing", message)
             }
-            Why::Refused(name, Refusal::NeedsApproval) => Finding::warning(
+            Why::Refused(name, Ineligible::NeedsApproval) => Finding::warning(
                 "ApprovalRequired",
                 format!(
                     "The label {} asks for class {name}, but class {owner} keeps this Service: a move deletes its load \

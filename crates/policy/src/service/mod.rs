@@ -1,11 +1,11 @@
 //! Who owns a LoadBalancer Service, what each CCM sees of it, and what each may do to it.
 
-mod account;
 mod copy;
 mod decide;
 mod decision;
 mod explain;
 mod patch;
+mod reasoning;
 mod record;
 mod view;
 mod write;

@@ -1,0 +1,52 @@
+//! Watches that retry for ever.
+
+use std::time::Duration;
+
+use futures::{Stream, StreamExt};
+use kube::{
+    Api, Resource,
+    runtime::{WatchStreamExt, watcher},
+};
+use serde::de::DeserializeOwned;
+
+use crate::{PAGE_SIZE, backoff, describe};
+
+/// A watch that never ends: failures are logged and retried.
+pub fn watch<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = watcher::Event<K>> + Send + Unpin
+where
+    K: Resource + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
+{
+    let what = api.resource_url().to_owned();
+    let events = watcher(api, config.page_size(PAGE_SIZE)).backoff(Retry(0)).filter_map(move |event| {
+        if let Err(error) = &event {
+            let error = match error {
+                watcher::Error::InitialListFailed(error)
+                | watcher::Error::WatchStartFailed(error)
+                | watcher::Error::WatchFailed(error) => describe(error),
+                watcher::Error::WatchError(status) => status.message.clone(),
+                other => other.to_string(),
+            };
+            tracing::warn!("watching {what} failed and will be retried: {error}");
+        }
+        std::future::ready(event.ok())
+    });
+    Box::pin(events)
+}
+
+struct Retry(u8);
+
+impl Iterator for Retry {
+    type Item = Duration;
+
+    fn next(&mut self) -> Option<Duration> {
+        self.0 = self.0.saturating_add(1);
+        // A failed list is followed by an event that resets the count, so the first wait is the one that limits it.
+        Some(backoff(self.0.saturating_add(2)))
+    }
+}
+
+impl kube::runtime::utils::Backoff for Retry {
+    fn reset(&mut self) {
+        self.0 = 0;
+    }
+}

@@ -1,0 +1,121 @@
+//! The writes that classes need: their finalizer and their status.
+
+mod conditions;
+
+use std::collections::BTreeMap;
+
+use conditions::{Observed, Tally, is_progress, status};
+use jiff::Timestamp;
+use kube::ResourceExt;
+use metes_api::{CloudClass, keys};
+use metes_policy::{Classes, routes};
+
+use crate::{
+    guard::{Guarded, reconcile::Report},
+    ownership::{Index, Kind, Object},
+    writes::Write,
+};
+
+/// Whether the class could vanish at once, leaving stamps that name nothing.
+pub(crate) fn lacks_finalizer(object: &CloudClass) -> bool {
+    object.metadata.deletion_timestamp.is_none() && !has_finalizer(object)
+}
+
+fn has_finalizer(object: &CloudClass) -> bool {
+    object.finalizers().iter().any(|name| name == keys::CLASS_FINALIZER)
+}
+
+pub(crate) fn guarded(object: &CloudClass, classes: &Classes) -> Option<Guarded> {
+    Some(Guarded::new(classes.get(&object.name_any())?, object.uid()?))
+}
+
+/// Everything that the classes' statuses depend on.
+pub(crate) struct Survey<'a> {
+    classes: &'a Classes,
+    report: Option<Report>,
+    tallies: BTreeMap<&'a str, Tally>,
+    unsynced: Option<String>,
+    stuck: Option<String>,
+}
+
+fn label(kind: Kind, key: &str) -> String {
+    match kind {
+        Kind::Node => format!("node/{key}"),
+        Kind::Service => format!("service/{key}"),
+    }
+}
+
+impl<'a> Survey<'a> {
+    pub(crate) fn new(classes: &'a Classes, objects: &'a Index, report: Option<Report>) -> Self {
+        let mut tallies = BTreeMap::<&str, Tally>::new();
+        for (key, entry) in objects.iter() {
+            if let Some(owner) = &entry.owner {
+                let tally = tallies.entry(owner.as_str()).or_default();
+                tally.in_use = true;
+                match entry.kind() {
+                    Kind::Node => tally.nodes += 1,
+                    Kind::Service => tally.services += 1,
+                }
+            }
+            for class in &entry.others {
+                let tally = tallies.entry(class.as_str()).or_default();
+                tally.in_use = true;
+                tally.pending_nodes += u32::from(entry.waiting_since.is_some());
+            }
+            if let (Object::Service(service), Some(owner)) = (&entry.object, &entry.owner) {
+                tallies.entry(owner.as_str()).or_default().has_load_balancer |= service.has_cleanup();
+            }
+            for class in &entry.contenders {
+                let tally = tallies.entry(class.as_str()).or_default();
+                match entry.kind() {
+                    Kind::Service => tally.has_load_balancer = true,
+                    Kind::Node if entry.attempts.is_stuck => tally.unstampable.push(label(Kind::Node, key)),
+                    Kind::Node => tally.contested.push(label(Kind::Node, key)),
+                }
+            }
+        }
+        let unsynced = objects.first_unsynced().map(|(key, entry)| label(entry.kind(), key));
+        let stuck =
+            objects.iter().find(|(_, entry)| entry.attempts.is_stuck).map(|(key, entry)| label(entry.kind(), key));
+        Self { classes, report, tallies, unsynced, stuck }
+    }
+
+    /// The one write that `object` needs next.
+    pub(crate) fn next_write(&self, object: &CloudClass, heartbeat: Option<Timestamp>) -> Option<Write> {
+        let name = object.name_any();
+        let class = self.classes.get(&name)?;
+        let nothing = Tally::default();
+        let tally = self.tallies.get(name.as_str()).unwrap_or(&nothing);
+
+        let mut finalizers = object.finalizers().to_vec();
+        if lacks_finalizer(object) {
+            finalizers.push(keys::CLASS_FINALIZER.into());
+            return Some(Write::ClassFinalizers { name, finalizers });
+        }
+        // Until the resync that its deletion began has ended, a stamp for it may still be on its way.
+        if class.terminating && has_finalizer(object) && !tally.in_use && self.unsynced.is_none() {
+            finalizers.retain(|name| name != keys::CLASS_FINALIZER);
+            return Some(Write::ClassFinalizers { name, finalizers });
+        }
+
+        // Before the first report, a restart would show every class as not programmed.
+        let report = self.report.as_ref()?;
+        let seen = Observed {
+            tally,
+            routes: routes::check(class, None),
+            guard_in_force: guarded(object, self.classes).is_some_and(|wanted| report.in_force.contains(&wanted)),
+            guard_error: report.error.as_deref(),
+            unsynced: self.unsynced.as_deref(),
+            stuck: self.stuck.as_deref(),
+            heartbeat,
+            now: Timestamp::now(),
+        };
+        let status = status(object, class, &seen);
+        let is_progress = object.status.as_ref().is_some_and(|present| is_progress(present, &status));
+        (object.status.as_ref() != Some(&status)).then(|| Write::ClassStatus {
+            name,
+            status: serde_json::json!(status),
+            is_progress,
+        })
+    }
+}

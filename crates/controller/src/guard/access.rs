@@ -1,0 +1,55 @@
+//! What a class's gateway needs beyond its CCM's own rights: a few reads, and three Leases that are its alone.
+
+use metes_api::keys;
+use metes_client::heartbeat;
+use serde_json::{Value, json};
+
+use super::Guarded;
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// The objects to keep for `class`. The Leases are made here because RBAC cannot limit `create` to a name.
+pub(crate) fn objects(class: &Guarded) -> Vec<Value> {
+    if !class.scoped {
+        return Vec::new();
+    }
+    let role = format!("{}:{}", keys::GATEWAY_ROLE, class.name);
+    let leases = [keys::heartbeat_lease, keys::deletions_lease, keys::leader_lease].map(|name| name(&class.name));
+    // With an owner reference, a foreground deletion of the class would take them, and its delete budget, while it works.
+    let metadata = |name: &str, namespace: Option<&str>| json!({"name": name, "namespace": namespace, "labels": {keys::CLASS: class.name}});
+    let subjects: Vec<_> =
+        class.identities.iter().map(|user| json!({"apiGroup": RBAC, "kind": "User", "name": user})).collect();
+    let binding = |kind, namespace, role_kind, role_name: &str| {
+        json!({
+            "apiVersion": format!("{RBAC}/v1"),
+            "kind": kind,
+            "metadata": metadata(&role, namespace),
+            "roleRef": {"apiGroup": RBAC, "kind": role_kind, "name": role_name},
+            "subjects": subjects,
+        })
+    };
+
+    let mut objects = vec![json!({
+        "apiVersion": format!("{RBAC}/v1"),
+        "kind": "Role",
+        "metadata": metadata(&role, Some(keys::NAMESPACE)),
+        "rules": [{
+            "apiGroups": ["coordination.k8s.io"],
+            "resources": ["leases"],
+            "resourceNames": leases,
+            "verbs": ["get", "update", "patch"],
+        }],
+    })];
+    if !subjects.is_empty() {
+        objects.push(binding("RoleBinding", Some(keys::NAMESPACE), "Role", &role));
+        objects.push(binding("ClusterRoleBinding", None, "ClusterRole", keys::GATEWAY_ROLE));
+    }
+    for name in &leases {
+        let mut metadata = metadata(name, Some(keys::NAMESPACE));
+        if *name == keys::heartbeat_lease(&class.name) {
+            metadata["labels"][heartbeat::LABEL.0] = heartbeat::LABEL.1.into();
+        }
+        objects.push(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}));
+    }
+    objects
+}

@@ -1,0 +1,156 @@
+//! What one Node or Service needs, as a pure function of it and the classes.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use metes_api::{ClassName, keys};
+use metes_attest::Verdict;
+use metes_policy::{
+    Classes, Finding, Labels,
+    node::{self, NO_ROUTE, Node},
+    service::{self, Service, Why},
+};
+use serde_json::json;
+
+use crate::writes::Write;
+
+/// How often a Service that waits for its former owner's gateway is written again, in case that missed the event.
+const REMINDER_PERIOD: Duration = Duration::from_secs(5);
+/// How often a refused copy is compared with the other Services again, since their events do not lead to it.
+const COPY_PERIOD: Duration = Duration::from_secs(10);
+
+pub(crate) enum Step {
+    /// It is not as it should be. The Event is for once it is.
+    Write(Write, Option<Finding>),
+    /// It is as it should be, but perhaps not well.
+    Rest(Option<Finding>),
+}
+
+pub(crate) struct Plan {
+    pub(crate) step: Step,
+    /// The classes of which any may have served the object so far, and that do not have it for sure. For a Node that needs
+    /// a write, those that it would give their first sight of it.
+    pub(crate) contenders: Box<[ClassName]>,
+    /// When the object needs another look although nothing has changed.
+    pub(crate) look_again: Option<Duration>,
+}
+
+/// Whether `verdict` is news about `node`. That a token is for no class is none where the Node has a rightful owner.
+pub(crate) fn is_news(verdict: &Verdict, node: &Node, classes: &Classes) -> bool {
+    let is_content = || {
+        let decision = node::decide(node, classes);
+        decision.stamp.owner.is_some() && !decision.finding(node).needs_attention
+    };
+    !verdict.labels(node).is_empty() && (verdict.outcome.is_ok() || verdict.evidence.is_some() || !is_content())
+}
+
+/// `until_overdue`: how much longer it may be `Pending`. `verdict` is recorded in the same write as the stamp that follows.
+pub(crate) fn for_node(
+    stored: &Node,
+    verdict: Option<&Verdict>,
+    classes: &Classes,
+    until_overdue: Option<Duration>,
+    now: Timestamp,
+) -> Plan {
+    let verdict = verdict.filter(|verdict| is_news(verdict, stored, classes));
+    let mut changes = verdict.map(|verdict| verdict.labels(stored)).unwrap_or_default();
+    let judged = verdict.map(|_| Node { labels: stored.labels.changed(&changes), ..stored.clone() });
+    let node = judged.as_ref().unwrap_or(stored);
+    let decision = node::decide(node, classes);
+    changes.extend(decision.changes(node));
+    let is_overdue = until_overdue == Some(Duration::ZERO) && changes.is_empty();
+    let finding = if is_overdue { decision.overdue(node) } else { decision.finding(node) };
+
+    let mut conditions = Vec::new();
+    conditions.extend(node.next_record(&stored.labels.changed(&changes), classes).map(|record| {
+        json!({
+            "type": keys::STAMP_CONDITION, "status": "True", "reason": "Recorded", "message": record,
+            "lastTransitionTime": format!("{now:.0}"),
+        })
+    }));
+    conditions.extend(decision.clear_no_route.then(|| json!({"type": NO_ROUTE.0, "$patch": "delete"})));
+    let taints = [(keys::UNINITIALIZED_TAINT, decision.lift_taint), (keys::SHUTDOWN_TAINT, decision.lift_shutdown)];
+    let taints: Vec<_> = taints.into_iter().filter_map(|(key, is_lifted)| is_lifted.then_some(key)).collect();
+
+    let (name, mut contenders) = (node.name.clone(), decision.contenders(node));
+    let step = if !changes.is_empty() || !conditions.is_empty() {
+        let is_unseen = |class: &ClassName| !node.uninitialized && stored.labels.get(&keys::rights(class)).is_none();
+        contenders.extend(decision.stamp.rights.iter().map(|(class, _)| class.clone()).filter(is_unseen));
+        let event = news(finding).filter(|_| changes.keys().any(|key| key != keys::SEEN_ONLY_BY));
+        let mut patch = json!({"metadata": {"labels": changes}});
+        if let Some(verdict) = verdict {
+            patch["metadata"]["annotations"] = json!(verdict.annotations());
+        }
+        if !conditions.is_empty() {
+            patch["status"]["conditions"] = conditions.into();
+        }
+        Step::Write(Write::Node { name, patch }, event)
+    } else if !taints.is_empty() {
+        Step::Write(Write::NodeTaints { name, lifted: taints }, None)
+    } else {
+        Step::Rest(finding.if_actionable(classes))
+    };
+    Plan { step, contenders: contenders.into(), look_again: until_overdue.filter(|wait| !wait.is_zero()) }
+}
+
+/// What the controller knows of a Service beyond the object itself.
+pub(crate) struct Context<'a, I> {
+    pub(crate) namespace: &'a Labels,
+    /// The Service before it lost its conditions.
+    pub(crate) earlier: Option<&'a Service>,
+    /// How long it has been `CleanedUp` with no write.
+    pub(crate) waited: Option<Duration>,
+    /// Every Service.
+    pub(crate) services: I,
+}
+
+pub(crate) fn for_service<'a>(
+    stored: &Service,
+    context: Context<'a, impl Iterator<Item = &'a Service>>,
+    classes: &Classes,
+    now: Timestamp,
+) -> Plan {
+    let remembered = context.earlier.and_then(|earlier| stored.with_conditions_of(earlier, classes));
+    let service = remembered.as_ref().unwrap_or(stored);
+    let mut decision =
+        service::decide(service, context.namespace, classes).unless_copy(service, classes, context.services);
+    if remembered.is_some() && decision.why == Why::Kept {
+        decision.why = Why::Restored;
+    }
+    let next = decision.applied_to(service, classes);
+    // A reminder is sent only while the owner's gateway watches Services. When a gateway starts, every object is checked.
+    let is_watched = |stamp: &service::Stamp| classes.get(stamp.owner.as_str()).is_some_and(|it| it.watches_services);
+    let waited = context.waited.filter(|_| stored.stamp.as_ref().is_some_and(is_watched));
+    let until_reminder = waited.map(|waited| REMINDER_PERIOD.saturating_sub(waited));
+    let write = |patch| Write::Service {
+        namespace: stored.namespace.clone(),
+        name: stored.name.clone(),
+        patch,
+        abandons: matches!(decision.why, Why::Abandoned(_)),
+    };
+    let step = if next != *stored {
+        let event = match decision.finding(service) {
+            finding if matches!(decision.why, Why::Abandoned(_)) => Some(finding),
+            finding if next.stamp != stored.stamp => news(finding),
+            _ => (stored.lost_finalizer() && !next.lost_finalizer()).then(finalizer_restored),
+        };
+        Step::Write(write(stored.patch_to(&next, now)), event)
+    } else if until_reminder == Some(Duration::ZERO) {
+        // The same condition with a new time, so that there is an event.
+        Step::Write(write(Service { stamp: None, ..stored.clone() }.patch_to(stored, now)), None)
+    } else {
+        Step::Rest(decision.finding(service).if_actionable(classes))
+    };
+    let look_again = until_reminder.or(matches!(decision.why, Why::Copy { .. }).then_some(COPY_PERIOD));
+    Plan { step, contenders: decision.possible_makers(service).into(), look_again }
+}
+
+/// A warning is recorded once the object is at rest, whether or not it took a write to get there.
+fn news(finding: Finding) -> Option<Finding> {
+    (!finding.needs_attention).then_some(finding)
+}
+
+fn finalizer_restored() -> Finding {
+    let message = "Its cleanup finalizer was removed while it still had a load balancer, and has been put back.".into();
+    Finding { reason: "FinalizerRestored", message, needs_attention: false }
+}

@@ -1,0 +1,36 @@
+//! Lists the workloads among which CCMs are looked for.
+
+use anyhow::Result;
+use kube::{
+    Api,
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
+};
+use metes_client::timed;
+use serde_json::{Value, json};
+
+use super::connect::{Cluster, plain};
+
+/// The cluster's Deployments, DaemonSets and StatefulSets, and the static pods of its control plane.
+pub(crate) async fn read(cluster: &Cluster) -> Result<Vec<Value>> {
+    let mut workloads = Vec::new();
+    for (group, kind) in [("apps", "Deployment"), ("apps", "DaemonSet"), ("apps", "StatefulSet"), ("", "Pod")] {
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
+        let api: Api<DynamicObject> = match kind {
+            "Pod" => Api::namespaced_with(cluster.client.clone(), "kube-system", &resource),
+            _ => Api::all_with(cluster.client.clone(), &resource),
+        };
+        let listed = timed(api.list(&ListParams::default()))
+            .await
+            .map_err(|error| plain(error).context(format!("cannot list {}", resource.plural)))?;
+        for object in listed {
+            let is_managed =
+                kind == "Pod" && object.metadata.owner_references.iter().flatten().any(|owner| owner.kind != "Node");
+            if !is_managed && object.data["spec"]["replicas"] != 0 {
+                let mut object = json!(object);
+                (object["apiVersion"], object["kind"]) = (resource.api_version.as_str().into(), kind.into());
+                workloads.push(object);
+            }
+        }
+    }
+    Ok(workloads)
+}

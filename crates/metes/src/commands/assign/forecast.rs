@@ -1,0 +1,186 @@
+//! What an assignment will do, by the controller's own decisions.
+
+use std::collections::BTreeSet;
+
+use metes_api::{ClassName, Moves, keys};
+use metes_policy::{
+    Class, Classes, list,
+    node::{self, Node},
+    rights::{Action, Grant},
+    service::{self, Service},
+};
+
+use crate::cluster::snapshot::Snapshot;
+
+/// What will happen to one object.
+pub(super) struct Effect {
+    pub(super) text: String,
+    /// Whether a load balancer that is in use is deleted, or loses its last backend.
+    pub(super) stops_traffic: bool,
+}
+
+/// What will happen, or why nothing would.
+pub(super) type Forecast = Result<Effect, String>;
+
+fn harmless(text: String) -> Effect {
+    Effect { text, stops_traffic: false }
+}
+
+fn asking_for(node: &Node, class: &ClassName) -> Node {
+    Node { labels: node.labels.with(keys::REQUESTED_CLASS, Some(class.as_str())), ..node.clone() }
+}
+
+/// The classes in whose load balancers the Node is a backend.
+fn balanced_by(node: &Node, classes: &Classes) -> BTreeSet<ClassName> {
+    let stamp = node::decide(node, classes).stamp;
+    let is_backend = stamp.state != Some(node::State::Pending)
+        && !node::is_excluded_by_choice(node.labels.get(keys::EXCLUDE_FROM_LOAD_BALANCERS));
+    stamp.rights.into_iter().map(|(class, _)| class).filter(|_| is_backend).collect()
+}
+
+/// The Services whose load balancers are `class`'s.
+fn served_by(class: &ClassName, cluster: &Snapshot) -> Vec<String> {
+    let is_served = |it: &&Service| it.has_address && it.stamp.as_ref().is_some_and(|stamp| stamp.owner == *class);
+    cluster.services.iter().filter(is_served).map(Service::reference).collect()
+}
+
+/// The classes whose load balancers have backends once each of the Nodes in `moved` has gone to `class`.
+pub(super) fn with_backends(moved: &BTreeSet<&str>, class: &ClassName, cluster: &Snapshot) -> BTreeSet<ClassName> {
+    let after = |node: &Node| match moved.contains(&*node.name) {
+        true => balanced_by(&asking_for(node, class), &cluster.classes),
+        false => balanced_by(node, &cluster.classes),
+    };
+    cluster.nodes.iter().flat_map(after).collect()
+}
+
+/// Which CCMs may act on a Node with this stamp.
+fn duties(stamp: &node::Stamp, owner: &ClassName, classes: &Classes) -> String {
+    let holder = |action: Action| {
+        let holders = stamp.rights.iter().filter(|(_, rights)| action.columns(Grant::Yes).contains(rights));
+        holders.map(|(class, _)| class).find(|class| classes.get(class.as_str()).is_some_and(Class::has_ccm))
+    };
+    let deletes = "may delete it if it goes silent and that cloud does not know it";
+    match (holder(Action::Delete), holder(Action::Initialize)) {
+        (Some(deleter), _) if deleter == owner => format!("whose CCM {deletes}"),
+        (Some(deleter), _) => format!("which delegates Lifecycle, so the CCM of {deleter} {deletes}"),
+        (None, Some(initialiser)) => format!("so no CCM may delete it, but the CCM of {initialiser} describes it"),
+        (None, None) => "so no CCM will touch it".into(),
+    }
+}
+
+/// `with_backends`: the result of [`with_backends`] for the whole assignment.
+pub(super) fn for_node(
+    node: &Node,
+    class: &Class,
+    cluster: &Snapshot,
+    with_backends: &BTreeSet<ClassName>,
+) -> Forecast {
+    let (name, classes) = (&class.name, &cluster.classes);
+    if class.trial {
+        return Err(format!("class {name} is a trial; lend it Nodes with `metes try --nodes`, which gives them back"));
+    }
+    let asked = asking_for(node, name);
+    let decision = node::decide(&asked, classes);
+    match decision.why {
+        node::Why::RequestRefused(refusal) => {
+            let id = node.provider_id.as_ref().map(|id| format!(" (providerID: {id:?})")).unwrap_or_default();
+            return Err(format!("class {name} {refusal}{id}"));
+        }
+        node::Why::Ignored(label) => return Err(format!("it has the label {label}; remove that first")),
+        _ => {}
+    }
+    let owner = node::Stamp::read(decision.restored.as_ref().unwrap_or(&node.labels).iter()).owner;
+    if owner.as_ref() == Some(name) {
+        return Ok(harmless(format!("stays with {name}, now by request")));
+    }
+    if let Some(other) = &decision.stamp.route_kept_by {
+        return Err(format!(
+            "its pod CIDR {} lies in the controller.routeCIDRs of class {other}, which shares a route table with {name}; \
+             register the Node again with a pod CIDR in the range of {name}",
+            list(&node.pod_cidrs)
+        ));
+    }
+    let left: Vec<_> = balanced_by(node, classes).difference(&balanced_by(&asked, classes)).cloned().collect();
+    let goes = format!("goes to {name}, {}", duties(&decision.stamp, name, classes));
+    let mut effect = harmless(match owner {
+        Some(owner) if left.contains(&owner) => format!("leaves {owner} and its load balancers, and {goes}"),
+        Some(owner) => format!("leaves {owner}, whose CCM still sees it, and {goes}"),
+        None => goes,
+    });
+    for class in left.iter().filter(|class| !with_backends.contains(*class)) {
+        let services = served_by(class, cluster);
+        if !services.is_empty() {
+            effect.text += &format!(". Class {class} is left with no Nodes, so traffic to {} stops", list(services));
+            effect.stops_traffic = true;
+        }
+    }
+    Ok(effect)
+}
+
+/// The Service as `assign` leaves it. The approval is a condition, which a namespace's editors cannot write.
+pub(super) fn assigned(service: &Service, name: &ClassName, cluster: &Snapshot) -> Service {
+    let decision = cluster.decide(service, &cluster.classes);
+    let owner = decision.stamp.map(|stamp| stamp.owner);
+    let mut classes = owner.iter().chain([name]).filter_map(|class| cluster.classes.get(class.as_str()));
+    let needs_approval = service.approved.is_some()
+        || matches!(decision.why, service::Why::NotRestored(..))
+        || classes.any(|it| it.spec.services.moves == Moves::RequireApproval);
+    Service {
+        labels: service.labels.with(keys::CLASS, Some(name.as_str())),
+        approved: needs_approval.then(|| name.clone()),
+        ..service.clone()
+    }
+}
+
+/// `with_backends` is `None` if the Nodes are unknown.
+pub(super) fn for_service(
+    service: &Service,
+    class: &Class,
+    cluster: &Snapshot,
+    with_backends: Option<&BTreeSet<ClassName>>,
+) -> Forecast {
+    let name = &class.name;
+    if let Some(given) = service.class.as_deref()
+        && given.strip_prefix(keys::LOAD_BALANCER_CLASS_PREFIX) != Some(name.as_str())
+        && !class.spec.services.load_balancer_classes.iter().any(|own| own == given)
+    {
+        return Err(format!("its loadBalancerClass {given:?} decides, and cannot be changed; create the Service anew"));
+    }
+    let asked = assigned(service, name, cluster);
+    let decision = cluster.decide(&asked, &cluster.classes);
+    let owner = decision.stamp.as_ref().map(|stamp| &stamp.owner);
+    let mut effect = match (&decision.why, owner) {
+        (service::Why::NoLoadBalancer, _) => return Err("it is not of type LoadBalancer, or is being deleted".into()),
+        (service::Why::Refused(_, refusal), _) => return Err(format!("class {name} {refusal}")),
+        (service::Why::Moving(_), Some(owner)) if service.has_load_balancer() => Effect {
+            text: format!(
+                "{owner} deletes its load balancer, then {name} makes a new one: the address changes, and traffic stops in between"
+            ),
+            stops_traffic: true,
+        },
+        (service::Why::Moving(_), _) => harmless(format!("goes to {name}")),
+        (_, owner) if owner != Some(name) => {
+            return Err(format!("class {name} cannot have it. {}", decision.finding(&asked).message));
+        }
+        (service::Why::Kept | service::Why::Restored, _) => return Ok(harmless(format!("stays with {name}"))),
+        _ if service.may_have_load_balancer() => harmless(format!(
+            "goes to {name}. If that cloud made its load balancer, the address stays; if not, it changes and the old one leaks"
+        )),
+        _ => harmless(format!("goes to {name}")),
+    };
+    let own = cluster.services.iter().filter(|it| it.stamp.as_ref().is_some_and(|stamp| stamp.owner == *name));
+    if let Some(original) = service.original(own) {
+        effect.text += &format!(
+            ". An annotation has the ID of the load balancer of {}, which the CCM of {name} may take over, and delete \
+             with either Service",
+            original.reference()
+        );
+        effect.stops_traffic = true;
+    }
+    if class.is_scoped() && with_backends.is_some_and(|classes| !classes.contains(name)) {
+        effect.text +=
+            &format!(". Class {name} has no Nodes that take traffic, so the load balancer will have no backends");
+        effect.stops_traffic |= service.has_address;
+    }
+    Ok(effect)
+}

@@ -1,0 +1,50 @@
+//! `metes controller`.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use metes_client::process_identity;
+use metes_controller::Options;
+use tokio::net::TcpListener;
+
+use crate::{
+    cluster::connect::Connection,
+    install::deployment::HEALTH_PORT,
+    supervise::{
+        controller::{PENDING_WARNING, own_client},
+        signals::Signals,
+    },
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Where to serve /healthz, /readyz and /metrics [default: 127.0.0.1:10271, or a free port if that is taken]
+    #[arg(long, value_name = "IP:PORT")]
+    health_address: Option<SocketAddr>,
+    /// How long a Node may be Pending before a warning says what to do [default: 2m]
+    #[arg(long, value_name = "DURATION", value_parser = metes_client::duration)]
+    pending_warning: Option<Duration>,
+}
+
+async fn listen(address: Option<SocketAddr>) -> Result<TcpListener> {
+    match address {
+        Some(address) => TcpListener::bind(address).await.with_context(|| format!("--health-address {address}")),
+        None => Ok(TcpListener::bind(&[HEALTH_PORT, 0].map(|port| (Ipv4Addr::LOCALHOST, port).into())[..]).await?),
+    }
+}
+
+pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
+    let cluster = connection.open().await?;
+    cluster.classes().await?;
+    let health = listen(args.health_address).await?;
+    let mut signals = Signals::catch_shutdown()?;
+    tracing::info!("health is served on http://{}", health.local_addr()?);
+    let client = own_client(&cluster);
+    let pending_warning = args.pending_warning.unwrap_or(PENDING_WARNING);
+    let options = Options { user: cluster.user, identity: process_identity(), health: Some(health), pending_warning };
+    metes_controller::run(client, options, async { _ = signals.next().await }).await;
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! `metes inject`.
+
+mod kustomize;
+mod pod;
+mod record;
+mod rewrite;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use metes_api::ClassName;
+use rewrite::Rewritten;
+use serde_json::{Value, json};
+
+use crate::{
+    input::Manifest,
+    install::deployment::{ApiServer, Placement},
+    report::output::{Format, print},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A name for the CCM's CloudClass
+    #[arg(long, value_name = "CLASS", required_unless_present = "undo")]
+    class: Option<ClassName>,
+    /// The vendor's manifest; - is standard input
+    #[arg(short = 'f', long = "filename", value_name = "FILE", default_value = "-")]
+    file: PathBuf,
+    #[command(flatten)]
+    placement: Placement,
+    /// Make the class the default for Services that name none
+    #[arg(long)]
+    default: bool,
+    /// The CCM's --cloud-provider, if the manifest does not show it
+    #[arg(long, value_name = "NAME")]
+    provider: Option<String>,
+    /// A pattern for the CCM's providerIDs, in place of the vendor's preset. Can be repeated
+    #[arg(long = "provider-id", value_name = "PATTERN")]
+    provider_ids: Vec<String>,
+    /// The namespace that the manifest is applied to, if it names none
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// The first of the class's ten ports [default: from the class's name, between 11000 and 29990]
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1024..=65526))]
+    first_port: Option<u16>,
+    /// How to give the result; kustomize writes a folder
+    #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
+    output: Output,
+    /// The folder for -o kustomize [default: metes-CLASS]
+    #[arg(long, value_name = "FOLDER")]
+    folder: Option<PathBuf>,
+    /// Print the manifest as it was before it was injected
+    #[arg(long)]
+    undo: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Output {
+    Yaml,
+    Json,
+    Kustomize,
+}
+
+struct Settings {
+    class: ClassName,
+    image: String,
+    api_server: Option<ApiServer>,
+    default: bool,
+    provider: Option<String>,
+    provider_ids: Vec<String>,
+    namespace: Option<String>,
+    first_port: u16,
+}
+
+/// Below the node ports. `doctor` reports the rare two classes that get the same.
+fn first_port(class: &ClassName) -> u16 {
+    11_000 + 10 * u16::try_from(metes_policy::stable_hash(class.as_str()) % 1900).unwrap_or(0)
+}
+
+/// The vendor's own objects, and what becomes of them.
+fn inject(objects: Vec<Value>, settings: &Settings) -> Result<(Vec<Value>, Rewritten)> {
+    let (original, earlier_class) = record::undo(objects)?;
+    let mut rewritten = rewrite::rewrite(&original, settings)?;
+    // What the user has edited in the class that an earlier run added outlives this one.
+    let class = rewritten.added.iter_mut().find(|object| object["kind"] == "CloudClass");
+    if let (Some(class), Some(mut earlier)) =
+        (class, earlier_class.filter(|it| it["metadata"]["name"] == settings.class.as_str()))
+    {
+        let mut kept = json!({"controller": {"identities": class["spec"]["controller"]["identities"]}});
+        if settings.default {
+            kept["services"] = class["spec"]["services"].clone();
+        }
+        if !settings.provider_ids.is_empty() {
+            kept["nodes"] = json!({"providerIDs": settings.provider_ids});
+        }
+        json_patch::merge(&mut earlier, &json!({"spec": kept}));
+        *class = earlier;
+    }
+    Ok((original, rewritten))
+}
+
+pub(crate) fn execute(args: Args) -> Result<()> {
+    let manifest = Manifest::read(&args.file)?;
+    manifest.classes()?;
+    let Manifest { name, objects, .. } = manifest;
+    let render =
+        |objects: Vec<Value>| if args.output == Output::Json { Format::Json } else { Format::Yaml }.manifest(&objects);
+    let Some(class) = args.class.filter(|_| !args.undo) else {
+        return print(&render(record::undo(objects).context(name)?.0)?);
+    };
+    let settings = Settings {
+        first_port: args.first_port.unwrap_or_else(|| first_port(&class)),
+        class,
+        image: args.placement.image.context(
+            "give the image of metes with --image or METES_IMAGE; docs/start/install.md says how to build one",
+        )?,
+        api_server: args.placement.api_server,
+        default: args.default,
+        provider: args.provider,
+        provider_ids: args.provider_ids,
+        namespace: args.namespace,
+    };
+    let (original, rewritten) = inject(objects, &settings).context(name)?;
+    if args.output == Output::Kustomize {
+        let folder = args.folder.unwrap_or_else(|| format!("metes-{}", settings.class).into());
+        kustomize::write_overlay(&folder, &original, &rewritten)
+            .with_context(|| format!("cannot write {}", folder.display()))?;
+        print(&format!("Wrote {0}. Apply it with: kubectl apply -k {0}\n", folder.display()))?;
+    } else {
+        print(&render(record::record(&original, &rewritten)?)?)?;
+    }
+    rewritten.notes.iter().for_each(|note| eprintln!("note: {note}"));
+    Ok(())
+}

@@ -1,0 +1,152 @@
+//! The CCM's pod, with the gateway beside it.
+
+use anyhow::{Context, Result};
+use metes_api::keys;
+use serde_json::{Value, json};
+
+use super::Settings;
+use crate::{
+    install::deployment::{api_server_variables, restricted},
+    launch::{
+        command_line::CommandLine,
+        presets::Vendor,
+        workload::{Ccm, SIDECAR, items, texts},
+    },
+};
+
+const FOLDER: &str = "/var/run/metes";
+const KUBECONFIG: &str = "/var/run/metes/kubeconfig";
+/// Within a class's ten ports.
+const GATEWAY_PORT: u16 = 9;
+
+/// Appends to a list that may be absent.
+pub(super) fn push(list: &mut Value, item: Value) {
+    match list {
+        Value::Array(items) => items.push(item),
+        _ => *list = json!([item]),
+    }
+}
+
+fn set_variable(container: &mut Value, name: &str, value: &str) {
+    let variable = json!({"name": name, "value": value});
+    match container["env"].as_array_mut().and_then(|all| all.iter_mut().find(|it| it["name"] == name)) {
+        Some(present) => *present = variable,
+        None => push(&mut container["env"], variable),
+    }
+}
+
+/// Takes a flag out of `command` and `args`, and with a value puts it at the end of the command line.
+fn set_flag(container: &mut Value, flag: &str, value: Option<&str>) {
+    let last = if container["command"].is_array() && items(&container["args"]).is_empty() { "command" } else { "args" };
+    for part in ["command", "args"] {
+        let mut line = CommandLine(std::iter::once(String::new()).chain(texts(&container[part])).collect());
+        line.remove(flag);
+        if let Some(value) = value.filter(|_| part == last) {
+            line.set(flag, value, "");
+        }
+        if container[part].is_array() || line.0.len() > 1 {
+            container[part] = json!(line.0[1..]);
+        }
+    }
+}
+
+/// Moves each server of a CCM on the host's network to one of its class's ports, and returns the old and new of each.
+fn move_ports(container: &mut Value, ccm: &Ccm<'_>, vendor: &Vendor, first: u16) -> Vec<(u16, u16)> {
+    let mut moves = Vec::new();
+    for (server, new) in vendor.servers.iter().zip(first..first + GATEWAY_PORT) {
+        let Some((host, old)) = server.address(ccm) else { continue };
+        let value = if server.is_address { format!("{host}:{new}") } else { new.to_string() };
+        server.flag.iter().for_each(|flag| set_flag(container, flag, Some(&value)));
+        server.env.iter().for_each(|name| set_variable(container, name, &value));
+        moves.push((old, new));
+    }
+    let mut places = vec![];
+    for index in 0..items(&container["ports"]).len() {
+        places.extend(["containerPort", "hostPort"].map(|field| format!("/ports/{index}/{field}")));
+    }
+    for probe in ["livenessProbe", "readinessProbe", "startupProbe"] {
+        places.extend(["httpGet", "tcpSocket"].map(|kind| format!("/{probe}/{kind}/port")));
+    }
+    places.iter().for_each(|place| follow(container.pointer_mut(place), &moves));
+    moves
+}
+
+/// Changes a port number that has moved.
+pub(super) fn follow(port: Option<&mut Value>, moves: &[(u16, u16)]) {
+    if let Some(port) = port
+        && let Some((_, new)) = moves.iter().find(|(old, _)| *port == *old)
+    {
+        *port = (*new).into();
+    }
+}
+
+fn sidecar(ccm: &Ccm<'_>, settings: &Settings) -> Value {
+    let port = settings.first_port + GATEWAY_PORT;
+    let mut args = vec![
+        "gateway".to_owned(),
+        format!("--class={}", settings.class),
+        format!("--write-kubeconfig={KUBECONFIG}"),
+        // The two containers may run as different users, and nothing else mounts the volume.
+        "--readable-by-all".into(),
+        format!("--health-address=0.0.0.0:{port}"),
+    ];
+    args.extend(ccm.route_range().map(|range| format!("--cluster-cidr={range}")));
+    args.extend(ccm.line.get("master").filter(|url| !url.is_empty()).map(|url| format!("--server={url}")));
+    let inherited = items(&ccm.container()["env"])
+        .iter()
+        .filter(|it| it["name"].as_str().is_some_and(|name| name.starts_with("KUBERNETES_SERVICE_")));
+    let variables = settings.api_server.as_ref().map_or_else(|| inherited.cloned().collect(), api_server_variables);
+    let probe = |path| {
+        let mut request = json!({"path": path, "port": port});
+        if ccm.is_on_host_network() {
+            // On a Node that is not initialised yet, the pod has no address.
+            request["host"] = "127.0.0.1".into();
+        }
+        request
+    };
+    json!({
+        "name": SIDECAR,
+        "image": settings.image,
+        // This makes it a sidecar: the CCM starts once the startup probe passes, which waits for the class.
+        "restartPolicy": "Always",
+        "args": args,
+        "env": variables,
+        "ports": [{"name": "metes-metrics", "containerPort": port}],
+        "startupProbe": {"httpGet": probe("/readyz"), "periodSeconds": 1, "failureThreshold": 86_400},
+        "livenessProbe": {"httpGet": probe("/healthz"), "periodSeconds": 30},
+        "resources": {"requests": {"cpu": "10m", "memory": "24Mi"}},
+        "securityContext": restricted(),
+        "volumeMounts": [{"name": SIDECAR, "mountPath": FOLDER}],
+    })
+}
+
+/// Edits `pod`, a copy of `ccm`'s. Returns the ports that have moved.
+pub(super) fn inject(
+    pod: &mut Value,
+    ccm: &Ccm<'_>,
+    vendor: &Vendor,
+    settings: &Settings,
+    account: &str,
+) -> Result<Vec<(u16, u16)>> {
+    pod["serviceAccountName"] = account.into();
+    for (field, value) in [("/serviceAccount", json!(account)), ("/automountServiceAccountToken", json!(true))] {
+        pod.pointer_mut(field).into_iter().for_each(|present| *present = value.clone());
+    }
+    push(&mut pod["initContainers"], sidecar(ccm, settings));
+    push(&mut pod["volumes"], json!({"name": SIDECAR, "emptyDir": {}}));
+
+    let container = pod["containers"].get_mut(ccm.index).context("the CCM's container is gone")?;
+    push(&mut container["volumeMounts"], json!({"name": SIDECAR, "mountPath": FOLDER, "readOnly": true}));
+    // The library reads only the flag, and some vendors' own clients only the variable.
+    set_variable(container, "KUBECONFIG", KUBECONFIG);
+    set_flag(container, "kubeconfig", Some(KUBECONFIG));
+    set_flag(container, "master", None);
+    if ccm.route_range().is_none() && !ccm.line.is_off("configure-cloud-routes") {
+        set_flag(container, "configure-cloud-routes", Some("false"));
+    }
+    if !ccm.line.is_off("leader-elect") {
+        set_flag(container, "leader-elect-resource-namespace", Some(keys::NAMESPACE));
+        set_flag(container, "leader-elect-resource-name", Some(&keys::leader_lease(&settings.class)));
+    }
+    Ok(if ccm.is_on_host_network() { move_ports(container, ccm, vendor, settings.first_port) } else { Vec::new() })
+}

@@ -1,0 +1,208 @@
+//! A vendor's manifest, rewritten to run behind a gateway under names that no other class has.
+
+use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::api::core::v1::PodSpec;
+use metes_api::keys;
+use serde_json::{Value, json};
+
+use super::{Settings, pod};
+use crate::{
+    install::manifest::{CCM_ROLE, binding},
+    launch::{
+        presets::{self, Vendor},
+        workload::{Ccm, ccms, items, template_path, texts},
+    },
+};
+
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
+
+pub(super) struct Rewritten {
+    /// The manifest's objects, in their order.
+    pub(super) objects: Vec<Value>,
+    pub(super) added: Vec<Value>,
+    /// What the user should know.
+    pub(super) notes: Vec<String>,
+}
+
+fn name(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+fn is(object: &Value, api_version: &str, kinds: &[&str]) -> bool {
+    object["apiVersion"] == api_version && kinds.iter().any(|kind| object["kind"] == *kind)
+}
+
+fn the_ccm(objects: &[Value]) -> Result<Ccm<'_>> {
+    ensure!(!objects.is_empty(), "it is empty; give the vendor's manifest with -f");
+    let mut found = ccms(objects);
+    ensure!(
+        found.len() < 2,
+        "it has several CCMs ({}); split it, and inject each with a class of its own",
+        metes_policy::list(found.iter().map(Ccm::label))
+    );
+    let ccm = found
+        .pop()
+        .context("it has no CCM: no container has --cloud-provider, or cloud-controller in its image or command")?;
+    let from_secret = |path: &str| {
+        let mounts = items(&ccm.container()["volumeMounts"])
+            .iter()
+            .filter(|it| it["mountPath"].as_str().is_some_and(|place| path.starts_with(place)));
+        mounts
+            .flat_map(|mount| items(&ccm.pod()["volumes"]).iter().filter(|volume| volume["name"] == mount["name"]))
+            .any(|volume| volume.get("secret").or(volume.get("projected")).is_some())
+    };
+    ensure!(
+        !ccm.line.get("kubeconfig").is_some_and(from_secret),
+        "{} has its --kubeconfig from a Secret, so it may serve another cluster than the one that it runs in; if it does not, remove that flag",
+        ccm.label()
+    );
+    ensure!(
+        ccm.pod().get("hostNetwork").is_none_or(|it| it.is_boolean() || it.is_null()),
+        "{}: hostNetwork must be true or false, without quotes",
+        ccm.label()
+    );
+    if ccm.line.shell_script().is_some() {
+        bail!(
+            "{} starts its CCM through a shell, whose script metes does not edit; put the CCM and its flags in command and args",
+            ccm.label()
+        );
+    }
+    // After this, the fields that are edited are known to have the right types.
+    let skeleton =
+        ["containers", "initContainers", "volumes"].map(|list| (list.to_owned(), names_only(&ccm.pod()[list])));
+    serde_json::from_value::<PodSpec>(Value::Object(skeleton.into_iter().collect()))
+        .with_context(|| format!("{}: its pod is not valid", ccm.label()))?;
+    Ok(ccm)
+}
+
+fn names_only(list: &Value) -> Value {
+    match list {
+        Value::Array(items) => items
+            .iter()
+            .map(|item| if item.is_object() { json!({"name": item["name"]}) } else { item.clone() })
+            .collect(),
+        other => other.clone(),
+    }
+}
+
+/// Sets a field within nested objects, making those that are absent.
+fn put(object: &mut Value, path: &[&str], value: Value) {
+    json_patch::merge(object, &path.iter().rev().fold(value, |inner, key| json!({*key: inner})));
+}
+
+fn class(ccm: &Ccm<'_>, vendor: &Vendor, settings: &Settings, identity: &str) -> Value {
+    let mut spec = vendor.class_spec(&settings.provider_ids);
+    spec["controller"]["identities"] = json!([identity]);
+    ccm.add_routes(&mut spec);
+    if settings.default {
+        spec["services"] = json!({"default": true});
+    }
+    json!({"apiVersion": "metes.dev/v1alpha1", "kind": "CloudClass", "metadata": {"name": settings.class}, "spec": spec})
+}
+
+pub(super) fn rewrite(original: &[Value], settings: &Settings) -> Result<Rewritten> {
+    let ccm = the_ccm(original)?;
+    let vendor =
+        settings.provider.as_deref().map_or_else(|| ccm.vendor(), |provider| presets::preset(provider).map(Some))?;
+    let vendor =
+        vendor.with_context(|| format!("cannot tell which vendor's CCM {} is; give --provider", ccm.label()))?;
+    let namespace = ccm.namespace().or(settings.namespace.as_deref());
+    let namespace = namespace.with_context(|| {
+        format!("{} names no namespace, which its identity depends on; give --namespace", ccm.label())
+    })?;
+    let own = |name: &str| format!("{name}-{}", settings.class);
+    let (old_account, account) = (ccm.service_account(), own(ccm.service_account()));
+    let identity = format!("system:serviceaccount:{namespace}:{account}");
+    let is_here = |holder: &Value| holder["namespace"].as_str().is_none_or(|other| other == namespace);
+
+    let mut workload = ccm.workload.clone();
+    let template =
+        template_path(ccm.workload).and_then(|path| workload.pointer_mut(path)).context("the workload has no pod")?;
+    let pod_labels = template["metadata"]["labels"].clone();
+    let moved = pod::inject(&mut template["spec"], &ccm, &vendor, settings, &account)?;
+    put(template, &["metadata", "labels", keys::CLASS], json!(settings.class));
+    if workload["kind"] != "Pod" {
+        put(&mut workload, &["spec", "selector", "matchLabels", keys::CLASS], json!(settings.class));
+    }
+    let selects_pod = |selector: &Value| {
+        selector
+            .as_object()
+            .is_some_and(|all| !all.is_empty() && all.iter().all(|(key, value)| pod_labels[key] == *value))
+    };
+
+    let (mut has_account, mut is_bound, mut has_class) = (false, false, false);
+    let (mut objects, mut shared) = (original.to_vec(), Vec::new());
+    for (object, before) in objects.iter_mut().zip(original) {
+        if std::ptr::eq(before, ccm.workload) {
+            *object = workload.clone();
+        } else if is(before, "v1", &["ServiceAccount"]) && name(before) == old_account && is_here(&before["metadata"]) {
+            has_account = true;
+            object.pointer_mut("/automountServiceAccountToken").into_iter().for_each(|mounts| *mounts = true.into());
+        } else if is(before, RBAC, &["RoleBinding", "ClusterRoleBinding"]) {
+            let role = &before["roleRef"];
+            if let Some(role) = original.iter().find(|it| {
+                it["apiVersion"] == RBAC && it["kind"] == role["kind"] && it["metadata"]["name"] == role["name"]
+            }) {
+                object["roleRef"]["name"] = own(name(role)).into();
+            }
+            for subject in object["subjects"].as_array_mut().into_iter().flatten() {
+                if subject["kind"] == "ServiceAccount" && subject["name"] == old_account && is_here(subject) {
+                    subject["name"] = account.as_str().into();
+                    is_bound |= before["kind"] == "ClusterRoleBinding";
+                }
+            }
+            object.as_object_mut().into_iter().for_each(|fields| fields.retain(|key, _| before.get(key).is_some()));
+        } else if is(before, "v1", &["Service"]) && selects_pod(&before["spec"]["selector"]) {
+            put(object, &["spec", "selector", keys::CLASS], json!(settings.class));
+            for index in 0..items(&before["spec"]["ports"]).len() {
+                pod::follow(object.pointer_mut(&format!("/spec/ports/{index}/targetPort")), &moved);
+            }
+        } else if is(before, "policy/v1", &["PodDisruptionBudget"])
+            && selects_pod(&before["spec"]["selector"]["matchLabels"])
+        {
+            put(object, &["spec", "selector", "matchLabels", keys::CLASS], json!(settings.class));
+        } else if before["kind"] == "CloudClass" && name(before) == settings.class.as_str() {
+            has_class = true;
+            let mut identities = texts(&before["spec"]["controller"]["identities"]);
+            identities.extend((!identities.contains(&identity)).then(|| identity.clone()));
+            put(object, &["spec", "controller", "identities"], identities.into());
+            continue;
+        } else if !is(before, RBAC, &["Role", "ClusterRole"]) {
+            shared.extend(
+                is(before, "v1", &["ConfigMap", "Secret"]).then(|| {
+                    format!("{}/{}", before["kind"].as_str().unwrap_or_default().to_lowercase(), name(before))
+                }),
+            );
+            continue;
+        }
+        object["metadata"]["name"] = own(name(before)).into();
+    }
+
+    let mut added = Vec::new();
+    if !has_account {
+        added.push(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account, "namespace": namespace}}));
+    }
+    // With a ServiceAccount per controller the rights were those accounts'. Behind a gateway the CCM's own needs them.
+    if ccm.has_account_per_controller() || !is_bound {
+        let subject = json!({"kind": "ServiceAccount", "name": account, "namespace": namespace});
+        added.push(binding(&format!("{CCM_ROLE}:{}", settings.class), CCM_ROLE, subject));
+    }
+    added.extend((!has_class).then(|| class(&ccm, &vendor, settings, &identity)));
+
+    let notes = [
+        Some(format!("the workload is now {}; delete {} if it is running", own(name(ccm.workload)), ccm.label())),
+        (!settings.default && !has_class)
+            .then(|| "it serves only Services that name its class; add --default to have it take the others".into()),
+        (!shared.is_empty()).then(|| {
+            format!("not renamed, so a second class from this manifest needs its own: {}", metes_policy::list(&shared))
+        }),
+        (!is_bound)
+            .then(|| format!("the manifest gives {old_account} no rights, so {account} gets those of {CCM_ROLE}")),
+        ccm.line.get("kubeconfig").map(|path| format!("the CCM now uses the pod's ServiceAccount in place of {path}")),
+        (ccm.line.get("cloud-provider").filter(|flag| *flag != vendor.provider && *flag != "external"))
+            .map(|flag| format!("the class is for {}, but the manifest has --cloud-provider={flag}", vendor.provider)),
+        presets::doubt_about(&settings.provider_ids),
+        vendor.caution.clone(),
+    ];
+    Ok(Rewritten { objects, added, notes: notes.into_iter().flatten().collect() })
+}

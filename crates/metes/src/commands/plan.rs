@@ -1,0 +1,246 @@
+//! `metes plan`.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Write,
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::{Result, ensure};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::ResourceExt;
+use metes_api::{ClassName, CloudClass, ConditionType, ControllerType};
+use metes_policy::{
+    Classes, list,
+    node::{self, Node, Stamp, State},
+    routes::{self, NoRoutes},
+    service::{self, Service},
+};
+use serde::Serialize;
+
+use crate::{
+    cluster::{connect::Connection, snapshot::Snapshot},
+    input::Manifest,
+    report::output::{Format, Tone, print},
+};
+
+/// As `kubectl diff` has them.
+const DIFFERENT: u8 = 1;
+const FAILED: u8 = 2;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A file with CloudClasses, which replace those of the same names; - is standard input. Can be repeated
+    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// Print every change, for a program to read
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Plan {
+    /// The classes that are new or edited.
+    classes: BTreeMap<String, &'static str>,
+    changes: Vec<Change>,
+    /// What would have no owner, whether or not it has one now.
+    unclaimed: Vec<String>,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Change {
+    object: String,
+    from: String,
+    to: String,
+    address_changes: bool,
+}
+
+/// The cluster's classes with those of the files, each as it is once the controller has made it `Ready`.
+fn merged(live: &[CloudClass], given: Vec<CloudClass>, plan: &mut Plan) -> Vec<CloudClass> {
+    let mut all: BTreeMap<_, _> = live.iter().map(|class| (class.name_any(), class.clone())).collect();
+    for mut class in given {
+        let present = all.get(&class.name_any());
+        if present.is_some_and(|present| present.spec == class.spec) {
+            continue;
+        }
+        plan.classes.insert(class.name_any(), if present.is_some() { "edited" } else { "new" });
+        match present {
+            Some(present) => (class.metadata, class.status) = (present.metadata.clone(), present.status.clone()),
+            None => (class.metadata.creation_timestamp, class.status) = (None, None),
+        }
+        if !class.is(ConditionType::Ready) {
+            let holds = |kind: ConditionType| Condition {
+                type_: kind.to_string(),
+                status: "True".into(),
+                last_transition_time: Time(jiff::Timestamp::MAX),
+                message: String::new(),
+                reason: String::new(),
+                observed_generation: None,
+            };
+            class.status.get_or_insert_default().conditions =
+                [ConditionType::Ready, ConditionType::Connected].map(holds).into();
+        }
+        all.insert(class.name_any(), class);
+    }
+    all.into_values().collect()
+}
+
+/// Who has a Node, and who else has a duty on it.
+fn holders(stamp: &Stamp) -> String {
+    let rights = || list(stamp.rights.iter().map(|(class, rights)| format!("{class}: {}", rights.as_str())));
+    match (stamp.state, &stamp.owner) {
+        (Some(State::Owned), Some(owner)) if stamp.rights == [(owner.clone(), metes_policy::rights::Rights::All)] => {
+            owner.to_string()
+        }
+        (Some(State::Owned), Some(owner)) => format!("{owner} ({})", rights()),
+        (Some(State::Pending), _) => format!("Pending ({})", rights()),
+        _ if stamp.rights.is_empty() => "nobody".into(),
+        _ => format!("nobody ({})", rights()),
+    }
+}
+
+impl Plan {
+    fn add_node(&mut self, node: &Node, classes: &Classes, waits: &mut BTreeMap<ClassName, Vec<String>>) {
+        let (object, decision) = (format!("node/{}", node.name), node::decide(node, classes));
+        let (from, to) = (holders(&Stamp::read(node.labels.iter())), holders(&decision.stamp));
+        decision.contenders(node).into_iter().for_each(|class| waits.entry(class).or_default().push(object.clone()));
+        if decision.stamp.state == Some(State::Unclaimed) {
+            self.unclaimed.push(object.clone());
+        }
+        if from != to {
+            self.changes.push(Change { object, from, to, address_changes: false });
+        }
+    }
+
+    fn add_service(
+        &mut self,
+        service: &Service,
+        snapshot: &Snapshot,
+        classes: &Classes,
+        serving: &mut BTreeSet<ClassName>,
+    ) {
+        let object = service.reference();
+        let decision = snapshot.decide(service, classes);
+        serving.extend(decision.possible_makers(service).iter().cloned());
+        serving.extend(decision.stamp.iter().filter(|_| service.has_load_balancer()).map(|it| it.owner.clone()));
+        let owner =
+            |stamp: &Option<service::Stamp>| stamp.as_ref().map_or("nobody".into(), |stamp| stamp.owner.to_string());
+        let (to, moves) = match &decision.why {
+            service::Why::Moving(target) => (target.to_string(), true),
+            _ => (owner(&decision.stamp), false),
+        };
+        if decision.state() == "Unclaimed" {
+            self.unclaimed.push(object.clone());
+        }
+        if owner(&service.stamp) != to {
+            self.changes.push(Change {
+                object,
+                from: owner(&service.stamp),
+                to,
+                address_changes: moves && service.has_address,
+            });
+        }
+    }
+
+    fn new(snapshot: &Snapshot, given: Vec<CloudClass>) -> Self {
+        let mut plan = Self::default();
+        let has_started = |name: &ClassName| snapshot.classes.get(name.as_str()).is_some_and(|live| live.is_ready());
+        let classes = Classes::new(&merged(&snapshot.class_objects, given, &mut plan), None)
+            .with_key(snapshot.classes.key().cloned())
+            .with_adoption_by(|name| !has_started(name));
+        let (mut waits, mut serving) = (BTreeMap::new(), BTreeSet::new());
+        snapshot.nodes.iter().for_each(|node| plan.add_node(node, &classes, &mut waits));
+        snapshot.services.iter().for_each(|service| plan.add_service(service, snapshot, &classes, &mut serving));
+        plan.warnings.extend(classes.doubt_about_defaults());
+        for class in classes.iter() {
+            let name = &class.name;
+            plan.warnings.extend(
+                class.conflict.as_ref().map(|conflict| format!("Class {name} would not be Accepted: {conflict}.")),
+            );
+            if let Err(conflict @ NoRoutes::Conflict(_)) = routes::check(class, None) {
+                plan.warnings.push(format!("Class {name} could keep no routes: {conflict}."));
+            }
+            let needs_every_node = serving.contains(name) || routes::check(class, None).is_ok();
+            if let Some(objects) =
+                waits.get(name).filter(|_| class.is_scoped() && needs_every_node && !has_started(name))
+            {
+                plan.warnings.push(format!("Class {name} would wait until you assign {}.", list(objects)));
+            }
+        }
+        plan
+    }
+
+    fn differs(&self) -> bool {
+        !self.classes.is_empty() || !self.changes.is_empty()
+    }
+
+    fn text(&self) -> Result<String> {
+        let mut text = String::new();
+        for (class, change) in &self.classes {
+            writeln!(
+                text,
+                "{} cloudclass/{class} ({change})",
+                Tone::Good.paint(if *change == "new" { "+" } else { "~" })
+            )?;
+        }
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for change in &self.changes {
+            groups.entry((change.address_changes, &change.from, &change.to)).or_default().push(&change.object);
+        }
+        for ((address_changes, from, to), objects) in groups {
+            let warning = if address_changes { Tone::Bad.paint(", and the address changes") } else { String::new() };
+            writeln!(text, "{from} -> {to}{warning}: {}", list(objects))?;
+        }
+        if !self.differs() {
+            text.push_str("Nothing would change.\n");
+        }
+        if !self.unclaimed.is_empty() {
+            writeln!(text, "{}: {}", Tone::Warning.paint("Unclaimed"), list(&self.unclaimed))?;
+        }
+        self.warnings.iter().try_for_each(|warning| writeln!(text, "{}: {warning}", Tone::Warning.paint("Warning")))?;
+        Ok(text)
+    }
+}
+
+async fn differs(args: Args, connection: &Connection) -> Result<bool> {
+    let mut given = Vec::<CloudClass>::new();
+    for manifest in Manifest::read_all(&args.files)? {
+        let classes = manifest.classes()?;
+        // What `init` prints for a cluster that needs nothing has no objects at all.
+        ensure!(!classes.is_empty() || manifest.objects.is_empty(), "{} has no CloudClass", manifest.name);
+        for class in classes {
+            let controller = &class.spec.controller;
+            ensure!(
+                controller.identities.is_empty() == (controller.kind == ControllerType::None),
+                "{}: class {}: spec.controller.identities must list the CCM's API user, and be absent with type None",
+                manifest.name,
+                class.name_any()
+            );
+            ensure!(
+                given.iter().all(|other| other.metadata.name != class.metadata.name),
+                "{}: class {} is given twice",
+                manifest.name,
+                class.name_any()
+            );
+            given.push(class);
+        }
+    }
+    let cluster = connection.open().await?;
+    let plan = Plan::new(&Snapshot::read(&cluster, cluster.classes_if_installed().await?).await?, given);
+    print(&args.output.map_or_else(|| plan.text(), |format| format.render(&plan))?)?;
+    Ok(plan.differs())
+}
+
+pub(crate) async fn execute(args: Args, connection: &Connection) -> ExitCode {
+    match differs(args, connection).await {
+        Ok(differs) => ExitCode::from(if differs { DIFFERENT } else { 0 }),
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(FAILED)
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! `metes status`.
+
+use std::{collections::BTreeMap, io::IsTerminal, time::Duration};
+
+use anyhow::Result;
+use kube::ResourceExt;
+use metes_api::{ClassName, ConditionType, ControllerType};
+use metes_policy::{
+    list,
+    node::{Stamp, State},
+};
+use serde::Serialize;
+
+use crate::{
+    cluster::{
+        background::Background,
+        connect::{Cluster, Connection},
+        snapshot::Snapshot,
+    },
+    report::{
+        findings::{self, Finding, SHOWN},
+        output::{Format, print, table},
+    },
+};
+
+const UNSTAMPED: &str = "Unstamped";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Also list every Node and LoadBalancer Service, and every finding
+    #[arg(short, long)]
+    all: bool,
+    /// Keep looking, and print it again whenever it changes
+    #[arg(short, long)]
+    watch: bool,
+    /// Print everything, for a program to read
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+#[derive(Serialize)]
+struct Report {
+    classes: Vec<ClassRow>,
+    nodes: Vec<ObjectRow>,
+    services: Vec<ObjectRow>,
+    attention: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+struct ClassRow {
+    name: String,
+    #[serde(rename = "type")]
+    kind: ControllerType,
+    ready: bool,
+    /// `None` for a class that has no gateway.
+    connected: Option<bool>,
+    nodes: usize,
+    services: usize,
+}
+
+#[derive(Serialize)]
+struct ObjectRow {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<String>,
+    name: String,
+    state: &'static str,
+    owner: Option<ClassName>,
+}
+
+pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
+    let cluster = connection.open().await?;
+    let mut shown = String::new();
+    loop {
+        let began = std::time::Instant::now();
+        let rendered = Report::read(&cluster)
+            .await
+            .and_then(|report| args.output.map_or_else(|| Ok(report.text(args.all)), |it| it.render(&report)));
+        match rendered {
+            Ok(text) if !args.watch => return print(&text),
+            Err(error) if !args.watch || shown.is_empty() => return Err(error),
+            Err(error) => eprintln!("error: {error:#}"),
+            Ok(text) if text == shown => {}
+            Ok(text) => {
+                let before = match args.output {
+                    None if std::io::stdout().is_terminal() => "\x1b[2J\x1b[H",
+                    None | Some(Format::Yaml) if !shown.is_empty() => "---\n",
+                    _ => "",
+                };
+                std::io::Write::write_all(&mut std::io::stdout(), format!("{before}{text}").as_bytes())?;
+                shown = text;
+            }
+        }
+        // Each look lists the cluster, so a large one is looked at less often.
+        tokio::time::sleep((began.elapsed() * 9).clamp(Duration::from_secs(1), Duration::from_secs(30))).await;
+    }
+}
+
+impl Report {
+    async fn read(cluster: &Cluster) -> Result<Self> {
+        let snapshot = Snapshot::read(cluster, cluster.classes().await?).await?;
+        let attention =
+            findings::collect(&snapshot, &Background::read(cluster, &snapshot).await?, jiff::Timestamp::now());
+        let nodes = snapshot.nodes.iter().map(|node| {
+            let Stamp { state, owner, .. } = Stamp::read(node.labels.iter());
+            ObjectRow {
+                namespace: None,
+                name: node.name.to_string(),
+                state: state.map_or(UNSTAMPED, State::as_str),
+                owner,
+            }
+        });
+        let services = snapshot.services.iter().map(|service| {
+            let decision = snapshot.decide(service, &snapshot.classes);
+            let state = service
+                .stamp
+                .as_ref()
+                .map_or(if decision.stamp.is_some() { UNSTAMPED } else { decision.state() }, |it| it.state());
+            let owner = service.stamp.as_ref().map(|stamp| stamp.owner.clone());
+            ObjectRow { namespace: Some(service.namespace.to_string()), name: service.name.to_string(), state, owner }
+        });
+        let (nodes, services): (Vec<_>, Vec<_>) = (nodes.collect(), services.collect());
+        let classes = snapshot.class_objects.iter().map(|class| {
+            let (name, kind) = (class.name_any(), class.spec.controller.kind);
+            let owned = |rows: &[ObjectRow]| {
+                rows.iter().filter(|row| row.owner.as_ref().is_some_and(|owner| owner.as_str() == name)).count()
+            };
+            let connected = (kind == ControllerType::Scoped).then(|| class.is(ConditionType::Connected));
+            ClassRow {
+                kind,
+                ready: class.is(ConditionType::Ready),
+                connected,
+                nodes: owned(&nodes),
+                services: owned(&services),
+                name,
+            }
+        });
+        Ok(Self { classes: classes.collect(), nodes, services, attention })
+    }
+
+    fn text(&self, all: bool) -> String {
+        let yes_no = |flag: Option<bool>| flag.map_or("-", |flag| if flag { "yes" } else { "no" }).to_owned();
+        let rows = self.classes.iter().map(|row| {
+            let (kind, nodes, services) = (format!("{:?}", row.kind), row.nodes.to_string(), row.services.to_string());
+            [row.name.clone(), kind, yes_no(Some(row.ready)), yes_no(row.connected), nodes, services]
+        });
+        let mut text = match self.classes.len() {
+            0 => "There are no CloudClasses. `metes init` proposes some.\n".to_owned(),
+            _ => table(["CLASS", "TYPE", "READY", "CONNECTED", "NODES", "SERVICES"], rows),
+        };
+        text.push('\n');
+        for (heading, plural, rows) in [("NODE", "Nodes", &self.nodes), ("SERVICE", "Services", &self.services)] {
+            if all && !rows.is_empty() {
+                text += &(table([heading, "STATE", "OWNER"], rows.iter().map(ObjectRow::cells)) + "\n");
+            } else {
+                text += &format!("{plural}: {}\n", summary(rows));
+            }
+        }
+        let heading = if self.attention.is_empty() { "" } else { "\nNeeds attention:\n" };
+        format!(
+            "{}\n{heading}{}",
+            text.trim_end(),
+            findings::text(&self.attention, if all { usize::MAX } else { SHOWN })
+        )
+    }
+}
+
+impl ObjectRow {
+    fn cells(&self) -> [String; 3] {
+        let name =
+            self.namespace.as_ref().map_or_else(|| self.name.clone(), |namespace| format!("{namespace}/{}", self.name));
+        [name, self.state.into(), self.owner.as_ref().map_or("-".into(), ToString::to_string)]
+    }
+}
+
+fn summary(rows: &[ObjectRow]) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    rows.iter().for_each(|row| *counts.entry(row.state).or_default() += 1);
+    if counts.is_empty() { "none".into() } else { list(counts.iter().map(|(state, count)| format!("{count} {state}"))) }
+}

@@ -1,0 +1,5 @@
+//! How a CCM must be started.
+
+pub(crate) mod command_line;
+pub(crate) mod presets;
+pub(crate) mod workload;

@@ -1,0 +1,165 @@
+//! Finds CCMs among workloads, in a manifest or in a cluster.
+
+use anyhow::Result;
+use metes_api::keys;
+use metes_policy::{Class, Classes};
+use serde_json::Value;
+
+use super::{
+    command_line::CommandLine,
+    presets::{self, Vendor},
+};
+
+/// The name of the gateway's container, and of the volume that it shares with the CCM.
+pub(crate) const SIDECAR: &str = "metes-gateway";
+
+/// A container that runs a CCM.
+pub(crate) struct Ccm<'a> {
+    pub(crate) workload: &'a Value,
+    /// Its place among the pod's containers.
+    pub(crate) index: usize,
+    /// Its command and arguments after a stand-in for the entrypoint, with `$(NAME)` expanded.
+    pub(crate) line: CommandLine,
+}
+
+/// The JSON pointer to the pod's template, in the kinds that have one.
+pub(crate) fn template_path(object: &Value) -> Option<&'static str> {
+    match (object["apiVersion"].as_str()?, object["kind"].as_str()?) {
+        ("apps/v1", "Deployment" | "DaemonSet" | "StatefulSet" | "ReplicaSet") => Some("/spec/template"),
+        ("v1", "Pod") => Some(""),
+        _ => None,
+    }
+}
+
+pub(crate) fn pod_spec(object: &Value) -> &Value {
+    template_path(object).and_then(|path| object.pointer(path)).map_or(&Value::Null, |template| &template["spec"])
+}
+
+pub(crate) fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub(crate) fn texts(list: &Value) -> Vec<String> {
+    items(list).iter().map(|item| item.as_str().map_or_else(|| item.to_string(), Into::into)).collect()
+}
+
+pub(crate) fn command_line(container: &Value) -> CommandLine {
+    let expand = |word: String| {
+        let variables =
+            items(&container["env"]).iter().filter_map(|it| Some((it["name"].as_str()?, it["value"].as_str()?)));
+        variables.fold(word, |word, (name, value)| word.replace(&format!("$({name})"), value))
+    };
+    let words = texts(&container["command"]).into_iter().chain(texts(&container["args"])).map(expand);
+    CommandLine(std::iter::once(String::new()).chain(words).collect())
+}
+
+fn is_ccm(container: &Value) -> bool {
+    let line = command_line(container);
+    let image = container["image"].as_str().unwrap_or_default();
+    let program = line.0.iter().find(|word| !word.is_empty() && !word.starts_with('-')).map_or("", String::as_str);
+    let has =
+        |word: &str| [image.rsplit('/').next().unwrap_or_default(), program].iter().any(|text| text.contains(word));
+    let has_provider = line.get("cloud-provider").is_some_and(|name| !name.is_empty() && name != "external");
+    let is_other =
+        ["node-manager", "kube-controller-manager", "kube-apiserver", "autoscaler", "csi"].into_iter().any(has);
+    !is_other && (has_provider || has("cloud-controller") || has("-ccm") || has("cloud-provider-"))
+}
+
+pub(crate) fn ccms(objects: &[Value]) -> Vec<Ccm<'_>> {
+    let in_workload = |workload| {
+        let containers = items(&pod_spec(workload)["containers"]).iter().enumerate();
+        containers.filter(|(_, container)| is_ccm(container)).map(move |(index, container)| Ccm {
+            workload,
+            index,
+            line: command_line(container),
+        })
+    };
+    objects.iter().flat_map(in_workload).collect()
+}
+
+impl Ccm<'_> {
+    pub(crate) fn pod(&self) -> &Value {
+        pod_spec(self.workload)
+    }
+
+    pub(crate) fn container(&self) -> &Value {
+        &self.pod()["containers"][self.index]
+    }
+
+    pub(crate) fn label(&self) -> String {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_lowercase();
+        format!(
+            "{}/{}/{}",
+            text(&self.workload["kind"]),
+            self.namespace().unwrap_or("-"),
+            text(&self.workload["metadata"]["name"])
+        )
+    }
+
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        self.workload["metadata"]["namespace"].as_str()
+    }
+
+    pub(crate) fn service_account(&self) -> &str {
+        self.pod()["serviceAccountName"].as_str().or(self.pod()["serviceAccount"].as_str()).unwrap_or("default")
+    }
+
+    pub(crate) fn is_on_host_network(&self) -> bool {
+        self.pod()["hostNetwork"] == true
+    }
+
+    pub(crate) fn has_account_per_controller(&self) -> bool {
+        let flag = "use-service-account-credentials";
+        self.line.get(flag).is_some() && !self.line.is_off(flag)
+    }
+
+    /// A provider with routes dies without a range, so one that has none keeps no routes.
+    pub(crate) fn route_range(&self) -> Option<&str> {
+        self.line.get("cluster-cidr").filter(|range| !range.is_empty() && !self.line.is_off("configure-cloud-routes"))
+    }
+
+    /// Lets the class `spec` keep the routes that it keeps.
+    pub(crate) fn add_routes(&self, spec: &mut Value) {
+        if let Some(range) = self.route_range() {
+            spec["controller"]["routes"] = "Enabled".into();
+            if !range.contains("$(") {
+                spec["controller"]["routeCIDRs"] = range.split(',').map(str::trim).collect();
+            }
+        }
+    }
+
+    /// The class that names one of its identities.
+    pub(crate) fn class_in<'a>(&self, classes: &'a Classes) -> Option<&'a Class> {
+        let own = self.identities();
+        classes.iter().find(|class| own.iter().any(|user| class.spec.controller.identities.contains(user)))
+    }
+
+    /// The class of its gateway, if it has one.
+    pub(crate) fn class(&self) -> Option<String> {
+        let sidecar = items(&self.pod()["initContainers"]).iter().find(|container| container["name"] == SIDECAR);
+        sidecar
+            .and_then(|sidecar| command_line(sidecar).get("class").map(Into::into))
+            .or(self.line.get("class").map(Into::into))
+    }
+
+    /// The API users that its writes to Nodes and Services are made as.
+    pub(crate) fn identities(&self) -> Vec<String> {
+        let own = format!("system:serviceaccount:{}:{}", self.namespace().unwrap_or_default(), self.service_account());
+        let of_controller = |name| format!("system:serviceaccount:kube-system:{name}-controller");
+        let others = [keys::SHARED_IDENTITIES[1].into(), of_controller("service"), of_controller("route")];
+        let shares = self.has_account_per_controller() && self.class().is_none();
+        std::iter::once(own).chain(others.into_iter().filter(|_| shares)).collect()
+    }
+
+    /// Its vendor, by its flag or else by its image.
+    pub(crate) fn vendor(&self) -> Result<Option<Vendor>> {
+        match self
+            .line
+            .get("cloud-provider")
+            .filter(|name| !name.is_empty() && *name != "external" && !name.contains("$("))
+        {
+            Some(provider) => presets::preset(provider).map(Some),
+            None => presets::by_image(self.container()["image"].as_str().unwrap_or_default()),
+        }
+    }
+}

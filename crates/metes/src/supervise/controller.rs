@@ -1,0 +1,109 @@
+//! The controller that `try` and `run --hybrid-cloud` run where no other controller does.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use k8s_openapi::api::{apps::v1::Deployment, coordination::v1::Lease};
+use kube::{Api, ResourceExt};
+use metes_api::{CloudClass, keys};
+use metes_client::{describe, is_held, process_identity, timed};
+use metes_controller::Options;
+use tokio::{sync::oneshot, task::JoinHandle};
+
+use super::takeover::{Look, Takeover};
+use crate::{cluster::connect::Cluster, install::deployment};
+
+pub(crate) const PENDING_WARNING: Duration = Duration::from_secs(120);
+/// How often an embedded controller looks whether it may run.
+const LOOK_PERIOD: Duration = Duration::from_secs(1);
+
+/// The client's own retries are silent and wait ever longer, so Nodes would wait long after an outage has ended.
+pub(crate) fn own_client(cluster: &Cluster) -> kube::Client {
+    let mut config = cluster.config.clone();
+    config.default_retry = false;
+    config.try_into().unwrap_or_else(|_| cluster.client.clone())
+}
+
+async fn lease(client: &kube::Client) -> kube::Result<Option<Lease>> {
+    timed(Api::<Lease>::namespaced(client.clone(), keys::NAMESPACE).get_opt(metes_controller::LEASE)).await
+}
+
+/// Whether some controller holds the Lease.
+pub(crate) async fn is_running(client: &kube::Client) -> bool {
+    lease(client).await.is_ok_and(|lease| lease.is_some_and(|lease| is_held(&lease, jiff::Timestamp::now())))
+}
+
+async fn look(client: &kube::Client) -> Look {
+    let deployments = Api::<Deployment>::namespaced(client.clone(), keys::NAMESPACE);
+    let lease = lease(client).await.map_err(|error| describe(&error));
+    let deployment = timed(deployments.get_metadata_opt(deployment::NAME)).await.map_err(|error| describe(&error));
+    Look { lease, has_deployment: deployment.map(|found| found.is_some()), now: jiff::Timestamp::now() }
+}
+
+/// Returns once the embedded controller may run, and logs why it may not until then.
+async fn until_allowed(client: &kube::Client, takeover: &mut Takeover) {
+    let mut logged = None;
+    while let Err(wait) = takeover.decide(&look(client).await) {
+        if logged.as_ref() != Some(&wait) {
+            tracing::info!("{wait}");
+        }
+        logged = Some(wait);
+        tokio::time::sleep(LOOK_PERIOD).await;
+    }
+}
+
+/// Returns once the embedded controller must step down.
+async fn until_forbidden(client: &kube::Client, takeover: &mut Takeover) {
+    while takeover.decide(&look(client).await).is_ok() {
+        tokio::time::sleep(LOOK_PERIOD).await;
+    }
+}
+
+/// A controller inside another command. It stands for election only while [`Takeover`] allows that.
+pub(crate) struct Embedded {
+    stop: oneshot::Sender<()>,
+    task: JoinHandle<()>,
+}
+
+impl Embedded {
+    /// The controller leaves its own identity unguarded, so that must be no CCM's.
+    pub(crate) fn check(cluster: &Cluster, classes: &[CloudClass]) -> Result<()> {
+        match classes.iter().find(|class| class.spec.controller.identities.contains(&cluster.user)) {
+            Some(class) => bail!(
+                "these credentials are those of class {}'s CCM; use an administrator's --kubeconfig",
+                class.name_any()
+            ),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn start(cluster: &Cluster) -> Self {
+        let (client, user) = (own_client(cluster), cluster.user.clone());
+        let (stop, mut stopped) = oneshot::channel();
+        let task = tokio::spawn(async move {
+            let mut takeover = Takeover::new(&process_identity());
+            while !stopped.is_terminated() {
+                tokio::select! {
+                    () = until_allowed(&client, &mut takeover) => {}
+                    _ = &mut stopped => return,
+                }
+                let identity = takeover.identity().into();
+                let options = Options { user: user.clone(), identity, health: None, pending_warning: PENDING_WARNING };
+                let shutdown = async {
+                    tokio::select! {
+                        () = until_forbidden(&client, &mut takeover) => {}
+                        _ = &mut stopped => {}
+                    }
+                };
+                metes_controller::run(client.clone(), options, shutdown).await;
+            }
+        });
+        Self { stop, task }
+    }
+
+    /// Returns once it has given up its Lease.
+    pub(crate) async fn stop(self) {
+        drop(self.stop);
+        let _ = self.task.await;
+    }
+}

@@ -1,0 +1,125 @@
+//! Turns off the controllers that a CCM's class has no duty for.
+
+use metes_api::Duty;
+use metes_gateway::Serving;
+use metes_policy::{
+    controllers::{LIFECYCLE, NODE, Names, ROUTE, SERVICE, is_chosen},
+    routes::{self, NoRoutes},
+};
+
+use super::help;
+use crate::launch::command_line::CommandLine;
+
+/// What a class's CCM is to do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Duties {
+    initialises: bool,
+    deletes: bool,
+    routes: Result<(), NoRoutes>,
+    /// Whether the vendor's own controllers, such as AWS's tagging, stay off too.
+    library_only: bool,
+}
+
+impl Duties {
+    pub(super) fn of(Serving { class, classes }: &Serving, cluster_cidr: Option<&str>) -> Self {
+        Self {
+            initialises: classes.has_duty(&class.name, Duty::Initialize),
+            deletes: classes.has_duty(&class.name, Duty::Lifecycle),
+            routes: routes::check(class, cluster_cidr),
+            library_only: class.trial,
+        }
+    }
+
+    pub(super) async fn impose(&self, command: &mut CommandLine) {
+        if let Err(why) = &self.routes {
+            if *why != NoRoutes::Disabled {
+                tracing::warn!("the CCM starts without its route controller: {why}");
+            }
+            command.set("configure-cloud-routes", "false", &why.to_string());
+        }
+        // The route controller has a flag of its own, so the usual class needs no names.
+        let needs_names = !self.initialises || !self.deletes || self.library_only;
+        let known = if needs_names { listed_controllers(&help::ask(command).await) } else { Vec::new() };
+        let given = command.list("controllers");
+        let wanted = self.controllers(&given, &known);
+        if wanted != given {
+            command.set("controllers", &wanted.join(","), "the class has no duty for the others");
+        }
+    }
+
+    /// The value of `--controllers`, from the one that the user has `given` and the names that the build knows.
+    fn controllers(&self, given: &[String], known: &[String]) -> Vec<String> {
+        let off: Vec<_> = [(NODE, self.initialises), (LIFECYCLE, self.deletes)]
+            .into_iter()
+            .filter(|(_, on)| !on)
+            .map(|it| it.0)
+            .collect();
+        let name = |names: &Names| match known {
+            [] => Some(names[0]),
+            _ => names.iter().copied().find(|name| known.iter().any(|known| known == name)),
+        };
+        if self.library_only {
+            let on =
+                [NODE, LIFECYCLE, SERVICE].into_iter().filter(|names| !off.contains(names) && is_chosen(given, names));
+            return on.filter_map(|names| name(&names)).map(Into::into).collect();
+        }
+        let is_off =
+            |word: &str| off.iter().chain(self.routes.is_err().then_some(&ROUTE)).any(|names| names.contains(&word));
+        let mut wanted: Vec<_> = given.iter().filter(|word| !is_off(word)).cloned().collect();
+        if given.is_empty() && !off.is_empty() {
+            wanted.push("*".into());
+        }
+        if wanted.iter().any(|word| word == "*") {
+            wanted.extend(off.iter().filter_map(name).map(|name| format!("-{name}")));
+        }
+        wanted
+    }
+}
+
+/// The names that the CCM's `--help` lists. An unknown name would be fatal to it.
+fn listed_controllers(help: &str) -> Vec<String> {
+    let list = help.split_once("All controllers:").map_or("", |(_, rest)| rest);
+    let mut names = Vec::new();
+    // The list can be wrapped over lines, and ends with the first name that has no comma after it.
+    for word in list.split_whitespace() {
+        names.push(word.trim_end_matches(',').to_owned());
+        if !word.ends_with(',') {
+            break;
+        }
+    }
+    names
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn controllers_are_only_ever_turned_off_and_by_a_name_that_the_build_knows() {
+        let duties = |initialises, deletes, library_only| Duties {
+            initialises,
+            deletes,
+            routes: Err(NoRoutes::Disabled),
+            library_only,
+        };
+        let old = "All controllers: cloud-node,\n   cloud-node-lifecycle, route, service\n   Disabled-by-default controllers: x";
+        for (duties, given, help, expected) in [
+            (duties(true, true, false), "", "", ""),
+            (duties(true, true, false), "route,service,tagging", "", "service,tagging"),
+            (duties(false, true, false), "", "", "*,-cloud-node-controller"),
+            (duties(false, false, false), "*,-service", old, "*,-service,-cloud-node,-cloud-node-lifecycle"),
+            (duties(true, false, false), "cloud-node-lifecycle,cloud-node", "", "cloud-node"),
+            (duties(true, false, false), "", "All controllers: cloud-node-controller (default [*])", "*"),
+            (duties(false, false, true), "", old, "service"),
+            (
+                duties(true, true, true),
+                "*,tagging,-cloud-node",
+                "",
+                "cloud-node-lifecycle-controller,service-lb-controller",
+            ),
+        ] {
+            let given: Vec<_> = given.split_terminator(',').map(String::from).collect();
+            assert_eq!(duties.controllers(&given, &listed_controllers(help)).join(","), expected, "{given:?}");
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! Starts a gateway inside this process.
+
+use std::{net::SocketAddr, path::Path};
+
+use anyhow::{Context, Result};
+use metes_api::ClassName;
+use metes_gateway::Gateway;
+use tokio::net::TcpListener;
+
+use crate::cluster::connect::{Cluster, find_class};
+
+pub(crate) async fn start(cluster: &Cluster, name: &ClassName, kubeconfig: &Path) -> Result<Gateway> {
+    let classes = cluster.classes().await?;
+    Ok(Gateway::start(
+        cluster.config.clone(),
+        cluster.user.clone(),
+        name.clone(),
+        find_class(&classes, name)?,
+        kubeconfig,
+    )
+    .await?)
+}
+
+pub(crate) async fn listen(address: Option<SocketAddr>) -> Result<Option<TcpListener>> {
+    let Some(address) = address else { return Ok(None) };
+    let listener = TcpListener::bind(address).await.with_context(|| format!("--health-address {address}"))?;
+    tracing::info!("health is served on http://{}", listener.local_addr()?);
+    Ok(Some(listener))
+}

@@ -1,0 +1,12 @@
+//! Runs a CCM as a child process, with its gateway and, where one is needed, a controller.
+
+pub(crate) mod child_process;
+pub(crate) mod controller;
+mod duties;
+pub(crate) mod gateway;
+mod help;
+mod lease;
+mod ports;
+pub(crate) mod session;
+pub(crate) mod signals;
+mod takeover;

@@ -1,0 +1,140 @@
+//! Decides whether the controller inside `try` or `run --hybrid-cloud` may run.
+//!
+//! Such a command is often of another version than the installed controller, and runs on a laptop or in CI. If it took
+//! over while the installed controller restarts, it would rewrite the guard and the stamps of the whole cluster.
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use metes_api::keys;
+use metes_client::is_held;
+
+use crate::install::deployment::NAME;
+
+/// How an embedded controller's name in the election ends.
+const EMBEDDED: &str = "_embedded";
+
+/// Why an embedded controller does not run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Wait {
+    /// The controller's Deployment exists.
+    Installed,
+    /// A `metes controller` of this name holds the Lease, or has held it since this command began.
+    Standalone(String),
+    /// Another command's controller holds the Lease.
+    Embedded(String),
+    /// A request failed with this error.
+    Unknown(String),
+}
+
+impl std::fmt::Display for Wait {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let namespace = keys::NAMESPACE;
+        formatter.write_str("this command runs no controller of its own, because ")?;
+        match self {
+            Self::Installed => write!(
+                formatter,
+                "the Deployment {namespace}/{NAME} exists. If this command makes no progress, look at that \
+                 Deployment's pods: kubectl get pods -n {namespace}"
+            ),
+            Self::Standalone(holder) => write!(
+                formatter,
+                "the standalone controller {holder} has been leading. If that controller stops, start it again, or \
+                 restart this command"
+            ),
+            Self::Embedded(holder) => write!(formatter, "the controller of another command ({holder}) is leading"),
+            Self::Unknown(error) => write!(formatter, "it cannot tell whether a controller is installed: {error}"),
+        }
+    }
+}
+
+/// One look at the cluster. An error is in the API server's words.
+pub(crate) struct Look {
+    pub(crate) lease: Result<Option<Lease>, String>,
+    pub(crate) has_deployment: Result<bool, String>,
+    pub(crate) now: Timestamp,
+}
+
+/// What one embedded controller remembers of the election.
+pub(crate) struct Takeover {
+    identity: String,
+    standalone: Option<String>,
+    /// Who held the Lease when it was last read.
+    holder: Option<String>,
+    is_running: bool,
+}
+
+impl Takeover {
+    pub(crate) fn new(process_identity: &str) -> Self {
+        Self { identity: format!("{process_identity}{EMBEDDED}"), standalone: None, holder: None, is_running: false }
+    }
+
+    /// The controller's name in the election.
+    pub(crate) fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    /// Whether the controller may run until the next look.
+    pub(crate) fn decide(&mut self, look: &Look) -> Result<(), Wait> {
+        if let Ok(lease) = &look.lease {
+            let held = lease.as_ref().filter(|lease| is_held(lease, look.now));
+            self.holder = held.and_then(|it| it.spec.as_ref()?.holder_identity.clone()).filter(|it| !it.is_empty());
+        }
+        if self.standalone.is_none() {
+            self.standalone = self.holder.clone().filter(|holder| !holder.ends_with(EMBEDDED));
+        }
+        let error = look.lease.as_ref().err().or(look.has_deployment.as_ref().err());
+        let verdict = match (&self.standalone, &self.holder, error) {
+            _ if look.has_deployment == Ok(true) => Err(Wait::Installed),
+            (Some(standalone), ..) => Err(Wait::Standalone(standalone.clone())),
+            // To go on leading is no takeover, so a failed request does not stop the leader.
+            (_, Some(holder), _) if *holder == self.identity && self.is_running => Ok(()),
+            (.., Some(error)) => Err(Wait::Unknown(error.clone())),
+            // One that lost the election stays as a standby. One that has not started saves the memory.
+            (_, Some(holder), _) if *holder != self.identity && !self.is_running => Err(Wait::Embedded(holder.clone())),
+            _ => Ok(()),
+        };
+        self.is_running = verdict.is_ok();
+        verdict
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn look(holder: Option<&str>, has_deployment: Result<bool, &str>) -> Look {
+        let now = Timestamp::UNIX_EPOCH;
+        let spec = json!({"holderIdentity": holder, "renewTime": holder.map(|_| "1970-01-01T00:00:00.000000Z")});
+        let lease = serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap();
+        Look { lease: Ok(Some(lease)), has_deployment: has_deployment.map_err(Into::into), now }
+    }
+
+    #[test]
+    fn a_standalone_controller_is_never_replaced_but_an_embedded_one_is() {
+        for (holder, afterwards) in [("other_embedded", Ok(())), ("other", Err(Wait::Standalone("other".into())))] {
+            let mut takeover = Takeover::new("me");
+            assert!(takeover.decide(&look(Some(holder), Ok(false))).is_err());
+            assert_eq!(takeover.decide(&look(None, Ok(false))), afterwards);
+        }
+    }
+
+    #[test]
+    fn a_failed_request_stops_a_standby_but_not_the_leader() {
+        for (holder, verdict) in [("me_embedded", Ok(())), ("other_embedded", Err(Wait::Unknown("down".into())))] {
+            let mut takeover = Takeover::new("me");
+            assert_eq!(takeover.decide(&look(None, Ok(false))), Ok(()));
+            assert_eq!(takeover.decide(&look(Some(holder), Ok(false))), Ok(()));
+            assert_eq!(takeover.decide(&Look { lease: Err("down".into()), ..look(None, Ok(false)) }), verdict);
+        }
+    }
+
+    #[test]
+    fn a_free_lease_is_not_taken_unless_the_deployment_is_known_to_be_absent() {
+        let mut takeover = Takeover::new("me");
+        assert_eq!(takeover.decide(&look(None, Err("down"))), Err(Wait::Unknown("down".into())));
+        assert_eq!(takeover.decide(&look(None, Ok(true))), Err(Wait::Installed));
+        assert_eq!(takeover.decide(&look(None, Ok(false))), Ok(()));
+    }
+}
