@@ -88,10 +88,40 @@ pub const STOCK_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 /// What [`STOCK_FINALIZER`] is stored as on a Service with a `metes.dev/` load balancer class.
 pub const CLEANUP_FINALIZER: &str = "metes.dev/cleanup";
 
+/// The Service annotation that asks the inventory CCM for one address, or one of each IP family.
+pub const ADDRESSES: &str = "metes.dev/addresses";
+/// The Service annotation that asks the inventory CCM for a pool.
+pub const ADDRESS_POOL: &str = "metes.dev/address-pool";
+/// The Service annotation that lists the addresses which the inventory CCM has assigned. The status cannot tell that,
+/// because a BGP speaker also writes there an address that a user only requested.
+pub const ASSIGNED_ADDRESSES: &str = "metes.dev/assigned-addresses";
+/// The Service annotation with the UID of the Service that was assigned those addresses, which a copy does not share.
+pub const ASSIGNED_TO: &str = "metes.dev/assigned-to";
+/// The Service annotation that repeats what the inventory CCM wrote into the speaker's annotation. Any other value in
+/// the speaker's annotation is the user's request.
+pub const HANDED_OVER: &str = "metes.dev/handed-over";
+/// The label on a MetalLB BGPPeer that holds a hash of its Node's name, which can be too long for a label.
+pub const PEER_OF: &str = "metes.dev/peer-of";
+/// The annotation on a MetalLB object that holds a hash of what was last applied. The stored object cannot be compared,
+/// because it also has defaults and MetalLB's own fields.
+pub const APPLIED: &str = "metes.dev/applied";
+/// After a prefix for kube-vip's Node annotations, marks that the inventory CCM wrote under that prefix. Those
+/// annotations are removed once the inventory file names another prefix.
+pub const BGP_KEPT_BY_SUFFIX: &str = "/bgp-kept-by";
+
+/// The API group of [`CloudClass`](crate::CloudClass).
+pub const GROUP: &str = "metes.dev";
+/// The `apiVersion` of a [`CloudClass`](crate::CloudClass).
+pub const API_VERSION: &str = "metes.dev/v1alpha1";
+/// The annotation on a class that `run --hybrid-cloud` made, with the CCM's `--cloud-config` path. It tells a second
+/// cloud account from a second replica.
+pub const CLOUD_CONFIG: &str = "metes.dev/cloud-config";
 /// The finalizer that holds a class while it owns something.
 pub const CLASS_FINALIZER: &str = "metes.dev/in-use";
-/// The label of a class that `metes try` has made. Its value is `running`, or [`ABANDONED`].
+/// The label of a class that `metes try` has made. Its value is [`RUNNING`] or [`ABANDONED`].
 pub const TRIAL: &str = "metes.dev/trial";
+/// The value of [`TRIAL`] while the `metes try` runs.
+pub const RUNNING: &str = "running";
 /// The value of [`TRIAL`] once the `metes try` has ended without cleaning up.
 pub const ABANDONED: &str = "abandoned";
 /// The annotation that holds the version of metes that wrote an object, or that holds a Lease.
@@ -104,12 +134,41 @@ pub const STAMP_KEY_LEASE: &str = "stamp-key";
 pub const STAMP_KEY: &str = "metes.dev/stamp-key";
 /// With a process's ID after it, the annotation of a heartbeat Lease by which a gateway says that it serves.
 pub const GATEWAY_PREFIX: &str = "gateway.metes.dev/";
+/// The label, and its value, on the heartbeat Leases.
+pub const HEARTBEAT: (&str, &str) = ("app.kubernetes.io/component", "heartbeat");
+/// The annotation on a class's [`deletions_lease`] that records the Node deletions of the present period.
+pub const DELETIONS: &str = "metes.dev/deletions";
+/// The label, and its value, on every object that the controller manages. The controller deletes an object that has
+/// this label and is no longer needed.
+pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "metes-controller");
+/// The admission policies that enforce the guard: one for Nodes and one for Services.
+pub const GUARD_POLICIES: [&str; 2] = ["nodes.guard.metes.dev", "services.guard.metes.dev"];
+/// The admission policies that only warn, for classes with `enforcement: Audit`.
+pub const AUDIT_POLICIES: [&str; 2] = ["nodes.audit.metes.dev", "services.audit.metes.dev"];
+/// How the names of the admission policies of `metes protect` end.
+pub const PROTECT_POLICY_SUFFIX: &str = ".protect.metes.dev";
+/// The annotation on a guard policy that holds a digest of its spec.
+pub const SPEC_DIGEST: &str = "metes.dev/spec-digest";
+/// The annotation on a guard policy that holds a digest of each class that the policy covers.
+pub const CLASS_DIGESTS: &str = "metes.dev/class-digests";
+/// The annotation that `metes inject` puts on each object that it changes or adds, which says how to undo that.
+pub const UNDO: &str = "metes.dev/undo";
+/// The label on the ServiceAccount and role bindings that metes made for a CCM. Its value is the class.
+pub const ACCOUNT_OF: &str = "metes.dev/account-of";
+/// The label on what `metes try` installed. The last trial to end removes these objects, and `metes install` removes
+/// the label.
+pub const INSTALLED_FOR_TRIALS: &str = "metes.dev/installed-for-trials";
 /// The ClusterRole with what a gateway needs beyond its CCM's own rights.
 pub const GATEWAY_ROLE: &str = "metes:gateway";
 
 /// The API users that kube-controller-manager writes as. A `Direct` CCM can share them.
 pub const SHARED_IDENTITIES: [&str; 2] =
     ["system:kube-controller-manager", "system:serviceaccount:kube-system:node-controller"];
+
+/// The selector for the objects that have a label with this value.
+pub fn selector((key, value): (&str, &str)) -> String {
+    format!("{key}={value}")
+}
 
 /// The key of the Node label that holds `class`'s rights.
 pub fn rights(class: &ClassName) -> String {

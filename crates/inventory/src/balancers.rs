@@ -11,6 +11,7 @@ use std::{
 };
 
 use kube::ResourceExt;
+use metes_api::keys;
 use metes_ccm::{Balancer, Cluster, Error, LoadBalancers, Node, Result, Service, async_trait};
 use parking_lot::Mutex;
 
@@ -19,11 +20,6 @@ use crate::{
     handover::{self, Handover, load_balancer_ip},
     inventory::Current,
 };
-
-/// Asks for one address, or one of each family.
-const ADDRESSES: &str = "metes.dev/addresses";
-/// Asks for a pool.
-const POOL: &str = "metes.dev/address-pool";
 
 /// How soon a Service notices that an address has become free.
 const WAITING: Duration = Duration::from_secs(2);
@@ -67,14 +63,15 @@ fn parse(field: &str, text: &str) -> Result<Vec<IpAddr>> {
 fn wish(service: &Service, handover: &Handover<'_>, held: Vec<IpAddr>, former: Vec<IpAddr>) -> Result<Wish> {
     let (spec, annotation) = (service.spec.as_ref(), |key| service.annotations().get(key));
     let requests = [
-        annotation(ADDRESSES).map(|text| (ADDRESSES, text)),
+        annotation(keys::ADDRESSES).map(|text| (keys::ADDRESSES, text)),
         load_balancer_ip(service).map(|text| ("spec.loadBalancerIP", text)),
         handover.request(),
     ];
     let requested = requests.into_iter().flatten().next().map_or(Ok(Vec::new()), |(field, text)| parse(field, text))?;
     // A speaker would act on the field by itself.
     if let Some(other) = load_balancer_ip(service).filter(|ip| !ip.parse().is_ok_and(|ip| requested.contains(&ip))) {
-        let message = format!("spec.loadBalancerIP is {other:?}, which {ADDRESSES} does not have; remove one of them");
+        let message =
+            format!("spec.loadBalancerIP is {other:?}, which {} does not list; remove one of them", keys::ADDRESSES);
         return Err(Error::new(message).reason("AddressRefused"));
     }
     let family = |name: &String| if name == "IPv6" { Family::IPv6 } else { Family::IPv4 };
@@ -83,7 +80,7 @@ fn wish(service: &Service, handover: &Handover<'_>, held: Vec<IpAddr>, former: V
             .and_then(|spec| spec.ip_families.as_ref())
             .map_or(vec![Family::IPv4], |all| all.iter().map(family).collect()),
         needs_all_families: spec.and_then(|spec| spec.ip_family_policy.as_deref()) == Some("RequireDualStack"),
-        pool: annotation(POOL).cloned(),
+        pool: annotation(keys::ADDRESS_POOL).cloned(),
         requested,
         held,
         former,
@@ -95,7 +92,7 @@ fn explain(refusal: AllocationError, wish: &Wish) -> Error {
     let refused = |message: String| Error::new(message).reason("AddressRefused");
     match refusal {
         AllocationError::NoSuchPool(name) => {
-            refused(format!("the inventory has no address pool {name:?}; correct {POOL}"))
+            refused(format!("the inventory has no address pool {name:?}; correct {}", keys::ADDRESS_POOL))
         }
         AllocationError::WrongFamily(address) => refused(format!(
             "it asks for {address}, but has room for one address of each family in its spec.ipFamilies; change either"

@@ -3,16 +3,11 @@
 use std::net::IpAddr;
 
 use kube::{Resource, ResourceExt};
+use metes_api::keys;
 use metes_ccm::{Balancer, Service};
 
 use crate::inventory::SpeakerKind;
 
-/// What this provider has given. A speaker can put an address into the status that it was only asked for.
-const ASSIGNED: &str = "metes.dev/assigned-addresses";
-/// The UID of the Service that it has given them to, which tells that from its copies.
-const ASSIGNED_TO: &str = "metes.dev/assigned-to";
-/// What this provider has written into the speaker's annotation. Any other value there is the user's request.
-const HANDED_OVER: &str = "metes.dev/handed-over";
 const KUBE_VIP: &str = "kube-vip.io/loadbalancerIPs";
 const METAL_LB: &str = "metallb.io/loadBalancerIPs";
 
@@ -33,12 +28,14 @@ fn own_annotations(service: &Service) -> impl Iterator<Item = &'static str> {
     let annotation = |key: &str| service.annotations().get(key);
     [KUBE_VIP, METAL_LB]
         .into_iter()
-        .filter(move |key| annotation(key).is_some() && annotation(key) == annotation(HANDED_OVER))
+        .filter(move |key| annotation(key).is_some() && annotation(key) == annotation(keys::HANDED_OVER))
 }
 
 /// The annotations that go with the load balancer.
 pub(crate) fn leftovers(service: &Service) -> Vec<String> {
-    let notes = [ASSIGNED, ASSIGNED_TO, HANDED_OVER].into_iter().filter(|key| service.annotations().contains_key(*key));
+    let notes = [keys::ASSIGNED_ADDRESSES, keys::ASSIGNED_TO, keys::HANDED_OVER]
+        .into_iter()
+        .filter(|key| service.annotations().contains_key(*key));
     own_annotations(service).chain(notes).map(Into::into).collect()
 }
 
@@ -55,11 +52,11 @@ impl<'a> Handover<'a> {
 
     /// The addresses that it, or the Service that it is a copy of, was given.
     pub(crate) fn assigned(&self) -> Vec<IpAddr> {
-        self.service.annotations().get(ASSIGNED).and_then(|text| parse(text)).unwrap_or_default()
+        self.service.annotations().get(keys::ASSIGNED_ADDRESSES).and_then(|text| parse(text)).unwrap_or_default()
     }
 
     pub(crate) fn is_copy(&self) -> bool {
-        self.service.annotations().get(ASSIGNED_TO) != self.service.meta().uid.as_ref()
+        self.service.annotations().get(keys::ASSIGNED_TO) != self.service.meta().uid.as_ref()
     }
 
     /// The speaker's annotation and its value, if the user has written it.
@@ -72,18 +69,18 @@ impl<'a> Handover<'a> {
     pub(crate) fn give(&self, addresses: &[IpAddr]) -> Balancer {
         let (mut balancer, text) = (Balancer::at(addresses.iter().copied()), join(addresses));
         let mut set = |key: &str, value: Option<&String>| balancer.annotations.insert(key.into(), value.cloned());
-        own_annotations(self.service).chain([HANDED_OVER]).for_each(|key| _ = set(key, None));
+        own_annotations(self.service).chain([keys::HANDED_OVER]).for_each(|key| _ = set(key, None));
         if addresses.is_empty() {
             return balancer;
         }
-        set(ASSIGNED, Some(&text));
-        set(ASSIGNED_TO, self.service.meta().uid.as_ref());
+        set(keys::ASSIGNED_ADDRESSES, Some(&text));
+        set(keys::ASSIGNED_TO, self.service.meta().uid.as_ref());
         // MetalLB refuses a Service that has both that field and its annotation, and the user's own annotation stays theirs.
         let is_said = (self.key == METAL_LB && load_balancer_ip(self.service).is_some())
             || self.request().is_some_and(|(_, request)| parse(request).is_some_and(|it| it == addresses));
         if !is_said {
             set(self.key, Some(&text));
-            set(HANDED_OVER, Some(&text));
+            set(keys::HANDED_OVER, Some(&text));
         }
         balancer
     }

@@ -13,9 +13,6 @@ use tokio::sync::Mutex;
 
 use crate::{Bare, PAGE_SIZE, Recorder, Slim, Subject, code, list_pages, timed};
 
-/// The annotation on a class's deletions Lease that holds its [`Ledger`].
-const LEDGER: &str = "metes.dev/deletions";
-
 /// Why a deletion may not go ahead.
 #[derive(Debug, thiserror::Error)]
 pub enum DeleteError {
@@ -26,13 +23,13 @@ pub enum DeleteError {
     #[error("{}", crate::describe(.0))]
     Api(#[from] kube::Error),
     /// The record of earlier deletions cannot be read, so the budget is unknown.
-    #[error("the annotation {LEDGER} on the Lease {namespace}/{0} is damaged; remove it to start afresh", namespace = keys::NAMESPACE)]
+    #[error("the annotation {key} on the Lease {namespace}/{0} is damaged; remove it to start afresh", key = keys::DELETIONS, namespace = keys::NAMESPACE)]
     Damaged(String),
 }
 
 /// The ledger on a class's deletions Lease, if it has begun one.
 pub fn read_ledger(lease: &Lease) -> Result<Option<Ledger>, DeleteError> {
-    let stored = lease.annotations().get(LEDGER).map(|text| serde_json::from_str(text));
+    let stored = lease.annotations().get(keys::DELETIONS).map(|text| serde_json::from_str(text));
     stored.transpose().map_err(|_| DeleteError::Damaged(lease.name_any()))
 }
 
@@ -83,7 +80,7 @@ impl DeleteLock {
         let verdict = ledger.spend(rules, node);
         if !dry_run && stored.as_ref() != Some(&ledger) {
             let text = serde_json::to_string(&ledger).map_err(kube::Error::SerdeError)?;
-            lease.annotations_mut().insert(LEDGER.into(), text);
+            lease.annotations_mut().insert(keys::DELETIONS.into(), text);
             timed(leases.replace(&name, &Default::default(), &lease)).await?;
             if let Err(hold) = &verdict {
                 let message = format!("Class {} wants to delete it, and metes holds that: {hold}.", self.class);

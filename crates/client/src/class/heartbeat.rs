@@ -16,8 +16,6 @@ use tokio::sync::watch;
 use super::serving::ServingState;
 use crate::{describe, timed};
 
-/// The label, and its value, on these Leases.
-pub const LABEL: (&str, &str) = ("app.kubernetes.io/component", "heartbeat");
 /// How often the Lease is renewed.
 pub const PERIOD: Duration = Duration::from_secs(10);
 /// Three missed renewals, and some room for clocks that differ.

@@ -112,7 +112,7 @@ impl Engine {
         let mut namespaces = watch_all(Api::<Slim<Namespace>>::all(client.clone()), Config::default());
         let mut nodes = watch_all(Api::<Slim<Node>>::all(client.clone()), Config::default());
         let mut services = watch_all(Api::<Slim<Service>>::all(client.clone()), Config::default());
-        let only_heartbeats = Config::default().labels(&format!("{}={}", heartbeat::LABEL.0, heartbeat::LABEL.1));
+        let only_heartbeats = Config::default().labels(&keys::selector(keys::HEARTBEAT));
         let mut heartbeats = watch_all(Api::<Lease>::namespaced(client, keys::NAMESPACE), only_heartbeats);
         let (mut was_active, mut knew_requests) = (false, true);
         loop {

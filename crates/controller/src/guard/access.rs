@@ -1,7 +1,6 @@
 //! What a class's gateway needs beyond its CCM's own rights: a few reads, and three Leases that are its alone.
 
 use metes_api::keys;
-use metes_client::heartbeat;
 use serde_json::{Value, json};
 
 use super::Guarded;
@@ -47,7 +46,7 @@ pub(crate) fn objects(class: &Guarded) -> Vec<Value> {
     for name in &leases {
         let mut metadata = metadata(name, Some(keys::NAMESPACE));
         if *name == keys::heartbeat_lease(&class.name) {
-            metadata["labels"][heartbeat::LABEL.0] = heartbeat::LABEL.1.into();
+            metadata["labels"][keys::HEARTBEAT.0] = keys::HEARTBEAT.1.into();
         }
         objects.push(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}));
     }

@@ -13,13 +13,6 @@ use metes_api::keys;
 use metes_client::{code, timed};
 use serde_json::Value;
 
-/// The label, and its value, on everything that is kept here. Whatever has it and is not wanted is deleted.
-const KEPT: (&str, &str) = ("app.kubernetes.io/managed-by", "metes-controller");
-
-pub(crate) fn selector() -> String {
-    format!("{}={}", KEPT.0, KEPT.1)
-}
-
 pub(crate) struct Kind {
     pub(crate) name: String,
     api: Api<DynamicObject>,
@@ -87,7 +80,7 @@ impl Kind {
         struct List {
             items: Option<Vec<DynamicObject>>,
         }
-        let params = ListParams::default().labels(&selector());
+        let params = ListParams::default().labels(&keys::selector(keys::MANAGED_BY));
         let request = kube::core::Request::new(self.api.resource_url()).list(&params);
         let request = request.map_err(kube::Error::BuildRequest)?;
         let list: List = timed(self.api.clone().into_client().request(request)).await?;
@@ -126,7 +119,7 @@ impl Kind {
     /// Stores `object` unless it is stored already. One that was not `listed` may only have lost its label.
     async fn write(&self, object: &Value, listed: Option<DynamicObject>) -> kube::Result<()> {
         let mut object: DynamicObject = serde_json::from_value(object.clone()).map_err(kube::Error::SerdeError)?;
-        object.labels_mut().insert(KEPT.0.into(), KEPT.1.into());
+        object.labels_mut().insert(keys::MANAGED_BY.0.into(), keys::MANAGED_BY.1.into());
         let name = object.name_any();
         let present = match listed {
             Some(listed) => Some(listed),

@@ -59,8 +59,10 @@ impl Guarded {
 /// The policies for Nodes and for Services, and two more that only warn if a class asks for that.
 pub(crate) fn policies(classes: &[Guarded]) -> Vec<Policy> {
     let audits = classes.iter().any(|class| class.enforcement == Enforcement::Audit);
-    let modes = [(Enforcement::Enforce, "guard")].into_iter().chain(audits.then_some((Enforcement::Audit, "audit")));
-    let for_mode = |(mode, word): (Enforcement, &str)| {
+    let modes = [(Enforcement::Enforce, keys::GUARD_POLICIES)]
+        .into_iter()
+        .chain(audits.then_some((Enforcement::Audit, keys::AUDIT_POLICIES)));
+    let for_mode = |(mode, [for_nodes, for_services]): (Enforcement, [&str; 2])| {
         let judged: Vec<_> = classes.iter().filter(|class| class.enforcement == mode).collect();
         let users: Vec<_> = judged
             .iter()
@@ -70,14 +72,8 @@ pub(crate) fn policies(classes: &[Guarded]) -> Vec<Policy> {
         let unshared: Vec<_> =
             users.iter().copied().filter(|(user, _)| !keys::SHARED_IDENTITIES.contains(user)).collect();
         [
-            for_classes(&format!("nodes.{word}.metes.dev"), Probe::Node, mode, &users, nodes::rules(classes)),
-            for_classes(
-                &format!("services.{word}.metes.dev"),
-                Probe::Service,
-                mode,
-                &unshared,
-                services::rules(classes),
-            ),
+            for_classes(for_nodes, Probe::Node, mode, &users, nodes::rules(classes)),
+            for_classes(for_services, Probe::Service, mode, &unshared, services::rules(classes)),
         ]
         .map(|policy| policy.with_record(&judged))
     };

@@ -10,7 +10,7 @@ use super::{
 
 /// The policy's name. It is the same in every release, so that a later one can undo it.
 pub fn name(identity: &str) -> String {
-    format!("{:016x}.protect.metes.dev", metes_policy::stable_hash(identity))
+    format!("{:016x}{}", metes_policy::stable_hash(identity), metes_api::keys::PROTECT_POLICY_SUFFIX)
 }
 
 /// The policy after which `identity` can delete only Nodes whose providerID fits one of `patterns`.

@@ -11,7 +11,7 @@ use tokio::{sync::watch, time::Instant};
 
 use super::{
     Guarded, Policy, access,
-    managed::{Failure, Kind, Kinds, selector},
+    managed::{Failure, Kind, Kinds},
 };
 use crate::guard;
 
@@ -47,7 +47,10 @@ pub(crate) async fn run(
     let kinds = Kinds::new(&client);
     let mut drift = stream::select_all(kinds.all().map(|kind| {
         let is_lease = kind.name == "Lease";
-        let events = metes_client::watch(kind.metadata.clone(), watcher::Config::default().labels(&selector()));
+        let events = metes_client::watch(
+            kind.metadata.clone(),
+            watcher::Config::default().labels(&keys::selector(keys::MANAGED_BY)),
+        );
         events.filter(move |event| std::future::ready(!(is_lease && matches!(event, watcher::Event::Apply(_)))))
     }));
     let mut reconciler = Reconciler {

@@ -3,15 +3,11 @@
 //! The record is on the policy, so that it outlasts a restart of the controller. A controller that cannot write a new
 //! revision then still knows which classes the old revision guards.
 
+use metes_api::keys;
 use metes_policy::stable_hash;
 use serde_json::{Value, json};
 
 use super::{Guarded, Policy};
-
-/// The policy's annotation that holds a digest of its spec.
-const SPEC_DIGEST: &str = "metes.dev/spec-digest";
-/// The policy's annotation that holds a digest of each class that it judges.
-const CLASS_DIGESTS: &str = "metes.dev/class-digests";
 
 fn spec_digest(policy: &Value) -> String {
     let mut spec = policy["spec"].clone();
@@ -28,7 +24,8 @@ impl Policy {
     pub(super) fn with_record(mut self, classes: &[&Guarded]) -> Self {
         let [policy, _] = &mut self.objects;
         let digests: Vec<_> = classes.iter().map(|class| class_digest(class)).collect();
-        policy["metadata"]["annotations"] = json!({SPEC_DIGEST: spec_digest(policy), CLASS_DIGESTS: digests.join(" ")});
+        policy["metadata"]["annotations"] =
+            json!({keys::SPEC_DIGEST: spec_digest(policy), keys::CLASS_DIGESTS: digests.join(" ")});
         self
     }
 
@@ -36,13 +33,13 @@ impl Policy {
     pub(crate) fn intact_among(&self, policies: &[Value], bindings: &[Value]) -> Option<Self> {
         let is_named = |object: &&Value| object["metadata"]["name"] == self.name();
         let (policy, binding) = (policies.iter().find(is_named)?, bindings.iter().find(is_named)?);
-        let is_intact = policy["metadata"]["annotations"][SPEC_DIGEST] == spec_digest(policy)
+        let is_intact = policy["metadata"]["annotations"][keys::SPEC_DIGEST] == spec_digest(policy)
             && binding["spec"] == self.objects[1]["spec"];
         is_intact.then(|| self.with_objects([policy.clone(), binding.clone()]))
     }
 
     fn judges(&self, class_digest: &str) -> bool {
-        let digests = self.objects[0]["metadata"]["annotations"][CLASS_DIGESTS].as_str();
+        let digests = self.objects[0]["metadata"]["annotations"][keys::CLASS_DIGESTS].as_str();
         digests.is_some_and(|digests| digests.split(' ').any(|digest| digest == class_digest))
     }
 }

@@ -3,13 +3,12 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
+use metes_api::keys;
 use metes_ccm::{AddressType, Error, Node, NodeChange, Result};
 
 use crate::inventory::{Machine, Peer, Speaker};
 
 const PASSWORD_KEY: &str = "password";
-/// Marks a prefix as one that this controller has written under, so that it is cleared once the file names another.
-const KEPT_BY: &str = "/bgp-kept-by";
 
 fn stem(prefix: &str) -> String {
     format!("{prefix}/bgp-peers-")
@@ -19,8 +18,10 @@ fn stem(prefix: &str) -> String {
 pub(super) fn clear(node: &Node, speaker: &Speaker, keeper: &str) -> NodeChange {
     let marks = node.annotations.iter().filter(|(_, value)| *value == keeper);
     let mut change = NodeChange::default();
-    for prefix in marks.filter_map(|(key, _)| key.strip_suffix(KEPT_BY)).chain([&*speaker.annotation_prefix]) {
-        let (stem, mark) = (stem(prefix), format!("{prefix}{KEPT_BY}"));
+    for prefix in
+        marks.filter_map(|(key, _)| key.strip_suffix(keys::BGP_KEPT_BY_SUFFIX)).chain([&*speaker.annotation_prefix])
+    {
+        let (stem, mark) = (stem(prefix), format!("{prefix}{}", keys::BGP_KEPT_BY_SUFFIX));
         let keys = node.annotations.keys().filter(|key| key.starts_with(&stem) || **key == mark);
         change.annotations.extend(keys.map(|key| (key.clone(), None)));
     }
@@ -68,7 +69,7 @@ pub(super) async fn annotate(
     };
     let prefix = &speaker.annotation_prefix;
     // Two classes that share a file must not overwrite each other's mark without end.
-    let mark = format!("{prefix}{KEPT_BY}");
+    let mark = format!("{prefix}{}", keys::BGP_KEPT_BY_SUFFIX);
     let first_keeper = node.annotations.get(&mark).map_or(keeper, String::as_str);
     change.annotations.insert(mark, Some(first_keeper.into()));
     for (index, peer) in peers.iter().enumerate() {

@@ -4,6 +4,7 @@ use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams},
 };
+use metes_api::keys;
 use metes_ccm::{Error, Node, Result};
 use metes_client::{code, timed};
 use metes_policy::stable_hash;
@@ -11,10 +12,6 @@ use serde_json::{Value, json};
 
 use crate::inventory::{Peer, Speaker};
 
-/// On each object. Its value is a hash of the Node's name, which can be too long for a label.
-const NODE: &str = "metes.dev/peer-of";
-/// A hash of what was last applied, since the stored object has defaults and MetalLB's own fields too.
-const APPLIED: &str = "metes.dev/applied";
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
 fn hash(text: &str) -> String {
@@ -45,8 +42,8 @@ fn object(speaker: &Speaker, peer: &Peer, node: &Node) -> Value {
         "kind": "BGPPeer",
         "metadata": {
             "name": name,
-            "labels": {NODE: hash(&node.name)},
-            "annotations": {APPLIED: hash(&format!("{} {spec}", node.uid))},
+            "labels": {keys::PEER_OF: hash(&node.name)},
+            "annotations": {keys::APPLIED: hash(&format!("{} {spec}", node.uid))},
             // The garbage collector removes it with its Node.
             "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}],
         },
@@ -56,7 +53,10 @@ fn object(speaker: &Speaker, peer: &Peer, node: &Node) -> Value {
 
 fn is_as_wanted(stored: &DynamicObject, wanted: &Value) -> bool {
     let fields = wanted["spec"].as_object().into_iter().flatten();
-    stored.annotations().get(APPLIED).is_some_and(|hash| wanted["metadata"]["annotations"][APPLIED] == **hash)
+    stored
+        .annotations()
+        .get(keys::APPLIED)
+        .is_some_and(|hash| wanted["metadata"]["annotations"][keys::APPLIED] == **hash)
         && fields.into_iter().all(|(field, value)| stored.data["spec"][field] == *value)
 }
 
@@ -66,7 +66,12 @@ pub(super) async fn keep(client: &Client, speaker: &Speaker, peers: &[Peer], nod
         ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk("metallb.io", "v1beta2", "BGPPeer"), "bgppeers");
     let api = Api::<DynamicObject>::namespaced_with(client.clone(), &speaker.namespace, &kind);
     let failed = |error| Error::from(error).context(format!("cannot keep its BGPPeers in {}", speaker.namespace));
-    let mut stored = match timed(api.list(&ListParams::default().labels(&format!("{NODE}={}", hash(&node.name))))).await
+    let mut stored = match timed(api.list(&ListParams::default().labels(&format!(
+        "{}={}",
+        keys::PEER_OF,
+        hash(&node.name)
+    ))))
+    .await
     {
         Err(error) if code(&error) == Some(404) && peers.is_empty() => return Ok(()),
         Err(error) if code(&error) == Some(404) => return Err(Error::new("there is no BGPPeer CRD; install MetalLB")),

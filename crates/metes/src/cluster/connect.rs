@@ -4,7 +4,7 @@ use std::{ffi::OsString, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use kube::{Api, Client, Config, api::ListParams, config::KubeConfigOptions};
-use metes_api::{ClassName, CloudClass};
+use metes_api::{ClassName, CloudClass, keys};
 use metes_client::{code, describe, stamp_key, timed};
 use metes_policy::Classes;
 
@@ -109,7 +109,7 @@ impl Cluster {
             Err(error) => error,
         };
         // Without metes, most users get 403 and not 404. Anybody may ask which APIs there are.
-        match timed(self.client.list_api_group_resources("metes.dev/v1alpha1")).await {
+        match timed(self.client.list_api_group_resources(keys::API_VERSION)).await {
             Err(error) if code(&error) == Some(404) => Ok(None),
             _ => Err(plain(error).context("cannot read the CloudClasses")),
         }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt, api::ListParams};
-use metes_api::{CloudClass, ControllerType};
+use metes_api::{CloudClass, ControllerType, keys};
 use metes_client::timed;
 use metes_policy::{Classes, list, node, service};
 use serde::Serialize;
@@ -60,7 +60,7 @@ impl Proposal {
             .find(is_free)
             .unwrap_or_default();
         self.classes.push(
-            json!({"apiVersion": "metes.dev/v1alpha1", "kind": "CloudClass", "metadata": {"name": name}, "spec": spec}),
+            json!({"apiVersion": keys::API_VERSION, "kind": "CloudClass", "metadata": {"name": name}, "spec": spec}),
         );
         name
     }

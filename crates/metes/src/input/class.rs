@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 use kube::CustomResourceExt;
-use metes_api::{ClassName, CloudClass};
+use metes_api::{ClassName, CloudClass, keys};
 use metes_yaml::Located;
 use serde_json::{Value, json};
 
@@ -96,7 +96,7 @@ impl Manifest {
         };
         let read = |object: &Value| {
             let name = object["metadata"]["name"].as_str().unwrap_or_default();
-            if (&object["apiVersion"], &object["kind"]) != (&json!("metes.dev/v1alpha1"), &json!("CloudClass")) {
+            if (&object["apiVersion"], &object["kind"]) != (&json!(keys::API_VERSION), &json!("CloudClass")) {
                 bail!("{}: {name} must have apiVersion: metes.dev/v1alpha1 and kind: CloudClass", self.name);
             }
             name.parse::<ClassName>().with_context(|| format!("{}: metadata.name", self.name))?;

@@ -78,12 +78,7 @@ fn rights() -> Vec<Value> {
         )
     };
     let mut own_policies = policies(&["get", "update", "delete"]);
-    own_policies["resourceNames"] = json!([
-        "nodes.guard.metes.dev",
-        "services.guard.metes.dev",
-        "nodes.audit.metes.dev",
-        "services.audit.metes.dev"
-    ]);
+    own_policies["resourceNames"] = json!([keys::GUARD_POLICIES, keys::AUDIT_POLICIES].concat());
     let everywhere = [
         // It creates a Node only in a dry run, to see that the guard is in force.
         rule("", &["nodes"], &["get", "list", "watch", "patch", "create"]),
@@ -92,8 +87,8 @@ fn rights() -> Vec<Value> {
         rule("", &["events"], &["create"]),
         // It marks a request that has attested a Node. It cannot approve or sign one.
         rule("certificates.k8s.io", &["certificatesigningrequests"], &["list", "watch", "patch"]),
-        rule("metes.dev", &["cloudclasses"], &["list", "watch", "patch"]),
-        rule("metes.dev", &["cloudclasses/status"], &["patch"]),
+        rule(keys::GROUP, &["cloudclasses"], &["list", "watch", "patch"]),
+        rule(keys::GROUP, &["cloudclasses/status"], &["patch"]),
         policies(&["list", "watch", "create"]),
         own_policies,
         rule(RBAC, &["clusterrolebindings"], KEEP),

@@ -59,7 +59,7 @@ pub(crate) fn objects() -> Vec<Value> {
         ),
         // A class holds no secret. Whoever writes a Service needs its name, and a CCM with the wrong identity needs to
         // be told so.
-        role(READER_ROLE, &[rule("metes.dev", &["cloudclasses"], &["get", "list", "watch"])]),
+        role(READER_ROLE, &[rule(keys::GROUP, &["cloudclasses"], &["get", "list", "watch"])]),
         binding(READER_ROLE, READER_ROLE, json!({"apiGroup": RBAC, "kind": "Group", "name": "system:authenticated"})),
         crd,
     ])

@@ -22,8 +22,6 @@ use crate::cluster::{
 
 pub(crate) use object::Object;
 
-/// On what `metes try` has installed, which the last trial to end removes. A real install takes the label off.
-const FOR_TRIALS: &str = "metes.dev/installed-for-trials";
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Why metes is installed.
@@ -51,11 +49,14 @@ pub(crate) async fn install(cluster: &Cluster, purpose: Purpose) -> Result<Vec<S
             wait::until(SETTLE_TIMEOUT, &format!("the deletion of {} to end", object.label()), settled).await?;
         let needed = match (purpose, present) {
             (Purpose::Install, _) | (_, None) => true,
-            (Purpose::Lasting, Some(present)) => present.labels().contains_key(FOR_TRIALS),
+            (Purpose::Lasting, Some(present)) => present.labels().contains_key(keys::INSTALLED_FOR_TRIALS),
             (Purpose::Trial, Some(_)) => false,
         };
         if needed {
-            object.wanted.labels_mut().extend((purpose == Purpose::Trial).then(|| (FOR_TRIALS.into(), "true".into())));
+            object
+                .wanted
+                .labels_mut()
+                .extend((purpose == Purpose::Trial).then(|| (keys::INSTALLED_FOR_TRIALS.into(), "true".into())));
             object.apply().await?;
             applied.push(object.label());
         }
@@ -74,7 +75,7 @@ pub(crate) async fn remove_after_trials(cluster: &Cluster) -> Result<bool> {
     for manifest in manifest::objects().into_iter().rev() {
         let object = Object::new(&cluster.client, manifest)?;
         match object.get().await? {
-            Some(present) if present.labels().contains_key(FOR_TRIALS) => added.push(object),
+            Some(present) if present.labels().contains_key(keys::INSTALLED_FOR_TRIALS) => added.push(object),
             Some(_) if object.resource.kind == "CustomResourceDefinition" => return Ok(false),
             _ => {}
         }

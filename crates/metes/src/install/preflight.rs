@@ -36,7 +36,7 @@ pub(crate) const WORKLOADS: &[Right] = &[
 /// To make a class with a ServiceAccount, act as that, and run the controller.
 pub(crate) const HOST: &[Right] = &[
     (&["create", "patch", "delete", "impersonate"], "", "serviceaccounts"),
-    (KEEP, "metes.dev", "cloudclasses"),
+    (KEEP, keys::GROUP, "cloudclasses"),
     (&["list", "watch", "create", "patch"], "", "nodes"),
     (&["list", "watch", "create", "patch"], "", "services"),
     (KEEP, "coordination.k8s.io", "leases"),

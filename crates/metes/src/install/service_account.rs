@@ -13,9 +13,6 @@ use serde_json::{Value, json};
 use super::{Object, manifest};
 use crate::cluster::connect::{Cluster, plain};
 
-/// On the bindings made here. Its value is the class.
-const ACCOUNT_OF: &str = "metes.dev/account-of";
-
 fn service_account(class: &ClassName) -> Value {
     json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": format!("ccm-{class}"), "namespace": keys::NAMESPACE}})
 }
@@ -48,9 +45,9 @@ pub(crate) async fn grant(
     let roles = std::iter::once(manifest::CCM_ROLE).chain(more_roles.iter().map(String::as_str));
     let bindings = roles.map(|role| manifest::binding(&format!("metes:account:{name}:{role}"), role, subject.clone()));
     for mut object in std::iter::once(account.clone()).chain(bindings) {
-        let owner = json!({"apiVersion": "metes.dev/v1alpha1", "kind": "CloudClass", "name": name, "uid": class.uid()});
+        let owner = json!({"apiVersion": keys::API_VERSION, "kind": "CloudClass", "name": name, "uid": class.uid()});
         object["metadata"]["ownerReferences"] = json!([owner]);
-        object["metadata"]["labels"] = json!({ACCOUNT_OF: name});
+        object["metadata"]["labels"] = json!({keys::ACCOUNT_OF: name});
         Object::new(&cluster.client, object)?.apply().await?;
     }
     Ok(())
@@ -58,7 +55,8 @@ pub(crate) async fn grant(
 
 /// Undoes [`grant`] at once. Garbage collection would leave the identity unguarded, with its rights, for a while.
 pub(crate) async fn revoke(cluster: &Cluster, name: &ClassName) -> Result<()> {
-    let (bindings, own) = (Api::<ClusterRoleBinding>::all(cluster.client.clone()), format!("{ACCOUNT_OF}={name}"));
+    let (bindings, own) =
+        (Api::<ClusterRoleBinding>::all(cluster.client.clone()), keys::selector((keys::ACCOUNT_OF, name.as_str())));
     let deleted = timed(bindings.delete_collection(&Default::default(), &ListParams::default().labels(&own))).await;
     deleted.map_err(plain).context("cannot delete the CCM's role bindings")?;
     Object::new(&cluster.client, service_account(name))?.delete().await.map(drop)

@@ -17,7 +17,6 @@ use crate::{
 
 const ADMISSION: &str = "admissionregistration.k8s.io";
 const RBAC: &str = "rbac.authorization.k8s.io";
-const GUARDS: [&str; 2] = ["nodes.guard.metes.dev", "services.guard.metes.dev"];
 
 /// What a CCM could do, and the requests of which any one does it.
 type Power = (&'static str, Vec<Value>);
@@ -35,9 +34,11 @@ fn powers(classes: &Classes) -> Vec<Power> {
     let (edit, remove) = (["update", "patch"], ["update", "patch", "delete", "deletecollection"]);
     let guard = ["validatingadmissionpolicies", "validatingadmissionpolicybindings"].map(|resource| {
         // A request for a collection that selects one name is authorised under that name.
-        GUARDS.map(|name| any_of(&remove, json!({"group": ADMISSION, "resource": resource, "name": name}))).concat()
+        keys::GUARD_POLICIES
+            .map(|name| any_of(&remove, json!({"group": ADMISSION, "resource": resource, "name": name})))
+            .concat()
     });
-    let class = json!({"group": "metes.dev", "resource": "cloudclasses"});
+    let class = json!({"group": keys::GROUP, "resource": "cloudclasses"});
     let identities = [
         any_of(&["impersonate"], json!({"resource": "users"})),
         any_of(

@@ -2,16 +2,15 @@
 
 use anyhow::{Context, Result};
 use json_patch::{Patch, PatchOperation, TestOperation};
+use metes_api::keys;
 use serde_json::{Value, json};
 
 use super::rewrite::Rewritten;
 
-/// Holds the JSON patch that undoes the change, or [`ADDED`].
-const ANNOTATION: &str = "metes.dev/undo";
 const ADDED: &str = "delete";
 
 fn annotate(mut object: Value, undo: String) -> Value {
-    json_patch::merge(&mut object, &json!({"metadata": {"annotations": {ANNOTATION: undo}}}));
+    json_patch::merge(&mut object, &json!({"metadata": {"annotations": {keys::UNDO: undo}}}));
     object
 }
 
@@ -59,7 +58,7 @@ pub(super) fn undo(objects: Vec<Value>) -> Result<(Vec<Value>, Option<Value>)> {
         let label = format!("{} {}", object["kind"], object["metadata"]["name"]);
         let annotations = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
         let Some((Value::String(undo), others)) =
-            annotations.and_then(|all| Some((all.remove(ANNOTATION)?, all.len())))
+            annotations.and_then(|all| Some((all.remove(keys::UNDO)?, all.len())))
         else {
             originals.push(object);
             continue;

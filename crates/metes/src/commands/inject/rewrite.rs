@@ -97,7 +97,7 @@ fn class(ccm: &Ccm<'_>, vendor: &Vendor, settings: &Settings, identity: &str) ->
     if settings.default {
         spec["services"] = json!({"default": true});
     }
-    json!({"apiVersion": "metes.dev/v1alpha1", "kind": "CloudClass", "metadata": {"name": settings.class}, "spec": spec})
+    json!({"apiVersion": keys::API_VERSION, "kind": "CloudClass", "metadata": {"name": settings.class}, "spec": spec})
 }
 
 pub(super) fn rewrite(original: &[Value], settings: &Settings) -> Result<Rewritten> {

@@ -23,9 +23,6 @@ use crate::{
     supervise::controller::Embedded,
 };
 
-/// On a class that was made here. It tells a second account from a second replica.
-const CLOUD_CONFIG: &str = "metes.dev/cloud-config";
-
 #[derive(clap::Args)]
 #[group(skip)]
 #[command(next_help_heading = "With --hybrid-cloud")]
@@ -74,7 +71,7 @@ pub(super) async fn prepare(
     let mut spec = presets::preset(provider)?.class_spec(&args.provider_ids);
     spec["services"] = json!({"default": !classes.iter().any(|class| class.spec.services.default)});
     let patterns = spec["nodes"]["providerIDs"].clone();
-    let class = json!({"metadata": {"annotations": {CLOUD_CONFIG: config}}, "spec": spec});
+    let class = json!({"metadata": {"annotations": {keys::CLOUD_CONFIG: config}}, "spec": spec});
     let created = service_account::create_class(cluster, &name, class).await?.is_some();
     let known = classes;
     let classes = cluster.classes().await?;
@@ -123,7 +120,7 @@ fn check_is_same_ccm(class: &CloudClass, name: &ClassName, provider: &str, confi
         controller.provider.as_deref() == Some(provider),
         "class {name} is for another provider; choose another --class"
     );
-    if let (Some(config), Some(first)) = (config, class.annotations().get(CLOUD_CONFIG)) {
+    if let (Some(config), Some(first)) = (config, class.annotations().get(keys::CLOUD_CONFIG)) {
         ensure!(config == first, "class {name} was made for --cloud-config={first:?}. {}", second_account(name));
     }
     Ok(())
@@ -139,7 +136,7 @@ async fn yield_default(cluster: &Cluster, class: &CloudClass, classes: &[CloudCl
         // A later class that looked before this one was stored still takes itself for the first.
         for later in defaults
             .into_iter()
-            .filter(|other| age(other) > age(class) && other.annotations().contains_key(CLOUD_CONFIG))
+            .filter(|other| age(other) > age(class) && other.annotations().contains_key(keys::CLOUD_CONFIG))
         {
             edit(cluster, later, json!({"services": {"default": false}})).await?;
         }

@@ -34,8 +34,6 @@ use crate::{
     },
 };
 
-/// The value of the trial label while its command runs.
-const RUNNING: &str = "running";
 /// The highest that a class can have, so that a new Node that `--nodes` matches goes to the trial.
 const PRIORITY: i32 = 1_000_000;
 
@@ -155,7 +153,7 @@ async fn plan(args: &Args, cluster: &Cluster, classes: &[CloudClass]) -> Result<
     }
     let observed = args.beside.as_ref().map_or("*", ClassName::as_str);
     let mut class = json!({
-        "metadata": {"name": name, "labels": {keys::TRIAL: RUNNING}},
+        "metadata": {"name": name, "labels": {keys::TRIAL: keys::RUNNING}},
         "spec": {
             "controller": {"identities": [service_account::identity(name)]},
             "nodes": {"discovery": "Disabled", "observe": {"classes": [observed]}},

@@ -41,7 +41,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let policies = Api::<ValidatingAdmissionPolicy>::all(cluster.client.clone());
     let all = timed(policies.list_metadata(&ListParams::default())).await.map_err(plain)?;
     let protections: Vec<_> =
-        all.iter().map(ResourceExt::name_any).filter(|name| name.ends_with(".protect.metes.dev")).collect();
+        all.iter().map(ResourceExt::name_any).filter(|name| name.ends_with(keys::PROTECT_POLICY_SUFFIX)).collect();
     let risks = risks::risks(&snapshot, &protections, &stop::unanswering(&cluster).await?);
     print(&match args.output {
         Some(format) => format.render(&risks)?,

@@ -27,7 +27,7 @@ const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Whether a pod of the controller may still run. A standby among them could take the Lease that the leader gives up.
 async fn has_pods(cluster: &Cluster) -> Result<bool> {
-    let own = ListParams::default().labels(&CONTROLLER_LABELS.map(|(key, value)| format!("{key}={value}")).join(","));
+    let own = ListParams::default().labels(&CONTROLLER_LABELS.map(keys::selector).join(","));
     let pods = Api::<Pod>::namespaced(cluster.client.clone(), keys::NAMESPACE);
     let pods = timed(pods.list_metadata(&own)).await.map_err(plain).context("cannot list the controller's pods")?;
     // A pod on a dead Node is never removed. Its deletionTimestamp is the end of its grace period.
@@ -50,7 +50,7 @@ pub(super) async fn controller(cluster: &Cluster, workloads: &[Object]) -> Resul
 
 /// By the names of their Leases, which outlast the classes, so that a second run waits for the same gateways.
 async fn heartbeats(cluster: &Cluster) -> Result<BTreeMap<String, Heartbeat>> {
-    let own = ListParams::default().labels(&format!("{}={}", heartbeat::LABEL.0, heartbeat::LABEL.1));
+    let own = ListParams::default().labels(&keys::selector(keys::HEARTBEAT));
     let leases = Api::<Lease>::namespaced(cluster.client.clone(), keys::NAMESPACE);
     let leases = timed(leases.list(&own)).await.map_err(plain).context("cannot list the Leases of metes")?;
     Ok(leases.iter().map(|lease| (lease.name_any(), Heartbeat::read(lease))).collect())
