@@ -5,7 +5,7 @@ use std::path::Path;
 use metes_testbed::{NewCertificate, NewNode, NewService, NodeExt, ServiceExt, UNINITIALIZED_TAINT, identity, wait};
 use serde_json::{Value, json};
 
-use crate::{attest::kit::*, support::*};
+use crate::{support::attestation::*, support::*};
 
 const PROTECTED: [&str; 8] = [
     "requested-class",

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Node;
 use metes_testbed::{Metes, NewCertificate, NodeExt, Openssl, Port};
 use serde_json::{Value, json};
 
-use super::kit::*;
+use crate::support::attestation::*;
 use crate::support::*;
 
 const ISSUER: &str = "https://accounts.example.com";

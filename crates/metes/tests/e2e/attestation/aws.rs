@@ -4,7 +4,7 @@ use kube::ResourceExt;
 use metes_testbed::{Metes, NewCertificate, NewNode, NodeExt, Openssl, wait};
 use serde_json::json;
 
-use super::kit::*;
+use crate::support::attestation::*;
 use crate::support::*;
 
 const ACCOUNT: &str = "111122223333";

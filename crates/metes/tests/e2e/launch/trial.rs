@@ -4,7 +4,7 @@ use kube::ResourceExt;
 use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, Process, ServiceExt, Signal, identity, wait};
 use serde_json::json;
 
-use crate::{direct::direct, support::*};
+use crate::{ownership::direct::direct, support::*};
 
 pub(crate) fn command(cloud: &Cloud, name: &str, flags: &[&str]) -> Vec<String> {
     let own = ["try", "--name", name].into_iter().chain(flags.iter().copied()).chain(["--"]).map(str::to_owned);

@@ -7,7 +7,7 @@ use metes_testbed::{Cloud, Metes, NewNode, Signal, wait};
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::{Value, json};
 
-use super::kit::*;
+use crate::support::attestation::*;
 use crate::support::*;
 
 const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";

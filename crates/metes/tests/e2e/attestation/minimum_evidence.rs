@@ -3,7 +3,7 @@
 use metes_testbed::{Cloud, Metes, NewCertificate, NewNode, NewService, NodeExt, identity, wait};
 use serde_json::{Value, json};
 
-use super::kit::*;
+use crate::support::attestation::*;
 use crate::support::*;
 
 async fn demand(metes: &Metes, level: &str, attestor: &Value) {

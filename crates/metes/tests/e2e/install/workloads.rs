@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, ServiceExt, Signal, wait};
 use serde_json::{Value, json};
 
-use crate::{direct::direct, pod, support::*};
+use crate::{ownership::direct::direct, support::pod, support::*};
 
 const IMAGE: &str = "--image=example.com/metes:1";
 

@@ -4,7 +4,7 @@ use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, Service
 use serde_json::{Value, json};
 
 use crate::{
-    install::{inject, vendor_manifest},
+    install::workloads::{inject, vendor_manifest},
     support::*,
 };
 

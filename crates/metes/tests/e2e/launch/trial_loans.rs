@@ -6,8 +6,8 @@ use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, Process
 use serde_json::{Value, json};
 
 use crate::{
+    launch::trial::{command, end, start},
     support::*,
-    trial::{command, end, start},
 };
 
 /// A class with a stock CCM behind its gateway, the Nodes `names` with the label `pool=CLASS`, and a Service `CLASS`.

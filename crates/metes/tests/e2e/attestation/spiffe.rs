@@ -3,7 +3,7 @@
 use metes_testbed::{Metes, TrustDomain};
 use serde_json::json;
 
-use super::kit::*;
+use crate::support::attestation::*;
 use crate::support::*;
 
 const ID: &str = "spiffe://example.org/eu/w-1";

@@ -1,5 +1,8 @@
 //! What the tests share.
 
+pub(crate) mod attestation;
+pub(crate) mod pod;
+
 use http_body_util::BodyExt;
 use k8s_openapi::api::core::v1::{Node, Service};
 use kube::{

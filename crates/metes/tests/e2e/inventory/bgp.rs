@@ -8,7 +8,7 @@ use metes_testbed::{Cloud, Metes, NewNode, NodeExt, identity, wait};
 use serde_json::{Value, json};
 
 use crate::{
-    inventory::{Mount, metal},
+    inventory::nodes::{Mount, metal},
     support::*,
 };
 

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use metes_testbed::{Metes, NewCertificate, NewNode, NodeExt, manual, wait};
 use serde_json::{Value, json};
 
-use super::kit::*;
+use crate::support::attestation::*;
 use crate::support::*;
 
 async fn explained(metes: &Metes, name: &str) -> Value {

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use metes_testbed::{NewCertificate, Signal};
 use serde_json::{Value, json};
 
-use super::kit::*;
+use crate::support::attestation::*;
 use crate::support::*;
 
 fn example(name: &str) -> String {

@@ -9,7 +9,7 @@ use metes_testbed::{Metes, NewService, ServiceExt, identity, wait};
 use serde_json::{Value, json};
 
 use crate::{
-    inventory::{Mount, metal},
+    inventory::nodes::{Mount, metal},
     support::*,
 };
 

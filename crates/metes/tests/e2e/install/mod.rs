@@ -1,0 +1,6 @@
+//! Installing, upgrading and removing metes.
+
+mod compatibility;
+mod manual;
+mod uninstall;
+pub(crate) mod workloads;
