@@ -5,7 +5,7 @@ use std::path::Path;
 use metes_testbed::{NewCertificate, NewNode, NewService, NodeExt, ServiceExt, UNINITIALIZED_TAINT, identity, wait};
 use serde_json::{Value, json};
 
-use crate::{support::attestation::*, support::*};
+use crate::support::{attestation::*, *};
 
 const PROTECTED: [&str; 8] = [
     "requested-class",
@@ -17,6 +17,7 @@ const PROTECTED: [&str; 8] = [
     "lent-by",
     "lent-request",
 ];
+
 const NODE_CONTROLLER: &str = "system:serviceaccount:kube-system:node-controller";
 
 #[tokio::test]

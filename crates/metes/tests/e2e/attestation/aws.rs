@@ -4,8 +4,7 @@ use kube::ResourceExt;
 use metes_testbed::{Metes, NewCertificate, NewNode, NodeExt, Openssl, wait};
 use serde_json::json;
 
-use crate::support::attestation::*;
-use crate::support::*;
+use crate::support::{attestation::*, *};
 
 const ACCOUNT: &str = "111122223333";
 

@@ -1,14 +1,14 @@
 //! Joins with bootstrap tokens, as a kubelet makes them, with kube-controller-manager approving and signing.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, Config};
 use metes_testbed::{Cloud, Metes, NewNode, Signal, wait};
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::{Value, json};
 
-use crate::support::attestation::*;
-use crate::support::*;
+use crate::support::{attestation::*, *};
 
 const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 

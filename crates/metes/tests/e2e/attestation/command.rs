@@ -6,8 +6,7 @@ use kube::ResourceExt;
 use metes_testbed::{NewCertificate, Signal};
 use serde_json::{Value, json};
 
-use crate::support::attestation::*;
-use crate::support::*;
+use crate::support::{attestation::*, *};
 
 fn example(name: &str) -> String {
     std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/attest").join(name)).unwrap()

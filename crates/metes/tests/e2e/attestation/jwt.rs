@@ -5,8 +5,7 @@ use k8s_openapi::api::core::v1::Node;
 use metes_testbed::{Metes, NewCertificate, NodeExt, Openssl, Port};
 use serde_json::{Value, json};
 
-use crate::support::attestation::*;
-use crate::support::*;
+use crate::support::{attestation::*, *};
 
 const ISSUER: &str = "https://accounts.example.com";
 

@@ -3,8 +3,7 @@
 use metes_testbed::{Cloud, Metes, NewCertificate, NewNode, NewService, NodeExt, identity, wait};
 use serde_json::{Value, json};
 
-use crate::support::attestation::*;
-use crate::support::*;
+use crate::support::{attestation::*, *};
 
 async fn demand(metes: &Metes, level: &str, attestor: &Value) {
     let more = json!({"nodes": {"minimumEvidence": level}, "services": {"default": true}});

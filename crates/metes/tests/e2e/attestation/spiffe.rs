@@ -3,8 +3,7 @@
 use metes_testbed::{Metes, TrustDomain};
 use serde_json::json;
 
-use crate::support::attestation::*;
-use crate::support::*;
+use crate::support::{attestation::*, *};
 
 const ID: &str = "spiffe://example.org/eu/w-1";
 

@@ -6,8 +6,7 @@ use kube::ResourceExt;
 use metes_testbed::{Metes, NewCertificate, NewNode, NodeExt, manual, wait};
 use serde_json::{Value, json};
 
-use crate::support::attestation::*;
-use crate::support::*;
+use crate::support::{attestation::*, *};
 
 async fn explained(metes: &Metes, name: &str) -> Value {
     serde_json::from_str(&metes.ok(&["explain", &format!("node/{name}"), "-o", "json"]).await).unwrap()

@@ -1,7 +1,8 @@
-//! An address is not lost to one edit: approved moves, and what `assign` says and asks.
+//! `metes assign`: what it forecasts, asks and moves.
 
+use kube::ResourceExt;
 use metes_api::keys::EXCLUDE_FROM_LOAD_BALANCERS;
-use metes_testbed::{Cloud, Metes, NewNode, NewService, Process, ServiceExt};
+use metes_testbed::{Cloud, Metes, NewNode, NewService, NodeExt, Process, ServiceExt};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -95,4 +96,47 @@ async fn the_forecast_names_delegates_emptied_classes_and_the_owner_of_a_restore
     kubectl(&metes, &["create", "-f", "-"], Some(&restored.to_string())).await;
     assert_mentions(&forecast(&metes, "service/default/web", "a").await, &["stays with a"]);
     assert_mentions(&forecast(&metes, "service/default/web", "b").await, &["a deletes its load balancer"]);
+}
+
+#[tokio::test]
+async fn assign_forecasts_moves_and_waits() {
+    let mut metes = mixed().await;
+    let forecast = metes.ok(&["assign", "nodes", "-l", "pool=x", "b", "--dry-run"]).await;
+    assert_mentions(&forecast, &["node/w-1: leaves a and its load balancers", "node/w-2"]);
+    assert_eq!(metes.node("w-1").await.unwrap().stamp("requested-class"), None);
+
+    assert_eq!(metes.ok(&["assign", "nodes", "-l", "pool=x", "b"]).await, forecast);
+    let owners: Vec<_> = metes.nodes().await.iter().map(|node| node.owner().map(str::to_owned)).collect();
+    assert_eq!(owners, [None, Some("b".into()), Some("b".into())]);
+    let lines: Value =
+        serde_json::from_str(&metes.ok(&["assign", "services", "-l", "team", "b", "-o", "json"]).await).unwrap();
+    assert_eq!(lines, json!([{"object": "service/default/web", "effect": "goes to b"}]));
+    assert_eq!(metes.service("default", "web").await.unwrap().stamp(), Some(("b", "Owned")));
+
+    metes.stop_controller().await;
+    let late = metes.fails(&["assign", "node/stray", "a", "--timeout=200ms"]).await;
+    assert_mentions(&late, &["node/stray still waits for the controller", "the request stands"]);
+}
+
+#[tokio::test]
+async fn assign_changes_nothing_unless_everything_can_go() {
+    let metes = mixed().await;
+    let before = metes.nodes().await;
+    for (args, expected) in [
+        (&["node/stray", "node/w-1", "beta"][..], &["nothing was changed", "node/w-1", "spec.nodes.providerIDs"][..]),
+        (&["node/stray", "service/default/classed", "b"], &["loadBalancerClass \"metes.dev/a\""]),
+        (&["node/stray", "node/absent", "b"], &["\"absent\" not found"]),
+        (&["node/stray", "c"], &["no CloudClass c"]),
+        (&["service/web", "b"], &["service/NAMESPACE/NAME"]),
+        (&["node/..?x", "b"], &["is not a Kubernetes name"]),
+        (&["nodes", "b"], &["--selector"]),
+        (&["nodes", "-l", "pool=none", "b"], &["matches the selector"]),
+        (&["nodes", "-l", "a\"&limit=1\n", "b"], &["cannot list the nodes"]),
+    ] {
+        assert_mentions(&metes.fails(&[&["assign"], args].concat()).await, expected);
+    }
+    let versions = |nodes: Vec<k8s_openapi::api::core::v1::Node>| {
+        nodes.iter().map(ResourceExt::resource_version).collect::<Vec<_>>()
+    };
+    assert_eq!(versions(metes.nodes().await), versions(before));
 }

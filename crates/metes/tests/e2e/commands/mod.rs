@@ -2,4 +2,7 @@
 
 mod assign;
 mod doctor;
+mod explain;
+mod plan;
+mod plugin;
 mod status;

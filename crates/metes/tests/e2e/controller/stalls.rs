@@ -1,7 +1,8 @@
 //! One stuck object delays only itself.
 
-use kube::{ResourceExt, api::DeleteParams};
-use metes_testbed::{Cloud, Cluster, Counts, Metes, NewNode, NewService, NodeExt, ServiceExt, identity, wait};
+use kube::ResourceExt;
+use kube::api::DeleteParams;
+use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, ServiceExt, wait};
 use serde_json::json;
 
 use crate::support::*;
@@ -130,56 +131,6 @@ async fn an_operator_that_removes_the_owner_label_again_and_again_makes_the_cont
     };
     let warning = tokio::join!(operator, metes.event("Service", "web", "WriteRefused")).1;
     assert_mentions(&warning, &["a controller that removes it"]);
-}
-
-/// A cluster in which a CCM without metes has initialised `w-1` and made the load balancer of `old`.
-async fn before_metes() -> (Metes, Cloud) {
-    let mut metes = Metes::new(BINARY, Cluster::shared().await);
-    let cloud = Cloud::start(&metes, "alpha", "a").await;
-    cloud.set_habits(json!({"sweeps": true, "deletesOnEvent": true}));
-    let direct = run_directly(&metes, &cloud, &identity("a"), &[]).await;
-    join_machine(&metes, &cloud, "w-1").await;
-    metes.node_where("w-1", "initialised", NodeExt::is_initialised).await;
-    metes.create_service(NewService::named("old")).await;
-    cloud.balances("old", &["w-1"]).await;
-    metes.service_where("old", "addressed", |it| it.address().is_some()).await;
-    drop(direct);
-    metes.ok(&["install", "--no-workloads"]).await;
-    metes.start_controller(&[]).await;
-    (metes, cloud)
-}
-
-#[tokio::test]
-async fn an_unowned_service_is_reported_and_untouched_while_all_else_is_served() {
-    let (metes, cloud) = before_metes().await;
-    let (before, asked) = (metes.service("default", "old").await, cloud.calls_about("default/old").await);
-    metes.apply_class("a", default_for("alpha")).await;
-    let _ccm = metes.run("a", &cloud, &["--leader-elect=false"]);
-    join_machine(&metes, &cloud, "w-2").await;
-    metes.node_initialised("w-2", "a").await;
-    metes.create_service(NewService::named("new")).await;
-    cloud.balances("new", &["w-1", "w-2"]).await;
-    more_calls(&cloud, "ListLoadBalancers", 3).await;
-
-    assert_mentions(&metes.ok(&["status"]).await, &["metes assign service/default/old"]);
-    assert_eq!((metes.service("default", "old").await, cloud.calls_about("default/old").await), (before, asked));
-    metes.ok(&["assign", "service/default/old", "a"]).await;
-    cloud.balances("old", &["w-1", "w-2"]).await;
-    assert_eq!(cloud.counts().await, Counts { created: 2, deleted: 0 });
-}
-
-#[tokio::test]
-async fn adopt_existing_needs_no_command_and_a_second_account_stops_no_deletion() {
-    let (metes, cloud) = before_metes().await;
-    let address = cloud.load_balancer("default", "old").await.unwrap().address;
-    metes.ready_classes(&[("a", with(default_for("alpha"), json!({"adoptExisting": true})))]).await;
-    let _ccm = metes.run("a", &cloud, &["--leader-elect=false"]);
-    assert_eq!(served(&metes, "old", "a", &cloud).await, address);
-
-    metes.ready_classes(&[("second", class_for("alpha"))]).await;
-    assert_eq!(metes.node("w-1").await.unwrap().rights("a"), Some("All"));
-    cloud.remove_machine("w-1").await;
-    wait::for_("w-1 to be deleted", async || metes.node("w-1").await.is_none()).await;
 }
 
 #[tokio::test]

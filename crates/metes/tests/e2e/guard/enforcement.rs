@@ -1,7 +1,7 @@
 //! The guard, whose only judge is a real API server.
 
-use kube::Client;
-use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, ServiceExt, wait};
+use kube::{Client, ResourceExt};
+use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, ServiceExt, identity, wait};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -119,28 +119,6 @@ async fn quotes_backslashes_and_newlines_stay_text() {
 }
 
 #[tokio::test]
-async fn a_guard_that_is_changed_or_deleted_is_put_back() {
-    let metes = metes().await;
-    metes.ready_classes(&[("a", class_for("alpha"))]).await;
-    let base = "/apis/admissionregistration.k8s.io/v1";
-    for (method, kind, body) in [
-        ("PATCH", "validatingadmissionpolicybindings", json!({"spec": {"validationActions": ["Warn"]}})),
-        (
-            "PATCH",
-            "validatingadmissionpolicies",
-            json!({"metadata": {"labels": null}, "spec": {"failurePolicy": "Ignore"}}),
-        ),
-        ("DELETE", "validatingadmissionpolicies", json!({})),
-    ] {
-        let path = format!("{base}/{kind}/nodes.guard.metes.dev");
-        let kept = get(&metes.admin(), &path).await.ok()["spec"].clone();
-        send(&metes.admin(), method, &path, if method == "PATCH" { MERGE } else { JSON }, body).await.ok();
-        wait::for_("the guard to be put back", async || get(&metes.admin(), &path).await.json()["spec"] == kept).await;
-    }
-    metes.controller().wait_for_log("was put back").await;
-}
-
-#[tokio::test]
 async fn kube_controller_manager_does_its_work_and_finds_no_fault_in_the_guard() {
     let metes = Metes::start(BINARY, Cluster::shared().await).await;
     metes.ready_classes(&[("a", class_for("alpha"))]).await;
@@ -200,5 +178,55 @@ async fn the_api_server_survives_compiling_policies_while_the_guard_judges() {
     tokio::select! {
         () = compile => {}
         _ = futures::future::join3(write(), write(), write()) => {}
+    }
+}
+
+#[tokio::test]
+async fn a_node_field_that_the_guard_does_not_name_needs_the_right_to_describe() {
+    let metes = metes().await;
+    split_duties(&metes).await;
+    metes.join(NewNode::named("w-1").provider_id("alpha://1").realistic()).await;
+    metes.node_owned("w-1", "a").await;
+    let write = async |class: &str, subresource: &str, patch: &Value| {
+        let path = format!("/api/v1/nodes/w-1{subresource}?dryRun=All");
+        send(&metes.client_as(&identity(class), &[]), "PATCH", &path, MERGE, patch.clone()).await
+    };
+    for (subresource, patch) in [
+        ("/status", json!({"status": {"phase": "Terminated"}})),
+        ("/status", json!({"status": {"images": null}})),
+        ("/status", json!({"status": {"nodeInfo": {"kubeletVersion": "v0"}}})),
+        ("", json!({"metadata": {"generateName": "w-"}})),
+        ("", json!({"spec": {"unschedulable": true}})),
+    ] {
+        write("starter", subresource, &patch).await.ok();
+        for class in ["a", "checker"] {
+            assert_mentions(&write(class, subresource, &patch).await.refused(403), &["may not edit Node w-1"]);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_ccm_may_drop_the_stamp_condition_but_not_add_or_change_it() {
+    let mut metes = metes().await;
+    let shared = "system:serviceaccount:kube-system:node-controller";
+    let controller = json!({"controller": {"type": "Direct", "identities": [identity("a"), shared]}});
+    metes.ready_classes(&[("a", with(class_for("alpha"), controller))]).await;
+    metes.join(NewNode::named("w-1").provider_id("alpha://1")).await;
+    metes.node_owned("w-1", "a").await;
+    metes.grant_admin(shared).await;
+    let ccms = [rogue(&mut metes).await, metes.client_as(shared, &[])];
+
+    let (path, dry_run) = ("/api/v1/nodes/w-1/status", "/api/v1/nodes/w-1/status?dryRun=All");
+    let condition =
+        |kind, message| json!({"status": {"conditions": [{"type": kind, "status": "True", "message": message}]}});
+    let no_conditions = json!({"status": {"conditions": null}});
+    for stored in [no_conditions.clone(), condition("metes.dev/Stamp", "signed")] {
+        send(&metes.admin(), "PATCH", path, MERGE, stored).await.ok();
+        for ccm in &ccms {
+            let forged = send(ccm, "PATCH", dry_run, STRATEGIC, condition("metes.dev/Stamp", "forged")).await;
+            assert_mentions(&forged.refused(403), &["no CCM may"]);
+            send(ccm, "PATCH", dry_run, STRATEGIC, condition("VendorHealthy", "")).await.ok();
+            send(ccm, "PATCH", dry_run, MERGE, no_conditions.clone()).await.ok();
+        }
     }
 }

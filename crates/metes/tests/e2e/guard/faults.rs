@@ -1,74 +1,15 @@
-//! The guard when it is damaged or too large, and beside other people's webhooks.
+//! The guard when it is damaged, too large, or cannot be written.
 
 use kube::ResourceExt;
-use metes_testbed::{Cloud, Cluster, Metes, NewNode, NodeExt, Process, identity, wait};
+use metes_testbed::{Cluster, Metes, NodeExt, Process, ServiceExt, wait};
 use serde_json::{Value, json};
 
 use crate::support::*;
 
 const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
+
 /// The user of [`limited_controller`].
 const CONTROLLER: &str = "system:serviceaccount:metes-system:metes-controller";
-
-/// Class `checker` has only `Lifecycle` on the Nodes of class `a`, and `a` has only `Observe`.
-async fn split_duties(metes: &Metes) {
-    let delegations =
-        json!([{"duty": "Initialize", "className": "starter"}, {"duty": "Lifecycle", "className": "checker"}]);
-    let owner = json!({"controller": {"routes": "Enabled"}, "nodes": {"delegations": delegations}});
-    let helper = json!({"nodes": {"discovery": "Disabled"}});
-    metes.ready_classes(&[("starter", helper.clone()), ("checker", helper)]).await;
-    metes.ready_classes(&[("a", with(class_for("alpha"), owner))]).await;
-}
-
-#[tokio::test]
-async fn a_node_field_that_the_guard_does_not_name_needs_the_right_to_describe() {
-    let metes = metes().await;
-    split_duties(&metes).await;
-    metes.join(NewNode::named("w-1").provider_id("alpha://1").realistic()).await;
-    metes.node_owned("w-1", "a").await;
-    let write = async |class: &str, subresource: &str, patch: &Value| {
-        let path = format!("/api/v1/nodes/w-1{subresource}?dryRun=All");
-        send(&metes.client_as(&identity(class), &[]), "PATCH", &path, MERGE, patch.clone()).await
-    };
-    for (subresource, patch) in [
-        ("/status", json!({"status": {"phase": "Terminated"}})),
-        ("/status", json!({"status": {"images": null}})),
-        ("/status", json!({"status": {"nodeInfo": {"kubeletVersion": "v0"}}})),
-        ("", json!({"metadata": {"generateName": "w-"}})),
-        ("", json!({"spec": {"unschedulable": true}})),
-    ] {
-        write("starter", subresource, &patch).await.ok();
-        for class in ["a", "checker"] {
-            assert_mentions(&write(class, subresource, &patch).await.refused(403), &["may not edit Node w-1"]);
-        }
-    }
-}
-
-#[tokio::test]
-async fn a_ccm_may_drop_the_stamp_condition_but_not_add_or_change_it() {
-    let mut metes = metes().await;
-    let shared = "system:serviceaccount:kube-system:node-controller";
-    let controller = json!({"controller": {"type": "Direct", "identities": [identity("a"), shared]}});
-    metes.ready_classes(&[("a", with(class_for("alpha"), controller))]).await;
-    metes.join(NewNode::named("w-1").provider_id("alpha://1")).await;
-    metes.node_owned("w-1", "a").await;
-    metes.grant_admin(shared).await;
-    let ccms = [rogue(&mut metes).await, metes.client_as(shared, &[])];
-
-    let (path, dry_run) = ("/api/v1/nodes/w-1/status", "/api/v1/nodes/w-1/status?dryRun=All");
-    let condition =
-        |kind, message| json!({"status": {"conditions": [{"type": kind, "status": "True", "message": message}]}});
-    let no_conditions = json!({"status": {"conditions": null}});
-    for stored in [no_conditions.clone(), condition("metes.dev/Stamp", "signed")] {
-        send(&metes.admin(), "PATCH", path, MERGE, stored).await.ok();
-        for ccm in &ccms {
-            let forged = send(ccm, "PATCH", dry_run, STRATEGIC, condition("metes.dev/Stamp", "forged")).await;
-            assert_mentions(&forged.refused(403), &["no CCM may"]);
-            send(ccm, "PATCH", dry_run, STRATEGIC, condition("VendorHealthy", "")).await.ok();
-            send(ccm, "PATCH", dry_run, MERGE, no_conditions.clone()).await.ok();
-        }
-    }
-}
 
 /// Installs metes, and runs its controller with the rights of the installed ServiceAccount.
 async fn limited_controller() -> (Metes, Process) {
@@ -177,71 +118,23 @@ async fn a_guard_that_is_too_large_is_reported_and_the_stored_one_is_kept_up() {
 }
 
 #[tokio::test]
-async fn nodes_are_initialised_while_a_webhook_for_new_services_is_down() {
-    let cluster = Cluster::shared().await;
-    let _webhook = cluster.webhook_that_is_down(&["services"], &["CREATE", "UPDATE"]).await;
-    let metes = Metes::start(BINARY, cluster).await;
-    let service = json!({"metadata": {"name": "web"}, "spec": {"ports": [{"port": 80}]}});
-    send(&metes.admin(), "POST", "/api/v1/namespaces/default/services", JSON, service).await.refused(500);
-
-    let cloud = Cloud::start(&metes, "alpha", "a").await;
-    metes.ready_classes(&[("a", class_for("alpha"))]).await;
-    let _ccm = metes.run("a", &cloud, &[]);
-    join_machine(&metes, &cloud, "w-1").await;
-    metes.node_initialised("w-1", "a").await;
-}
-
-/// The creation is also the only probe that release 0.1 sends, and the only one that its guard knows.
-#[tokio::test]
-async fn the_guard_is_proved_by_a_creation_while_a_webhook_for_service_status_is_down() {
-    let cluster = Cluster::shared().await;
-    let _webhook = cluster.webhook_that_is_down(&["services/status"], &["UPDATE"]).await;
-    let metes = Metes::start(BINARY, cluster).await;
-    metes.ready_classes(&[("a", class_for("alpha"))]).await;
-    assert!(metes_controller::is_guard_in_force(&metes.admin()).await);
-}
-
-#[tokio::test]
-async fn a_webhook_that_annotates_each_node_update_blocks_neither_the_shutdown_taint_nor_routes() {
+async fn a_guard_that_is_changed_or_deleted_is_put_back() {
     let metes = metes().await;
-    let cloud = Cloud::start(&metes, "alpha", "a").await;
-    split_duties(&metes).await;
-    let machine = cloud.add_machine("w-1").await;
-    let node = NewNode::named("w-1").provider_id(&machine.provider_id).address(&machine.address);
-    metes.create_node(node.untainted().pod_cidr("10.244.1.0/24").label(REQUESTED_CLASS, "a")).await;
-    let node = metes.node_owned("w-1", "a").await;
-    assert_eq!((node.rights("a"), node.rights("checker")), (Some("Observe"), Some("Lifecycle")));
-    let _webhook = metes
-        .webhook(&["nodes", "nodes/status"], &["UPDATE"], |request| {
-            let audit =
-                json!({"example.com/request": request["uid"], "example.com/user": request["userInfo"]["username"]});
-            let annotations = with(request["object"]["metadata"]["annotations"].clone(), audit);
-            json!([{"op": "add", "path": "/metadata/annotations", "value": annotations}])
-        })
-        .await;
-
-    let _checker = metes.run("checker", &cloud, &[]);
-    cloud.stop_machine("w-1").await;
-    let tainted = metes.node_where("w-1", "tainted", |node| node.has_taint(SHUTDOWN)).await;
-    assert_eq!(tainted.annotations()["example.com/user"], identity("checker"));
-    cloud.start_machine("w-1").await;
-    metes.set_ready("w-1", true).await;
-    metes.node_where("w-1", "untainted", |node| !node.has_taint(SHUTDOWN)).await;
-
-    let _owner = metes.run("a", &cloud, &["--cluster-cidr=10.244.0.0/16"]);
-    let routed = |node: &k8s_openapi::api::core::v1::Node| {
-        let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        conditions.any(|it| it.type_ == "NetworkUnavailable" && it.status == "False")
-    };
-    let node = metes.node_where("w-1", "routed", routed).await;
-
-    // Annotations on their own, and those that metes reads, still need the right.
-    let annotation = |key: &str| json!({"metadata": {"annotations": {key: "x"}}});
-    let mut taints = json!(node.spec.unwrap().taints.unwrap_or_default());
-    taints.as_array_mut().unwrap().push(json!({"key": SHUTDOWN, "effect": "NoSchedule"}));
-    let shutdown = json!({"spec": {"taints": taints}});
-    for patch in [annotation("example.com/own"), with(shutdown, annotation("provider-id.metes.dev/a"))] {
-        let reply = send(&metes.client_as(&identity("checker"), &[]), "PATCH", "/api/v1/nodes/w-1", MERGE, patch).await;
-        assert_mentions(&reply.refused(403), &["may not annotate"]);
+    metes.ready_classes(&[("a", class_for("alpha"))]).await;
+    let base = "/apis/admissionregistration.k8s.io/v1";
+    for (method, kind, body) in [
+        ("PATCH", "validatingadmissionpolicybindings", json!({"spec": {"validationActions": ["Warn"]}})),
+        (
+            "PATCH",
+            "validatingadmissionpolicies",
+            json!({"metadata": {"labels": null}, "spec": {"failurePolicy": "Ignore"}}),
+        ),
+        ("DELETE", "validatingadmissionpolicies", json!({})),
+    ] {
+        let path = format!("{base}/{kind}/nodes.guard.metes.dev");
+        let kept = get(&metes.admin(), &path).await.ok()["spec"].clone();
+        send(&metes.admin(), method, &path, if method == "PATCH" { MERGE } else { JSON }, body).await.ok();
+        wait::for_("the guard to be put back", async || get(&metes.admin(), &path).await.json()["spec"] == kept).await;
     }
+    metes.controller().wait_for_log("was put back").await;
 }

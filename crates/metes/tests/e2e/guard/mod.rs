@@ -4,3 +4,4 @@ mod agreement;
 mod enforcement;
 mod faults;
 mod protect;
+mod webhooks;

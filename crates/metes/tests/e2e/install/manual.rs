@@ -3,7 +3,7 @@
 use metes_testbed::manual::{blocks, pages, root};
 use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, ServiceExt};
 
-use crate::{install::workloads::vendor_manifest, support::pod, support::*};
+use crate::support::{pod, *};
 
 #[tokio::test]
 async fn every_example_object_is_valid() {

@@ -1,6 +1,7 @@
 //! Installing, upgrading and removing metes.
 
 mod compatibility;
+mod inject;
 mod manual;
 mod uninstall;
-pub(crate) mod workloads;
+mod workloads;

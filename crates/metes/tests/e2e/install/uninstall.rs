@@ -1,7 +1,7 @@
-//! `metes uninstall` beside a gateway that does not hear of it in time.
+//! `metes uninstall`, also beside a gateway that does not hear of it in time.
 
 use kube::ResourceExt;
-use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, Process, ServiceExt, Signal, wait};
+use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, Process, ServiceExt, Signal, wait};
 use serde_json::json;
 
 use crate::support::*;
@@ -72,4 +72,57 @@ async fn a_gateway_of_release_0_1_holds_up_the_uninstall_since_it_cannot_answer(
     assert!(!refused.status.success());
     assert_mentions(&String::from_utf8_lossy(&refused.stdout), &["release 0.1", "metes-system/a.gateway"]);
     assert!(metes.classes().get("a").await.unwrap().metadata.deletion_timestamp.is_none());
+}
+
+#[tokio::test]
+async fn uninstall_refuses_what_is_unsafe_and_then_leaves_the_cluster_as_it_was() {
+    let mut metes = Metes::new(BINARY, Cluster::fresh().await);
+    let _manager = metes.start_controller_manager(&["--controllers=namespace"]).await;
+    let (a, b) = (Cloud::start(&metes, "alpha", "a").await, Cloud::start(&metes, "beta", "b").await);
+    for class in ["a", "b", "managed"] {
+        metes.grant_ccm(&metes_testbed::identity(class)).await;
+    }
+    let direct_ccm = a.run_ccm(&metes.kubeconfig_as(&metes_testbed::identity("a"), &[]), &[]);
+    join_machine(&metes, &a, "w-1").await;
+    metes.create_service(NewService::named("web")).await;
+    let balancer = a.balances("web", &["w-1"]).await;
+    metes.service_where("web", "addressed", |it| it.address().is_some()).await;
+    metes.node_where("w-1", "initialised", NodeExt::is_initialised).await;
+    drop(direct_ccm);
+    metes.create_node(NewNode::named("provisioned").ready().untainted().label(REQUESTED_CLASS, "b")).await;
+    let before = everything(&metes).await;
+
+    metes.ok(&["install", IMAGE]).await;
+    metes.start_controller(&[]).await;
+    metes.ok(&["protect", "--identity=other", "--provider-id=x://*"]).await;
+    let excluding = with(direct("gamma"), json!({"services": {"default": false, "foreignNodes": "Exclude"}}));
+    metes.ready_classes(&[("a", class_for("alpha")), ("b", class_for("beta")), ("managed", excluding)]).await;
+    metes.ok(&["assign", "node/w-1", "service/default/web", "a"]).await;
+    let (ccm, other) = (metes.run("a", &a, &["--leader-elect=false"]), metes.run("b", &b, &[]));
+    metes.create_service(NewService::named("classed").class("metes.dev/b")).await;
+    b.balances("classed", &[]).await;
+    for class in ["a", "b"] {
+        metes.condition(class, "Connected", "Connected").await;
+    }
+
+    let refused = metes.cli(&["uninstall"]).await;
+    assert!(!refused.status.success() && metes.node("w-1").await.unwrap().labels()[EXCLUDED] == "metes");
+    assert_mentions(
+        &String::from_utf8_lossy(&refused.stdout),
+        &["CCMs of a, b, managed still run", "default/classed would leak", "provisioned"],
+    );
+
+    services(metes.admin()).delete("classed", &Default::default()).await.unwrap();
+    wait::for_("it to go", async || metes.service("default", "classed").await.is_none()).await;
+    drop(other);
+    let as_kubelet = async {
+        let deployment = "/apis/apps/v1/namespaces/metes-system/deployments/metes-controller";
+        wait::for_("the Deployment to go", async || get(&metes.admin(), deployment).await.code == 404).await;
+        metes.controller().signal(Signal::TERM);
+    };
+    tokio::join!(metes.ok(&["uninstall", "--force"]), as_kubelet);
+    wait::for_("the cluster to be as it was", async || everything(&metes).await == before).await;
+    // The CCM that was still running never saw its Nodes go.
+    assert!(ccm.is_running());
+    assert_eq!(a.load_balancers().await, [balancer]);
 }

@@ -7,10 +7,7 @@ use kube::ResourceExt;
 use metes_testbed::{Cloud, Metes, NewNode, NodeExt, identity, wait};
 use serde_json::{Value, json};
 
-use crate::{
-    inventory::nodes::{Mount, metal},
-    support::*,
-};
+use crate::support::{inventory::*, *};
 
 fn peering(node: &Node) -> BTreeMap<&str, &str> {
     let annotations = node.annotations().iter();

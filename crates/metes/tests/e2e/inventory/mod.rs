@@ -1,5 +1,5 @@
 //! The built-in provider, `metes ccm`.
 
 mod bgp;
-pub(crate) mod nodes;
+mod nodes;
 mod pools;

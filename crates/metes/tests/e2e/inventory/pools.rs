@@ -8,13 +8,12 @@ use kube::ResourceExt;
 use metes_testbed::{Metes, NewService, ServiceExt, identity, wait};
 use serde_json::{Value, json};
 
-use crate::{
-    inventory::nodes::{Mount, metal},
-    support::*,
-};
+use crate::support::{inventory::*, *};
 
 const KUBE_VIP: &str = "kube-vip.io/loadbalancerIPs";
+
 const METAL_LB: &str = "metallb.io/loadBalancerIPs";
+
 const NOTES: [&str; 2] = ["metes.dev/assigned-addresses", "metes.dev/assigned-to"];
 
 async fn create(metes: &Metes, name: &str, more: Value) {

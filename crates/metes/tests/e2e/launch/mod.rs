@@ -1,6 +1,7 @@
 //! The commands that start a CCM: `metes run` and `metes try`.
 
+mod embedded_controller;
 mod hybrid;
 mod run;
-pub(crate) mod trial;
+mod trial;
 mod trial_loans;

@@ -4,23 +4,7 @@ use kube::ResourceExt;
 use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, Process, ServiceExt, Signal, identity, wait};
 use serde_json::json;
 
-use crate::{ownership::direct::direct, support::*};
-
-pub(crate) fn command(cloud: &Cloud, name: &str, flags: &[&str]) -> Vec<String> {
-    let own = ["try", "--name", name].into_iter().chain(flags.iter().copied()).chain(["--"]).map(str::to_owned);
-    own.chain(cloud.ccm_command()).chain(["--secure-port=0".into()]).collect()
-}
-
-pub(crate) async fn start(metes: &Metes, cloud: &Cloud, name: &str, flags: &[&str]) -> Process {
-    let trial = metes.spawn(&format!("try-{name}"), &metes.admin_kubeconfig(), &words(&command(cloud, name, flags)));
-    trial.wait_for_log("ready: the CCM serves").await;
-    trial
-}
-
-pub(crate) async fn end(trial: Process) {
-    trial.signal(Signal::INT);
-    assert!(trial.wait().await.success());
-}
+use crate::support::{trial::*, *};
 
 #[tokio::test]
 async fn on_a_cluster_that_never_saw_metes_two_trials_run_and_leave_nothing() {

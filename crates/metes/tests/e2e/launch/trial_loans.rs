@@ -1,14 +1,8 @@
-//! What `metes try`, an embedded controller and a restarted gateway must leave unharmed.
+//! The Nodes that a trial observes or borrows from other classes.
 
-use std::net::TcpListener;
+use metes_testbed::{Cloud, Metes, NewNode, NewService, NodeExt, Process, Signal};
 
-use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, Process, Signal, wait};
-use serde_json::{Value, json};
-
-use crate::{
-    launch::trial::{command, end, start},
-    support::*,
-};
+use crate::support::{trial::*, *};
 
 /// A class with a stock CCM behind its gateway, the Nodes `names` with the label `pool=CLASS`, and a Service `CLASS`.
 async fn production(metes: &Metes, class: &str, vendor: &str, names: &[&str]) -> (Cloud, Process) {
@@ -116,103 +110,4 @@ async fn a_node_that_joined_a_trial_with_two_lenders_is_reported() {
     let (metes, log) = trial_with_joiner(&["a-1", "b-1"]).await;
     metes.node_in("joiner", "Unclaimed").await;
     assert_mentions(&log, &["Node joiner joined during the trial", "metes assign node/joiner CLASS"]);
-}
-
-const CONTROLLER_LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/metes-system/leases/controller";
-const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/metes-system/deployments/metes-controller";
-
-async fn leader(metes: &Metes) -> Value {
-    get(&metes.admin(), CONTROLLER_LEASE).await.json()["spec"]["holderIdentity"].take()
-}
-
-fn hybrid(metes: &Metes, cloud: &Cloud) -> Process {
-    let ccm = cloud.ccm_command();
-    let args = [&["run", "--hybrid-cloud", "--"][..], &words(&ccm), &["--secure-port=0"]].concat();
-    metes.spawn("hybrid", &metes.admin_kubeconfig(), &args)
-}
-
-#[tokio::test]
-async fn an_embedded_controller_steps_down_for_as_long_as_the_deployment_exists() {
-    let metes = Metes::new(BINARY, Cluster::fresh().await);
-    let cloud = Cloud::start(&metes, "alpha", "a").await;
-    let run = hybrid(&metes, &cloud);
-    join_machine(&metes, &cloud, "w-1").await;
-    metes.node_initialised("w-1", "alpha").await;
-
-    // No pod runs here, which is what an installed controller looks like while it restarts.
-    metes.ok(&["install", "--image=example.com/metes:0"]).await;
-    wait::for_("the Lease to be given up", async || leader(&metes).await.is_null()).await;
-    run.wait_for_log("the Deployment metes-system/metes-controller exists").await;
-    let trial = metes.spawn("try", &metes.admin_kubeconfig(), &words(&command(&cloud, "t", &[])));
-    trial.wait_for_log("the Deployment metes-system/metes-controller exists").await;
-    assert_eq!(leader(&metes).await, Value::Null);
-
-    send(&metes.admin(), "DELETE", DEPLOYMENT, JSON, json!({})).await.ok();
-    trial.wait_for_log("ready: the CCM serves").await;
-}
-
-#[tokio::test]
-async fn a_trial_does_not_take_over_from_a_standalone_controller_that_stops() {
-    let mut metes = metes().await;
-    let cloud = Cloud::start(&metes, "alpha", "build").await;
-    let trial = start(&metes, &cloud, "t", &[]).await;
-    metes.stop_controller().await;
-
-    // The trial's gateway is the clock: between two of its heartbeats the trial looks at the Lease several times.
-    let heartbeat = "/apis/coordination.k8s.io/v1/namespaces/metes-system/leases/t.gateway";
-    let renewed = async || get(&metes.admin(), heartbeat).await.ok()["spec"]["renewTime"].take();
-    for _ in 0..2 {
-        let last = renewed().await;
-        wait::for_("a heartbeat", async || renewed().await != last).await;
-    }
-    assert_eq!(leader(&metes).await, Value::Null);
-    assert_mentions(&trial.log(), &["runs no controller of its own", "standalone controller"]);
-    metes.start_controller(&[]).await;
-    end(trial).await;
-}
-
-/// Stops the gateway of class `a`, takes its port, and starts the gateway again.
-async fn restart_on_busy_port(metes: &Metes, gateway: Process) -> (TcpListener, Process) {
-    let file = metes.gateway_kubeconfig("a");
-    let kubeconfig: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
-    let address = kubeconfig["clusters"][0]["cluster"]["server"].as_str().unwrap().trim_start_matches("https://");
-    drop(gateway);
-    let squatter = wait::until("the port to be free", async || TcpListener::bind(address).ok()).await;
-    let args = ["gateway", "--class=a", "--write-kubeconfig", file.to_str().unwrap()];
-    (squatter, metes.spawn("gateway-a", &metes.kubeconfig_as(&metes_testbed::identity("a"), &[]), &args))
-}
-
-#[tokio::test]
-async fn a_ccm_works_again_after_its_gateway_restarts_while_the_port_is_taken() {
-    let metes = metes().await;
-    let cloud = Cloud::start(&metes, "alpha", "a").await;
-    metes.ready_classes(&[("a", class_for("alpha"))]).await;
-    let (gateway, _) = metes.gateway("a").await;
-    let _ccm = cloud.run_ccm(&metes.gateway_kubeconfig("a"), &[]);
-    join_machine(&metes, &cloud, "w-1").await;
-    metes.node_initialised("w-1", "a").await;
-
-    let (squatter, gateway) = restart_on_busy_port(&metes, gateway).await;
-    wait::for_("the gateway to try its port", async || {
-        ["is in use", "wrote "].iter().any(|it| gateway.log().contains(it))
-    })
-    .await;
-    drop(squatter);
-    join_machine(&metes, &cloud, "w-2").await;
-    metes.node_initialised("w-2", "a").await;
-}
-
-#[tokio::test]
-async fn a_gateway_whose_port_stays_taken_fails_and_says_what_to_do() {
-    let metes = metes().await;
-    metes.ready_classes(&[("a", class_for("alpha"))]).await;
-    let (gateway, _) = metes.gateway("a").await;
-    let kubeconfig = || std::fs::read(metes.gateway_kubeconfig("a")).unwrap();
-    let before = kubeconfig();
-
-    let (squatter, gateway) = restart_on_busy_port(&metes, gateway).await;
-    assert!(!gateway.wait().await.success());
-    let address = squatter.local_addr().unwrap().to_string();
-    assert_mentions(&gateway.log(), &[&address, "gateway-a.state", "restart both the gateway and the CCM"]);
-    assert_eq!(kubeconfig(), before);
 }

@@ -1,14 +1,13 @@
-//! Ownership through ordinary accidents: records that others drop, an upgrade, and a restore from a backup.
+//! Ownership when its records are dropped, forged, or left by an earlier release.
 
 use kube::ResourceExt;
-use metes_testbed::{
-    Cloud, Cluster, Counts, Metes, NewNode, NewService, NodeExt, Process, ServiceExt, identity, run_native, wait,
-};
-use serde_json::{Value, json};
+use metes_testbed::{Cloud, Metes, NewNode, NewService, NodeExt, Process, ServiceExt, identity, run_native, wait};
+use serde_json::json;
 
 use crate::support::*;
 
 const RANGE: &str = "--cluster-cidr=10.244.0.0/16";
+
 const NODES: [&str; 2] = ["a-1", "a-2"];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -259,90 +258,4 @@ async fn a_kubelet_cannot_forge_a_record_that_moves_its_node() {
     send(&metes.kubelet("forger"), "POST", "/api/v1/nodes", JSON, forger).await.ok();
     let node = metes.node_in("forger", "Unclaimed").await;
     assert!(node.rights("strict").is_none() && node.stamp("requested-class").is_none());
-}
-
-/// As a backup tool keeps an object: with its metadata and spec, and without what the API server assigns.
-fn saved(mut object: Value) -> Value {
-    let assigned = json!({
-        "metadata": {"uid": null, "resourceVersion": null, "creationTimestamp": null, "managedFields": null, "generation": null},
-        "spec": {"clusterIP": null, "clusterIPs": null},
-        "status": null,
-    });
-    json_patch::merge(&mut object, &assigned);
-    object
-}
-
-#[tokio::test]
-async fn after_a_restore_every_service_returns_to_its_owner_with_no_command() {
-    const NAME: &str = "example.com/load-balancer-name";
-    let old = metes().await;
-    let mut new = Metes::new(BINARY, Cluster::shared().await);
-    let (a, b) = (Cloud::start(&new, "alpha", "a").await, Cloud::start(&new, "beta", "b").await);
-    let matching =
-        with(class_for("beta"), json!({"services": {"match": [{"labelSelector": {"matchLabels": {"cloud": "b"}}}]}}));
-    old.ready_classes(&[("a", default_for("alpha")), ("b", matching)]).await;
-    let cases = [
-        (NewService::named("by-default"), "by-default", "a", &a),
-        (NewService::named("by-match").label("cloud", "b"), "by-match", "b", &b),
-        (NewService::named("by-class").class("metes.dev/b"), "by-class", "b", &b),
-    ];
-    [&a, &b].into_iter().for_each(|cloud| cloud.set_habits(json!({"nameAnnotation": NAME, "sweeps": true})));
-    let ccms = [old.run("a", &a, &[]), old.run("b", &b, &[])];
-    let machines =
-        [("a-1", "a", join_machine(&old, &a, "a-1").await), ("b-1", "b", join_machine(&old, &b, "b-1").await)];
-    let mut addresses = Vec::new();
-    for (service, name, class, cloud) in cases.clone() {
-        create_annotated(&old, service, NAME, name).await;
-        addresses.push(served(&old, name, class, cloud).await);
-    }
-    // The rules change, so that they would now give each Service to the other class.
-    let matching =
-        with(class_for("alpha"), json!({"services": {"match": [{"labelSelector": {"matchLabels": {"cloud": "b"}}}]}}));
-    old.ready_classes(&[("a", matching), ("b", default_for("beta"))]).await;
-    let mut backup = Vec::new();
-    for object in ["service/by-default", "service/by-match", "service/by-class", "cloudclass/a", "cloudclass/b"] {
-        backup.push(saved(serde_json::from_str(&kubectl(&old, &["get", object, "-o", "json"], None).await).unwrap()));
-    }
-    drop((ccms, old));
-
-    new.ok(&["install", "--no-workloads"]).await;
-    new.start_controller(&[]).await;
-    // The Services come back before their classes.
-    for object in &backup {
-        kubectl(&new, &["create", "-f", "-"], Some(&object.to_string())).await;
-    }
-    for (name, class, machine) in &machines {
-        new.grant_ccm(&identity(class)).await;
-        new.join(NewNode::named(name).provider_id(&machine.provider_id)).await;
-    }
-    let _ccms = [new.run("a", &a, &[]), new.run("b", &b, &[])];
-    for (name, class, _) in &machines {
-        new.node_initialised(name, class).await;
-    }
-    for ((_, name, class, cloud), address) in cases.into_iter().zip(addresses) {
-        assert_eq!(served(&new, name, class, cloud).await, address);
-    }
-    assert_eq!([a.counts().await, b.counts().await], [1, 2].map(|created| Counts { created, deleted: 0 }));
-}
-
-#[tokio::test]
-async fn another_controllers_load_balancer_is_left_alone_whatever_its_finalizer() {
-    let mut metes = Metes::new(BINARY, Cluster::shared().await);
-    let cloud = Cloud::start(&metes, "alpha", "a").await;
-    let habits =
-        json!({"loadBalancerClass": "service.k8s.aws/nlb", "finalizer": "service.k8s.aws/resources", "sweeps": true});
-    cloud.set_habits(habits);
-    let direct = run_directly(&metes, &cloud, &identity("a"), &[]).await;
-    metes.create_service(NewService::named("web").class("service.k8s.aws/nlb")).await;
-    let before = metes.service_where("web", "addressed", |it| it.address().is_some()).await;
-    drop(direct);
-
-    metes.ok(&["install", "--no-workloads"]).await;
-    metes.start_controller(&[]).await;
-    metes.ready_classes(&[("a", default_for("alpha"))]).await;
-    let _ccm = metes.run("a", &cloud, &["--leader-elect=false"]);
-    metes.create_service(NewService::named("witness")).await;
-    served(&metes, "witness", "a", &cloud).await;
-    more_calls(&cloud, "ListLoadBalancers", 3).await;
-    assert_eq!((cloud.counts().await.deleted, metes.service("default", "web").await), (0, Some(before)));
 }

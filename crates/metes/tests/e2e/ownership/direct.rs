@@ -4,13 +4,9 @@ use kube::ResourceExt;
 use metes_testbed::{
     Cloud, Cluster, Metes, NewNode, NewService, NodeExt, ServiceExt, UNINITIALIZED_TAINT, identity, wait,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::*;
-
-pub(crate) fn direct(vendor: &str) -> Value {
-    with(class_for(vendor), json!({"controller": {"type": "Direct"}, "services": {"default": true}}))
-}
 
 /// Trap 15: with a ServiceAccount per controller, the CCM and kube-controller-manager are one user.
 #[tokio::test]

@@ -1,10 +1,12 @@
 //! Which class gets a Node or a Service, and what its CCM then does with it.
 
 mod accidents;
+mod adoption;
 mod classes;
 mod delegation;
-pub(crate) mod direct;
+mod direct;
 mod former_owner;
 mod nodes;
+mod restore;
 mod routes;
 mod services;

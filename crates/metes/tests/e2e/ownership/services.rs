@@ -293,42 +293,6 @@ async fn a_node_joins_the_backends_when_its_address_arrives() {
     assert!(control.load_balancer("default", "web").await.unwrap().backends.is_empty());
 }
 
-/// Trap 2 too: a CCM that started before the stamps would see an empty cluster, and empty its load balancers.
-#[tokio::test]
-async fn adoption() {
-    let mut metes = Metes::new(BINARY, Cluster::shared().await);
-    let cloud = Cloud::start(&metes, "alpha", "a").await;
-    let direct = run_directly(&metes, &cloud, &metes_testbed::identity("a"), &[]).await;
-    for name in ["w-1", "w-2"] {
-        join_machine(&metes, &cloud, name).await;
-        metes.node_where(name, "initialised", metes_testbed::NodeExt::is_initialised).await;
-    }
-    for name in ["api", "web"] {
-        metes.create_service(NewService::named(name)).await;
-        cloud.balances(name, &["w-1", "w-2"]).await;
-        metes.service_where(name, "addressed", |it| it.address().is_some()).await;
-    }
-    drop(direct);
-    let (before, calls) = (cloud.load_balancers().await, cloud.calls().await.len());
-
-    metes.ok(&["install", "--no-workloads"]).await;
-    metes.start_controller(&[]).await;
-    metes.apply_class("a", default_for("alpha")).await;
-    // Without streaming lists, as older builds are: the other tests cover those.
-    let ccm = metes.run_under(&["env", "KUBE_FEATURE_WatchListClient=false"], "a", &cloud, &[]);
-    cloud.lifecycle_rounds("w-1").await;
-    assert!(cloud.calls().await[calls..].iter().all(|call| !call.op.contains("LoadBalancer")));
-
-    metes.ok(&["assign", "service/default/api", "service/default/web", "a"]).await;
-    let ensured = async || cloud.calls().await[calls..].iter().filter(|call| call.op == "EnsureLoadBalancer").count();
-    wait::for_("both to be ensured", async || ensured().await >= 2).await;
-    cloud.lifecycle_rounds("w-1").await;
-    assert_mentions(&ccm.log(), &["GET /api/v1/nodes?limit=500", "GET /api/v1/services?limit=500"]);
-    assert_eq!(cloud.load_balancers().await, before);
-    assert_eq!(cloud.counts().await, Counts { created: 2, deleted: 0 });
-    assert_eq!(metes.service("default", "web").await.unwrap().address(), Some(&*before[1].address));
-}
-
 #[tokio::test]
 async fn a_namespace_must_be_allowed() {
     let metes = metes().await;
@@ -340,22 +304,4 @@ async fn a_namespace_must_be_allowed() {
 
     metes.namespace("default", &[("pays", "a")]).await;
     metes.service_where("web", "owned", |it| it.stamp() == Some(("a", "Owned"))).await;
-}
-
-#[tokio::test]
-async fn a_second_account_with_load_balancers_waits_for_its_nodes_to_be_assigned() {
-    let metes = metes().await;
-    metes.join(NewNode::named("w-1").provider_id("alpha://1").untainted()).await;
-    metes.create_service(NewService::named("web").label("metes.dev/class", "b")).await;
-    patch_service(&metes, "web", json!({"metadata": {"finalizers": [STOCK_FINALIZER, "a/twice", "a/twice"]}})).await;
-    metes.ready_classes(&[("a", class_for("alpha")), ("metal", json!({"controller": {"type": "None"}}))]).await;
-
-    metes.apply_class("b", class_for("alpha")).await;
-    assert_mentions(&metes.condition("b", "Ready", "AdoptionRequired").await, &["metes assign node/w-1 b"]);
-    metes.ok(&["assign", "node/w-1", "b"]).await;
-    metes.condition("b", "Ready", "Ready").await;
-    assert_mentions(
-        &metes.fails(&["assign", "service/default/web", "metal"]).await,
-        &["no CCM to make a load balancer"],
-    );
 }

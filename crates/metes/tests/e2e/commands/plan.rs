@@ -1,0 +1,88 @@
+//! `metes init` and `metes plan`.
+
+use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, ServiceExt, wait};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+async fn plan(metes: &Metes, classes: &str, flags: &[&str]) -> (i32, String) {
+    let output = metes.cli_with_input(&[&["plan", "-f", "-"], flags].concat(), classes).await;
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[tokio::test]
+async fn init_and_plan_work_before_anything_is_installed_and_foresee_what_happens() {
+    let mut metes = Metes::new(BINARY, Cluster::fresh().await);
+    let cloud = Cloud::start(&metes, "alpha", "a").await;
+    kubectl(&metes, &["create", "-f", "-"], Some(&vendor_manifest(&cloud))).await;
+    let ccm = run_directly(&metes, &cloud, "ccm", &[]).await;
+    join_machine(&metes, &cloud, "w-1").await;
+    metes.create_service(NewService::named("web")).await;
+    metes.service_where("web", "addressed", |it| it.address().is_some()).await;
+    metes.node_where("w-1", "initialised", NodeExt::is_initialised).await;
+    drop(ccm);
+    metes.join(NewNode::named("rack-1").ready().untainted()).await;
+
+    let earlier = metes.writes().len();
+    let proposal = metes.ok(&["init"]).await;
+    assert_mentions(
+        &proposal,
+        &["metes inject --class alpha", "system:serviceaccount:kube-system:cloud-controller-manager"],
+    );
+    let (code, text) = plan(&metes, &proposal, &[]).await;
+    assert_eq!(code, 1);
+    assert_mentions(
+        &text,
+        &["+ cloudclass/alpha", "nobody -> alpha: node/w-1", "Unclaimed: node/rack-1, service/default/web"],
+    );
+    assert!(!text.contains("would wait"), "an unowned Service holds up no class: {text}");
+    assert!(metes.writes()[earlier..].iter().all(|write| write.user != "admin"));
+
+    metes.ok(&["install", "--no-workloads"]).await;
+    metes.start_controller(&[]).await;
+    kubectl(&metes, &["apply", "-f", "-"], Some(&proposal)).await;
+    let commands: Vec<_> = proposal.lines().filter_map(|line| line.strip_prefix("# metes ")).collect();
+    assert_eq!(commands, ["assign service/default/web alpha", "assign node/rack-1 on-premises"]);
+    for command in commands {
+        metes.ok(&command.split(' ').collect::<Vec<_>>()).await;
+    }
+    metes.condition("alpha", "Ready", "Ready").await;
+    assert_eq!(plan(&metes, &proposal, &[]).await, (0, "Nothing would change.\n".into()));
+    assert_mentions(&metes.ok(&["init"]).await, &["already has its class"]);
+
+    // A second account that keeps routes would delete those of a Node that may be its own.
+    let spec =
+        json!({"controller": {"identities": ["twin"], "routes": "Enabled"}, "nodes": {"providerIDs": ["alpha://*"]}});
+    let twin =
+        json!({"apiVersion": "metes.dev/v1alpha1", "kind": "CloudClass", "metadata": {"name": "twin"}, "spec": spec});
+    assert_mentions(&plan(&metes, &twin.to_string(), &[]).await.1, &["twin would wait", "node/w-1"]);
+
+    // A Service that already asks for a class moves the moment that class is there.
+    patch_service(&metes, "web", labels("metes.dev/class", Some("b"))).await;
+    let class = "apiVersion: metes.dev/v1alpha1\nkind: CloudClass\nmetadata: {name: b}\nspec:\n  controller: {identities: [b]}\n";
+    let foreseen: Value = serde_json::from_str(&plan(&metes, class, &["-o", "json"]).await.1).unwrap();
+    assert_eq!(
+        foreseen["changes"],
+        json!([{"object": "service/default/web", "from": "alpha", "to": "b", "addressChanges": true}])
+    );
+    kubectl(&metes, &["apply", "-f", "-"], Some(class)).await;
+    metes.service_where("web", "releasing", |it| it.stamp() == Some(("alpha", "Releasing"))).await;
+
+    let (code, error) = plan(&metes, &format!("{class}  nods: {{}}\n"), &[]).await;
+    assert_eq!(code, 2);
+    assert_mentions(&error, &["standard input:6", "did you mean nodes?"]);
+}
+
+#[tokio::test]
+async fn init_proposes_a_direct_class_for_a_ccm_that_it_cannot_see() {
+    let metes = Metes::new(BINARY, Cluster::shared().await);
+    metes.join(NewNode::named("w-1").provider_id("hrobot://1").untainted()).await;
+    let lease = json!({"metadata": {"name": "cloud-controller-manager"}});
+    send(&metes.admin(), "POST", "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases", JSON, lease).await.ok();
+    let proposal: Value = serde_json::from_str(&metes.ok(&["init", "-o", "json"]).await).unwrap();
+    let controller = &proposal["classes"][0]["spec"]["controller"];
+    assert_eq!(
+        [&controller["provider"], &controller["type"], &controller["enforcement"]],
+        ["hcloud", "Direct", "Audit"]
+    );
+}
