@@ -50,7 +50,7 @@ async fn no_kubelet_or_ccm_can_write_a_request_or_an_attestation() {
         }
     }
     // Evidence is its kubelet's alone to write or erase.
-    present(&metes, "w-1", "its own").await;
+    present_evidence(&metes, "w-1", "its own").await;
     for (writer, complaint) in &writers[1..] {
         for evidence in [Some("a CCM's"), None] {
             let change = json!({"metadata": {"annotations": {EVIDENCE: evidence}}});
@@ -171,7 +171,7 @@ async fn the_controller_can_move_any_node_but_not_delete_one_read_secrets_or_app
     let (metes, _controller) = as_installed().await;
     // Its rights are enough for an attestor that reads a ConfigMap, whatever times the others hold.
     let late = json!({"apiVersion": "v1", "metadata": {"name": "late"}});
-    create_timeless(&metes.admin(), "/api/v1/namespaces/metes-system/configmaps", late).await;
+    create_with_end_of_time(&metes.admin(), "/api/v1/namespaces/metes-system/configmaps", late).await;
     let (openssl, attestor) = x509_attestor(&metes).await;
     metes.ready_classes(&[("a", attested_by(attestor)), ("b", json!({"nodes": {"discovery": "Disabled"}}))]).await;
     openssl.issue("leaf", NewCertificate::leaf("/CN=w-1", "root"));

@@ -18,7 +18,7 @@ async fn an_instance_attests_one_node_at_a_time_and_only_as_itself() {
     let openssl = Openssl::new(&metes).await;
     let signer = NewCertificate { key: "rsa:1024", ..NewCertificate::authority("/O=Amazon", None) };
     let [unused, region, _] = ["unused", "region", "forger"].map(|name| openssl.issue(name, signer));
-    let certificates = trust(&metes, "aws", &(unused + &region)).await;
+    let certificates = store_trust_material(&metes, "aws", &(unused + &region)).await;
     let attestor = json!({
         "aws": {"certificates": certificates}, "accounts": [ACCOUNT], "regions": ["eu-*"],
         "providerID": "aws:///{zone}/{instance}",
@@ -46,7 +46,7 @@ async fn an_instance_attests_one_node_at_a_time_and_only_as_itself() {
     let evidence = json!({"aws": {"document": document, "signature": signature.replace('\n', "")}}).to_string();
     for number in 0..6 {
         join_as(&metes, &format!("rival-{number}"), "i-1").await;
-        present(&metes, &format!("rival-{number}"), &evidence).await;
+        present_evidence(&metes, &format!("rival-{number}"), &evidence).await;
     }
     let sole_winner = async |metes: &Metes| {
         wait::until("one rival to be owned and the others refused", async || {

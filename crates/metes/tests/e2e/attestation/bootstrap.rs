@@ -45,7 +45,7 @@ async fn token(metes: &Metes, id: &str, group: &str, approved: bool) -> Client {
 }
 
 /// Asks for the kubelet certificate of `node`, and returns the request's path and the key.
-async fn ask(token: &Client, node: &str) -> (String, KeyPair) {
+async fn request_certificate(token: &Client, node: &str) -> (String, KeyPair) {
     let (key, mut params) = (KeyPair::generate().unwrap(), CertificateParams::default());
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
@@ -59,13 +59,13 @@ async fn ask(token: &Client, node: &str) -> (String, KeyPair) {
         "groups": ["system:bootstrappers:eu"],
     });
     let request = json!({"apiVersion": "certificates.k8s.io/v1", "metadata": {"generateName": "csr-"}, "spec": spec});
-    let made = create_timeless(token, REQUESTS, request).await;
+    let made = create_with_end_of_time(token, REQUESTS, request).await;
     (format!("{REQUESTS}/{}", made["metadata"]["name"].as_str().unwrap()), key)
 }
 
 /// Gets a certificate, and returns the request's path and the kubelet that has it.
-async fn enrol(metes: &Metes, token: &Client, node: &str) -> (String, Api<Node>) {
-    let (path, key) = ask(token, node).await;
+async fn enroll(metes: &Metes, token: &Client, node: &str) -> (String, Api<Node>) {
+    let (path, key) = request_certificate(token, node).await;
     let signed = async || Some(get(token, &path).await.ok()["status"]["certificate"].take()).filter(Value::is_string);
     let certificate = wait::until("the certificate to be signed", signed).await;
     let user =
@@ -105,33 +105,33 @@ async fn a_join_with_a_bootstrap_token_ends_with_the_right_owner() {
     let _ccm = metes.run("eu", &cloud, &[]);
 
     cloud.add_machine("w-eu").await;
-    let (request, kubelet) = enrol(&metes, &eu, "w-eu").await;
+    let (request, kubelet) = enroll(&metes, &eu, "w-eu").await;
     register(&kubelet, NewNode::named("w-eu")).await;
     metes.node_initialised("w-eu", "eu").await;
     assert_mentions(&metes.event("Node", "w-eu", "Attested").await, &["bootstrapToken", "system:bootstrap:aaaaaa"]);
     // It says that it is the other account's.
-    let (_, kubelet) = enrol(&metes, &us, "w-us").await;
+    let (_, kubelet) = enroll(&metes, &us, "w-us").await;
     register(&kubelet, NewNode::named("w-us").label("node.kubernetes.io/cloud-provider", "eu")).await;
     metes.node_owned("w-us", "us").await;
 
     let unserved = |name| NewNode::named(name).provider_id("alpha://1");
-    register(&enrol(&metes, &other, "stranger").await.1, unserved("stranger")).await;
-    assert_mentions(&refused(&metes, "stranger", "WrongGroup").await, &["system:bootstrappers:other"]);
+    register(&enroll(&metes, &other, "stranger").await.1, unserved("stranger")).await;
+    assert_mentions(&wait_until_refused(&metes, "stranger", "WrongGroup").await, &["system:bootstrappers:other"]);
     // A kubelet that has its certificate from elsewhere, and a token that nobody approves.
-    ask(&held, "unapproved").await;
+    request_certificate(&held, "unapproved").await;
     metes.join(unserved("unapproved")).await;
-    refused(&metes, "unapproved", "NotApproved").await;
+    wait_until_refused(&metes, "unapproved", "NotApproved").await;
     // A token's holder asks for a name that another is about to use.
-    enrol(&metes, &us, "contested").await;
-    register(&enrol(&metes, &eu, "contested").await.1, unserved("contested")).await;
-    refused(&metes, "contested", "RivalRequests").await;
+    enroll(&metes, &us, "contested").await;
+    register(&enroll(&metes, &eu, "contested").await.1, unserved("contested")).await;
+    wait_until_refused(&metes, "contested", "RivalRequests").await;
     // A token's holder asks for the name of a Node that is there.
     let earlier = metes.join(unserved("earlier")).await.metadata.creation_timestamp.unwrap().0;
     wait::for_("the next second", async || jiff::Timestamp::now().as_second() > earlier.as_second()).await;
-    enrol(&metes, &us, "earlier").await;
-    assert_mentions(&refused(&metes, "earlier", "OtherNode").await, &["newer than the Node"]);
+    enroll(&metes, &us, "earlier").await;
+    assert_mentions(&wait_until_refused(&metes, "earlier", "OtherNode").await, &["newer than the Node"]);
     // A running Node of another class, whose token becomes a class's only afterwards.
-    register(&enrol(&metes, &other, "running").await.1, NewNode::named("running").provider_id("beta://1").untainted())
+    register(&enroll(&metes, &other, "running").await.1, NewNode::named("running").provider_id("beta://1").untainted())
         .await;
     let running = metes.node_owned("running", "plain").await;
     metes.ready_classes(&[("late", with(by_group("other"), json!({"nodes": {"providerIDs": null}})))]).await;
@@ -144,7 +144,7 @@ async fn a_join_with_a_bootstrap_token_ends_with_the_right_owner() {
     delete(&metes, "w-us").await;
     metes.join(unserved("w-us")).await;
     let _controller = installed_controller(&metes).await;
-    assert_mentions(&refused(&metes, "w-us", "OtherNode").await, &["an earlier Node of this name"]);
+    assert_mentions(&wait_until_refused(&metes, "w-us", "OtherNode").await, &["an earlier Node of this name"]);
     assert_mentions(
         &metes.ok(&["explain", "node/w-eu"]).await,
         &["Step 2: Owned by class eu", "system:bootstrap:aaaaaa"],

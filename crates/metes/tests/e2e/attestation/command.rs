@@ -74,21 +74,21 @@ async fn the_examples_attest_a_node_once_and_uninstall_removes_every_trace() {
     };
 
     // It may start before the kubelet has registered.
-    let pod = metes.spawn("pod", &metes.admin_kubeconfig(), &words(&here(&of_pod, "w-1")));
+    let pod = metes.spawn("pod", &metes.admin_kubeconfig(), &as_strs(&here(&of_pod, "w-1")));
     join(&metes, "w-1").await;
     pod.wait_for_log("attested for class a").await;
     join(&metes, "w-2").await;
-    metes.ok(&words(&here(&of_unit[1..], "w-2"))).await;
+    metes.ok(&as_strs(&here(&of_unit[1..], "w-2"))).await;
     let attested = metes.node_owned("w-2", "a").await;
-    metes.ok(&words(&here(&of_unit[1..], "w-2"))).await;
+    metes.ok(&as_strs(&here(&of_unit[1..], "w-2"))).await;
     assert_eq!(metes.node("w-2").await.unwrap(), attested);
     assert!(pod.is_running());
     pod.signal(Signal::TERM);
     assert!(pod.wait().await.success());
 
     join(&metes, "w-3").await;
-    present(&metes, "w-3", "garbage").await;
-    refused(&metes, "w-3", "Malformed").await;
+    present_evidence(&metes, "w-3", "garbage").await;
+    wait_until_refused(&metes, "w-3", "Malformed").await;
     metes.stop_controller().await;
     // With no kube-controller-manager the namespace never goes, which the command waits for after the Nodes are done.
     metes.discard();

@@ -29,7 +29,7 @@ fn header(key: &str) -> Value {
 /// Joins a Node, and presents a good token for it that `key` has signed.
 async fn join_with(metes: &Metes, openssl: &Openssl, name: &str, key: &str) {
     let token = openssl.token(key, &header(key), &claims(&join(metes, name).await));
-    present(metes, name, &json!({"jwt": token}).to_string()).await;
+    present_evidence(metes, name, &json!({"jwt": token}).to_string()).await;
 }
 
 #[tokio::test]
@@ -39,7 +39,7 @@ async fn a_good_token_is_accepted_and_each_fault_refused_with_its_own_reason() {
     let keys =
         [openssl.token_key("k1"), json!({"kty": "oct", "kid": "secret", "k": "c2VjcmV0"}), json!({"kty": "new"})];
     openssl.token_key("stolen");
-    let keys = trust(&metes, "keys", &json!({"keys": keys}).to_string()).await;
+    let keys = store_trust_material(&metes, "keys", &json!({"keys": keys}).to_string()).await;
     metes.ready_classes(&[("a", attested_by(attestor(json!({"keys": keys}))))]).await;
 
     let good = join(&metes, "good").await;
@@ -72,10 +72,10 @@ async fn a_good_token_is_accepted_and_each_fault_refused_with_its_own_reason() {
         if name == "none" {
             token.truncate(token.rfind('.').unwrap() + 1);
         }
-        present(&metes, name, &json!({"jwt": token}).to_string()).await;
+        present_evidence(&metes, name, &json!({"jwt": token}).to_string()).await;
     }
     for (name, .., reason) in faults {
-        refused(&metes, name, reason).await;
+        wait_until_refused(&metes, name, reason).await;
     }
 }
 
@@ -92,12 +92,12 @@ async fn keys_from_a_url_are_cached_and_rotated_and_an_outage_takes_no_node_away
     openssl.publish("jwks", &json!({"keys": [openssl.token_key("k1")]}).to_string());
     let server = openssl.serve("server", &port).await;
     let url = format!("https://127.0.0.1:{}/jwks", port.number());
-    let keys = json!({"keysURL": url, "keysCA": trust(&metes, "key-server", &other).await});
+    let keys = json!({"keysURL": url, "keysCA": store_trust_material(&metes, "key-server", &other).await});
     metes.ready_classes(&[("a", attested_by(attestor(keys)))]).await;
 
     join_with(&metes, &openssl, "w-1", "k1").await;
-    assert_mentions(&refused(&metes, "w-1", "TrustUnavailable").await, &[&url, "keysCA"]);
-    trust(&metes, "key-server", &root).await;
+    assert_mentions(&wait_until_refused(&metes, "w-1", "TrustUnavailable").await, &[&url, "keysCA"]);
+    store_trust_material(&metes, "key-server", &root).await;
     metes.node_owned("w-1", "a").await;
 
     openssl.publish("jwks", &json!({"keys": [openssl.token_key("k2")]}).to_string());
@@ -105,14 +105,14 @@ async fn keys_from_a_url_are_cached_and_rotated_and_an_outage_takes_no_node_away
     metes.node_owned("w-2", "a").await;
     drop(server);
     join_with(&metes, &openssl, "withdrawn", "k1").await;
-    refused(&metes, "withdrawn", "UnknownKey").await;
+    wait_until_refused(&metes, "withdrawn", "UnknownKey").await;
     join_with(&metes, &openssl, "cached", "k2").await;
     metes.node_owned("cached", "a").await;
 
     // A new controller has no keys: new Nodes wait, and the others stay.
     metes.start_controller(&[]).await;
     join_with(&metes, &openssl, "waiting", "k2").await;
-    refused(&metes, "waiting", "TrustUnavailable").await;
+    wait_until_refused(&metes, "waiting", "TrustUnavailable").await;
     for name in ["w-1", "w-2", "cached"] {
         assert_eq!(metes.node(name).await.unwrap().rights("a"), Some("All"));
     }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::support::{attestation::*, *};
 
-async fn demand(metes: &Metes, level: &str, attestor: &Value) {
+async fn require_evidence(metes: &Metes, level: &str, attestor: &Value) {
     let more = json!({"nodes": {"minimumEvidence": level}, "services": {"default": true}});
     metes.ready_classes(&[("a", with(attested_by(attestor.clone()), more))]).await;
 }
@@ -24,14 +24,14 @@ async fn join_liars(metes: &Metes, cloud: &Cloud, number: u8) -> [String; 2] {
 async fn a_lying_node_is_a_backend_only_where_its_word_counts_and_a_higher_level_takes_no_node_away() {
     let metes = metes().await;
     let (cloud, (openssl, attestor)) = (Cloud::start(&metes, "alpha", "a").await, x509_attestor(&metes).await);
-    demand(&metes, "SelfReported", &attestor).await;
+    require_evidence(&metes, "SelfReported", &attestor).await;
     let _ccm = metes.run("a", &cloud, &[]);
     metes.create_service(NewService::named("web")).await;
     // The control.
     join_liars(&metes, &cloud, 0).await;
     cloud.balances("web", &["hoping-0", "posing-0"]).await;
 
-    demand(&metes, "Provisioned", &attestor).await;
+    require_evidence(&metes, "Provisioned", &attestor).await;
     let mut liars = join_liars(&metes, &cloud, 1).await.to_vec();
     join_machine(&metes, &cloud, "provisioned").await;
     metes.ok(&["assign", "node/provisioned", "a"]).await;
@@ -39,7 +39,7 @@ async fn a_lying_node_is_a_backend_only_where_its_word_counts_and_a_higher_level
     assert_mentions(&metes.event("Node", "posing-0", "Unproven").await, &["Provisioned", "metes assign node/posing-0"]);
     assert_mentions(&metes.event("Node", "posing-1", "Unclaimed").await, &["Only its own word", "minimumEvidence"]);
 
-    demand(&metes, "Attested", &attestor).await;
+    require_evidence(&metes, "Attested", &attestor).await;
     liars.extend(join_liars(&metes, &cloud, 2).await);
     assert_mentions(&metes.fails(&["assign", "node/posing-2", "a"]).await, &["minimumEvidence is Attested"]);
     label_node(&metes, "posing-2", REQUESTED_CLASS, Some("a")).await;
@@ -88,7 +88,7 @@ async fn a_kubelets_ignore_label_frees_it_only_where_its_word_counts() {
         send(&metes.kubelet(name), "PATCH", &format!("/api/v1/nodes/{name}"), MERGE, hide).await.ok();
     }
     assert_eq!(metes.node_in("word", "Ignored").await.rights("word"), None);
-    caught_up(&metes).await;
+    wait_until_controller_catches_up(&metes).await;
     for name in ["attested", "provisioned"] {
         assert_eq!(metes.node(name).await.unwrap().rights(name), Some("All"));
         label_node(&metes, name, "service.beta.kubernetes.io/exclude-node", Some("")).await;

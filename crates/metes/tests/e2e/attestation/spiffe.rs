@@ -13,7 +13,7 @@ fn socket(domain: &TrustDomain) -> String {
 
 /// Makes a class for the domain's `eu/*`, and attests a Node with each kind of SVID from its Workload API.
 async fn attest_both_kinds(metes: &Metes, domain: &TrustDomain) {
-    let bundle = trust(metes, "spiffe", &domain.bundle).await;
+    let bundle = store_trust_material(metes, "spiffe", &domain.bundle).await;
     let attestors = [json!({"x509": {"bundle": bundle}}), json!({"jwt": {"keys": bundle}})].map(|mut attestor| {
         attestor.as_object_mut().unwrap().values_mut().for_each(|kind| kind["trustDomain"] = "example.org".into());
         with(attestor, json!({"subjects": ["spiffe://example.org/eu/*"]}))

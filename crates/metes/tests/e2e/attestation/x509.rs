@@ -13,7 +13,7 @@ async fn explained(metes: &Metes, name: &str) -> Value {
 }
 
 /// What `metes attest` writes for the Node with these files, while no controller is there to remove it.
-async fn made_for(metes: &Metes, node: &str, name: &str) -> String {
+async fn submit_evidence(metes: &Metes, node: &str, name: &str) -> String {
     let [certificate, key] = ["crt", "key"].map(|ending| format!("--file={}/{name}.{ending}", metes.dir().display()));
     let args = ["attest", &kubelet_flag(metes, node), "x509", &certificate, &key];
     let _waiting = metes.spawn("attest", &metes.admin_kubeconfig(), &args);
@@ -27,7 +27,7 @@ async fn every_kind_of_key_verifies_and_explain_shows_the_facts() {
     let (openssl, _) = x509_attestor(&metes).await;
     let other = openssl.issue("other", NewCertificate::authority("/CN=other", None));
     let untidy = format!("\u{feff}# Our roots\n{other}\nand the one in use:\n{}the end", openssl.read("root.crt"));
-    let bundle = trust(&metes, "untidy", &untidy.replace('\n', "\r\n")).await;
+    let bundle = store_trust_material(&metes, "untidy", &untidy.replace('\n', "\r\n")).await;
     let attestor = json!({"x509": {"bundle": bundle}, "accounts": ["acme"], "providerID": "alpha://{instance}"});
     metes.ready_classes(&[("a", attested_by(attestor))]).await;
     let middle = openssl.issue("middle", NewCertificate::authority("/CN=middle", Some("root")));
@@ -45,7 +45,7 @@ async fn every_kind_of_key_verifies_and_explain_shows_the_facts() {
         assert_eq!((node.rights("a"), node.annotations().get(EVIDENCE)), (Some("All"), None), "{key}");
     }
     assert_mentions(&metes.event("Node", "w-0", "Attested").await, &["Class a", "x509", "subject \"O=acme,CN=w-0\""]);
-    assert_eq!(verdicts(metes.controller(), "Accepted"), 5);
+    assert_eq!(verdict_count(metes.controller(), "Accepted"), 5);
     let shown = explained(&metes, "w-0").await;
     assert_eq!((&shown["step"], &shown["evidence"]["attested instance"]), (&json!(2), &json!("\"w-0\"")));
 
@@ -81,7 +81,7 @@ async fn each_fault_is_refused_with_its_own_reason() {
     ] {
         join(&metes, name).await;
         openssl.issue(name, certificate);
-        made_for(&metes, name, name).await;
+        submit_evidence(&metes, name, name).await;
         expected.extend((!reason.is_empty()).then_some((name, reason)));
     }
     let genuine: Value = serde_json::from_str(&metes.node("good").await.unwrap().annotations()[EVIDENCE]).unwrap();
@@ -97,19 +97,19 @@ async fn each_fault_is_refused_with_its_own_reason() {
         ("unheard", json!({"jwt": "a.b.c"}).to_string(), "NoAttestor"),
     ] {
         join(&metes, name).await;
-        present(&metes, name, &evidence).await;
+        present_evidence(&metes, name, &evidence).await;
         expected.push((name, reason));
     }
 
     metes.start_controller(&[]).await;
     metes.node_owned("good", "a").await;
     for (name, reason) in expected {
-        let message = refused(&metes, name, reason).await;
-        assert!(verdicts(metes.controller(), reason) > 0, "{reason}");
+        let message = wait_until_refused(&metes, name, reason).await;
+        assert!(verdict_count(metes.controller(), reason) > 0, "{reason}");
         assert_eq!(explained(&metes, name).await["evidence"]["attestation"], message);
     }
     assert_mentions(&metes.ok(&["status", "--all"]).await, &["node/copy: Its evidence was refused (OtherNode)"]);
-    assert_mentions(&refused(&metes, "server", "BadCertificate").await, &["without clientAuth"]);
+    assert_mentions(&wait_until_refused(&metes, "server", "BadCertificate").await, &["without clientAuth"]);
     assert_mentions(&attest_as(&metes, "expired", "expired").await.unwrap_err(), &["(Expired)", "class a"]);
 }
 
@@ -131,9 +131,9 @@ async fn an_attestation_outlives_its_evidence_its_attestor_and_the_controller_bu
     assert_mentions(&attest_as(&metes, "late", "brief").await.unwrap_err(), &["(Expired)"]);
 
     metes.ready_classes(&[("a", attested_by(with(attestor.clone(), json!({"subjects": ["CN=other"]}))))]).await;
-    present(&metes, "w-1", "garbage").await;
+    present_evidence(&metes, "w-1", "garbage").await;
     metes.start_controller(&[]).await;
-    caught_up(&metes).await;
+    wait_until_controller_catches_up(&metes).await;
     assert_eq!(metes.node("w-1").await.unwrap().labels(), attested.labels());
     assert_eq!(explained(&metes, "w-1").await["needsAttention"], false);
 
@@ -142,16 +142,16 @@ async fn an_attestation_outlives_its_evidence_its_attestor_and_the_controller_bu
     metes.stop_controller().await;
     openssl.issue("lasting", NewCertificate::leaf("/CN=w-2", "root"));
     join(&metes, "w-2").await;
-    let evidence = made_for(&metes, "w-2", "lasting").await;
+    let evidence = submit_evidence(&metes, "w-2", "lasting").await;
     for name in ["w-1", "w-2"] {
         delete(&metes, name).await;
     }
     join(&metes, "w-2").await;
-    present(&metes, "w-2", &evidence).await;
+    present_evidence(&metes, "w-2", &evidence).await;
     let copied = attested.labels().iter().filter(|(key, _)| key.contains("/attest"));
     metes.create_node(copied.fold(NewNode::named("w-1"), |node, (key, value)| node.label(key, value))).await;
     metes.start_controller(&[]).await;
-    refused(&metes, "w-2", "OtherNode").await;
+    wait_until_refused(&metes, "w-2", "OtherNode").await;
     assert_eq!(metes.node_in("w-1", "Unclaimed").await.stamp("attested-class"), None);
     attest_as(&metes, "w-2", "lasting").await.unwrap();
     assert_eq!(metes.node_owned("w-2", "a").await.stamp("attestation-refused"), None);
@@ -166,16 +166,16 @@ async fn evidence_that_two_classes_accept_or_may_accept_waits_until_one_is_ahead
     openssl.issue("leaf", NewCertificate::leaf("/CN=any", "root"));
     for name in ["w-1", "w-2", "w-3"] {
         join(&metes, name).await;
-        made_for(&metes, name, "leaf").await;
+        submit_evidence(&metes, name, "leaf").await;
     }
     assert_mentions(
-        &refused(&metes, "w-1", "TrustUnavailable").await,
+        &wait_until_refused(&metes, "w-1", "TrustUnavailable").await,
         &["class b", "\"late-roots\"", "does not exist"],
     );
-    trust(&metes, "late-roots", &openssl.read("root.crt")).await;
-    assert_mentions(&refused(&metes, "w-1", "Ambiguous").await, &["a, b", "priority"]);
+    store_trust_material(&metes, "late-roots", &openssl.read("root.crt")).await;
+    assert_mentions(&wait_until_refused(&metes, "w-1", "Ambiguous").await, &["a, b", "priority"]);
 
-    refused(&metes, "w-3", "Ambiguous").await;
+    wait_until_refused(&metes, "w-3", "Ambiguous").await;
     let stamp =
         json!({format!("{STAMP}/owner"): "a", format!("{STAMP}/state"): "Owned", format!("rights.{STAMP}/a"): "All"});
     patch_node(&metes, "w-3", json!({"metadata": {"labels": stamp}})).await;
@@ -212,7 +212,7 @@ async fn a_node_that_rewrites_bad_evidence_in_a_loop_is_heard_seldom_and_holds_u
     };
     tokio::join!(noise, others);
     // The wait doubles from 0.1 s to 6.4 s.
-    let (heard, allowed) = (verdicts(metes.controller(), "Malformed"), 8 + began.elapsed().as_secs() / 6);
+    let (heard, allowed) = (verdict_count(metes.controller(), "Malformed"), 8 + began.elapsed().as_secs() / 6);
     assert!((1..=allowed).contains(&heard), "verified {heard} times, of {allowed} allowed");
 }
 

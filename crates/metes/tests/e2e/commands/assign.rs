@@ -15,7 +15,7 @@ async fn start(metes: &Metes, more: Value) -> (Cloud, Cloud, [Process; 2]) {
     join_machine(metes, &a, "a-1").await;
     metes.node_initialised("a-1", "a").await;
     metes.create_service(NewService::named("web").label("metes.dev/class", "a")).await;
-    served(metes, "web", "a", &a).await;
+    wait_until_served(metes, "web", "a", &a).await;
     metes.condition("b", "Connected", "Connected").await;
     (a, b, ccms)
 }
@@ -32,13 +32,13 @@ async fn with_require_approval_only_assign_moves_a_service() {
     assert_eq!(a.counts().await.deleted, 0);
 
     metes.ok(&["assign", "service/default/web", "b"]).await;
-    let address = served(&metes, "web", "b", &b).await;
+    let address = wait_until_served(&metes, "web", "b", &b).await;
     // Git applies the old label again.
     ask_for("a").await;
     assert_mentions(&metes.ok(&["status"]).await, &["service/default/web", "class b keeps this Service"]);
     metes.service_where("web", "without its approval", |it| !json!(it.status).to_string().contains("Approved")).await;
     sync_service(&metes, &b, "web").await;
-    assert_eq!(served(&metes, "web", "b", &b).await, address);
+    assert_eq!(wait_until_served(&metes, "web", "b", &b).await, address);
     assert_eq!((a.counts().await.created, b.counts().await.deleted), (1, 0));
 }
 
@@ -56,9 +56,9 @@ async fn on_a_terminal_assign_asks_before_it_deletes_a_load_balancer() {
     assert!(status.success() && !screen.contains("Go on?"), "{screen}");
 
     assert!(metes.cli_on_terminal(&to("b"), "y\n").await.0.success());
-    served(&metes, "web", "b", &b).await;
+    wait_until_served(&metes, "web", "b", &b).await;
     assert!(metes.cli_on_terminal(&[&to("a")[..], &["--yes"]].concat(), "").await.0.success());
-    served(&metes, "web", "a", &a).await;
+    wait_until_served(&metes, "web", "a", &a).await;
 }
 
 #[tokio::test]
@@ -100,7 +100,7 @@ async fn the_forecast_names_delegates_emptied_classes_and_the_owner_of_a_restore
 
 #[tokio::test]
 async fn assign_forecasts_moves_and_waits() {
-    let mut metes = mixed().await;
+    let mut metes = cluster_with_mixed_owners().await;
     let forecast = metes.ok(&["assign", "nodes", "-l", "pool=x", "b", "--dry-run"]).await;
     assert_mentions(&forecast, &["node/w-1: leaves a and its load balancers", "node/w-2"]);
     assert_eq!(metes.node("w-1").await.unwrap().stamp("requested-class"), None);
@@ -120,7 +120,7 @@ async fn assign_forecasts_moves_and_waits() {
 
 #[tokio::test]
 async fn assign_changes_nothing_unless_everything_can_go() {
-    let metes = mixed().await;
+    let metes = cluster_with_mixed_owners().await;
     let before = metes.nodes().await;
     for (args, expected) in [
         (&["node/stray", "node/w-1", "beta"][..], &["nothing was changed", "node/w-1", "spec.nodes.providerIDs"][..]),

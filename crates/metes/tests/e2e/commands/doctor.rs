@@ -6,18 +6,18 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 #[tokio::test]
-async fn orphan() {
+async fn a_node_with_no_provider_id_lease_or_owner_is_reported_and_not_deleted() {
     let metes = metes().await;
     metes.join(NewNode::named("alive").untainted()).await;
     metes.heartbeat("alive").await;
     metes.ready_classes(&[("metal", json!({"controller": {"type": "None"}}))]).await;
-    assert_eq!(findings(&metes).await, []);
+    assert_eq!(doctor_findings(&metes).await, []);
 
     let watching = metes.spawn("status", &metes.admin_kubeconfig(), &["status", "--watch"]);
     watching.wait_for_log("Nodes: 1 Unclaimed").await;
     metes.join(NewNode::named("orphan-1").untainted()).await;
     watching.wait_for_log("kubectl delete node orphan-1").await;
-    assert_found(&findings(&metes).await, "Orphan", &["kubectl delete node orphan-1"]);
+    assert_found(&doctor_findings(&metes).await, "Orphan", &["kubectl delete node orphan-1"]);
     assert!(metes.node("orphan-1").await.is_some());
 }
 
@@ -28,7 +28,7 @@ fn deployment(name: &str, container: Value) -> String {
 }
 
 #[tokio::test]
-async fn metallb_too() {
+async fn doctor_reports_metallb_as_a_second_writer_of_a_services_address() {
     let metes = Metes::start(BINARY, Cluster::fresh().await).await;
     let cloud = Cloud::start(&metes, "alpha", "os").await;
     metes.ready_classes(&[("os", json!({"services": {"default": true}}))]).await;
@@ -39,7 +39,7 @@ async fn metallb_too() {
     let address = cloud.balances("classed", &[]).await.address;
     metes.service_where("web", "addressed", |it| it.address().is_some()).await;
     metes.condition("os", "Connected", "Connected").await;
-    assert_eq!(findings(&metes).await, []);
+    assert_eq!(doctor_findings(&metes).await, []);
 
     // It is seen by its workload before it has written, and by its writes where it has none.
     kubectl(
@@ -48,7 +48,7 @@ async fn metallb_too() {
         Some(&deployment("metallb", json!({"image": "example.com/metallb/controller:1"}))),
     )
     .await;
-    let by_workload = findings(&metes).await;
+    let by_workload = doctor_findings(&metes).await;
     kubectl(&metes, &["delete", "deployment", "metallb", "-n", "kube-system"], None).await;
     let written = json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.9"}]}}});
     send(
@@ -60,7 +60,7 @@ async fn metallb_too() {
     )
     .await
     .ok();
-    assert_eq!((by_workload.len(), &findings(&metes).await), (1, &by_workload));
+    assert_eq!((by_workload.len(), &doctor_findings(&metes).await), (1, &by_workload));
     assert_found(
         &by_workload,
         "SecondWriter",
@@ -100,7 +100,7 @@ async fn doctor_finds_each_kind_of_trouble() {
         .await;
 
     let unguarded = async || {
-        Some(findings(&metes).await).filter(|found| found.iter().any(|(reason, _)| reason == "GuardNotInForce"))
+        Some(doctor_findings(&metes).await).filter(|found| found.iter().any(|(reason, _)| reason == "GuardNotInForce"))
     };
     let found = wait::until("the guard to lapse", unguarded).await;
     assert_found(&found, "NodeRestrictionOff", &["--enable-admission-plugins"]);

@@ -8,13 +8,13 @@ use crate::support::*;
 
 #[tokio::test]
 async fn status_shows_owners_and_what_needs_attention() {
-    let mut metes = mixed().await;
-    let words = |text: String| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let mut metes = cluster_with_mixed_owners().await;
+    let squeezed = |text: String| text.split_whitespace().collect::<Vec<_>>().join(" ");
     assert_mentions(
-        &words(metes.ok(&["status"]).await),
+        &squeezed(metes.ok(&["status"]).await),
         &["a Scoped yes no 2 1", "Nodes: 2 Owned, 1 Unclaimed", "metes assign node/stray", "metes run --class a"],
     );
-    assert_mentions(&words(metes.ok(&["status", "--all"]).await), &["w-1 Owned a", "default/web Unclaimed -"]);
+    assert_mentions(&squeezed(metes.ok(&["status", "--all"]).await), &["w-1 Owned a", "default/web Unclaimed -"]);
 
     metes.stop_controller().await;
     metes.join(NewNode::named("late")).await;

@@ -60,7 +60,7 @@ async fn the_second_record_shares_a_write_with_the_first() {
     metes.join(NewNode::named("discovered")).await;
     join_machine(&metes, &cloud, "known").await;
     metes.create_service(NewService::named("web")).await;
-    served(&metes, "web", "a", &cloud).await;
+    wait_until_served(&metes, "web", "a", &cloud).await;
     for name in ["discovered", "known"] {
         metes.node_initialised(name, "a").await;
         metes.node_where(name, "recorded", |node| json!(node.status).to_string().contains("metes.dev/Stamp")).await;

@@ -141,7 +141,7 @@ async fn a_class_that_was_pruned_with_its_ccm_ends_by_the_step_that_status_gives
     metes.ready_classes(&[("a", default_for("alpha")), ("b", with(class_for("beta"), matching))]).await;
     let ccm = metes.run("b", &cloud, &[]);
     metes.create_service(NewService::named("web").label("cloud", "b")).await;
-    let address = served(&metes, "web", "b", &cloud).await;
+    let address = wait_until_served(&metes, "web", "b", &cloud).await;
     drop(ccm);
     metes.classes().delete("b", &DeleteParams::default()).await.unwrap();
     services(metes.admin()).delete("web", &DeleteParams::default()).await.unwrap();

@@ -38,7 +38,7 @@ async fn twelve_nodes(cluster: &Cluster, cloud: &Cloud) {
 }
 
 #[tokio::test]
-async fn cloud_outage() {
+async fn cloud_outage_deletes_no_more_nodes_than_the_budget_even_across_a_restart() {
     let metes = metes().await;
     let cloud = Cloud::start(&metes, "alpha", "a").await;
     twelve_nodes(&metes, &cloud).await;

@@ -23,13 +23,13 @@ fn objects(file: &Path) -> Vec<Value> {
 }
 
 /// Fields may be added, but none may go or change.
-fn has(present: &Value, expected: &Value) -> bool {
+fn includes(present: &Value, expected: &Value) -> bool {
     match (present, expected) {
         (Value::Object(present), Value::Object(expected)) => {
-            expected.iter().all(|(key, expected)| present.get(key).is_some_and(|present| has(present, expected)))
+            expected.iter().all(|(key, expected)| present.get(key).is_some_and(|present| includes(present, expected)))
         }
         (Value::Array(present), Value::Array(expected)) => {
-            expected.iter().all(|expected| present.iter().any(|present| has(present, expected)))
+            expected.iter().all(|expected| present.iter().any(|present| includes(present, expected)))
         }
         (Value::String(_), _) if expected == ANY_TEXT => true,
         _ => present == expected,
@@ -74,7 +74,7 @@ async fn what_a_release_has_stored_is_read_whole_and_its_output_is_still_given()
             let name = class["metadata"]["name"].as_str().unwrap();
             metes.condition(name, "Ready", "Ready").await;
             let read = json!(kube::Api::<CloudClass>::all(metes.admin()).get(name).await.unwrap());
-            assert!(has(&read, class), "{class} is read as {read}");
+            assert!(includes(&read, class), "{class} is read as {read}");
         }
 
         metes.stop_controller().await;
@@ -93,7 +93,7 @@ async fn what_a_release_has_stored_is_read_whole_and_its_output_is_still_given()
         metes_testbed::wait::for_("the controller's survey", is_counted).await;
         let after = stamped(&metes).await;
         assert!(
-            has(&after, &before),
+            includes(&after, &before),
             "a stamp may gain a second record, and loses nothing: {before:#} became {after:#}"
         );
 
@@ -113,7 +113,7 @@ async fn what_a_release_has_stored_is_read_whole_and_its_output_is_still_given()
                 (*expected, is_new) =
                     (if present.is_string() { present.clone() } else { without_prose(present.clone()) }, true);
             }
-            assert!(has(&present, expected), "metes {command} of {} now gives {present:#}", release.display());
+            assert!(includes(&present, expected), "metes {command} of {} now gives {present:#}", release.display());
         }
         if is_new {
             std::fs::write(file, format!("{outputs:#}\n")).unwrap();

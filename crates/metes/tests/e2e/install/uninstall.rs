@@ -18,7 +18,7 @@ async fn uninstall_past_a_paused_gateway() -> (Metes, Cloud, [Process; 3]) {
     metes.join(NewNode::named("w-1").ready().pod_cidr("10.244.1.0/24")).await;
     metes.create_service(NewService::named("web")).await;
     cloud.balances("web", &["w-1"]).await;
-    served(&metes, "web", "a", &cloud).await;
+    wait_until_served(&metes, "web", "a", &cloud).await;
     wait::for_("the route", async || cloud.routes().await.len() == 1).await;
     metes.condition("a", "Connected", "Connected").await;
 
@@ -34,7 +34,7 @@ async fn uninstall_past_a_paused_gateway() -> (Metes, Cloud, [Process; 3]) {
 
 async fn assert_removed_with_no_loss(metes: &Metes, cloud: &Cloud, uninstall: &Process) {
     assert!(uninstall.wait().await.success(), "{}", uninstall.log());
-    more_calls(cloud, "ListRoutes", 10).await;
+    wait_for_more_calls(cloud, "ListRoutes", 10).await;
     let web = metes.service("default", "web").await.unwrap();
     assert_eq!((cloud.counts().await.deleted, cloud.routes().await.len()), (0, 1));
     assert_eq!(cloud.load_balancers().await[0].backends, ["w-1"]);
@@ -90,12 +90,12 @@ async fn uninstall_refuses_what_is_unsafe_and_then_leaves_the_cluster_as_it_was(
     metes.node_where("w-1", "initialised", NodeExt::is_initialised).await;
     drop(direct_ccm);
     metes.create_node(NewNode::named("provisioned").ready().untainted().label(REQUESTED_CLASS, "b")).await;
-    let before = everything(&metes).await;
+    let before = cluster_snapshot(&metes).await;
 
     metes.ok(&["install", IMAGE]).await;
     metes.start_controller(&[]).await;
     metes.ok(&["protect", "--identity=other", "--provider-id=x://*"]).await;
-    let excluding = with(direct("gamma"), json!({"services": {"default": false, "foreignNodes": "Exclude"}}));
+    let excluding = with(direct_class("gamma"), json!({"services": {"default": false, "foreignNodes": "Exclude"}}));
     metes.ready_classes(&[("a", class_for("alpha")), ("b", class_for("beta")), ("managed", excluding)]).await;
     metes.ok(&["assign", "node/w-1", "service/default/web", "a"]).await;
     let (ccm, other) = (metes.run("a", &a, &["--leader-elect=false"]), metes.run("b", &b, &[]));
@@ -121,7 +121,7 @@ async fn uninstall_refuses_what_is_unsafe_and_then_leaves_the_cluster_as_it_was(
         metes.controller().signal(Signal::TERM);
     };
     tokio::join!(metes.ok(&["uninstall", "--force"]), as_kubelet);
-    wait::for_("the cluster to be as it was", async || everything(&metes).await == before).await;
+    wait::for_("the cluster to be as it was", async || cluster_snapshot(&metes).await == before).await;
     // The CCM that was still running never saw its Nodes go.
     assert!(ccm.is_running());
     assert_eq!(a.load_balancers().await, [balancer]);

@@ -8,7 +8,7 @@ use crate::support::{pod, *};
 
 /// Every process here has only its ServiceAccount's token, which also shows that those rights are enough.
 #[tokio::test]
-async fn installed_twice() {
+async fn one_vendors_manifest_runs_twice_with_only_the_installed_rights() {
     let metes = Metes::new(BINARY, Cluster::fresh().await);
     metes.ok(&["install", "--image=example.com/metes:0"]).await;
     metes.ok(&["install", IMAGE, "--api-server", &metes.url()]).await;

@@ -101,7 +101,7 @@ fn bgp_peer_crd() -> Value {
 #[tokio::test]
 async fn metal_lb_gets_a_peer_object_for_each_node_and_peer_and_only_a_reference_to_the_password() {
     let metes = metes().await;
-    metes.ready_classes(&[("metal", metal())]).await;
+    metes.ready_classes(&[("metal", metal_class())]).await;
     metes.namespace("metallb-system", &[]).await;
     kubectl(&metes, &["apply", "-f", "-"], Some(&bgp_peer_crd().to_string())).await;
     kubectl(&metes, &["wait", "--for=condition=Established", "crd/bgppeers.metallb.io"], None).await;
@@ -143,7 +143,7 @@ async fn metal_lb_gets_a_peer_object_for_each_node_and_peer_and_only_a_reference
 #[tokio::test]
 async fn a_new_prefix_leaves_no_peer_or_password_under_the_old_one_and_spares_those_of_others() {
     let metes = metes().await;
-    metes.ready_classes(&[("metal", metal())]).await;
+    metes.ready_classes(&[("metal", metal_class())]).await;
     metes.namespace("vip", &[]).await;
     kubectl(&metes, &["create", "secret", "generic", "tor", "-n", "vip", "--from-literal=password=x"], None).await;
     allow(&metes, "vip", "get", "secrets").await;

@@ -38,7 +38,7 @@ const RACK: &str = "machines:
 async fn it_initialises_the_listed_nodes_beside_a_cloud_and_follows_a_mounted_file() {
     let metes = metes().await;
     let cloud = Cloud::start(&metes, "alpha", "one").await;
-    metes.ready_classes(&[("metal", metal()), ("cloud", class_for("alpha"))]).await;
+    metes.ready_classes(&[("metal", metal_class()), ("cloud", class_for("alpha"))]).await;
     let mount = Mount::new(&metes, RACK);
     let _ccms = (mount.serve(&metes, &[]), metes.run("cloud", &cloud, &[]));
     let mut dual = NewNode::named("a").build();
@@ -75,7 +75,7 @@ async fn it_initialises_the_listed_nodes_beside_a_cloud_and_follows_a_mounted_fi
 #[tokio::test]
 async fn only_removed_deletes_and_a_bad_or_cut_file_changes_nothing() {
     let metes = metes().await;
-    metes.ready_classes(&[("metal", metal())]).await;
+    metes.ready_classes(&[("metal", metal_class())]).await;
     let mount = Mount::new(&metes, RACK);
     let ccm = mount.serve(&metes, &[]);
     for name in ["a", "b"] {

@@ -30,14 +30,14 @@ fn addresses(service: &Service) -> String {
     ingress.map(|it| it.ip.clone().unwrap()).collect::<Vec<_>>().join(",")
 }
 
-async fn shows(metes: &Metes, name: &str, expected: &str) -> Service {
+async fn wait_for_addresses(metes: &Metes, name: &str, expected: &str) -> Service {
     metes.service_where(name, &format!("at {expected}"), |it| addresses(it) == expected).await
 }
 
 #[tokio::test]
 async fn no_address_is_given_twice_or_changes_with_a_restart_and_an_empty_pool_is_reported() {
     let metes = metes().await;
-    metes.ready_classes(&[("metal", metal())]).await;
+    metes.ready_classes(&[("metal", metal_class())]).await;
     create(&metes, "foreign", json!({"spec": {"loadBalancerClass": "example.com/other"}})).await;
     let taken = kube::api::Patch::Merge(json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.16"}]}}}));
     services(metes.admin()).patch_status("foreign", &Default::default(), &taken).await.unwrap();
@@ -71,7 +71,7 @@ async fn no_address_is_given_twice_or_changes_with_a_restart_and_an_empty_pool_i
     assert_eq!(metes.service("default", "a-copy").await.unwrap().annotations().get(KUBE_VIP), None);
     assert_mentions(&metes.ok(&["explain", "service/default/a-copy"]).await, &["AddressPoolEmpty: no IPv4 address"]);
     services(metes.admin()).delete("foreign", &Default::default()).await.unwrap();
-    assert_eq!(shows(&metes, "a-copy", "192.0.2.16").await.annotations()[KUBE_VIP], "192.0.2.16");
+    assert_eq!(wait_for_addresses(&metes, "a-copy", "192.0.2.16").await.annotations()[KUBE_VIP], "192.0.2.16");
     assert_eq!((all().await, writes()), (before.clone(), written));
 
     mount.write("addressPools: [{name: public, addresses: [192.0.2.16/29]}]");
@@ -79,18 +79,18 @@ async fn no_address_is_given_twice_or_changes_with_a_restart_and_an_empty_pool_i
     metes.event("Service", "heir", "AddressPoolEmpty").await;
     let freed = before.iter().find(|it| it.address() == Some("192.0.2.20")).unwrap().name_any();
     patch_service(&metes, &freed, json!({"spec": {"type": "ClusterIP", "allocateLoadBalancerNodePorts": null}})).await;
-    shows(&metes, "heir", "192.0.2.20").await;
+    wait_for_addresses(&metes, "heir", "192.0.2.20").await;
     let retyped = metes.service_where(&freed, "cleaned up", |it| it.finalizers().is_empty()).await;
     assert_eq!((retyped.annotations().len(), retyped.stamp()), (0, None));
     for service in before.iter().filter(|it| it.name_any() != freed) {
-        shows(&metes, &service.name_any(), &addresses(service)).await;
+        wait_for_addresses(&metes, &service.name_any(), &addresses(service)).await;
     }
 }
 
 #[tokio::test]
 async fn a_service_can_ask_for_families_a_pool_or_an_address_and_each_speaker_gets_its_form() {
     let metes = metes().await;
-    metes.ready_classes(&[("metal", metal())]).await;
+    metes.ready_classes(&[("metal", metal_class())]).await;
     let pools = "addressPools:\n- {name: a, addresses: [192.0.2.0/28, '2001:db8::/64']}\n- {name: b, addresses: [198.51.100.7]}\n";
     let mount = Mount::new(&metes, pools);
     let _ccm = mount.serve(&metes, &[]);
@@ -103,7 +103,7 @@ async fn a_service_can_ask_for_families_a_pool_or_an_address_and_each_speaker_ge
         ("by-annotation", annotated("metes.dev/addresses", "192.0.2.11"), "192.0.2.11"),
     ] {
         create(&metes, name, asks).await;
-        assert_eq!(shows(&metes, name, expected).await.annotations()[KUBE_VIP], expected);
+        assert_eq!(wait_for_addresses(&metes, name, expected).await.annotations()[KUBE_VIP], expected);
     }
     for (name, asks, expected) in [
         ("taken", "192.0.2.9", "which another Service has"),
@@ -121,8 +121,8 @@ async fn a_service_can_ask_for_families_a_pool_or_an_address_and_each_speaker_ge
     .await;
     assert_mentions(&metes.event("Service", "torn", "AddressRefused").await, &["remove one of them"]);
     patch_service(&metes, "by-field", json!({"spec": {"loadBalancerIP": "192.0.2.12"}})).await;
-    assert_eq!(shows(&metes, "by-field", "192.0.2.12").await.annotations()[KUBE_VIP], "192.0.2.12");
-    shows(&metes, "taken", "192.0.2.9").await;
+    assert_eq!(wait_for_addresses(&metes, "by-field", "192.0.2.12").await.annotations()[KUBE_VIP], "192.0.2.12");
+    wait_for_addresses(&metes, "taken", "192.0.2.9").await;
     patch_service(&metes, "by-speaker", json!({"spec": {"type": "ClusterIP", "allocateLoadBalancerNodePorts": null}}))
         .await;
     let retyped = metes.service_where("by-speaker", "cleaned up", |it| it.finalizers().is_empty()).await;
@@ -143,11 +143,11 @@ async fn a_service_can_ask_for_families_a_pool_or_an_address_and_each_speaker_ge
 #[tokio::test]
 async fn an_address_that_a_speaker_has_put_on_a_second_service_stays_with_the_first() {
     let metes = metes().await;
-    metes.ready_classes(&[("metal", metal())]).await;
+    metes.ready_classes(&[("metal", metal_class())]).await;
     let mount = Mount::new(&metes, "addressPools: [{name: public, addresses: [192.0.2.16/29]}]");
     let ccm = mount.serve(&metes, &[]);
     create(&metes, "first", json!({})).await;
-    shows(&metes, "first", "192.0.2.16").await;
+    wait_for_addresses(&metes, "first", "192.0.2.16").await;
     drop(ccm);
     let shown = kube::api::Patch::Merge(json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.16"}]}}}));
     // Several, so that one of them is looked at before the first.
@@ -172,11 +172,11 @@ async fn an_address_that_a_speaker_has_put_on_a_second_service_stays_with_the_fi
 #[tokio::test]
 async fn a_copy_that_a_speaker_has_served_gives_the_address_up_and_a_users_request_stays() {
     let metes = metes().await;
-    metes.ready_classes(&[("metal", metal())]).await;
+    metes.ready_classes(&[("metal", metal_class())]).await;
     let mount = Mount::new(&metes, "addressPools: [{name: public, addresses: [192.0.2.16]}]");
     let ccm = mount.serve(&metes, &[]);
     create(&metes, "first", json!({})).await;
-    let first = shows(&metes, "first", "192.0.2.16").await;
+    let first = wait_for_addresses(&metes, "first", "192.0.2.16").await;
     drop(ccm);
     let copies = ["a", "b", "c", "x", "y", "z"];
     let metadata = json!({"annotations": first.annotations(), "labels": {"metes.dev/class": "metal"}});
@@ -189,7 +189,7 @@ async fn a_copy_that_a_speaker_has_served_gives_the_address_up_and_a_users_reque
     let _ccm = mount.serve(&metes, &[]);
     for name in copies {
         metes.event("Service", name, "AddressPoolEmpty").await;
-        assert_eq!(shows(&metes, name, "").await.annotations().get(KUBE_VIP), None);
+        assert_eq!(wait_for_addresses(&metes, name, "").await.annotations().get(KUBE_VIP), None);
     }
     assert_eq!(metes.service("default", "first").await.unwrap(), first);
 

@@ -15,7 +15,7 @@ async fn leader(metes: &Metes) -> Value {
 
 fn hybrid(metes: &Metes, cloud: &Cloud) -> Process {
     let ccm = cloud.ccm_command();
-    let args = [&["run", "--hybrid-cloud", "--"][..], &words(&ccm), &["--secure-port=0"]].concat();
+    let args = [&["run", "--hybrid-cloud", "--"][..], &as_strs(&ccm), &["--secure-port=0"]].concat();
     metes.spawn("hybrid", &metes.admin_kubeconfig(), &args)
 }
 
@@ -31,7 +31,7 @@ async fn an_embedded_controller_steps_down_for_as_long_as_the_deployment_exists(
     metes.ok(&["install", "--image=example.com/metes:0"]).await;
     wait::for_("the Lease to be given up", async || leader(&metes).await.is_null()).await;
     run.wait_for_log("the Deployment metes-system/metes-controller exists").await;
-    let trial = metes.spawn("try", &metes.admin_kubeconfig(), &words(&command(&cloud, "t", &[])));
+    let trial = metes.spawn("try", &metes.admin_kubeconfig(), &as_strs(&try_command(&cloud, "t", &[])));
     trial.wait_for_log("the Deployment metes-system/metes-controller exists").await;
     assert_eq!(leader(&metes).await, Value::Null);
 
@@ -43,7 +43,7 @@ async fn an_embedded_controller_steps_down_for_as_long_as_the_deployment_exists(
 async fn a_trial_does_not_take_over_from_a_standalone_controller_that_stops() {
     let mut metes = metes().await;
     let cloud = Cloud::start(&metes, "alpha", "build").await;
-    let trial = start(&metes, &cloud, "t", &[]).await;
+    let trial = start_trial(&metes, &cloud, "t", &[]).await;
     metes.stop_controller().await;
 
     // The trial's gateway is the clock: between two of its heartbeats the trial looks at the Lease several times.
@@ -56,5 +56,5 @@ async fn a_trial_does_not_take_over_from_a_standalone_controller_that_stops() {
     assert_eq!(leader(&metes).await, Value::Null);
     assert_mentions(&trial.log(), &["runs no controller of its own", "standalone controller"]);
     metes.start_controller(&[]).await;
-    end(trial).await;
+    end_trial(trial).await;
 }

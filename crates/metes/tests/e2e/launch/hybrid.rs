@@ -11,7 +11,7 @@ fn command(cloud: &Cloud, flags: &[&str]) -> Vec<String> {
 }
 
 fn hybrid(metes: &Metes, cloud: &Cloud, flags: &[&str]) -> Process {
-    metes.spawn("hybrid", &metes.admin_kubeconfig(), &words(&command(cloud, flags)))
+    metes.spawn("hybrid", &metes.admin_kubeconfig(), &as_strs(&command(cloud, flags)))
 }
 
 #[tokio::test]
@@ -34,7 +34,7 @@ async fn two_commands_for_two_vendors_need_nothing_else() {
     assert_eq!(update.user, "system:serviceaccount:metes-system:ccm-alpha");
 
     assert_mentions(
-        &metes.fails(&words(&command(&a, &["--hybrid-cloud"]))).await,
+        &metes.fails(&as_strs(&command(&a, &["--hybrid-cloud"]))).await,
         &["is running. For a second account"],
     );
 
@@ -62,7 +62,7 @@ async fn a_second_account_takes_a_class_and_adopts_what_it_served() {
     wait::for_("its class", async || metes.classes().get_opt("alpha").await.is_ok_and(|it| it.is_some())).await;
     metes.condition("alpha", "Connected", "Connected").await;
     assert_mentions(&metes.ok(&["status"]).await, &["metes assign service/default/web"]);
-    let refused = metes.fails(&words(&command(&second, &["--hybrid-cloud"]))).await;
+    let refused = metes.fails(&as_strs(&command(&second, &["--hybrid-cloud"]))).await;
     assert_mentions(&refused, &["For a second account, add --class"]);
 
     let _run = hybrid(
@@ -91,7 +91,7 @@ async fn too_few_rights_or_no_provider_change_nothing() {
     metes.grant_ccm("ccm").await;
     let (kubeconfig, earlier) = (metes.kubeconfig_as("ccm", &[]), metes.writes().len());
     let as_ccm = ["--kubeconfig", kubeconfig.to_str().unwrap()];
-    for args in [words(&command(&cloud, &["--hybrid-cloud"])), vec!["try", "--name=t", "--", "true"]] {
+    for args in [as_strs(&command(&cloud, &["--hybrid-cloud"])), vec!["try", "--name=t", "--", "true"]] {
         assert_mentions(
             &metes.fails(&[&as_ccm[..], &args].concat()).await,
             &["\"ccm\" may not", "cluster administrator"],

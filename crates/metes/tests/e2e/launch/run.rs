@@ -163,7 +163,7 @@ async fn what_is_missing_or_wrong_is_named_with_its_fix() {
 }
 
 #[tokio::test]
-async fn port_taken() {
+async fn a_ccm_whose_ports_are_taken_starts_on_free_ones() {
     let metes = with_class().await;
     let cloud = Cloud::start(&metes, "alpha", "a").await;
     // A loopback address of its own, so that the stock port is taken for no other test.
@@ -172,10 +172,10 @@ async fn port_taken() {
     let flags = [format!("--secure-port={secure}"), "--webhook-bind-address=127.0.0.7".into()];
 
     // The control.
-    let direct = run_directly(&metes, &cloud, "direct", &words(&flags)).await;
+    let direct = run_directly(&metes, &cloud, "direct", &as_strs(&flags)).await;
     assert!(!direct.wait().await.success() && direct.log().contains("address already in use"));
 
-    let ccm = metes.run("a", &cloud, &words(&flags));
+    let ccm = metes.run("a", &cloud, &as_strs(&flags));
     join_machine(&metes, &cloud, "w-1").await;
     metes.node_initialised("w-1", "a").await;
     assert_mentions(&ccm.log(), &[&format!("port {secure} is taken"), &format!("port {webhook} is taken")]);

@@ -17,11 +17,11 @@ async fn on_a_cluster_that_never_saw_metes_two_trials_run_and_leave_nothing() {
     metes.node_where("w-1", "initialised", NodeExt::is_initialised).await;
     metes.create_service(NewService::named("shop")).await;
     metes.service_where("shop", "addressed", |it| it.address().is_some()).await;
-    let before = everything(&metes).await;
+    let before = cluster_snapshot(&metes).await;
 
-    let (one, two) = tokio::join!(start(&metes, &build, "one", &[]), start(&metes, &build, "two", &[]));
-    assert_mentions(&metes.fails(&words(&command(&build, "one", &[]))).await, &["the name one is taken"]);
-    let no_class = metes.fails(&words(&command(&build, "three", &["--nodes=a=b"]))).await;
+    let (one, two) = tokio::join!(start_trial(&metes, &build, "one", &[]), start_trial(&metes, &build, "two", &[]));
+    assert_mentions(&metes.fails(&as_strs(&try_command(&build, "one", &[]))).await, &["the name one is taken"]);
+    let no_class = metes.fails(&as_strs(&try_command(&build, "three", &["--nodes=a=b"]))).await;
     assert_mentions(&no_class, &["production CCM to have a Ready CloudClass", "Direct"]);
     metes.create_service(NewService::named("labelled").label("metes.dev/class", "one")).await;
     for name in ["one", "two"] {
@@ -33,16 +33,16 @@ async fn on_a_cluster_that_never_saw_metes_two_trials_run_and_leave_nothing() {
     send(&as_build, "PATCH", "/api/v1/nodes/w-1", MERGE, labels("a", Some("b"))).await.refused(403);
 
     // The first to end takes its controller with it, if it had the leading one.
-    end(one).await;
+    end_trial(one).await;
     assert_eq!(build.load_balancers().await.iter().map(|it| &it.service).collect::<Vec<_>>(), ["default/two"]);
-    end(two).await;
+    end_trial(two).await;
     assert_eq!(build.load_balancers().await, []);
     assert!(build.calls().await.iter().all(|call| call.subject == "default/one" || call.subject == "default/two"));
 
     for name in ["one", "two", "labelled"] {
         services(metes.admin()).delete(name, &Default::default()).await.unwrap();
     }
-    wait::for_("the cluster to be as it was", async || everything(&metes).await == before).await;
+    wait::for_("the cluster to be as it was", async || cluster_snapshot(&metes).await == before).await;
     assert!(
         metes
             .events("Node", "w-1")
@@ -55,7 +55,7 @@ async fn on_a_cluster_that_never_saw_metes_two_trials_run_and_leave_nothing() {
 /// A `Direct` production CCM with two Nodes and a Service.
 async fn production(metes: &Metes) -> (Cloud, Process) {
     let cloud = Cloud::start(metes, "alpha", "account").await;
-    metes.ready_classes(&[("production", direct("alpha"))]).await;
+    metes.ready_classes(&[("production", direct_class("alpha"))]).await;
     let ccm = cloud.run_ccm(&metes.kubeconfig_as(&identity("production"), &[]), &[]);
     for name in ["w-1", "w-2"] {
         join_machine(metes, &cloud, name).await;
@@ -67,18 +67,18 @@ async fn production(metes: &Metes) -> (Cloud, Process) {
 }
 
 #[tokio::test]
-async fn under_test() {
+async fn a_trial_serves_only_its_own_services_and_leaves_productions_alone() {
     let metes = metes().await;
     let (cloud, _ccm) = production(&metes).await;
     let before = cloud.load_balancers().await;
-    let trial = start(&metes, &cloud, "t", &[]).await;
+    let trial = start_trial(&metes, &cloud, "t", &[]).await;
     let earlier = metes.writes().len();
 
     metes.create_service(NewService::named("e2e").class("metes.dev/t")).await;
     cloud.balances("e2e", &["w-1", "w-2"]).await;
     services(metes.admin()).delete("e2e", &Default::default()).await.unwrap();
     wait::for_("the Service to go", async || metes.service("default", "e2e").await.is_none()).await;
-    end(trial).await;
+    end_trial(trial).await;
 
     assert_eq!((cloud.load_balancers().await, cloud.counts().await.created), (before, 2));
     assert_eq!(cloud.calls().await.iter().filter(|call| call.op == "EnsureLoadBalancerDeleted").count(), 1);
@@ -104,13 +104,15 @@ async fn lent_nodes_are_the_builds_until_it_ends() {
     let metes = metes().await;
     let (cloud, _ccm) = production(&metes).await;
     // One that discovers would race the build for a Node that has no stamp yet.
-    metes.ready_classes(&[("production", with(direct("alpha"), json!({"nodes": {"discovery": "Disabled"}})))]).await;
+    metes
+        .ready_classes(&[("production", with(direct_class("alpha"), json!({"nodes": {"discovery": "Disabled"}})))])
+        .await;
     label_node(&metes, "w-1", "pool", Some("test")).await;
     let before = metes.node("w-1").await.unwrap();
-    let trial = start(&metes, &cloud, "t", &["--nodes", "pool in (test)"]).await;
+    let trial = start_trial(&metes, &cloud, "t", &["--nodes", "pool in (test)"]).await;
     assert_eq!(metes.node_owned("w-1", "t").await.rights("production"), None);
     assert_mentions(
-        &metes.fails(&words(&command(&cloud, "u", &["--nodes=pool"]))).await,
+        &metes.fails(&as_strs(&try_command(&cloud, "u", &["--nodes=pool"]))).await,
         &["already lent to the trial t"],
     );
 
@@ -130,7 +132,7 @@ async fn lent_nodes_are_the_builds_until_it_ends() {
     // Its kubelet offers better terms for the loan.
     let terms = labels(&format!("{STAMP}/lent-by"), Some("x"));
     send(&metes.kubelet("w-1"), "PATCH", "/api/v1/nodes/w-1", MERGE, terms).await.refused(403);
-    end(trial).await;
+    end_trial(trial).await;
     let mut after = metes.node_owned("w-1", "production").await;
     assert_eq!(after.labels_mut().remove(&format!("{STAMP}/moves")).as_deref(), Some("2"));
     assert_eq!((after.labels(), after.annotations()), (before.labels(), before.annotations()));
@@ -146,7 +148,7 @@ async fn a_suite_runs_once_all_is_ready_and_its_code_is_the_commands() {
         "echo \"suite for $METES_LOAD_BALANCER_CLASS\"; until [ -e '{}' ]; do sleep 0.05; done; exit 5",
         done.display()
     );
-    let trial = start(&metes, &cloud, "ci", &["--exec", &suite]).await;
+    let trial = start_trial(&metes, &cloud, "ci", &["--exec", &suite]).await;
     trial.wait_for_log("suite for metes.dev/ci\n").await;
     metes.create_service(NewService::named("left").class("metes.dev/ci")).await;
     metes.service_where("left", "addressed", |it| it.address().is_some()).await;
@@ -161,7 +163,7 @@ async fn a_suite_runs_once_all_is_ready_and_its_code_is_the_commands() {
 async fn after_kill_9_the_class_is_abandoned_and_cleanup_finishes() {
     let metes = metes().await;
     let cloud = Cloud::start(&metes, "alpha", "build").await;
-    let trial = start(&metes, &cloud, "t", &[]).await;
+    let trial = start_trial(&metes, &cloud, "t", &[]).await;
     metes.create_service(NewService::named("e2e").class("metes.dev/t")).await;
     cloud.balances("e2e", &[]).await;
     metes.condition("t", "Connected", "Connected").await;
@@ -172,7 +174,7 @@ async fn after_kill_9_the_class_is_abandoned_and_cleanup_finishes() {
     metes.create_service(NewService::named("late").class("metes.dev/t")).await;
     assert_mentions(&metes.event("Service", "late", "RequestRefused").await, &["a trial that was killed"]);
     assert_mentions(&metes.fails(&["try", "--name=t", "--cleanup"]).await, &["default/e2e", "-- CCM ARGS"]);
-    metes.ok(&words(&command(&cloud, "t", &["--cleanup"]))).await;
+    metes.ok(&as_strs(&try_command(&cloud, "t", &["--cleanup"]))).await;
     assert_eq!(cloud.load_balancers().await, []);
     assert!(metes.classes().get_opt("t").await.unwrap().is_none());
     get(&metes.admin(), "/api/v1/namespaces/metes-system/serviceaccounts/ccm-t").await.refused(404);

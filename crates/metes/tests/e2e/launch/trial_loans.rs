@@ -24,17 +24,17 @@ async fn a_build_beside_one_class_gets_only_that_classs_nodes_as_backends() {
     let metes = metes().await;
     let (cloud, _a) = production(&metes, "a", "alpha", &["a-1"]).await;
     let _b = production(&metes, "b", "beta", &["b-1"]).await;
-    let refused = metes.fails(&words(&command(&cloud, "t", &["--beside=c"]))).await;
+    let refused = metes.fails(&as_strs(&try_command(&cloud, "t", &["--beside=c"]))).await;
     assert_mentions(&refused, &["--beside", "there is no CloudClass c", "a, b"]);
     assert!(metes.writes().iter().all(|write| write.name != "t"));
 
     // The control is the trial that has no --beside.
     for (name, flags, backends) in [("t", &["--beside=a"][..], &["a-1"][..]), ("u", &[], &["a-1", "b-1"])] {
-        let trial = start(&metes, &cloud, name, flags).await;
+        let trial = start_trial(&metes, &cloud, name, flags).await;
         metes.create_service(NewService::named(name).class(format!("metes.dev/{name}"))).await;
         cloud.balances(name, backends).await;
         assert_eq!(metes.node("b-1").await.unwrap().rights(name).is_some(), backends.contains(&"b-1"));
-        end(trial).await;
+        end_trial(trial).await;
     }
 }
 
@@ -43,7 +43,7 @@ async fn a_loan_that_would_empty_a_class_is_asked_about_on_a_terminal_and_warned
     let metes = metes().await;
     let (cloud, _ccm) = production(&metes, "a", "alpha", &["w-1", "w-2"]).await;
     let on_terminal = async |flags: &[&str], typed| {
-        metes.cli_on_terminal(&words(&command(&cloud, "t", &[flags, &["--exec=true"]].concat())), typed).await
+        metes.cli_on_terminal(&as_strs(&try_command(&cloud, "t", &[flags, &["--exec=true"]].concat())), typed).await
     };
     let harms = ["2 of the 2 Nodes of class a: w-1, w-2", "class a would have no Nodes", "no backends", "default/a"];
 
@@ -67,10 +67,10 @@ async fn a_loan_that_would_empty_a_class_is_asked_about_on_a_terminal_and_warned
     }
 
     // With no terminal the trial goes on, and what it has warned of comes true.
-    let trial = start(&metes, &cloud, "t", &["--nodes=pool=a"]).await;
+    let trial = start_trial(&metes, &cloud, "t", &["--nodes=pool=a"]).await;
     assert_mentions(&trial.log(), &harms);
     cloud.balances("a", &[]).await;
-    end(trial).await;
+    end_trial(trial).await;
     cloud.balances("a", &["w-1", "w-2"]).await;
 }
 
@@ -82,7 +82,7 @@ async fn trial_with_joiner(lent: &[&str]) -> (Metes, String) {
     for name in lent {
         label_node(&metes, name, "lent", Some("yes")).await;
     }
-    let trial = start(&metes, &cloud, "t", &["--nodes=lent"]).await;
+    let trial = start_trial(&metes, &cloud, "t", &["--nodes=lent"]).await;
     cloud.add_machine("joiner").await;
     metes.join(NewNode::named("joiner").label("lent", "yes").ready()).await;
     metes.node_initialised("joiner", "t").await;

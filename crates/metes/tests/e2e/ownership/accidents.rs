@@ -20,7 +20,7 @@ enum Runtime {
 
 /// Class `a` has two Nodes with routes, and the Services `web` and `witness`. Class `b` is another account of the same
 /// vendor, and would win each of them by its rules.
-struct Rig {
+struct TwoAccounts {
     ccm: Option<Process>,
     _rival: Process,
     a: Cloud,
@@ -28,16 +28,16 @@ struct Rig {
     metes: Metes,
 }
 
-impl Rig {
+impl TwoAccounts {
     async fn start(runtime: Runtime) -> Self {
         let metes = metes().await;
         let (a, b) = (Cloud::start(&metes, "alpha", "a").await, Cloud::start(&metes, "alpha", "b").await);
         a.set_habits(json!({"sweeps": true, "deletesOnEvent": true}));
         let routing = with(default_for("alpha"), json!({"controller": {"routes": "Enabled"}}));
         metes.ready_classes(&[("a", routing), ("b", class_for("alpha"))]).await;
-        let mut rig = Self { ccm: None, _rival: metes.run("b", &b, &[]), a, b, metes };
-        rig.restart_ccm(runtime).await;
-        let Self { metes, a, b, .. } = &rig;
+        let mut accounts = Self { ccm: None, _rival: metes.run("b", &b, &[]), a, b, metes };
+        accounts.restart_ccm(runtime).await;
+        let Self { metes, a, b, .. } = &accounts;
         for (index, name) in NODES.into_iter().enumerate() {
             a.add_machine(name).await;
             metes.join(NewNode::named(name).pod_cidr(format!("10.244.{index}.0/24"))).await;
@@ -45,7 +45,7 @@ impl Rig {
         }
         for name in ["web", "witness"] {
             metes.create_service(NewService::named(name)).await;
-            served(metes, name, "a", a).await;
+            wait_until_served(metes, name, "a", a).await;
             a.balances(name, &NODES).await;
         }
         wait::for_("the routes", async || a.routes().await.len() == 2).await;
@@ -54,7 +54,7 @@ impl Rig {
         metes.create_node(NewNode::named("b-1").label(REQUESTED_CLASS, "b")).await;
         metes.node_initialised("b-1", "b").await;
         a.record_changes().await;
-        rig
+        accounts
     }
 
     async fn restart_ccm(&mut self, runtime: Runtime) {
@@ -75,7 +75,7 @@ impl Rig {
     /// Waits until both CCMs have acted on all that they have been shown, and checks that this has cost nothing.
     async fn assert_nothing_lost(&self) {
         sync_service(&self.metes, &self.a, "witness").await;
-        more_calls(&self.a, "ListRoutes", 3).await;
+        wait_for_more_calls(&self.a, "ListRoutes", 3).await;
         self.b.lifecycle_rounds("b-1").await;
         let short = |change: &&metes_testbed::Change| change.effect != "Updated" || change.nodes.len() < NODES.len();
         assert_eq!(
@@ -101,7 +101,7 @@ impl Rig {
     }
 
     async fn assert_stamps_return(&self) {
-        served(&self.metes, "web", "a", &self.a).await;
+        wait_until_served(&self.metes, "web", "a", &self.a).await;
         for name in NODES {
             let node = self.metes.node_owned(name, "a").await;
             assert_eq!((node.rights("a"), node.stamp("claimed-by")), (Some("All"), Some("a")));
@@ -112,29 +112,29 @@ impl Rig {
 
 #[tokio::test]
 async fn wiped_conditions_and_wiped_labels_come_back_with_no_cloud_call() {
-    let rig = Rig::start(Runtime::Stock).await;
-    let asked = rig.a.calls_about("default/web").await;
-    rig.wipe_conditions().await;
-    rig.metes.event("Service", "web", "StampRestored").await;
-    sync_service(&rig.metes, &rig.a, "witness").await;
-    assert_eq!(rig.a.calls_about("default/web").await, asked);
+    let accounts = TwoAccounts::start(Runtime::Stock).await;
+    let asked = accounts.a.calls_about("default/web").await;
+    accounts.wipe_conditions().await;
+    accounts.metes.event("Service", "web", "StampRestored").await;
+    sync_service(&accounts.metes, &accounts.a, "witness").await;
+    assert_eq!(accounts.a.calls_about("default/web").await, asked);
 
-    rig.replace_nodes().await;
-    rig.metes.event("Node", "a-1", "StampRestored").await;
-    rig.assert_stamps_return().await;
+    accounts.replace_nodes().await;
+    accounts.metes.event("Node", "a-1", "StampRestored").await;
+    accounts.assert_stamps_return().await;
 }
 
 async fn with_the_controller_down(runtime: Runtime, restarted: Runtime) {
-    let mut rig = Rig::start(runtime).await;
-    rig.metes.stop_controller().await;
-    rig.wipe_conditions().await;
-    rig.replace_nodes().await;
-    rig.assert_nothing_lost().await;
+    let mut accounts = TwoAccounts::start(runtime).await;
+    accounts.metes.stop_controller().await;
+    accounts.wipe_conditions().await;
+    accounts.replace_nodes().await;
+    accounts.assert_nothing_lost().await;
     // A CCM that starts now has only its first lists to go by.
-    rig.restart_ccm(restarted).await;
-    rig.assert_nothing_lost().await;
-    rig.metes.start_controller(&[]).await;
-    rig.assert_stamps_return().await;
+    accounts.restart_ccm(restarted).await;
+    accounts.assert_nothing_lost().await;
+    accounts.metes.start_controller(&[]).await;
+    accounts.assert_stamps_return().await;
 }
 
 #[tokio::test]
@@ -165,69 +165,72 @@ async fn drop_second_records(metes: &Metes) {
 
 #[tokio::test]
 async fn what_release_0_1_stamped_gains_its_second_record_with_no_cloud_call() {
-    let mut rig = Rig::start(Runtime::Stock).await;
-    rig.metes.stop_controller().await;
-    drop_second_records(&rig.metes).await;
-    sync_service(&rig.metes, &rig.a, "witness").await;
-    let asked = rig.a.calls_about("default/web").await;
+    let mut accounts = TwoAccounts::start(Runtime::Stock).await;
+    accounts.metes.stop_controller().await;
+    drop_second_records(&accounts.metes).await;
+    sync_service(&accounts.metes, &accounts.a, "witness").await;
+    let asked = accounts.a.calls_about("default/web").await;
 
-    rig.metes.start_controller(&[]).await;
-    rig.metes.service_where("web", "labelled", |it| it.labels().contains_key("owner.metes.dev/a")).await;
+    accounts.metes.start_controller(&[]).await;
+    accounts.metes.service_where("web", "labelled", |it| it.labels().contains_key("owner.metes.dev/a")).await;
     for name in NODES {
-        rig.metes.node_where(name, "recorded", |node| json!(node.status).to_string().contains("metes.dev/Stamp")).await;
+        accounts
+            .metes
+            .node_where(name, "recorded", |node| json!(node.status).to_string().contains("metes.dev/Stamp"))
+            .await;
     }
-    rig.assert_nothing_lost().await;
-    assert_eq!(rig.a.calls_about("default/web").await, asked);
+    accounts.assert_nothing_lost().await;
+    assert_eq!(accounts.a.calls_about("default/web").await, asked);
 }
 
 #[tokio::test]
 async fn with_both_records_lost_the_running_controller_remembers_the_owner() {
-    let rig = Rig::start(Runtime::Stock).await;
+    let accounts = TwoAccounts::start(Runtime::Stock).await;
     let bare = json!({"metadata": {"labels": null}, "status": {"conditions": null}});
     for path in ["namespaces/default/services/web", "nodes/a-1", "nodes/a-2"] {
-        send(&rig.metes.admin(), "PATCH", &format!("/api/v1/{path}/status"), MERGE, bare.clone()).await.ok();
+        send(&accounts.metes.admin(), "PATCH", &format!("/api/v1/{path}/status"), MERGE, bare.clone()).await.ok();
     }
-    rig.assert_stamps_return().await;
+    accounts.assert_stamps_return().await;
 }
 
 #[tokio::test]
 async fn with_both_records_lost_and_the_controller_down_nothing_is_deleted() {
-    let mut rig = Rig::start(Runtime::Stock).await;
-    rig.metes.stop_controller().await;
-    drop_second_records(&rig.metes).await;
-    rig.wipe_conditions().await;
-    rig.replace_nodes().await;
-    rig.assert_nothing_lost().await;
+    let mut accounts = TwoAccounts::start(Runtime::Stock).await;
+    accounts.metes.stop_controller().await;
+    drop_second_records(&accounts.metes).await;
+    accounts.wipe_conditions().await;
+    accounts.replace_nodes().await;
+    accounts.assert_nothing_lost().await;
 }
 
 #[tokio::test]
 async fn with_both_records_lost_a_gateway_that_restarts_still_shows_what_its_class_had() {
-    let mut rig = Rig::start(Runtime::Stock).await;
-    rig.ccm = None;
-    let (kubeconfig, flags) = (rig.metes.gateway_kubeconfig("a"), [RANGE, "--configure-cloud-routes"]);
-    let (gateway, _) = rig.metes.gateway("a").await;
-    rig.ccm = Some(rig.a.run_ccm(&kubeconfig, &flags));
-    rig.assert_nothing_lost().await;
+    let mut accounts = TwoAccounts::start(Runtime::Stock).await;
+    accounts.ccm = None;
+    let (kubeconfig, flags) = (accounts.metes.gateway_kubeconfig("a"), [RANGE, "--configure-cloud-routes"]);
+    let (gateway, _) = accounts.metes.gateway("a").await;
+    accounts.ccm = Some(accounts.a.run_ccm(&kubeconfig, &flags));
+    accounts.assert_nothing_lost().await;
     // The file has eight bytes for each of the two Nodes and two Services.
     let saved = async || std::fs::metadata(kubeconfig.with_added_extension("owned")).is_ok_and(|it| it.len() == 32);
     wait::for_("the gateway to save what it has shown", saved).await;
 
-    rig.metes.stop_controller().await;
+    accounts.metes.stop_controller().await;
     drop(gateway);
-    drop_second_records(&rig.metes).await;
-    rig.wipe_conditions().await;
-    rig.replace_nodes().await;
-    rig.ccm = None;
-    let _gateway = rig.metes.gateway("a").await;
-    rig.ccm = Some(rig.a.run_ccm(&kubeconfig, &flags));
-    rig.assert_nothing_lost().await;
+    drop_second_records(&accounts.metes).await;
+    accounts.wipe_conditions().await;
+    accounts.replace_nodes().await;
+    accounts.ccm = None;
+    let _gateway = accounts.metes.gateway("a").await;
+    accounts.ccm = Some(accounts.a.run_ccm(&kubeconfig, &flags));
+    accounts.assert_nothing_lost().await;
 }
 
 #[tokio::test]
 async fn a_lost_stamp_key_comes_back_and_the_records_still_count() {
-    let mut rig = Rig::start(Runtime::Stock).await;
+    let mut accounts = TwoAccounts::start(Runtime::Stock).await;
     let path = "/apis/coordination.k8s.io/v1/namespaces/metes-system/leases/stamp-key";
-    let admin = rig.metes.admin();
+    let admin = accounts.metes.admin();
     let key = async || get(&admin, path).await.json()["metadata"]["annotations"]["metes.dev/stamp-key"].take();
     let before = key().await;
     assert!(before.is_string());
@@ -236,10 +239,10 @@ async fn a_lost_stamp_key_comes_back_and_the_records_still_count() {
     send(&admin, "PATCH", path, MERGE, json!({"metadata": {"annotations": {"metes.dev/stamp-key": "x"}}})).await.ok();
     wait::for_("the same key again", async || key().await == before).await;
 
-    rig.metes.stop_controller().await;
-    rig.replace_nodes().await;
-    rig.metes.start_controller(&[]).await;
-    rig.assert_stamps_return().await;
+    accounts.metes.stop_controller().await;
+    accounts.replace_nodes().await;
+    accounts.metes.start_controller(&[]).await;
+    accounts.assert_stamps_return().await;
 }
 
 #[tokio::test]

@@ -33,7 +33,7 @@ async fn an_unowned_service_is_reported_and_untouched_while_all_else_is_served()
     metes.node_initialised("w-2", "a").await;
     metes.create_service(NewService::named("new")).await;
     cloud.balances("new", &["w-1", "w-2"]).await;
-    more_calls(&cloud, "ListLoadBalancers", 3).await;
+    wait_for_more_calls(&cloud, "ListLoadBalancers", 3).await;
 
     assert_mentions(&metes.ok(&["status"]).await, &["metes assign service/default/old"]);
     assert_eq!((metes.service("default", "old").await, cloud.calls_about("default/old").await), (before, asked));
@@ -48,7 +48,7 @@ async fn adopt_existing_needs_no_command_and_a_second_account_stops_no_deletion(
     let address = cloud.load_balancer("default", "old").await.unwrap().address;
     metes.ready_classes(&[("a", with(default_for("alpha"), json!({"adoptExisting": true})))]).await;
     let _ccm = metes.run("a", &cloud, &["--leader-elect=false"]);
-    assert_eq!(served(&metes, "old", "a", &cloud).await, address);
+    assert_eq!(wait_until_served(&metes, "old", "a", &cloud).await, address);
 
     metes.ready_classes(&[("second", class_for("alpha"))]).await;
     assert_eq!(metes.node("w-1").await.unwrap().rights("a"), Some("All"));
@@ -58,7 +58,7 @@ async fn adopt_existing_needs_no_command_and_a_second_account_stops_no_deletion(
 
 /// Trap 2 too: a CCM that started before the stamps would see an empty cluster, and empty its load balancers.
 #[tokio::test]
-async fn adoption() {
+async fn a_running_cluster_is_adopted_with_no_change_to_its_load_balancers() {
     let mut metes = Metes::new(BINARY, Cluster::shared().await);
     let cloud = Cloud::start(&metes, "alpha", "a").await;
     let direct = run_directly(&metes, &cloud, &metes_testbed::identity("a"), &[]).await;
@@ -127,7 +127,7 @@ async fn another_controllers_load_balancer_is_left_alone_whatever_its_finalizer(
     metes.ready_classes(&[("a", default_for("alpha"))]).await;
     let _ccm = metes.run("a", &cloud, &["--leader-elect=false"]);
     metes.create_service(NewService::named("witness")).await;
-    served(&metes, "witness", "a", &cloud).await;
-    more_calls(&cloud, "ListLoadBalancers", 3).await;
+    wait_until_served(&metes, "witness", "a", &cloud).await;
+    wait_for_more_calls(&cloud, "ListLoadBalancers", 3).await;
     assert_eq!((cloud.counts().await.deleted, metes.service("default", "web").await), (0, Some(before)));
 }

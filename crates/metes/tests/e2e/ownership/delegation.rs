@@ -55,7 +55,7 @@ async fn talos_initialises_every_node_and_each_vendor_does_the_rest() {
 }
 
 #[tokio::test]
-async fn unreadable_id() {
+async fn a_delegate_cannot_set_a_provider_id_that_the_owner_could_not_read() {
     let metes = metes().await;
     let talos = talos(&metes).await;
     metes.ready_classes(&[("talos", json!({})), ("hcloud", delegating("alpha", "talos"))]).await;

@@ -15,7 +15,9 @@ async fn a_shared_identity_is_held_only_to_what_a_ccm_alone_does() {
     let cloud = Cloud::start(&metes, "alpha", "managed").await;
     let identities =
         ["node-controller", "service-controller"].map(|name| format!("system:serviceaccount:kube-system:{name}"));
-    metes.ready_classes(&[("managed", with(direct("alpha"), json!({"controller": {"identities": identities}})))]).await;
+    metes
+        .ready_classes(&[("managed", with(direct_class("alpha"), json!({"controller": {"identities": identities}})))])
+        .await;
     let quick = ["--node-monitor-period=200ms", "--node-monitor-grace-period=1s", "--node-startup-grace-period=1s"];
     let _manager = metes
         .start_controller_manager(&[&quick[..], &["--allocate-node-cidrs", "--cluster-cidr=10.244.0.0/16"]].concat())
@@ -47,7 +49,7 @@ async fn a_shared_identity_is_held_only_to_what_a_ccm_alone_does() {
 #[tokio::test]
 async fn audit_warns_and_lets_the_write_through() {
     let metes = metes().await;
-    let enforcing = |mode| ("a", with(direct("alpha"), json!({"controller": {"enforcement": mode}})));
+    let enforcing = |mode| ("a", with(direct_class("alpha"), json!({"controller": {"enforcement": mode}})));
     metes.ready_classes(&[enforcing("Audit")]).await;
     metes.join(NewNode::named("foreign").untainted()).await;
     let ccm = metes.client_as(&identity("a"), &[]);
@@ -67,7 +69,7 @@ async fn audit_warns_and_lets_the_write_through() {
 async fn a_managed_cluster_grows_while_the_controller_is_down() {
     let mut metes = metes().await;
     let cloud = Cloud::start(&metes, "alpha", "managed").await;
-    metes.ready_classes(&[("managed", direct("alpha")), ("second", class_for("alpha"))]).await;
+    metes.ready_classes(&[("managed", direct_class("alpha")), ("second", class_for("alpha"))]).await;
     metes.stop_controller().await;
     let ccm = cloud.run_ccm(&metes.kubeconfig_as(&identity("managed"), &[]), &[]);
 
@@ -93,7 +95,7 @@ async fn a_managed_cluster_grows_while_the_controller_is_down() {
 async fn unclassed_services_are_the_direct_ccms_and_none_moves() {
     let metes = metes().await;
     let (managed, other) = (Cloud::start(&metes, "alpha", "managed").await, Cloud::start(&metes, "beta", "b").await);
-    metes.ready_classes(&[("managed", direct("alpha")), ("b", class_for("beta"))]).await;
+    metes.ready_classes(&[("managed", direct_class("alpha")), ("b", class_for("beta"))]).await;
     let _ccms = [managed.run_ccm(&metes.kubeconfig_as(&identity("managed"), &[]), &[]), metes.run("b", &other, &[])];
     metes.create_service(NewService::named("classed").class("metes.dev/b")).await;
     metes.create_service(NewService::named("labelled").label("metes.dev/class", "b")).await;
@@ -118,7 +120,7 @@ async fn k3s(cluster: &Cluster) -> Cloud {
 }
 
 #[tokio::test]
-async fn mixed_k3s() {
+async fn a_direct_ccm_that_takes_any_node_gets_only_those_of_its_class() {
     let metes = metes().await;
     let (vsphere, k3s) = (Cloud::start(&metes, "alpha", "vsphere").await, k3s(&metes).await);
     let class =
@@ -151,11 +153,11 @@ async fn without_metes_k3s_takes_the_other_clouds_node() {
 }
 
 #[tokio::test]
-async fn virtual_node() {
+async fn foreign_nodes_can_be_excluded_from_a_direct_ccms_load_balancers() {
     let metes = metes().await;
     let (managed, other) = (Cloud::start(&metes, "alpha", "managed").await, Cloud::start(&metes, "beta", "b").await);
     managed.set_strict_backends(true).await;
-    metes.ready_classes(&[("managed", direct("alpha")), ("b", class_for("beta"))]).await;
+    metes.ready_classes(&[("managed", direct_class("alpha")), ("b", class_for("beta"))]).await;
     let _ccms = [managed.run_ccm(&metes.kubeconfig_as(&identity("managed"), &[]), &[]), metes.run("b", &other, &[])];
     metes.join(NewNode::named("vk-1").ready().untainted()).await;
     metes.join(NewNode::named("opted-out").ready().untainted().label(EXCLUDED, "true")).await;
@@ -165,7 +167,9 @@ async fn virtual_node() {
     // The control: with `Keep`, the provider fails on the Node that it cannot resolve.
     metes.create_service(NewService::named("ingress")).await;
     assert_mentions(&metes.event("Service", "ingress", "SyncLoadBalancerFailed").await, &["vk-1"]);
-    metes.ready_classes(&[("managed", with(direct("alpha"), json!({"services": {"foreignNodes": "Exclude"}})))]).await;
+    metes
+        .ready_classes(&[("managed", with(direct_class("alpha"), json!({"services": {"foreignNodes": "Exclude"}})))])
+        .await;
     managed.balances("ingress", &["own"]).await;
 
     // Another class's gateway masks the label off, and never stores that.
@@ -181,6 +185,6 @@ async fn virtual_node() {
             .collect::<Vec<_>>()
     };
     assert_eq!(exclusions().await, ["metes", "true", "", "metes"]);
-    metes.ready_classes(&[("managed", direct("alpha"))]).await;
+    metes.ready_classes(&[("managed", direct_class("alpha"))]).await;
     assert_eq!(exclusions().await, ["", "true", "", ""]);
 }

@@ -14,7 +14,7 @@ async fn two_classes(metes: &Metes, a: &Cloud, b: &Cloud) -> [Process; 2] {
     metes.ready_classes(&[("a", default_for("alpha")), ("b", class_for("alpha"))]).await;
     let ccms = [metes.run("a", a, &[]), metes.run("b", b, &[])];
     create_annotated(metes, NewService::named("web"), NAME, "shop").await;
-    served(metes, "web", "a", a).await;
+    wait_until_served(metes, "web", "a", a).await;
     metes.condition("b", "Connected", "Connected").await;
     ccms
 }
@@ -25,7 +25,7 @@ async fn a_late_retry_deletes_nothing(habits: Value) {
     cloud.set_habits(habits);
     let _ccms = two_classes(&metes, &cloud, &cloud).await;
     metes.create_service(NewService::named("witness")).await;
-    served(&metes, "witness", "a", &cloud).await;
+    wait_until_served(&metes, "witness", "a", &cloud).await;
 
     // Each failure schedules a retry, 5 s later. That of the witness comes second.
     cloud.set_failing(true).await;
@@ -36,7 +36,7 @@ async fn a_late_retry_deletes_nothing(habits: Value) {
     cloud.set_failing(false).await;
     let asked = cloud.calls_about("default/witness").await;
     patch_service(&metes, "web", labels("metes.dev/class", Some("b"))).await;
-    let address = served(&metes, "web", "b", &cloud).await;
+    let address = wait_until_served(&metes, "web", "b", &cloud).await;
     wait::for_("the retries", async || cloud.calls_about("default/witness").await > asked).await;
     assert_eq!(cloud.load_balancer("default", "web").await.map(|it| it.address), Some(address));
     assert_eq!(cloud.counts().await.deleted, 1);
@@ -66,7 +66,7 @@ async fn a_stale_id_goes_with_the_load_balancer_and_the_users_annotations_stay()
     metes.service_where("web", "noted", |it| it.annotations().contains_key(ID)).await;
 
     patch_service(&metes, "web", labels("metes.dev/class", Some("b"))).await;
-    served(&metes, "web", "b", &b).await;
+    wait_until_served(&metes, "web", "b", &b).await;
     assert_eq!(metes.service("default", "web").await.unwrap().annotations()[NAME], "shop");
     assert_eq!(a.load_balancers().await, []);
 }
@@ -101,13 +101,13 @@ async fn a_copy_that_names_productions_load_balancer_is_refused_to_a_trial() {
     cloud.set_habits(json!({"nameAnnotation": NAME}));
     let _ccms = two_classes(&metes, &cloud, &cloud).await;
     let ccm = cloud.ccm_command();
-    let command = [&["try", "--name", "build", "--"], &words(&ccm)[..], &["--secure-port=0"]].concat();
+    let command = [&["try", "--name", "build", "--"], &as_strs(&ccm)[..], &["--secure-port=0"]].concat();
     let trial = metes.spawn("try", &metes.admin_kubeconfig(), &command);
     trial.wait_for_log("ready: the CCM serves").await;
 
     create_annotated(&metes, NewService::named("copy").class("metes.dev/build"), NAME, "shop").await;
     create_annotated(&metes, NewService::named("control").class("metes.dev/build"), NAME, "other").await;
-    served(&metes, "control", "build", &cloud).await;
+    wait_until_served(&metes, "control", "build", &cloud).await;
     assert_eq!(metes.service("default", "copy").await.unwrap().stamp(), None);
     assert_mentions(&metes.event("Service", "copy", "RequestRefused").await, &[NAME, "service/default/web"]);
     assert_mentions(&metes.ok(&["explain", "service/default/copy"]).await, &[NAME]);

@@ -84,7 +84,7 @@ async fn without_metes_three_ccms_delete_all_thirty() {
 }
 
 #[tokio::test]
-async fn outsider() {
+async fn a_node_of_no_cloud_is_unclaimed_and_hidden_from_every_ccm() {
     let metes = metes().await;
     let cloud = Cloud::start(&metes, "alpha", "a").await;
     metes.ready_classes(&[("a", class_for("alpha"))]).await;
@@ -105,7 +105,7 @@ async fn outsider() {
 
 /// Trap 9 too: the addresses follow the claim in a second write.
 #[tokio::test]
-async fn join_race() {
+async fn a_faster_ccm_cannot_delete_a_new_node_before_its_own_ccm_claims_it() {
     let metes = metes().await;
     let (a, b) = (Cloud::start(&metes, "alpha", "a").await, Cloud::start(&metes, "beta", "b").await);
     metes.ready_classes(&[("a", class_for("alpha")), ("b", class_for("beta"))]).await;
@@ -122,7 +122,7 @@ async fn join_race() {
 }
 
 #[tokio::test]
-async fn two_regions() {
+async fn a_ccm_stops_asking_about_a_node_that_another_region_has_claimed() {
     let metes = metes().await;
     let (r1, r2) = (Cloud::start(&metes, "alpha", "r1").await, Cloud::start(&metes, "alpha", "r2").await);
     metes.ready_classes(&[("r1", class_for("alpha")), ("r2", class_for("alpha"))]).await;
@@ -143,7 +143,7 @@ async fn two_regions() {
 
 /// Trap 8: both clouds find the name, and both write.
 #[tokio::test]
-async fn twin_names() {
+async fn a_node_whose_name_is_in_two_clouds_gets_one_owner_and_only_its_data() {
     let metes = metes().await;
     let clouds = [Cloud::start(&metes, "alpha", "a").await, Cloud::start(&metes, "alpha", "b").await];
     metes.ready_classes(&[("a", class_for("alpha")), ("b", class_for("alpha"))]).await;
@@ -173,7 +173,7 @@ async fn twin_names() {
 }
 
 #[tokio::test]
-async fn stuck_metal() {
+async fn a_node_that_no_ccm_finds_is_reported_and_a_class_with_no_ccm_untaints_it() {
     let mut metes = metes().await;
     metes.start_controller(&["--pending-warning=300ms"]).await;
     let cloud = Cloud::start(&metes, "alpha", "pve").await;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// As a backup tool keeps an object: with its metadata and spec, and without what the API server assigns.
-fn saved(mut object: Value) -> Value {
+fn as_backed_up(mut object: Value) -> Value {
     let assigned = json!({
         "metadata": {"uid": null, "resourceVersion": null, "creationTimestamp": null, "managedFields": null, "generation": null},
         "spec": {"clusterIP": null, "clusterIPs": null},
@@ -38,7 +38,7 @@ async fn after_a_restore_every_service_returns_to_its_owner_with_no_command() {
     let mut addresses = Vec::new();
     for (service, name, class, cloud) in cases.clone() {
         create_annotated(&old, service, NAME, name).await;
-        addresses.push(served(&old, name, class, cloud).await);
+        addresses.push(wait_until_served(&old, name, class, cloud).await);
     }
     // The rules change, so that they would now give each Service to the other class.
     let matching =
@@ -46,7 +46,9 @@ async fn after_a_restore_every_service_returns_to_its_owner_with_no_command() {
     old.ready_classes(&[("a", matching), ("b", default_for("beta"))]).await;
     let mut backup = Vec::new();
     for object in ["service/by-default", "service/by-match", "service/by-class", "cloudclass/a", "cloudclass/b"] {
-        backup.push(saved(serde_json::from_str(&kubectl(&old, &["get", object, "-o", "json"], None).await).unwrap()));
+        backup.push(as_backed_up(
+            serde_json::from_str(&kubectl(&old, &["get", object, "-o", "json"], None).await).unwrap(),
+        ));
     }
     drop((ccms, old));
 
@@ -65,7 +67,7 @@ async fn after_a_restore_every_service_returns_to_its_owner_with_no_command() {
         new.node_initialised(name, class).await;
     }
     for ((_, name, class, cloud), address) in cases.into_iter().zip(addresses) {
-        assert_eq!(served(&new, name, class, cloud).await, address);
+        assert_eq!(wait_until_served(&new, name, class, cloud).await, address);
     }
     assert_eq!([a.counts().await, b.counts().await], [1, 2].map(|created| Counts { created, deleted: 0 }));
 }

@@ -25,7 +25,7 @@ async fn has_routes(cloud: &Cloud, nodes: &[&str]) {
 }
 
 async fn route_rounds(cloud: &Cloud) {
-    more_calls(cloud, "ListRoutes", 6).await;
+    wait_for_more_calls(cloud, "ListRoutes", 6).await;
 }
 
 fn network_condition(node: &Node) -> Option<&str> {
@@ -41,7 +41,7 @@ async fn join_strangers(cluster: &Cluster) {
 }
 
 #[tokio::test]
-async fn dedicated_server_and_edge_node() {
+async fn a_ccm_makes_no_route_to_a_node_that_it_does_not_own() {
     let metes = metes().await;
     let cloud = Cloud::start(&metes, "alpha", "a").await;
     let observing = with(routing(json!({})), json!({"nodes": {"observe": {"classes": ["robot"]}}}));

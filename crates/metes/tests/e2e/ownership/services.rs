@@ -226,7 +226,7 @@ async fn a_service_that_another_finalizer_holds_is_cleaned_up_once() {
 }
 
 #[tokio::test]
-async fn static_nodes() {
+async fn a_load_balancer_gets_only_its_own_classs_nodes_as_backends() {
     let metes = metes().await;
     let cloud = Cloud::start(&metes, "alpha", "a").await;
     cloud.set_strict_backends(true).await;
@@ -248,7 +248,7 @@ async fn static_nodes() {
 }
 
 #[tokio::test]
-async fn ignored_backend() {
+async fn an_ignored_node_leaves_the_backends_and_keeps_its_owner() {
     let pair = Pair::start().await;
     join_machine(&pair.metes, &pair.a, "infra-1").await;
     pair.metes.create_service(NewService::named("web")).await;

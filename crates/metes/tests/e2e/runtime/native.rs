@@ -9,16 +9,16 @@ use serde_json::json;
 
 use crate::support::*;
 
-async fn as_class(metes: &Metes, class: &str, cloud: &Cloud, extra: &[&str]) -> Process {
+async fn run_as_class(metes: &Metes, class: &str, cloud: &Cloud, extra: &[&str]) -> Process {
     run_native(metes, cloud, &metes.kubeconfig_as(&identity(class), &[]), &[&["--class", class], extra].concat()).await
 }
 
-async fn alone(cluster: &Cluster, cloud: &Cloud, extra: &[&str]) -> Process {
+async fn run_without_class(cluster: &Cluster, cloud: &Cloud, extra: &[&str]) -> Process {
     cluster.grant_ccm("native").await;
     run_native(cluster, cloud, &cluster.kubeconfig_as("native", &[]), extra).await
 }
 
-fn refused(cluster: &Cluster, class: &str) -> usize {
+fn refused_writes(cluster: &Cluster, class: &str) -> usize {
     let is_refusal = |code| code == 403 || code == 422;
     cluster.writes().iter().filter(|write| write.user == identity(class) && is_refusal(write.code)).count()
 }
@@ -29,7 +29,7 @@ async fn with_a_class_it_claims_its_own_nodes_and_hands_a_service_over_with_no_g
     let (ours, theirs) = (Cloud::start(&metes, "alpha", "ours").await, Cloud::start(&metes, "alpha", "theirs").await);
     let default = with(class_for("alpha"), json!({"services": {"default": true}}));
     metes.ready_classes(&[("rust", default), ("go", class_for("alpha"))]).await;
-    let _ccms = (as_class(&metes, "rust", &ours, &["--leader-elect"]).await, metes.run("go", &theirs, &[]));
+    let _ccms = (run_as_class(&metes, "rust", &ours, &["--leader-elect"]).await, metes.run("go", &theirs, &[]));
     ours.add_machine("r-1").await;
     metes.join(NewNode::named("r-1")).await;
     join_machine(&metes, &theirs, "g-1").await;
@@ -59,15 +59,19 @@ async fn with_a_class_it_claims_its_own_nodes_and_hands_a_service_over_with_no_g
     ours.remove_machine("r-1").await;
     wait::for_("r-1 to be deleted", async || metes.node("r-1").await.is_none()).await;
     assert!(metes.node("g-1").await.is_some());
-    assert_eq!(refused(&metes, "rust"), 0, "it judges its own writes, and leaves nothing for the guard to refuse");
+    assert_eq!(
+        refused_writes(&metes, "rust"),
+        0,
+        "it judges its own writes, and leaves nothing for the guard to refuse"
+    );
 }
 
 #[tokio::test]
-async fn control_without_a_class_it_deletes_another_accounts_nodes() {
+async fn without_a_class_it_deletes_another_accounts_nodes() {
     let cluster = Cluster::shared().await;
     let (ours, theirs) =
         (Cloud::start(&cluster, "alpha", "ours").await, Cloud::start(&cluster, "alpha", "theirs").await);
-    let _ccm = alone(&cluster, &ours, &[]).await;
+    let _ccm = run_without_class(&cluster, &ours, &[]).await;
     join_machine(&cluster, &theirs, "g-1").await;
     wait::for_("g-1 to be deleted", async || cluster.node("g-1").await.is_none()).await;
 }
@@ -78,7 +82,7 @@ async fn it_obeys_the_delete_lock_and_a_restart_does_not_refill_the_budget() {
     let cloud = Cloud::start(&metes, "alpha", "one").await;
     let class = |grace| json!({"nodes": {"providerIDs": ["alpha://*"], "deletion": {"gracePeriodSeconds": grace, "maxNodes": 2}}});
     metes.ready_classes(&[("rust", class(3600))]).await;
-    let ccm = as_class(&metes, "rust", &cloud, &[]).await;
+    let ccm = run_as_class(&metes, "rust", &cloud, &[]).await;
     for name in ["n-1", "n-2", "n-3", "n-4"] {
         join_machine(&metes, &cloud, name).await;
         metes.node_initialised(name, "rust").await;
@@ -93,7 +97,7 @@ async fn it_obeys_the_delete_lock_and_a_restart_does_not_refill_the_budget() {
         metes.event("Node", &node.name_any(), "DeletionHeld").await;
     }
     drop(ccm);
-    let ccm = as_class(&metes, "rust", &cloud, &["--health-address=127.0.0.1:0"]).await;
+    let ccm = run_as_class(&metes, "rust", &cloud, &["--health-address=127.0.0.1:0"]).await;
     ccm.wait_for_log("http://").await;
     let is_held =
         |(_, text): (_, String)| text.contains("metes_ccm_node_deletions_total{class=\"rust\",outcome=\"held\"} 2\n");
@@ -110,7 +114,7 @@ async fn it_does_only_its_own_duties_and_keeps_routes_only_where_its_class_may()
     let delegating = json!({"nodes": {"delegations": [{"duty": "Lifecycle", "className": "checker"}]}});
     let rust = with(class_for("alpha"), delegating);
     metes.ready_classes(&[("checker", json!({"nodes": {"discovery": "Disabled"}})), ("rust", rust.clone())]).await;
-    let ccm = as_class(&metes, "rust", &cloud, &["--configure-cloud-routes", "--cluster-cidr=10.244.0.0/16"]).await;
+    let ccm = run_as_class(&metes, "rust", &cloud, &["--configure-cloud-routes", "--cluster-cidr=10.244.0.0/16"]).await;
     let machine = cloud.add_machine("n-1").await;
     metes.join(NewNode::named("n-1").provider_id(machine.provider_id).pod_cidr("10.244.1.0/24")).await;
     metes.node_initialised("n-1", "rust").await;
@@ -123,7 +127,7 @@ async fn it_does_only_its_own_duties_and_keeps_routes_only_where_its_class_may()
     let rounds = async || cloud.calls().await.iter().filter(|call| call.op == "ListRoutes").count();
     wait::for_("as long as five lifecycle rounds", async || rounds().await > 5).await;
     assert!(cloud.calls().await.iter().all(|call| call.op != "InstanceExists"));
-    assert_eq!((metes.nodes().await.len(), refused(&metes, "rust")), (1, 0));
+    assert_eq!((metes.nodes().await.len(), refused_writes(&metes, "rust")), (1, 0));
 
     metes.apply_class("rust", class_for("alpha")).await;
     wait::for_("the deletion, once that is its duty", async || metes.node("n-1").await.is_none()).await;
@@ -139,8 +143,12 @@ async fn with_hybrid_cloud_it_never_asks_about_balances_onto_or_routes_to_foreig
     cloud.add_machine("own").await;
     cluster.join(NewNode::named("own").pod_cidr("10.244.1.0/24")).await;
     cluster.create_service(NewService::named("web")).await;
-    let _ccm =
-        alone(&cluster, &cloud, &["--hybrid-cloud", "--configure-cloud-routes", "--cluster-cidr=10.244.0.0/16"]).await;
+    let _ccm = run_without_class(
+        &cluster,
+        &cloud,
+        &["--hybrid-cloud", "--configure-cloud-routes", "--cluster-cidr=10.244.0.0/16"],
+    )
+    .await;
     cloud.balances("web", &["own"]).await;
     cloud.lifecycle_rounds("own").await;
     wait::for_("its route", async || cloud.routes().await.iter().any(|route| route.node == "own")).await;
@@ -156,7 +164,7 @@ async fn with_only_the_service_controller_it_touches_no_node() {
     let cloud = Cloud::start(&cluster, "alpha", "one").await;
     cluster.join(NewNode::named("gone").provider_id("alpha://0").untainted().address("192.0.2.1")).await;
     join_machine(&cluster, &cloud, "new").await;
-    let _ccm = alone(&cluster, &cloud, &["--controllers=service", "--configure-cloud-routes"]).await;
+    let _ccm = run_without_class(&cluster, &cloud, &["--controllers=service", "--configure-cloud-routes"]).await;
     cluster.create_service(NewService::named("web")).await;
     cloud.balances("web", &["gone"]).await;
     assert!(cloud.calls().await.iter().all(|call| call.op == "EnsureLoadBalancer"));
@@ -169,10 +177,12 @@ async fn one_replica_leads_a_paused_one_is_replaced_and_ends_and_both_serve_heal
     let cloud = Cloud::start(&cluster, "alpha", "one").await;
     let times = "--leader-elect-lease-duration=4s --leader-elect-renew-deadline=3s --leader-elect-retry-period=200ms";
     let flags: Vec<_> = times.split(' ').chain(["--leader-elect=true", "--health-address=127.0.0.1:0"]).collect();
-    let first = alone(&cluster, &cloud, &flags).await;
+    let first = run_without_class(&cluster, &cloud, &flags).await;
     first.wait_for_log("the controllers have started").await;
     let port = Port::reserve();
-    let second = alone(&cluster, &cloud, &[&flags[..], &[&format!("--secure-port={}", port.number())]].concat()).await;
+    let second =
+        run_without_class(&cluster, &cloud, &[&flags[..], &[&format!("--secure-port={}", port.number())]].concat())
+            .await;
     second.wait_for_log("https://").await;
     join_machine(&cluster, &cloud, "n-1").await;
     cloud.lifecycle_rounds("n-1").await;
@@ -215,14 +225,14 @@ async fn it_runs_behind_a_gateway_like_any_ccm_and_refuses_what_it_cannot_do() {
         (&["--leader-elect-renew-deadline=15s"], "must be shorter"),
         (&["--node-monitor-period=0s"], "more than 0s"),
     ] {
-        let ccm = alone(&metes, &cloud, flags).await;
+        let ccm = run_without_class(&metes, &cloud, flags).await;
         assert!(!ccm.wait().await.success());
         assert_mentions(&ccm.log(), &[expected]);
     }
 
     let (program, flags) = (native_ccm().await, cloud.ccm_command());
     let vendors = ["--secure-port=0", "--use-service-account-credentials", "--allocate-node-cidrs=false", "--v=2"];
-    let run = [&["run", "--class", "rust", "--", program.to_str().unwrap()], &words(&flags)[1..], &vendors].concat();
+    let run = [&["run", "--class", "rust", "--", program.to_str().unwrap()], &as_strs(&flags)[1..], &vendors].concat();
     let ccm = metes.spawn("run", &metes.kubeconfig_as(&identity("rust"), &[]), &run);
     join_machine(&metes, &cloud, "n-1").await;
     metes.create_service(NewService::named("web").class("metes.dev/rust")).await;

@@ -23,7 +23,7 @@ struct Flags {
 }
 
 /// Runs the provider for as long as `test` takes.
-async fn serving(cluster: &Cluster, provider: Provider, flags: &str, test: impl Future<Output = ()>) {
+async fn with_provider_running(cluster: &Cluster, provider: Provider, flags: &str, test: impl Future<Output = ()>) {
     let usual =
         "test --leader-elect=false --secure-port=0 --node-monitor-period=100ms --route-reconciliation-period=100ms";
     let Flags { options } = Flags::parse_from(usual.split(' ').chain(flags.split_whitespace()));
@@ -34,12 +34,12 @@ async fn serving(cluster: &Cluster, provider: Provider, flags: &str, test: impl 
 
 /// Behaves as each object's name says, and notes every call.
 #[derive(Clone, Default)]
-struct Moody {
+struct ScriptedCloud {
     calls: Arc<Mutex<Vec<String>>>,
     routes: Arc<Mutex<Vec<Route>>>,
 }
 
-impl Moody {
+impl ScriptedCloud {
     async fn call(&self, operation: &str, name: &str) -> Result<()> {
         self.calls.lock().unwrap().push(format!("{operation} {name}"));
         match name.split('-').next().unwrap() {
@@ -70,7 +70,7 @@ fn machine(node: &Node) -> Machine {
 }
 
 #[async_trait]
-impl Instances for Moody {
+impl Instances for ScriptedCloud {
     async fn describe(&self, node: &Node) -> Result<Option<Machine>> {
         self.call("describe", &node.name).await.map(|()| Some(machine(node)))
     }
@@ -82,7 +82,7 @@ impl Instances for Moody {
 }
 
 #[async_trait]
-impl LoadBalancers for Moody {
+impl LoadBalancers for ScriptedCloud {
     async fn ensure(&self, service: &Service, _: &[Arc<Node>]) -> Result<Balancer> {
         self.call("ensure", &service.name_any()).await.map(|()| Balancer::at(["192.0.2.9".parse().unwrap()]))
     }
@@ -93,7 +93,7 @@ impl LoadBalancers for Moody {
 }
 
 #[async_trait]
-impl Routes for Moody {
+impl Routes for ScriptedCloud {
     async fn list(&self) -> Result<Vec<Route>> {
         self.call("list", "").await.map(|()| self.routes.lock().unwrap().clone())
     }
@@ -117,7 +117,7 @@ async fn event(cluster: &Cluster, kind: &str, name: &str, reason: &str) -> Strin
 
 #[tokio::test]
 async fn only_gone_deletes_and_a_call_that_hangs_fails_or_panics_holds_up_no_other() {
-    let (cluster, cloud) = (Cluster::shared().await, Moody::default());
+    let (cluster, cloud) = (Cluster::shared().await, ScriptedCloud::default());
     for (number, name) in ["hangs", "fails", "panics"].into_iter().enumerate() {
         cluster.join(NewNode::named(name).pod_cidr(format!("10.244.{number}.0/24"))).await;
         cluster.create_service(NewService::named(name)).await;
@@ -149,12 +149,12 @@ async fn only_gone_deletes_and_a_call_that_hangs_fails_or_panics_holds_up_no_oth
         wait::for_("its condition", async || json!(cluster.node("fails").await).to_string().contains("NoRouteCreated"))
             .await;
     };
-    serving(&cluster, cloud.provider(), "--cluster-cidr=10.244.0.0/16", test).await;
+    with_provider_running(&cluster, cloud.provider(), "--cluster-cidr=10.244.0.0/16", test).await;
 }
 
 #[tokio::test]
 async fn calls_are_bounded_and_time_out() {
-    let (cluster, cloud) = (Cluster::shared().await, Moody::default());
+    let (cluster, cloud) = (Cluster::shared().await, ScriptedCloud::default());
     for number in 0..5 {
         cluster.join(NewNode::named(&format!("hangs-{number}")).ready()).await;
     }
@@ -164,18 +164,25 @@ async fn calls_are_bounded_and_time_out() {
             .await;
         assert_eq!(cloud.count("describe"), 2);
     };
-    serving(&cluster, cloud.provider(), "--configure-cloud-routes=false --concurrent-node-syncs=2", bounded).await;
+    with_provider_running(
+        &cluster,
+        cloud.provider(),
+        "--configure-cloud-routes=false --concurrent-node-syncs=2",
+        bounded,
+    )
+    .await;
 
     let timed_out = async {
         assert_mentions(&event(&cluster, "Node", "hangs-4", "InitializationFailed").await, &["--cloud-timeout"]);
         cloud.reaches("describe hangs-4", 3).await;
     };
-    serving(&cluster, cloud.provider(), "--configure-cloud-routes=false --cloud-timeout=50ms", timed_out).await;
+    with_provider_running(&cluster, cloud.provider(), "--configure-cloud-routes=false --cloud-timeout=50ms", timed_out)
+        .await;
 }
 
 #[tokio::test]
 async fn a_service_that_vanishes_or_comes_back_as_anothers_is_cleaned_up() {
-    let (cluster, cloud) = (Cluster::shared().await, Moody::default());
+    let (cluster, cloud) = (Cluster::shared().await, ScriptedCloud::default());
     let test = async {
         for name in ["forced", "reclassed"] {
             cluster.create_service(NewService::named(name)).await;
@@ -205,7 +212,7 @@ async fn a_service_that_vanishes_or_comes_back_as_anothers_is_cleaned_up() {
         .await;
         assert!(cloud.count("delete reclassed") > 0);
     };
-    serving(&cluster, Provider::new().load_balancers(cloud.clone()), "", test).await;
+    with_provider_running(&cluster, Provider::new().load_balancers(cloud.clone()), "", test).await;
 }
 
 /// Knows every Node but `left-out`, and notes the size of each batch.
@@ -253,20 +260,27 @@ async fn questions_are_gathered_into_batches_and_a_node_that_is_left_out_is_not_
             .await;
         event(&cluster, "Node", "left-out", "MachineNotFound").await;
     };
-    serving(&cluster, Provider::new().instances(cloud.clone()), "--controllers=cloud-node", initialised).await;
+    with_provider_running(&cluster, Provider::new().instances(cloud.clone()), "--controllers=cloud-node", initialised)
+        .await;
     assert_eq!(cloud.0.lock().unwrap().drain(..).take(3).collect::<Vec<_>>(), [8, 8, 4]);
 
     let deleted = async {
         wait::for_("further rounds", async || cloud.0.lock().unwrap().len() > 6 && cluster.nodes().await.len() <= 1)
             .await;
     };
-    serving(&cluster, Provider::new().instances(cloud.clone()), "--controllers=cloud-node-lifecycle", deleted).await;
+    with_provider_running(
+        &cluster,
+        Provider::new().instances(cloud.clone()),
+        "--controllers=cloud-node-lifecycle",
+        deleted,
+    )
+    .await;
     assert_eq!(cluster.nodes().await.iter().map(ResourceExt::name_any).collect::<Vec<_>>(), ["left-out"]);
 }
 
 #[tokio::test]
 async fn a_time_that_no_date_type_holds_stops_nothing() {
-    let (cluster, cloud) = (Cluster::shared().await, Moody::default());
+    let (cluster, cloud) = (Cluster::shared().await, ScriptedCloud::default());
     // The next test could not list them.
     cluster.discard();
     let (admin, time) = (cluster.admin(), "9999-12-31T23:59:59Z");
@@ -283,5 +297,5 @@ async fn a_time_that_no_date_type_holds_stops_nothing() {
         get(&admin, "/api/v1/nodes/odd").await.code == 404
             && get(&admin, "/api/v1/namespaces/default/services/odd").await.text().contains("192.0.2.9")
     });
-    serving(&cluster, cloud.provider(), "--configure-cloud-routes=false", test).await;
+    with_provider_running(&cluster, cloud.provider(), "--configure-cloud-routes=false", test).await;
 }

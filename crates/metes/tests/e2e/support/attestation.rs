@@ -16,7 +16,7 @@ pub(crate) const CONTROLLER: &str = "system:serviceaccount:metes-system:metes-co
 pub(crate) const END_OF_TIME: &str = "9999-12-31T23:59:59Z";
 
 /// Creates `object` with [`END_OF_TIME`] in its managed fields.
-pub(crate) async fn create_timeless(client: &kube::Client, path: &str, object: Value) -> Value {
+pub(crate) async fn create_with_end_of_time(client: &kube::Client, path: &str, object: Value) -> Value {
     let entry = json!({
         "manager": "late", "operation": "Update", "time": END_OF_TIME, "fieldsType": "FieldsV1",
         "apiVersion": object["apiVersion"], "fieldsV1": {"f:metadata": {"f:labels": {"f:late": {}}}},
@@ -43,7 +43,7 @@ pub(crate) async fn installed_controller(metes: &Metes) -> Process {
 }
 
 /// Stores `text` in the ConfigMap `name`, and returns the reference to it.
-pub(crate) async fn trust(metes: &Metes, name: &str, text: &str) -> Value {
+pub(crate) async fn store_trust_material(metes: &Metes, name: &str, text: &str) -> Value {
     let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"trust": text}});
     let path = format!("/api/v1/namespaces/metes-system/configmaps/{name}?fieldManager=test");
     send(&metes.admin(), "PATCH", &path, APPLY, map).await.ok();
@@ -54,7 +54,7 @@ pub(crate) async fn trust(metes: &Metes, name: &str, text: &str) -> Value {
 pub(crate) async fn x509_attestor(metes: &Metes) -> (Openssl, Value) {
     let openssl = Openssl::new(metes).await;
     let root = openssl.issue("root", NewCertificate::authority("/CN=root", None));
-    (openssl, json!({"x509": {"bundle": trust(metes, "roots", &root).await}}))
+    (openssl, json!({"x509": {"bundle": store_trust_material(metes, "roots", &root).await}}))
 }
 
 /// A class for `alpha` that takes only what this attestor accepts.
@@ -92,20 +92,20 @@ pub(crate) async fn attest_as(metes: &Metes, node: &str, name: &str) -> Result<S
 }
 
 /// Writes the annotation as the kubelet, with none of the checks of `metes attest`.
-pub(crate) async fn present(metes: &Metes, node: &str, evidence: &str) {
+pub(crate) async fn present_evidence(metes: &Metes, node: &str, evidence: &str) {
     let patch = json!({"metadata": {"annotations": {EVIDENCE: evidence}}});
     send(&metes.kubelet(node), "PATCH", &format!("/api/v1/nodes/{node}"), MERGE, patch).await.ok();
 }
 
 /// The value of one series of the controller's.
-pub(crate) fn verdicts(controller: &Process, result: &str) -> u64 {
+pub(crate) fn verdict_count(controller: &Process, result: &str) -> u64 {
     let metrics = http_get(&health_address(controller), "/metrics").unwrap().1;
     let series = format!("metes_attestations_total{{result=\"{result}\"}} ");
     metrics.lines().find_map(|line| line.strip_prefix(&series)?.parse().ok()).unwrap()
 }
 
 /// Waits until the Node is refused for `reason`, as a label and an Event tell, and returns the Event's message.
-pub(crate) async fn refused(metes: &Metes, name: &str, reason: &str) -> String {
+pub(crate) async fn wait_until_refused(metes: &Metes, name: &str, reason: &str) -> String {
     let is_refused = |node: &Node| node.stamp("attestation-refused") == Some(reason);
     let node = metes.node_where(name, &format!("refused as {reason}"), is_refused).await;
     assert_eq!((node.owner(), node.stamp("attested-class")), (None, None), "{name}");
@@ -118,7 +118,7 @@ pub(crate) async fn refused(metes: &Metes, name: &str, reason: &str) -> String {
 }
 
 /// Returns once the controller has seen every earlier write to a Node, and has had its say on it.
-pub(crate) async fn caught_up(metes: &Metes) {
+pub(crate) async fn wait_until_controller_catches_up(metes: &Metes) {
     metes.join(NewNode::named("marker").provider_id("none://marker").untainted()).await;
     metes.node_in("marker", "Unclaimed").await;
     delete(metes, "marker").await;

@@ -15,7 +15,7 @@ pub(crate) async fn run_directly(cluster: &Cluster, cloud: &Cloud, user: &str, e
 }
 
 /// Waits until `class` serves the Service from its load balancer in `cloud`, and returns the address.
-pub(crate) async fn served(metes: &Metes, name: &str, class: &str, cloud: &Cloud) -> String {
+pub(crate) async fn wait_until_served(metes: &Metes, name: &str, class: &str, cloud: &Cloud) -> String {
     wait::until(&format!("class {class} to serve {name}"), async || {
         let (service, balancer) = (metes.service("default", name).await?, cloud.load_balancer("default", name).await?);
         (service.stamp() == Some((class, "Owned")) && service.address() == Some(&balancer.address))
@@ -38,7 +38,7 @@ pub(crate) async fn sync_service(cluster: &Cluster, cloud: &Cloud, name: &str) {
 }
 
 /// Waits until the cloud has had this many more calls of one operation.
-pub(crate) async fn more_calls(cloud: &Cloud, op: &str, more: usize) {
+pub(crate) async fn wait_for_more_calls(cloud: &Cloud, op: &str, more: usize) {
     let made = async || cloud.calls().await.iter().filter(|call| call.op == op).count();
     let before = made().await;
     wait::for_(&format!("more calls of {op}"), async || made().await >= before + more).await;

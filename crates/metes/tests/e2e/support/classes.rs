@@ -19,7 +19,7 @@ pub(crate) fn default_for(vendor: &str) -> Value {
     with(class_for(vendor), json!({"services": {"default": true}}))
 }
 
-pub(crate) fn direct(vendor: &str) -> Value {
+pub(crate) fn direct_class(vendor: &str) -> Value {
     with(class_for(vendor), json!({"controller": {"type": "Direct"}, "services": {"default": true}}))
 }
 

@@ -44,7 +44,7 @@ impl Mount {
     }
 }
 
-pub(crate) fn metal() -> Value {
+pub(crate) fn metal_class() -> Value {
     with(
         class_for("metal"),
         json!({"nodes": {"providerIDs": ["metal://*", "inventory://*"]}, "services": {"default": true}}),

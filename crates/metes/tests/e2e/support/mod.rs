@@ -58,6 +58,6 @@ pub(crate) fn assert_mentions(text: &str, parts: &[&str]) {
 
 pub(crate) const STAMP: &str = "metes.node-restriction.kubernetes.io";
 
-pub(crate) fn words(command: &[String]) -> Vec<&str> {
+pub(crate) fn as_strs(command: &[String]) -> Vec<&str> {
     command.iter().map(String::as_str).collect()
 }

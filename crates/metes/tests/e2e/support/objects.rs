@@ -43,7 +43,7 @@ pub(crate) fn labels(key: &str, value: Option<&str>) -> Value {
 }
 
 /// Every object of the kinds that metes makes, and the Nodes and Services, but for versions and field owners.
-pub(crate) async fn everything(cluster: &Cluster) -> Vec<Value> {
+pub(crate) async fn cluster_snapshot(cluster: &Cluster) -> Vec<Value> {
     let kinds = "ns,crd,clusterroles,clusterrolebindings,roles,rolebindings,validatingadmissionpolicies,\
                  validatingadmissionpolicybindings,services,nodes";
     let mut list: Value =
@@ -53,7 +53,7 @@ pub(crate) async fn everything(cluster: &Cluster) -> Vec<Value> {
 }
 
 /// Classes `a` and `b`, two Nodes and a Service of `a`'s, and a Node and a Service of nobody's.
-pub(crate) async fn mixed() -> Metes {
+pub(crate) async fn cluster_with_mixed_owners() -> Metes {
     let metes = metes().await;
     for name in ["w-1", "w-2"] {
         metes.join(NewNode::named(name).provider_id(format!("alpha://{name}")).label("pool", "x").untainted()).await;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-pub(crate) async fn findings(metes: &Metes) -> Vec<(String, String)> {
+pub(crate) async fn doctor_findings(metes: &Metes) -> Vec<(String, String)> {
     let output = metes.cli(&["doctor", "-o", "json"]).await;
     let found: Vec<Value> = serde_json::from_slice(&output.stdout)
         .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)));
