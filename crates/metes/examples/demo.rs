@@ -94,9 +94,9 @@ async fn with_metes(binary: PathBuf, keep: bool) {
     }
     let nodes = metes.nodes().await;
     println!(
-        "\n{} of 5 Nodes are left, {} of them initialised.",
+        "\n{} of 5 Nodes are left, {} of them initialized.",
         nodes.len(),
-        nodes.iter().filter(|it| it.is_initialised()).count()
+        nodes.iter().filter(|it| it.is_initialized()).count()
     );
 
     if keep {

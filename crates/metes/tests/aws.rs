@@ -75,10 +75,10 @@ impl Mixed {
         }
 
         metes.node_owned("metal-1", "premises").await;
-        metes.node_initialised("other-1", "other").await;
+        metes.node_initialized("other-1", "other").await;
         for account in &accounts {
             for instance in &account.instances {
-                let node = metes.node_initialised(&instance.name, account.name).await;
+                let node = metes.node_initialized(&instance.name, account.name).await;
                 assert_eq!(node.provider_id(), Some(&*instance.provider_id));
                 assert_eq!(node.address(), Some(&*instance.address));
                 assert_eq!(node.labels()["topology.kubernetes.io/zone"], account.aws.zone());
@@ -136,8 +136,8 @@ async fn each_account_balances_its_own_service_onto_its_own_instances() {
 
     // One Service names its class in each way.
     let [prod, lab] = &mixed.accounts;
-    let labelled = NewService::named(prod.name).label("metes.dev/class", prod.name);
-    for service in [labelled, NewService::named(lab.name).class(format!("metes.dev/{}", lab.name))] {
+    let labeled = NewService::named(prod.name).label("metes.dev/class", prod.name);
+    for service in [labeled, NewService::named(lab.name).class(format!("metes.dev/{}", lab.name))] {
         let mut service = service.build();
         service.annotations_mut().insert("service.beta.kubernetes.io/aws-load-balancer-type".into(), "nlb".into());
         // An NLB forwards to node ports.

@@ -1,4 +1,4 @@
-//! metes itself, driven through its command line. Labels and conditions are spelt out here, as a user's program would.
+//! metes itself, driven through its command line. Labels and conditions are spelled out here, as a user's program would.
 
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
@@ -214,8 +214,8 @@ impl Metes {
     }
 
     /// Waits until the Node is `class`'s, and has lost its uninitialized taint and got an address.
-    pub async fn node_initialised(&self, name: &str, class: &str) -> Node {
-        self.node_where(name, "initialised", |node| node.is_initialised()).await;
+    pub async fn node_initialized(&self, name: &str, class: &str) -> Node {
+        self.node_where(name, "initialized", |node| node.is_initialized()).await;
         self.node_owned(name, class).await
     }
 
@@ -260,7 +260,7 @@ pub trait NodeExt {
     }
 
     /// Whether it has lost its uninitialized taint and got an address.
-    fn is_initialised(&self) -> bool {
+    fn is_initialized(&self) -> bool {
         !self.has_taint(crate::UNINITIALIZED_TAINT) && self.address().is_some()
     }
 }

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use serde_json::{from_value, json};
 
-/// The key of the taint that a Node has until a CCM initialises it.
+/// The key of the taint that a Node has until a CCM initializes it.
 pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
 /// A Node to be created. The API server adds the taint `node.kubernetes.io/not-ready` to every new Node.
@@ -19,7 +19,7 @@ pub struct NewNode {
 }
 
 impl NewNode {
-    /// As a kubelet with an external cloud provider starts: uninitialised, not ready, and without a providerID.
+    /// As a kubelet with an external cloud provider starts: uninitialized, not ready, and without a providerID.
     pub fn named(name: &str) -> Self {
         let node = json!({
             "metadata": {"name": name},

@@ -27,7 +27,7 @@ struct Bed {
     cluster: Cluster,
 }
 
-/// What it cost to initialise every Node.
+/// What it cost to initialize every Node.
 struct Cost {
     seconds: f64,
     cpu_seconds: f64,
@@ -89,7 +89,7 @@ impl Bed {
     }
 
     /// From the start of the process until each Node has had its two writes.
-    async fn initialise(&self, is_native: bool, flags: &[&str]) -> Cost {
+    async fn initialize(&self, is_native: bool, flags: &[&str]) -> Cost {
         let mut watch = self.populate(NewNode::ready).await;
         let (before, mut ccm) = (self.requests().await, None);
         let taken = milliseconds(async {
@@ -101,7 +101,7 @@ impl Bed {
         let (cpu_seconds, megabytes) = (cpu_seconds(ccm.pid()), megabytes(ccm.peak_rss_kib()));
         drop(ccm);
         let requests_per_node = (self.requests().await - before) / NODES as f64;
-        assert!(self.cluster.nodes().await.iter().all(NodeExt::is_initialised));
+        assert!(self.cluster.nodes().await.iter().all(NodeExt::is_initialized));
         Cost { seconds, cpu_seconds, megabytes, requests_per_node }
     }
 
@@ -128,7 +128,7 @@ impl Bed {
         let all =
             futures::future::join(stream::iter(names()).for_each_concurrent(WORKERS, write), watch.events(2 * NODES));
         let seconds = milliseconds(all).await / 1e3;
-        assert!(self.cluster.nodes().await.iter().all(NodeExt::is_initialised));
+        assert!(self.cluster.nodes().await.iter().all(NodeExt::is_initialized));
         seconds
     }
 
@@ -152,12 +152,12 @@ pub(crate) async fn beside_upstream(report: &mut Report) {
     let (mut native, mut tuned) = (Vec::new(), Vec::new());
     let workers = format!("--concurrent-node-syncs={WORKERS}");
     let sample = async |contestant| match contestant {
-        0 => native.push_mut(bed.initialise(true, &UNLIMITED).await).seconds,
-        1 => tuned.push_mut(bed.initialise(false, &[&UNLIMITED[..], &[&workers]].concat()).await).seconds,
+        0 => native.push_mut(bed.initialize(true, &UNLIMITED).await).seconds,
+        1 => tuned.push_mut(bed.initialize(false, &[&UNLIMITED[..], &[&workers]].concat()).await).seconds,
         _ => bed.bare_writes().await,
     };
     let [own, lifted, bare] = interleave(ROUNDS, sample).await;
-    let what = "Native CCM, initialising 1,000 Nodes";
+    let what = "Native CCM, initializing 1,000 Nodes";
     report.samples(what, "s", &own, Some(("stock, limits lifted", &lifted)), Goal::Times(0.667));
     report.samples(what, "s", &own, Some(("its two writes a Node, with no CCM", &bare)), Goal::None);
     let mut compare = |part: &str, unit, of: fn(&Cost) -> f64, goal| {
@@ -176,7 +176,7 @@ pub(crate) async fn beside_upstream(report: &mut Report) {
         rounds.push(slow.lifecycle_round(true).await);
     }
     // Each waits nearly all the time, for its rate limit or for the cloud, so they can share the minutes.
-    let (usual, stock_round) = tokio::join!(bed.initialise(false, &USUAL), slow.lifecycle_round(false));
+    let (usual, stock_round) = tokio::join!(bed.initialize(false, &USUAL), slow.lifecycle_round(false));
     let peer = Some(("stock, default flags", &[usual.seconds][..]));
     report.samples(&format!("{what}, beside default flags"), "s", &own, peer, Goal::Times(0.05));
     let requests: Vec<_> = native.iter().map(|cost| cost.requests_per_node).collect();

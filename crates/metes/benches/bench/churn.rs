@@ -64,13 +64,13 @@ fn name(turn: usize) -> String {
     format!("turn-{turn}")
 }
 
-/// A stock CCM initialises one Node and deletes another, and makes one load balancer and removes another.
+/// A stock CCM initializes one Node and deletes another, and makes one load balancer and removes another.
 async fn take_turn(metes: &Metes, cloud: &Cloud, turn: usize) {
     let new = name(turn);
     metes.create_node(NewNode::named(&new).provider_id(cloud.add_machine(&new).await.provider_id).realistic()).await;
     metes.create_service(NewService::named(&new).class(format!("metes.dev/{STOCK}"))).await;
     if let Some(old) = turn.checked_sub(LIFE).map(name) {
-        metes.node_initialised(&old, STOCK).await;
+        metes.node_initialized(&old, STOCK).await;
         metes.service_where(&old, "served", |service| service.address().is_some()).await;
         cloud.remove_machine(&old).await;
         Api::<Service>::namespaced(metes.admin(), "default").delete(&old, &Default::default()).await.unwrap();

@@ -38,7 +38,7 @@ pub(crate) fn class_for(vendor: &str) -> Value {
     json!({"nodes": {"providerIDs": [format!("{vendor}://*")]}})
 }
 
-/// A Node that a CCM has initialised.
+/// A Node that a CCM has initialized.
 pub(crate) fn working_node(number: usize, provider_id: &str, address: &str) -> NewNode {
     let node = NewNode::named(&format!("node-{number}")).provider_id(provider_id).address(address);
     node.pod_cidr(format!("10.{}.{}.0/24", number / 256 % 256, number % 256)).realistic().untainted().ready()

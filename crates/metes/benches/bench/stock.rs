@@ -41,7 +41,7 @@ pub(crate) async fn memory(Fleet { cloud, metes, binary, nodes }: &Fleet, report
     report.samples(&what, "MB", &own, Some((ALONE, &peer)), Goal::Times(0.6));
 }
 
-/// From the create to the event that shows the Node initialised. The peer has a cluster of its own, without metes.
+/// From the create to the event that shows the Node initialized. The peer has a cluster of its own, without metes.
 pub(crate) async fn joins(binary: &Path, report: &mut Report) {
     progress(&format!("joining {JOINS} Nodes to a stock CCM"));
     let (mut metes, plain) = tokio::join!(installed(binary), Cluster::fresh());
@@ -69,7 +69,7 @@ pub(crate) async fn joins(binary: &Path, report: &mut Report) {
         load::create(admin, "/api/v1/nodes", node).await;
         loop {
             let event = events.try_next().await.unwrap().expect("the watch has ended");
-            if matches!(event, WatchEvent::Modified(node) if node.name_any() == name && node.is_initialised()) {
+            if matches!(event, WatchEvent::Modified(node) if node.name_any() == name && node.is_initialized()) {
                 return began.elapsed().as_secs_f64() * 1e3;
             }
         }
@@ -77,5 +77,5 @@ pub(crate) async fn joins(binary: &Path, report: &mut Report) {
     // The first waits for the CCM to start.
     interleave::<2>(1, &mut join).await;
     let [own, peer] = interleave(JOINS, join).await;
-    report.samples("Stock CCM, join to initialised", "ms", &own, Some((ALONE, &peer)), Goal::Plus(20.0));
+    report.samples("Stock CCM, join to initialized", "ms", &own, Some((ALONE, &peer)), Goal::Plus(20.0));
 }

@@ -67,8 +67,8 @@ async fn no_kubelet_or_ccm_can_write_a_request_or_an_attestation() {
     // Nor can a kubelet speak for another Node, or change the providerID that was verified.
     let evidence = json!({"metadata": {"annotations": {EVIDENCE: "x"}}});
     send(&metes.kubelet("w-2"), "PATCH", "/api/v1/nodes/w-1", MERGE, evidence).await.refused(403);
-    let neighbour = json!({"spec": {"providerID": "alpha://w-2"}});
-    send(&metes.kubelet("w-1"), "PATCH", "/api/v1/nodes/w-1", MERGE, neighbour).await.refused(422);
+    let neighbor = json!({"spec": {"providerID": "alpha://w-2"}});
+    send(&metes.kubelet("w-1"), "PATCH", "/api/v1/nodes/w-1", MERGE, neighbor).await.refused(422);
 }
 
 #[tokio::test]
@@ -77,7 +77,7 @@ async fn an_attested_kubelet_still_chooses_its_address_and_without_a_rule_its_pr
     let (openssl, attestor) = x509_attestor(&metes).await;
     let observer = json!({"nodes": {"minimumEvidence": "Provisioned", "observe": {"classes": ["*"]}}});
     metes.ready_classes(&[("a", attested_by(attestor)), ("observer", observer)]).await;
-    metes.join(NewNode::named("w-1").provider_id("alpha://neighbour").untainted().address("203.0.113.9")).await;
+    metes.join(NewNode::named("w-1").provider_id("alpha://neighbor").untainted().address("203.0.113.9")).await;
     assert_eq!(metes.node_in("w-1", "Unclaimed").await.rights("observer"), Some("Observe"));
     openssl.issue("leaf", NewCertificate::leaf("/CN=w-1", "root"));
     attest_as(&metes, "w-1", "leaf").await.unwrap();

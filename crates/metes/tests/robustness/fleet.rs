@@ -43,7 +43,7 @@ pub(crate) enum Origin {
     /// Its providerID; and where that does not name the account, the `cloud-provider` label.
     SelfReported,
     Requested,
-    /// Requested, and already initialised.
+    /// Requested, and already initialized.
     Anchor,
 }
 
@@ -184,7 +184,7 @@ impl Slot {
     /// A stock CCM writes what it has looked up to whichever Node has the name by then, and nobody can tell that from a
     /// true claim. So a name does not change hands while a CCM may be between the two.
     fn may_die(&self) -> bool {
-        self.machine.is_none() || self.seen.as_ref().is_some_and(|node| self.is_own(node) && node.is_initialised())
+        self.machine.is_none() || self.seen.as_ref().is_some_and(|node| self.is_own(node) && node.is_initialized())
     }
 
     fn is_own(&self, node: &Node) -> bool {

@@ -152,11 +152,11 @@ fn node_fault(setup: Setup, slot: &Slot, node: Option<&Node>) -> Option<String> 
             let named = node.stamp("requested-class").or(node.owner()).filter(|it| setup.same_cloud(it, account.name));
             let holders = setup.holders(named.and_then(Account::named).unwrap_or(*account));
             let rights: Vec<_> = holders.iter().map(|(holder, _)| node.rights(holder.name)).collect();
-            let found = (rights, node.is_initialised(), node.provider_id(), node.address(), is_down);
+            let found = (rights, node.is_initialized(), node.provider_id(), node.address(), is_down);
             let is_stopped = slot.health == Health::Stopped;
             let rights: Vec<_> = holders.iter().map(|(_, rights)| Some(*rights)).collect();
             let wanted = (rights, true, Some(&*machine.provider_id), Some(&*machine.address), is_stopped);
-            (found != wanted).then(|| format!("rights, initialised, ID, address, shut down: {found:?}, not {wanted:?}"))
+            (found != wanted).then(|| format!("rights, initialized, ID, address, shut down: {found:?}, not {wanted:?}"))
         }
         (None, Some(_)) => Some("its machine is gone, and it is still there".into()),
         (None, None) => (node.state() != Some("Unclaimed")).then(|| "it is no cloud's, and not Unclaimed".into()),

@@ -14,17 +14,17 @@ async fn ccm_with(cluster: &Cluster, habits: Value, extra: &[&str]) -> (Cloud, P
     (cloud, ccm)
 }
 
-async fn initialised(cluster: &Cluster, name: &str) -> Node {
-    wait::until("an initialised Node", async || cluster.node(name).await.filter(Node::is_initialised)).await
+async fn initialized(cluster: &Cluster, name: &str) -> Node {
+    wait::until("an initialized Node", async || cluster.node(name).await.filter(Node::is_initialized)).await
 }
 
 #[tokio::test]
-async fn any_node_is_labelled_and_then_initialised() {
+async fn any_node_is_labeled_and_then_initialized() {
     let cluster = Cluster::shared().await;
     let (cloud, _ccm) = ccm_with(&cluster, json!({"anyNodeID": "k3s://{name}", "earlyLabels": {"k": "v"}}), &[]).await;
     cluster.join(NewNode::named("w-1")).await;
 
-    let node = initialised(&cluster, "w-1").await;
+    let node = initialized(&cluster, "w-1").await;
     assert_eq!((node.provider_id(), node.address()), (Some("k3s://w-1"), Some("192.0.2.10")));
     assert_eq!([&node.labels()["k"], &node.labels()["node.kubernetes.io/instance-type"]], ["v", "any"]);
     cloud.lifecycle_rounds("w-1").await;
@@ -42,7 +42,7 @@ async fn the_platforms_id_comes_from_an_annotation() {
     let annotations = json!({"example.com/platform-id": "beta://7", "example.com/platform-ip": "192.0.2.7"});
     let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
     Api::<Node>::all(cluster.admin()).patch("w-1", &Default::default(), &patch).await.unwrap();
-    let node = initialised(&cluster, "w-1").await;
+    let node = initialized(&cluster, "w-1").await;
     assert_eq!((node.provider_id(), node.address()), (Some("beta://7"), Some("192.0.2.7")));
 }
 

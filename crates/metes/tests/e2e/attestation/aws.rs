@@ -35,7 +35,7 @@ async fn an_instance_attests_one_node_at_a_time_and_only_as_itself() {
         ("forged", openssl.instance_document("forger", ACCOUNT, "i-2"), "(BadSignature)"),
         ("edited", [document.replace("i-1", "i-2"), signature.clone()], "(BadSignature)"),
         ("customer", openssl.instance_document("region", "999999999999", "i-2"), "(FactMismatch)"),
-        ("neighbour", genuine("i-1"), "(WrongProviderId)"),
+        ("neighbor", genuine("i-1"), "(WrongProviderId)"),
     ] {
         join_as(&metes, name, "i-2").await;
         assert_mentions(&attest_with(&metes, name, evidence).await.unwrap_err(), &[reason]);

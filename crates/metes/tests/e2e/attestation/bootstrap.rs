@@ -107,7 +107,7 @@ async fn a_join_with_a_bootstrap_token_ends_with_the_right_owner() {
     cloud.add_machine("w-eu").await;
     let (request, kubelet) = enroll(&metes, &eu, "w-eu").await;
     register(&kubelet, NewNode::named("w-eu")).await;
-    metes.node_initialised("w-eu", "eu").await;
+    metes.node_initialized("w-eu", "eu").await;
     assert_mentions(&metes.event("Node", "w-eu", "Attested").await, &["bootstrapToken", "system:bootstrap:aaaaaa"]);
     // It says that it is the other account's.
     let (_, kubelet) = enroll(&metes, &us, "w-us").await;

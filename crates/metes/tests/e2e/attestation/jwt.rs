@@ -64,7 +64,7 @@ async fn a_good_token_is_accepted_and_each_fault_refused_with_its_own_reason() {
         ("unknown", "stolen", json!({"kid": "stolen"}), same.clone(), "UnknownKey"),
         ("forged", "stolen", same.clone(), same.clone(), "BadSignature"),
         ("project", "k1", same.clone(), machine(json!({"project_id": "theirs"})), "FactMismatch"),
-        ("neighbour", "k1", same.clone(), machine(json!({"instance_name": "good"})), "WrongProviderId"),
+        ("neighbor", "k1", same.clone(), machine(json!({"instance_name": "good"})), "WrongProviderId"),
     ];
     for (name, key, in_header, in_claims, _) in faults.clone() {
         let mut token =

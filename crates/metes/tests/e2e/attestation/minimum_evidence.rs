@@ -10,7 +10,7 @@ async fn require_evidence(metes: &Metes, level: &str, attestor: &Value) {
     metes.ready_classes(&[("a", with(attested_by(attestor.clone()), more))]).await;
 }
 
-/// Two machines of no cloud: one that poses as initialised, and one that hopes to be discovered under a real one's name.
+/// Two machines of no cloud: one that poses as initialized, and one that hopes to be discovered under a real one's name.
 async fn join_liars(metes: &Metes, cloud: &Cloud, number: u8) -> [String; 2] {
     let [posing, hoping] = ["posing", "hoping"].map(|name| format!("{name}-{number}"));
     let lie = NewNode::named(&posing).provider_id("alpha://made-up").label("node.kubernetes.io/cloud-provider", "a");
@@ -97,20 +97,20 @@ async fn a_kubelets_ignore_label_frees_it_only_where_its_word_counts() {
 }
 
 #[tokio::test]
-async fn a_direct_class_that_demands_evidence_initialises_no_unstamped_node() {
+async fn a_direct_class_that_demands_evidence_initializes_no_unstamped_node() {
     let mut metes = metes().await;
     let direct = |(name, level)| (name, with(at_level(name, level), json!({"controller": {"type": "Direct"}})));
     metes.ready_classes(&LEVELS.map(direct)).await;
     metes.stop_controller().await;
     metes.join(NewNode::named("w-1")).await;
-    let initialise = async |class| {
+    let initialize = async |class| {
         let patch = json!({"spec": {"providerID": format!("{class}://1")}});
         send(&metes.client_as(&identity(class), &[]), "PATCH", "/api/v1/nodes/w-1", MERGE, patch).await
     };
     for class in ["attested", "provisioned"] {
-        assert_mentions(&initialise(class).await.refused(403), &[class, "may not initialise Node w-1"]);
+        assert_mentions(&initialize(class).await.refused(403), &[class, "may not initialize Node w-1"]);
     }
-    initialise("word").await.ok();
+    initialize("word").await.ok();
 }
 
 #[tokio::test]

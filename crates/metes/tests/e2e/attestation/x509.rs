@@ -77,7 +77,7 @@ async fn each_fault_is_refused_with_its_own_reason() {
         ("authority", NewCertificate::authority("/O=acme/CN=authority", Some("root")), "CaAsLeaf"),
         ("server", NewCertificate { extensions: "extendedKeyUsage=serverAuth", ..good }, "BadCertificate"),
         ("unwanted", NewCertificate { subject: "/O=acme,CN=x/CN=unwanted", ..good }, "FactMismatch"),
-        ("neighbour", good, "WrongProviderId"),
+        ("neighbor", good, "WrongProviderId"),
     ] {
         join(&metes, name).await;
         openssl.issue(name, certificate);

@@ -13,7 +13,7 @@ async fn start(metes: &Metes, more: Value) -> (Cloud, Cloud, [Process; 2]) {
     metes.ready_classes(&[("a", with(default_for("alpha"), more)), ("b", class_for("alpha"))]).await;
     let ccms = [metes.run("a", &a, &[]), metes.run("b", &b, &[])];
     join_machine(metes, &a, "a-1").await;
-    metes.node_initialised("a-1", "a").await;
+    metes.node_initialized("a-1", "a").await;
     metes.create_service(NewService::named("web").label("metes.dev/class", "a")).await;
     wait_until_served(metes, "web", "a", &a).await;
     metes.condition("b", "Connected", "Connected").await;
@@ -80,7 +80,7 @@ async fn the_forecast_names_delegates_emptied_classes_and_the_owner_of_a_restore
 
     b.add_machine("b-1").await;
     metes.create_node(NewNode::named("b-1").label(REQUESTED_CLASS, "b")).await;
-    metes.node_initialised("b-1", "b").await;
+    metes.node_initialized("b-1", "b").await;
     assert!(!forecast(&metes, "service/default/web", "b").await.contains("no backends"));
     label_node(&metes, "b-1", EXCLUDE_FROM_LOAD_BALANCERS, Some("")).await;
     assert_mentions(&forecast(&metes, "service/default/web", "b").await, &["will have no backends"]);

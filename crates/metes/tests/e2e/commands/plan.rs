@@ -19,7 +19,7 @@ async fn init_and_plan_work_before_anything_is_installed_and_foresee_what_happen
     join_machine(&metes, &cloud, "w-1").await;
     metes.create_service(NewService::named("web")).await;
     metes.service_where("web", "addressed", |it| it.address().is_some()).await;
-    metes.node_where("w-1", "initialised", NodeExt::is_initialised).await;
+    metes.node_where("w-1", "initialized", NodeExt::is_initialized).await;
     drop(ccm);
     metes.join(NewNode::named("rack-1").ready().untainted()).await;
 

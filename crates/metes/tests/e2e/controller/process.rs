@@ -62,10 +62,10 @@ async fn the_second_record_shares_a_write_with_the_first() {
     metes.create_service(NewService::named("web")).await;
     wait_until_served(&metes, "web", "a", &cloud).await;
     for name in ["discovered", "known"] {
-        metes.node_initialised(name, "a").await;
+        metes.node_initialized(name, "a").await;
         metes.node_where(name, "recorded", |node| json!(node.status).to_string().contains("metes.dev/Stamp")).await;
     }
-    metes.service_where("web", "labelled", |it| kube::ResourceExt::labels(it).contains_key("owner.metes.dev/a")).await;
+    metes.service_where("web", "labeled", |it| kube::ResourceExt::labels(it).contains_key("owner.metes.dev/a")).await;
 
     sync_service(&metes, &cloud, "web").await;
     let mut writes = metes.writes();
@@ -128,7 +128,7 @@ async fn everything_goes_on_after_the_api_server_restarts() {
 
     metes.start_api_server().await;
     join_machine(&metes, &cloud, "w-2").await;
-    assert!(metes.node_initialised("w-2", "a").await.is_initialised());
+    assert!(metes.node_initialized("w-2", "a").await.is_initialized());
     assert_eq!(cloud.balances("web", &["w-1", "w-2"]).await.address, address);
     assert_eq!(metes.service("default", "web").await.unwrap().address(), Some(&*address));
 }

@@ -125,7 +125,7 @@ async fn an_operator_that_removes_the_owner_label_again_and_again_makes_the_cont
     metes.create_service(NewService::named("web")).await;
     let operator = async {
         for _ in 0..10 {
-            metes.service_where("web", "labelled", |it| it.labels().contains_key("owner.metes.dev/a")).await;
+            metes.service_where("web", "labeled", |it| it.labels().contains_key("owner.metes.dev/a")).await;
             patch_service(&metes, "web", labels("owner.metes.dev/a", None)).await;
         }
     };

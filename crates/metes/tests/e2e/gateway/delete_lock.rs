@@ -14,7 +14,7 @@ async fn the_owner_deletes_a_gone_machine_and_taints_a_stopped_one() {
     let _ccm = metes.run("a", &cloud, &[]);
     for name in ["gone", "stopped"] {
         join_machine(&metes, &cloud, name).await;
-        metes.node_initialised(name, "a").await;
+        metes.node_initialized(name, "a").await;
     }
 
     cloud.remove_machine("gone").await;
@@ -27,7 +27,7 @@ async fn the_owner_deletes_a_gone_machine_and_taints_a_stopped_one() {
     metes.node_where("stopped", "untainted", |node| !node.has_taint(SHUTDOWN)).await;
 }
 
-/// Twelve initialised Nodes, of which the first six are not Ready.
+/// Twelve initialized Nodes, of which the first six are not Ready.
 async fn twelve_nodes(cluster: &Cluster, cloud: &Cloud) {
     for number in 0..12 {
         let name = format!("w-{number:02}");

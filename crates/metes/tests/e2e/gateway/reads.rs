@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Classes `a` and `b` with five Nodes each, of which number 0 is uninitialised.
+/// Classes `a` and `b` with five Nodes each, of which number 0 is uninitialized.
 async fn ten_nodes() -> Metes {
     let metes = metes().await;
     for number in 0..5 {

@@ -27,7 +27,7 @@ async fn a_ccm_works_again_after_its_gateway_restarts_while_the_port_is_taken() 
     let (gateway, _) = metes.gateway("a").await;
     let _ccm = cloud.run_ccm(&metes.gateway_kubeconfig("a"), &[]);
     join_machine(&metes, &cloud, "w-1").await;
-    metes.node_initialised("w-1", "a").await;
+    metes.node_initialized("w-1", "a").await;
 
     let (squatter, gateway) = restart_on_busy_port(&metes, gateway).await;
     wait::for_("the gateway to try its port", async || {
@@ -36,7 +36,7 @@ async fn a_ccm_works_again_after_its_gateway_restarts_while_the_port_is_taken() 
     .await;
     drop(squatter);
     join_machine(&metes, &cloud, "w-2").await;
-    metes.node_initialised("w-2", "a").await;
+    metes.node_initialized("w-2", "a").await;
 }
 
 #[tokio::test]

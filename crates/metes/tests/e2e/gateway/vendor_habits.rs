@@ -22,7 +22,7 @@ async fn labels_can_come_before_the_providerid() {
     let (cloud, _ccm) = with_habits(&metes, json!({"earlyLabels": {"example.com/host": "h1"}}), json!({})).await;
     cloud.add_machine("w-1").await;
     metes.join(NewNode::named("w-1")).await;
-    assert_eq!(metes.node_initialised("w-1", "a").await.labels()["example.com/host"], "h1");
+    assert_eq!(metes.node_initialized("w-1", "a").await.labels()["example.com/host"], "h1");
 }
 
 #[tokio::test]
@@ -35,13 +35,13 @@ async fn a_providerid_with_the_taint_left_on_is_a_claim() {
     let ccm = metes.run("a", &cloud, &["--controllers=service", "--leader-elect=false"]);
     let node = metes.node_owned("w-1", "a").await;
     assert_eq!(
-        (node.provider_id(), node.stamp("claimed-by"), node.is_initialised()),
+        (node.provider_id(), node.stamp("claimed-by"), node.is_initialized()),
         (Some(&*machine.provider_id), Some("a"), false)
     );
 
     drop(ccm);
     let _ccm = metes.run("a", &cloud, &["--leader-elect=false"]);
-    metes.node_initialised("w-1", "a").await;
+    metes.node_initialized("w-1", "a").await;
 }
 
 #[tokio::test]
@@ -60,7 +60,7 @@ async fn a_vendors_own_class_and_finalizer_go_through_a_whole_life() {
     let habits = json!({"finalizer": "example.com/lb", "loadBalancerClass": "example.com/nlb"});
     let (cloud, _ccm) = with_habits(&metes, habits, json!({"loadBalancerClasses": ["example.com/nlb"]})).await;
     join_machine(&metes, &cloud, "w-1").await;
-    metes.node_initialised("w-1", "a").await;
+    metes.node_initialized("w-1", "a").await;
     for name in ["deleted", "retyped"] {
         metes.create_service(NewService::named(name).class("example.com/nlb")).await;
         cloud.balances(name, &["w-1"]).await;

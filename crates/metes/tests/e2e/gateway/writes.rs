@@ -52,12 +52,12 @@ async fn every_form_makes_the_claim_and_stores_no_mask() {
         write(&ccm, form, &path, json!({"metadata": {"labels": {"early": "label"}}})).await.ok();
         assert_eq!(metes.node(&name).await.unwrap().stamp("claimed-by"), None);
 
-        let initialised =
+        let initialized =
             json!({"metadata": {"labels": {EXCLUDED: mask}}, "spec": {"providerID": "alpha://1", "taints": []}});
-        let answer = write(&ccm, form, &path, initialised.clone()).await.ok();
+        let answer = write(&ccm, form, &path, initialized.clone()).await.ok();
         assert_eq!(answer["metadata"]["labels"][EXCLUDED], mask, "{form}: it has no address yet");
         metes.node_owned(&name, "a").await;
-        write(&ccm, form, &path, initialised).await.ok();
+        write(&ccm, form, &path, initialized).await.ok();
 
         let node = metes.node(&name).await.unwrap();
         assert_eq!(node.labels().get(EXCLUDED).map(String::as_str), stored_label, "{form}");

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::support::*;
 
 #[tokio::test]
-async fn nodes_are_initialised_while_a_webhook_for_new_services_is_down() {
+async fn nodes_are_initialized_while_a_webhook_for_new_services_is_down() {
     let cluster = Cluster::shared().await;
     let _webhook = cluster.webhook_that_is_down(&["services"], &["CREATE", "UPDATE"]).await;
     let metes = Metes::start(BINARY, cluster).await;
@@ -18,7 +18,7 @@ async fn nodes_are_initialised_while_a_webhook_for_new_services_is_down() {
     metes.ready_classes(&[("a", class_for("alpha"))]).await;
     let _ccm = metes.run("a", &cloud, &[]);
     join_machine(&metes, &cloud, "w-1").await;
-    metes.node_initialised("w-1", "a").await;
+    metes.node_initialized("w-1", "a").await;
 }
 
 /// The creation is also the only probe that release 0.1 sends, and the only one that its guard knows.

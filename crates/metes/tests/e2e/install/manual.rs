@@ -32,7 +32,7 @@ async fn the_tutorial_takes_a_running_cluster_to_two_clouds() {
     metes.create_service(NewService::named("web")).await;
     let before = first.balances("web", &["w-1"]).await;
     metes.service_where("web", "addressed", |it| it.address().is_some()).await;
-    metes.node_where("w-1", "initialised", NodeExt::is_initialised).await;
+    metes.node_where("w-1", "initialized", NodeExt::is_initialized).await;
     drop(stock);
 
     let _port = pod::CONTROLLER_PORT.lock().await;
@@ -54,7 +54,7 @@ async fn the_tutorial_takes_a_running_cluster_to_two_clouds() {
             pods.push(pod::start(&metes, "kube-system", "cloud-controller-manager-beta").await);
             second.add_machine("w-2").await;
             metes.join(NewNode::named("w-2")).await;
-            metes.node_initialised("w-2", "beta").await;
+            metes.node_initialized("w-2", "beta").await;
             metes.condition("beta", "Connected", "Connected").await;
         }
     }
@@ -73,7 +73,7 @@ async fn the_inventorys_example_runs_with_only_its_own_rights() {
     let _pod = pod::start(&metes, "kube-system", "metes-inventory").await;
     metes.join(NewNode::named("rack1-a")).await;
     metes.create_service(NewService::named("web").class("metes.dev/metal")).await;
-    let node = metes.node_initialised("rack1-a", "metal").await;
+    let node = metes.node_initialized("rack1-a", "metal").await;
     assert_eq!(node.provider_id(), Some("inventory://rack1-a"));
     metes.service_where("web", "addressed", |it| it.address() == Some("192.0.2.16")).await;
     metes.condition("metal", "Connected", "Connected").await;

@@ -87,7 +87,7 @@ async fn uninstall_refuses_what_is_unsafe_and_then_leaves_the_cluster_as_it_was(
     metes.create_service(NewService::named("web")).await;
     let balancer = a.balances("web", &["w-1"]).await;
     metes.service_where("web", "addressed", |it| it.address().is_some()).await;
-    metes.node_where("w-1", "initialised", NodeExt::is_initialised).await;
+    metes.node_where("w-1", "initialized", NodeExt::is_initialized).await;
     drop(direct_ccm);
     metes.create_node(NewNode::named("provisioned").ready().untainted().label(REQUESTED_CLASS, "b")).await;
     let before = cluster_snapshot(&metes).await;

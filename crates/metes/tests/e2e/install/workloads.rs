@@ -25,7 +25,7 @@ async fn one_vendors_manifest_runs_twice_with_only_the_installed_rights() {
     }
     for (class, cloud) in &clouds {
         join_machine(&metes, cloud, class).await;
-        metes.node_initialised(class, class).await;
+        metes.node_initialized(class, class).await;
         metes.create_service(NewService::named(class).class(format!("metes.dev/{class}"))).await;
         cloud.balances(class, &[class]).await;
         metes.condition(class, "Connected", "Connected").await;

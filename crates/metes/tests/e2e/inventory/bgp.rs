@@ -129,7 +129,7 @@ async fn metal_lb_gets_a_peer_object_for_each_node_and_peer_and_only_a_reference
     let far = json!({"peerASN": 65531, "peerAddress": "10.1.0.1", "ebgpMultiHop": true, "passwordSecret": secret});
     let made = are(&[sourced.clone(), with(sourced, far)]).await;
     assert_eq!(made[0]["metadata"]["ownerReferences"][0]["uid"], json!(node.uid()));
-    metes.node_where("a", "initialised", |node| node.provider_id().is_some() && peering(node).is_empty()).await;
+    metes.node_where("a", "initialized", |node| node.provider_id().is_some() && peering(node).is_empty()).await;
 
     mount.write(&file("peers: [{address: 10.0.0.1, asn: 65530}]"));
     are(&[near]).await;

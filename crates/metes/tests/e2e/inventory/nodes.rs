@@ -35,7 +35,7 @@ const RACK: &str = "machines:
 ";
 
 #[tokio::test]
-async fn it_initialises_the_listed_nodes_beside_a_cloud_and_follows_a_mounted_file() {
+async fn it_initializes_the_listed_nodes_beside_a_cloud_and_follows_a_mounted_file() {
     let metes = metes().await;
     let cloud = Cloud::start(&metes, "alpha", "one").await;
     metes.ready_classes(&[("metal", metal_class()), ("cloud", class_for("alpha"))]).await;
@@ -49,21 +49,21 @@ async fn it_initialises_the_listed_nodes_beside_a_cloud_and_follows_a_mounted_fi
         metes.join(NewNode::named(name)).await;
     }
 
-    let first = json!(metes.node_initialised("a", "metal").await);
+    let first = json!(metes.node_initialized("a", "metal").await);
     let addresses: Vec<_> = first["status"]["addresses"].as_array().unwrap().iter().map(|it| &it["address"]).collect();
     assert_eq!(addresses, ["fd00::11", "10.0.0.12", "192.0.2.11"]);
     let keys =
         ["node.kubernetes.io/instance-type", "topology.kubernetes.io/region", "topology.kubernetes.io/zone", "rack"];
     assert_eq!(keys.map(|key| &first["metadata"]["labels"][key]), ["r650", "fra", "fra-1", "1"]);
     assert_eq!(first["spec"]["providerID"], "metal://a");
-    assert_eq!(metes.node_initialised("b", "metal").await.provider_id(), Some("inventory://b"));
-    metes.node_initialised("vm", "cloud").await;
+    assert_eq!(metes.node_initialized("b", "metal").await.provider_id(), Some("inventory://b"));
+    metes.node_initialized("vm", "cloud").await;
     metes.node_in("late", "Pending").await;
 
     let late = "  state: stopped\n- {name: late, addresses: [{type: InternalIP, address: 10.0.0.31}]}\n";
     mount.write(&(RACK.replace("rack: 1", "rack: 2").replace("10.0.0.21", "10.0.0.22") + late));
-    metes.node_initialised("late", "metal").await;
-    metes.node_where("a", "relabelled", |node| node.labels()["rack"] == "2").await;
+    metes.node_initialized("late", "metal").await;
+    metes.node_where("a", "relabeled", |node| node.labels()["rack"] == "2").await;
     metes.node_where("b", "stopped", |node| node.has_taint(SHUTDOWN) && node.address() == Some("10.0.0.22")).await;
 
     mount.write("machines: [{name: unfit, providerID: 'ipmi://1'}]");
@@ -80,7 +80,7 @@ async fn only_removed_deletes_and_a_bad_or_cut_file_changes_nothing() {
     let ccm = mount.serve(&metes, &[]);
     for name in ["a", "b"] {
         metes.join(NewNode::named(name)).await;
-        metes.node_initialised(name, "metal").await;
+        metes.node_initialized(name, "metal").await;
     }
     metes.join(NewNode::named("namesake").provider_id("metal://another").untainted()).await;
     metes.node_owned("namesake", "metal").await;
@@ -143,7 +143,7 @@ async fn with_hybrid_cloud_and_no_pools_it_leaves_the_other_ccms_nodes_and_servi
     let flags = ["--secure-port=0", "--health-address=127.0.0.1:0", "--node-monitor-period=100ms"];
     let ccm =
         metes.spawn("ccm", &metes.admin_kubeconfig(), &[&["ccm", &config, "--hybrid-cloud"][..], &flags].concat());
-    metes.node_where("a", "initialised", NodeExt::is_initialised).await;
+    metes.node_where("a", "initialized", NodeExt::is_initialized).await;
     lifecycle_rounds(&ccm, 1).await;
     assert!(metes.node("vm").await.is_some() && metes.service("default", "web").await.unwrap().finalizers().is_empty());
     kubectl(&metes, &["get", "lease", "-n", "kube-system", "cloud-controller-manager-inventory"], None).await;

@@ -25,7 +25,7 @@ async fn an_embedded_controller_steps_down_for_as_long_as_the_deployment_exists(
     let cloud = Cloud::start(&metes, "alpha", "a").await;
     let run = hybrid(&metes, &cloud);
     join_machine(&metes, &cloud, "w-1").await;
-    metes.node_initialised("w-1", "alpha").await;
+    metes.node_initialized("w-1", "alpha").await;
 
     // No pod runs here, which is what an installed controller looks like while it restarts.
     metes.ok(&["install", "--image=example.com/metes:0"]).await;

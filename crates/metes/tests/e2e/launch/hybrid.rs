@@ -23,7 +23,7 @@ async fn two_commands_for_two_vendors_need_nothing_else() {
     for (cloud, class) in [(&a, "alpha"), (&b, "beta")] {
         cloud.add_machine(class).await;
         metes.join(NewNode::named(class)).await;
-        metes.node_initialised(class, class).await;
+        metes.node_initialized(class, class).await;
         metes.create_service(NewService::named(class).class(format!("metes.dev/{class}"))).await;
         cloud.balances(class, &[class]).await;
     }
@@ -44,7 +44,7 @@ async fn two_commands_for_two_vendors_need_nothing_else() {
     runs[leader].wait().await;
     let (cloud, class) = [(&b, "beta"), (&a, "alpha")][leader];
     join_machine(&metes, cloud, "later").await;
-    metes.node_initialised("later", class).await;
+    metes.node_initialized("later", class).await;
     assert_eq!(metes.classes().list(&Default::default()).await.unwrap().items.len(), 2);
 }
 
@@ -74,7 +74,7 @@ async fn a_second_account_takes_a_class_and_adopts_what_it_served() {
         wait::for_("its class", async || metes.classes().get_opt(class).await.unwrap().is_some()).await;
         metes.condition(class, "Ready", "Ready").await;
         join_machine(&metes, cloud, class).await;
-        metes.node_initialised(class, class).await;
+        metes.node_initialized(class, class).await;
     }
     assert_eq!(second.balances("web", &["second"]).await.address, address);
     assert_eq!((first.counts().await.created, second.counts().await.created), (0, 1));

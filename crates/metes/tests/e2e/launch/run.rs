@@ -124,7 +124,7 @@ async fn two_ccms_with_one_lease_and_one_port_both_start_and_lead() {
     let _ccms = [metes.run("a", &a, &flags), metes.run("b", &b, &flags)];
     for (cloud, class) in [(&a, "a"), (&b, "b")] {
         join_machine(&metes, cloud, class).await;
-        metes.node_initialised(class, class).await;
+        metes.node_initialized(class, class).await;
     }
     // One of them has what the user asked for.
     assert!(TcpListener::bind(("127.0.0.1", port)).is_err());
@@ -177,6 +177,6 @@ async fn a_ccm_whose_ports_are_taken_starts_on_free_ones() {
 
     let ccm = metes.run("a", &cloud, &as_strs(&flags));
     join_machine(&metes, &cloud, "w-1").await;
-    metes.node_initialised("w-1", "a").await;
+    metes.node_initialized("w-1", "a").await;
     assert_mentions(&ccm.log(), &[&format!("port {secure} is taken"), &format!("port {webhook} is taken")]);
 }

@@ -14,7 +14,7 @@ async fn on_a_cluster_that_never_saw_metes_two_trials_run_and_leave_nothing() {
         (Cloud::start(&metes, "alpha", "production").await, Cloud::start(&metes, "alpha", "build").await);
     let _ccm = run_directly(&metes, &production, "production", &[]).await;
     join_machine(&metes, &production, "w-1").await;
-    metes.node_where("w-1", "initialised", NodeExt::is_initialised).await;
+    metes.node_where("w-1", "initialized", NodeExt::is_initialized).await;
     metes.create_service(NewService::named("shop")).await;
     metes.service_where("shop", "addressed", |it| it.address().is_some()).await;
     let before = cluster_snapshot(&metes).await;
@@ -23,12 +23,12 @@ async fn on_a_cluster_that_never_saw_metes_two_trials_run_and_leave_nothing() {
     assert_mentions(&metes.fails(&as_strs(&try_command(&build, "one", &[]))).await, &["the name one is taken"]);
     let no_class = metes.fails(&as_strs(&try_command(&build, "three", &["--nodes=a=b"]))).await;
     assert_mentions(&no_class, &["production CCM to have a Ready CloudClass", "Direct"]);
-    metes.create_service(NewService::named("labelled").label("metes.dev/class", "one")).await;
+    metes.create_service(NewService::named("labeled").label("metes.dev/class", "one")).await;
     for name in ["one", "two"] {
         metes.create_service(NewService::named(name).class(format!("metes.dev/{name}"))).await;
         build.balances(name, &["w-1"]).await;
     }
-    assert_mentions(&metes.event("Service", "labelled", "RequestRefused").await, &["is a trial"]);
+    assert_mentions(&metes.event("Service", "labeled", "RequestRefused").await, &["is a trial"]);
     let as_build = metes.client_as("system:serviceaccount:metes-system:ccm-one", &["system:serviceaccounts"]);
     send(&as_build, "PATCH", "/api/v1/nodes/w-1", MERGE, labels("a", Some("b"))).await.refused(403);
 
@@ -39,7 +39,7 @@ async fn on_a_cluster_that_never_saw_metes_two_trials_run_and_leave_nothing() {
     assert_eq!(build.load_balancers().await, []);
     assert!(build.calls().await.iter().all(|call| call.subject == "default/one" || call.subject == "default/two"));
 
-    for name in ["one", "two", "labelled"] {
+    for name in ["one", "two", "labeled"] {
         services(metes.admin()).delete(name, &Default::default()).await.unwrap();
     }
     wait::for_("the cluster to be as it was", async || cluster_snapshot(&metes).await == before).await;
@@ -59,7 +59,7 @@ async fn production(metes: &Metes) -> (Cloud, Process) {
     let ccm = cloud.run_ccm(&metes.kubeconfig_as(&identity("production"), &[]), &[]);
     for name in ["w-1", "w-2"] {
         join_machine(metes, &cloud, name).await;
-        metes.node_initialised(name, "production").await;
+        metes.node_initialized(name, "production").await;
     }
     metes.create_service(NewService::named("shop")).await;
     cloud.balances("shop", &["w-1", "w-2"]).await;
@@ -121,7 +121,7 @@ async fn lent_nodes_are_the_builds_until_it_ends() {
     metes.node_where("w-1", "tainted", |node| node.has_taint(SHUTDOWN)).await;
     cloud.add_machine("joiner").await;
     metes.join(NewNode::named("joiner").label("pool", "test")).await;
-    metes.node_initialised("joiner", "t").await;
+    metes.node_initialized("joiner", "t").await;
     let stored = metes
         .writes()
         .split_off(earlier)

@@ -85,7 +85,7 @@ async fn trial_with_joiner(lent: &[&str]) -> (Metes, String) {
     let trial = start_trial(&metes, &cloud, "t", &["--nodes=lent"]).await;
     cloud.add_machine("joiner").await;
     metes.join(NewNode::named("joiner").label("lent", "yes").ready()).await;
-    metes.node_initialised("joiner", "t").await;
+    metes.node_initialized("joiner", "t").await;
     trial.signal(Signal::INT);
     assert!(trial.wait().await.success());
     if let [_] = lent {

@@ -41,7 +41,7 @@ impl TwoAccounts {
         for (index, name) in NODES.into_iter().enumerate() {
             a.add_machine(name).await;
             metes.join(NewNode::named(name).pod_cidr(format!("10.244.{index}.0/24"))).await;
-            metes.node_initialised(name, "a").await;
+            metes.node_initialized(name, "a").await;
         }
         for name in ["web", "witness"] {
             metes.create_service(NewService::named(name)).await;
@@ -52,7 +52,7 @@ impl TwoAccounts {
         metes.ready_classes(&[("b", with(default_for("alpha"), json!({"priority": 9})))]).await;
         b.add_machine("b-1").await;
         metes.create_node(NewNode::named("b-1").label(REQUESTED_CLASS, "b")).await;
-        metes.node_initialised("b-1", "b").await;
+        metes.node_initialized("b-1", "b").await;
         a.record_changes().await;
         accounts
     }
@@ -172,7 +172,7 @@ async fn what_release_0_1_stamped_gains_its_second_record_with_no_cloud_call() {
     let asked = accounts.a.calls_about("default/web").await;
 
     accounts.metes.start_controller(&[]).await;
-    accounts.metes.service_where("web", "labelled", |it| it.labels().contains_key("owner.metes.dev/a")).await;
+    accounts.metes.service_where("web", "labeled", |it| it.labels().contains_key("owner.metes.dev/a")).await;
     for name in NODES {
         accounts
             .metes

@@ -6,14 +6,14 @@ use serde_json::json;
 
 use crate::support::*;
 
-/// A cluster in which a CCM without metes has initialised `w-1` and made the load balancer of `old`.
+/// A cluster in which a CCM without metes has initialized `w-1` and made the load balancer of `old`.
 async fn before_metes() -> (Metes, Cloud) {
     let mut metes = Metes::new(BINARY, Cluster::shared().await);
     let cloud = Cloud::start(&metes, "alpha", "a").await;
     cloud.set_habits(json!({"sweeps": true, "deletesOnEvent": true}));
     let direct = run_directly(&metes, &cloud, &identity("a"), &[]).await;
     join_machine(&metes, &cloud, "w-1").await;
-    metes.node_where("w-1", "initialised", NodeExt::is_initialised).await;
+    metes.node_where("w-1", "initialized", NodeExt::is_initialized).await;
     metes.create_service(NewService::named("old")).await;
     cloud.balances("old", &["w-1"]).await;
     metes.service_where("old", "addressed", |it| it.address().is_some()).await;
@@ -30,7 +30,7 @@ async fn an_unowned_service_is_reported_and_untouched_while_all_else_is_served()
     metes.apply_class("a", default_for("alpha")).await;
     let _ccm = metes.run("a", &cloud, &["--leader-elect=false"]);
     join_machine(&metes, &cloud, "w-2").await;
-    metes.node_initialised("w-2", "a").await;
+    metes.node_initialized("w-2", "a").await;
     metes.create_service(NewService::named("new")).await;
     cloud.balances("new", &["w-1", "w-2"]).await;
     wait_for_more_calls(&cloud, "ListLoadBalancers", 3).await;
@@ -64,7 +64,7 @@ async fn a_running_cluster_is_adopted_with_no_change_to_its_load_balancers() {
     let direct = run_directly(&metes, &cloud, &metes_testbed::identity("a"), &[]).await;
     for name in ["w-1", "w-2"] {
         join_machine(&metes, &cloud, name).await;
-        metes.node_where(name, "initialised", metes_testbed::NodeExt::is_initialised).await;
+        metes.node_where(name, "initialized", metes_testbed::NodeExt::is_initialized).await;
     }
     for name in ["api", "web"] {
         metes.create_service(NewService::named(name)).await;

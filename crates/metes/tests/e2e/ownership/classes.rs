@@ -100,7 +100,7 @@ async fn of_two_classes_with_one_identity_the_older_keeps_working() {
     assert_mentions(&metes.condition("newer", "Accepted", "IdentityConflict").await, &["class older", "of its own"]);
     metes.condition("newer", "Ready", "IdentityConflict").await;
     join_machine(&metes, &cloud, "w-1").await;
-    metes.node_initialised("w-1", "older").await;
+    metes.node_initialized("w-1", "older").await;
 
     // The newer class may still be another account's, so the older may not delete what it has not found itself.
     metes.join(NewNode::named("of-newer").provider_id("alpha://other")).await;
@@ -111,7 +111,7 @@ async fn of_two_classes_with_one_identity_the_older_keeps_working() {
     metes.apply_class("self", json!({"controller": {"identities": ["metes-controller"]}})).await;
     assert_mentions(&metes.condition("self", "Accepted", "IdentityConflict").await, &["controller's own"]);
     join_machine(&metes, &cloud, "w-2").await;
-    metes.node_initialised("w-2", "older").await;
+    metes.node_initialized("w-2", "older").await;
 }
 
 #[tokio::test]

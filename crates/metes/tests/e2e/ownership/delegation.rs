@@ -25,7 +25,7 @@ async fn join_talos(metes: &Metes, node: NewNode, id: &str, address: &str) {
 
 /// Trap 19: one build takes only the controllers' present names, and another only the old ones.
 #[tokio::test]
-async fn talos_initialises_every_node_and_each_vendor_does_the_rest() {
+async fn talos_initializes_every_node_and_each_vendor_does_the_rest() {
     let metes = metes().await;
     let (a, b, talos) =
         (Cloud::start(&metes, "alpha", "a").await, Cloud::start(&metes, "beta", "b").await, talos(&metes).await);
@@ -42,7 +42,7 @@ async fn talos_initialises_every_node_and_each_vendor_does_the_rest() {
         let name = format!("{class}-1");
         let machine = cloud.add_machine(&name).await;
         join_talos(&metes, NewNode::named(&name), &machine.provider_id, &machine.address).await;
-        let node = metes.node_initialised(&name, class).await;
+        let node = metes.node_initialized(&name, class).await;
         assert_eq!((node.rights("talos"), node.rights(class)), (Some("Initialize"), Some("Lifecycle")));
         assert_eq!(node.labels()["node.kubernetes.io/instance-type"], "any");
 
@@ -82,7 +82,7 @@ async fn without_metes_the_vendor_deletes_a_node_whose_id_it_cannot_read() {
 }
 
 #[tokio::test]
-async fn an_observer_balances_onto_and_annotates_nodes_that_another_initialised() {
+async fn an_observer_balances_onto_and_annotates_nodes_that_another_initialized() {
     let metes = metes().await;
     let (owner, equinix) = (Cloud::start(&metes, "alpha", "a").await, Cloud::start(&metes, "beta", "equinix").await);
     equinix.set_habits(json!({"bgpAnnotations": true}));
@@ -97,7 +97,7 @@ async fn an_observer_balances_onto_and_annotates_nodes_that_another_initialised(
     let _ccms = [metes.run("a", &owner, &[]), metes.run("equinix", &equinix, &[])];
     let real = join_machine(&metes, &owner, "w-1").await.provider_id;
     metes.join(NewNode::named("unobserved").untainted().address("192.0.2.1")).await;
-    metes.node_initialised("w-1", "a").await;
+    metes.node_initialized("w-1", "a").await;
 
     // The control: by the owner's providerID, the provider cannot find its machine.
     metes.create_service(NewService::named("web").class("metes.dev/equinix")).await;

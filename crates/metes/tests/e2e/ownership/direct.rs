@@ -26,7 +26,7 @@ async fn a_shared_identity_is_held_only_to_what_a_ccm_alone_does() {
 
     join_machine(&metes, &cloud, "own").await;
     metes.join(NewNode::named("edge").ready().untainted()).await;
-    metes.node_initialised("own", "managed").await;
+    metes.node_initialized("own", "managed").await;
     let edge = metes.node_where("edge", "marked", |node| node.has_taint("node.kubernetes.io/unreachable")).await;
     assert!(edge.spec.unwrap().pod_cidr.is_some());
     ccm.wait_for_log("class managed may not delete Node edge").await;
@@ -78,13 +78,13 @@ async fn a_managed_cluster_grows_while_the_controller_is_down() {
     metes.create_node(NewNode::named("asks").label(REQUESTED_CLASS, "second")).await;
     metes.create_service(NewService::named("web")).await;
     metes.create_service(NewService::named("wiped").label("owner.metes.dev/second", "1")).await;
-    assert_eq!(metes.node_where("new", "initialised", NodeExt::is_initialised).await.state(), None);
+    assert_eq!(metes.node_where("new", "initialized", NodeExt::is_initialized).await.state(), None);
     metes.service_where("web", "addressed", |it| it.address().is_some()).await;
-    ccm.wait_for_log("class managed may not initialise Node asks").await;
+    ccm.wait_for_log("class managed may not initialize Node asks").await;
     assert_mentions(&metes.event("Service", "wiped", "SyncLoadBalancerFailed").await, &["only its owner may"]);
     assert_eq!(cloud.load_balancer("default", "wiped").await, None);
 
-    // Both classes match it, but only one can have initialised it.
+    // Both classes match it, but only one can have initialized it.
     metes.start_controller(&[]).await;
     let node = metes.node_owned("new", "managed").await;
     assert_eq!((node.stamp("claimed-by"), node.rights("managed")), (Some("managed"), Some("All")));
@@ -98,13 +98,13 @@ async fn unclassed_services_are_the_direct_ccms_and_none_moves() {
     metes.ready_classes(&[("managed", direct_class("alpha")), ("b", class_for("beta"))]).await;
     let _ccms = [managed.run_ccm(&metes.kubeconfig_as(&identity("managed"), &[]), &[]), metes.run("b", &other, &[])];
     metes.create_service(NewService::named("classed").class("metes.dev/b")).await;
-    metes.create_service(NewService::named("labelled").label("metes.dev/class", "b")).await;
+    metes.create_service(NewService::named("labeled").label("metes.dev/class", "b")).await;
     other.balances("classed", &[]).await;
-    managed.balances("labelled", &[]).await;
-    assert_mentions(&metes.event("Service", "labelled", "RequestRefused").await, &["Direct CCM", "stays with managed"]);
-    assert_mentions(&metes.fails(&["assign", "service/default/labelled", "b"]).await, &["Direct CCM"]);
+    managed.balances("labeled", &[]).await;
+    assert_mentions(&metes.event("Service", "labeled", "RequestRefused").await, &["Direct CCM", "stays with managed"]);
+    assert_mentions(&metes.fails(&["assign", "service/default/labeled", "b"]).await, &["Direct CCM"]);
 
-    for name in ["classed", "labelled"] {
+    for name in ["classed", "labeled"] {
         patch_service(&metes, name, json!({"spec": {"type": "ClusterIP"}})).await;
         let service = metes.service_where(name, "released", |it| it.stamp().is_none()).await;
         assert!(service.finalizers().is_empty());
@@ -132,10 +132,10 @@ async fn a_direct_ccm_that_takes_any_node_gets_only_those_of_its_class() {
     }
 
     let faster = k3s.run_ccm(&metes.kubeconfig_as(&identity("k3s"), &[]), &[]);
-    faster.wait_for_log("class k3s may not initialise Node vm-1").await;
+    faster.wait_for_log("class k3s may not initialize Node vm-1").await;
     let _slower = metes.run("vsphere", &vsphere, &[]);
-    assert_eq!(metes.node_initialised("vm-1", "vsphere").await.provider_id(), Some(&*machine.provider_id));
-    assert_eq!(metes.node_initialised("bm-1", "k3s").await.provider_id(), Some("k3s://bm-1"));
+    assert_eq!(metes.node_initialized("vm-1", "vsphere").await.provider_id(), Some(&*machine.provider_id));
+    assert_eq!(metes.node_initialized("bm-1", "k3s").await.provider_id(), Some("k3s://bm-1"));
     assert_eq!(vsphere.calls_about("bm-1").await, 0);
 }
 
@@ -162,7 +162,7 @@ async fn foreign_nodes_can_be_excluded_from_a_direct_ccms_load_balancers() {
     metes.join(NewNode::named("vk-1").ready().untainted()).await;
     metes.join(NewNode::named("opted-out").ready().untainted().label(EXCLUDED, "true")).await;
     join_machine(&metes, &managed, "own").await;
-    metes.node_initialised("own", "managed").await;
+    metes.node_initialized("own", "managed").await;
 
     // The control: with `Keep`, the provider fails on the Node that it cannot resolve.
     metes.create_service(NewService::named("ingress")).await;

@@ -123,7 +123,7 @@ async fn what_a_former_owner_put_on_a_node_goes_when_no_ccm_may_remove_it() {
     metes.ready_classes(&[("a", class_for("alpha")), ("metal", json!({"controller": {"type": "None"}}))]).await;
     let _ccm = metes.run("a", &cloud, &[]);
     join_machine(&metes, &cloud, "w-1").await;
-    metes.node_initialised("w-1", "a").await;
+    metes.node_initialized("w-1", "a").await;
     cloud.stop_machine("w-1").await;
     metes.node_where("w-1", "shut down", |node| node.has_taint(SHUTDOWN)).await;
     metes.ok(&["assign", "node/w-1", "metal"]).await;

@@ -48,7 +48,7 @@ async fn three_ccms_share_thirty_nodes() {
 
     let machines = join_thirty(&metes, &clouds).await;
     for (name, account, machine) in &machines {
-        let node = metes.node_initialised(name, account).await;
+        let node = metes.node_initialized(name, account).await;
         assert_eq!(node.provider_id(), Some(&*machine.provider_id));
         assert_eq!(node.address(), Some(&*machine.address));
         assert_eq!(node.labels()[REGION], *account);
@@ -116,7 +116,7 @@ async fn a_faster_ccm_cannot_delete_a_new_node_before_its_own_ccm_claims_it() {
     let fast = metes.run("a", &a, &[]);
     fast.wait_for_log("class a may not delete Node w-1").await;
     let _slow = metes.run("b", &b, &[]);
-    let node = metes.node_initialised("w-1", "b").await;
+    let node = metes.node_initialized("w-1", "b").await;
     assert_eq!((node.stamp("claimed-by"), node.address()), (Some("b"), Some(&*machine.address)));
     assert_eq!((node.rights("a"), node.rights("b")), (None, Some("All")));
 }
@@ -129,7 +129,7 @@ async fn a_ccm_stops_asking_about_a_node_that_another_region_has_claimed() {
     let _ccms = [metes.run("r1", &r1, &[]), metes.run("r2", &r2, &[])];
     join_machine(&metes, &r1, "r1-w1").await;
     join_machine(&metes, &r2, "r2-w1").await;
-    metes.node_initialised("r2-w1", "r2").await;
+    metes.node_initialized("r2-w1", "r2").await;
     metes.set_ready("r2-w1", true).await;
     r1.lifecycle_rounds("r1-w1").await;
     let asked = r1.calls_about("r2-w1").await;
@@ -150,7 +150,7 @@ async fn a_node_whose_name_is_in_two_clouds_gets_one_owner_and_only_its_data() {
     let _ccms = [metes.run("a", &clouds[0], &[]), metes.run("b", &clouds[1], &[])];
     for (cloud, class) in clouds.iter().zip(["a", "b"]) {
         join_machine(&metes, cloud, class).await;
-        metes.node_initialised(class, class).await;
+        metes.node_initialized(class, class).await;
         // Both look the Node up before either writes.
         cloud.set_latency(Duration::from_millis(50)).await;
     }
@@ -162,7 +162,7 @@ async fn a_node_whose_name_is_in_two_clouds_gets_one_owner_and_only_its_data() {
         let node = NewNode::named(&name).ready();
         metes.create_node(requested.iter().fold(node, |node, class| node.label(REQUESTED_CLASS, *class))).await;
 
-        let node = metes.node_where(&name, "settled", |node| node.is_initialised() && node.owner().is_some()).await;
+        let node = metes.node_where(&name, "settled", |node| node.is_initialized() && node.owner().is_some()).await;
         let owner = node.owner().unwrap();
         let machine = &machines[usize::from(owner == "b")];
         assert_eq!((node.provider_id(), node.address()), (Some(&*machine.provider_id), Some(&*machine.address)));
@@ -222,7 +222,7 @@ async fn a_ccm_with_a_service_account_per_controller_writes_as_its_class() {
     metes.ready_classes(&[("a", class_for("alpha"))]).await;
     let _ccm = metes.run("a", &cloud, &["--use-service-account-credentials"]);
     join_machine(&metes, &cloud, "w-1").await;
-    metes.node_initialised("w-1", "a").await;
+    metes.node_initialized("w-1", "a").await;
 
     let writes = metes.writes();
     let update = writes.iter().find(|write| write.verb == "update" && write.name == "w-1").unwrap();

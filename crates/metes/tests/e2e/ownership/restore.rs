@@ -64,7 +64,7 @@ async fn after_a_restore_every_service_returns_to_its_owner_with_no_command() {
     }
     let _ccms = [new.run("a", &a, &[]), new.run("b", &b, &[])];
     for (name, class, _) in &machines {
-        new.node_initialised(name, class).await;
+        new.node_initialized(name, class).await;
     }
     for ((_, name, class, cloud), address) in cases.into_iter().zip(addresses) {
         assert_eq!(wait_until_served(&new, name, class, cloud).await, address);

@@ -118,7 +118,7 @@ async fn on_a_shared_router_neither_touches_a_route_by_default() {
     let cloud = shared_router(&metes, [class_for("alpha"), class_for("alpha")]).await;
     let _ccms = [metes.run("a", &cloud, &[RANGE]), metes.run("b", &cloud, &[RANGE])];
     for class in ["a", "b"] {
-        metes.node_initialised(&format!("{class}-1"), class).await;
+        metes.node_initialized(&format!("{class}-1"), class).await;
     }
     assert!(cloud.calls().await.iter().all(|call| !call.op.contains("Route")));
 }
@@ -136,7 +136,7 @@ async fn in_a_conflict_the_older_class_keeps_its_routes_and_restarts() {
     let ccms = [metes.run("old", &cloud, &[RANGE]), metes.run("new", &cloud, &[RANGE])];
     join(&metes, &cloud, "old-1", "old", "10.244.1.0/24").await;
     join(&metes, &cloud, "new-1", "new", "10.244.2.0/24").await;
-    metes.node_initialised("new-1", "new").await;
+    metes.node_initialized("new-1", "new").await;
     has_routes(&cloud, &["old-1"]).await;
     assert_eq!(ccms.map(|ccm| ccm.log().contains("starts without its route controller")), [false, true]);
 }
@@ -148,7 +148,7 @@ async fn a_stray_pod_cidr_is_refused_to_assign_and_a_node_born_with_one_keeps_it
     let cloud = shared_router(&metes, halves.map(|half| routing(json!({"routeCIDRs": [half]})))).await;
     let _ccms = [("a", halves[0]), ("b", halves[1])]
         .map(|(class, half)| metes.run(class, &cloud, &[&format!("--cluster-cidr={half}")]));
-    metes.node_initialised("a-1", "a").await;
+    metes.node_initialized("a-1", "a").await;
     assert_mentions(&metes.fails(&["assign", "node/a-1", "b"]).await, &["10.244.1.0/24", "routeCIDRs of class a"]);
 
     join(&metes, &cloud, "stray", "b", "10.244.2.0/24").await;
@@ -189,7 +189,7 @@ async fn on_a_shared_router_separate_ranges_work_and_a_false_promise_shows_the_h
     let cloud = shared_router(&metes, halves.map(|half| routing(json!({"routeCIDRs": [half]})))).await;
     let own = |class, half| metes.run(class, &cloud, &[&format!("--cluster-cidr={half}"), "--leader-elect=false"]);
     let ccms = [own("a", halves[0]), own("b", halves[1])];
-    metes.node_where("b-1", "routed", |node| node.is_initialised() && network_condition(node) == Some("False")).await;
+    metes.node_where("b-1", "routed", |node| node.is_initialized() && network_condition(node) == Some("False")).await;
     route_rounds(&cloud).await;
     assert!(cloud.calls().await.iter().all(|call| call.op != "DeleteRoute"));
     drop(ccms);

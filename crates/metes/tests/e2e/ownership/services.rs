@@ -53,8 +53,8 @@ async fn each_way_of_choosing_gives_one_load_balancer_and_deletion_removes_it() 
     let cases = [
         ("classed", NewService::named("classed").class("metes.dev/b"), "b", "metes.dev/cleanup"),
         (
-            "labelled",
-            NewService::named("labelled").label("metes.dev/class", "a").label("cloud", "b"),
+            "labeled",
+            NewService::named("labeled").label("metes.dev/class", "a").label("cloud", "b"),
             "a",
             STOCK_FINALIZER,
         ),

@@ -48,8 +48,8 @@ impl Side {
     async fn join(&self, name: &str, node: impl FnOnce(NewNode) -> NewNode) {
         self.cloud.add_machine(name).await;
         self.cluster.join(node(NewNode::named(name))).await;
-        wait::for_(&format!("{name} to be initialised"), async || {
-            self.cluster.node(name).await.unwrap().is_initialised()
+        wait::for_(&format!("{name} to be initialized"), async || {
+            self.cluster.node(name).await.unwrap().is_initialized()
         })
         .await;
     }

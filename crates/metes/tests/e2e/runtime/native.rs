@@ -33,8 +33,8 @@ async fn with_a_class_it_claims_its_own_nodes_and_hands_a_service_over_with_no_g
     ours.add_machine("r-1").await;
     metes.join(NewNode::named("r-1")).await;
     join_machine(&metes, &theirs, "g-1").await;
-    assert_eq!(metes.node_initialised("r-1", "rust").await.stamp("claimed-by"), Some("rust"));
-    metes.node_initialised("g-1", "go").await;
+    assert_eq!(metes.node_initialized("r-1", "rust").await.stamp("claimed-by"), Some("rust"));
+    metes.node_initialized("g-1", "go").await;
     metes.condition("rust", "Connected", "Connected").await;
 
     metes.create_service(NewService::named("web")).await;
@@ -85,7 +85,7 @@ async fn it_obeys_the_delete_lock_and_a_restart_does_not_refill_the_budget() {
     let ccm = run_as_class(&metes, "rust", &cloud, &[]).await;
     for name in ["n-1", "n-2", "n-3", "n-4"] {
         join_machine(&metes, &cloud, name).await;
-        metes.node_initialised(name, "rust").await;
+        metes.node_initialized(name, "rust").await;
     }
     cloud.set_amnesia(true).await;
     cloud.lifecycle_rounds("n-1").await;
@@ -117,7 +117,7 @@ async fn it_does_only_its_own_duties_and_keeps_routes_only_where_its_class_may()
     let ccm = run_as_class(&metes, "rust", &cloud, &["--configure-cloud-routes", "--cluster-cidr=10.244.0.0/16"]).await;
     let machine = cloud.add_machine("n-1").await;
     metes.join(NewNode::named("n-1").provider_id(machine.provider_id).pod_cidr("10.244.1.0/24")).await;
-    metes.node_initialised("n-1", "rust").await;
+    metes.node_initialized("n-1", "rust").await;
     ccm.wait_for_log("controller.routes: Enabled").await;
     cloud.remove_machine("n-1").await;
     assert!(cloud.calls().await.iter().all(|call| call.op != "ListRoutes"));

@@ -132,7 +132,7 @@ async fn only_gone_deletes_and_a_call_that_hangs_fails_or_panics_holds_up_no_oth
         cluster.create_service(NewService::named("fine")).await;
         wait::for_("the others' work", async || {
             let node = cluster.node("fine").await.unwrap();
-            node.is_initialised()
+            node.is_initialized()
                 && json!(node).to_string().contains("RouteCreated")
                 && cluster.service("default", "fine").await.unwrap().address().is_some()
                 && cluster.node("gone").await.is_none()
@@ -255,12 +255,12 @@ async fn questions_are_gathered_into_batches_and_a_node_that_is_left_out_is_not_
     for name in (0..19).map(|number| format!("n-{number}")).chain(["left-out".into()]) {
         cluster.create_node(NewNode::named(&name)).await;
     }
-    let initialised = async {
-        wait::for_("19 Nodes", async || cluster.nodes().await.iter().filter(|it| it.is_initialised()).count() == 19)
+    let initialized = async {
+        wait::for_("19 Nodes", async || cluster.nodes().await.iter().filter(|it| it.is_initialized()).count() == 19)
             .await;
         event(&cluster, "Node", "left-out", "MachineNotFound").await;
     };
-    with_provider_running(&cluster, Provider::new().instances(cloud.clone()), "--controllers=cloud-node", initialised)
+    with_provider_running(&cluster, Provider::new().instances(cloud.clone()), "--controllers=cloud-node", initialized)
         .await;
     assert_eq!(cloud.0.lock().unwrap().drain(..).take(3).collect::<Vec<_>>(), [8, 8, 4]);
 

@@ -44,7 +44,7 @@ fn has_stayed(history: &History, class: &str, name: &Value, time: Timestamp) -> 
     matches!(lives[..], [only] if only.steady_owner(time) == Some(class) && !may_have_ended(only, time))
 }
 
-/// Whether `class` had by then seen this Node initialised.
+/// Whether `class` had by then seen this Node initialized.
 fn was_backend(history: &History, class: &str, node: &Value, time: Timestamp) -> bool {
     lives(history, node["name"].as_str().unwrap()).any(|life| {
         let same =

@@ -1,5 +1,5 @@
 //! The checker. It reads the API server's audit log and the clouds' records, and uses no code of metes: names are
-//! spelt out, and the rules are its own reading of `docs/concepts/ownership.md`.
+//! spelled out, and the rules are its own reading of `docs/concepts/ownership.md`.
 
 mod backends;
 mod balancers;
@@ -40,7 +40,7 @@ pub(crate) enum Breach {
     NodeRights,
     /// A CCM changed a Service beyond its rights.
     ServiceRights,
-    /// A Node was given to, or initialised or deleted by, a class that neither has its machine nor was asked for.
+    /// A Node was given to, or initialized or deleted by, a class that neither has its machine nor was asked for.
     WrongAccount,
     /// A cloud made a load balancer for a Service that its class never had.
     ForeignBalancer,

@@ -30,8 +30,8 @@ pub(super) fn judge(setup: Setup, life: &Life, author: Author, old: &Version, ne
             let (class, rights) = (account.name, before.rights(account.name));
             let excess = excess(account, before, after, new.is_end);
             verdict.extend(excess.map(|it| (Breach::NodeRights, format!("{class}, with {rights:?}, {it}"))));
-            if (new.is_end || initialises(before, after)) && is_stranger(class) {
-                verdict.push((Breach::WrongAccount, format!("{class} initialised or deleted it")));
+            if (new.is_end || initializes(before, after)) && is_stranger(class) {
+                verdict.push((Breach::WrongAccount, format!("{class} initialized or deleted it")));
             }
         }
         Author::Controller => {
@@ -57,7 +57,7 @@ pub(super) fn judge(setup: Setup, life: &Life, author: Author, old: &Version, ne
     verdict
 }
 
-fn initialises(old: &Object, new: &Object) -> bool {
+fn initializes(old: &Object, new: &Object) -> bool {
     old.at("/spec/providerID") != new.at("/spec/providerID")
         || old.has_taint(UNINITIALIZED) != new.has_taint(UNINITIALIZED)
 }
@@ -105,7 +105,7 @@ fn excess(account: Account, old: &Object, new: &Object, deletes: bool) -> Option
     };
     let mut claimed = labels(old, true);
     claimed.entry(format!("{STAMP}claimed-by")).or_insert(class.into());
-    let restamps = labels(new, true) != labels(old, true) && !(initialises(old, new) && labels(new, true) == claimed);
+    let restamps = labels(new, true) != labels(old, true) && !(initializes(old, new) && labels(new, true) == claimed);
     let taints =
         |node: &Object| Vec::from_iter(node.list("/spec/taints").iter().filter(|it| it["key"] != SHUTDOWN).cloned());
     let describes = labels(old, false) != labels(new, false)
@@ -119,7 +119,7 @@ fn excess(account: Account, old: &Object, new: &Object, deletes: bool) -> Option
         (deletes && !may_end, "deleted it"),
         (restamps || condition(old, COPY) != condition(new, COPY), "changed its stamp"),
         (condition(old, NETWORK) != condition(new, NETWORK) && !keeps_route, "wrote NetworkUnavailable"),
-        (describes && !may_describe, "initialised or edited it"),
+        (describes && !may_describe, "initialized or edited it"),
         (old.at("/spec/providerID") != new.at("/spec/providerID") && !fits(new), "set a providerID that does not fit"),
         (!old.has_taint(SHUTDOWN) && new.has_taint(SHUTDOWN) && !may_end, "set the shutdown taint"),
         (old.has_taint(SHUTDOWN) && !new.has_taint(SHUTDOWN) && !may_end && rights != Some("Initialize"), "lifted it"),

@@ -17,7 +17,7 @@ use crate::setup::Setup;
 enum Act {
     /// A Node joins that only discovery can place, and this class finds it.
     Claim(Account),
-    /// A served Service of the first class is labelled for the second.
+    /// A served Service of the first class is labeled for the second.
     Move(Account, Account),
 }
 

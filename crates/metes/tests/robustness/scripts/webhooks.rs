@@ -69,7 +69,7 @@ async fn webhooks_and_stuck_objects_cost_nothing_and_delay_nothing_else() {
         let tainted = wait::for_("the shutdown taint", async || {
             fleet.tend(rig).await;
             let Some(node) = rig.metes.node(&fleet.0[0].name).await else { return false };
-            if node.is_initialised() && !std::mem::replace(&mut has_stopped, true) {
+            if node.is_initialized() && !std::mem::replace(&mut has_stopped, true) {
                 fleet.0[0].set_health(rig, Health::Stopped).await;
             }
             node.has_taint("node.cloudprovider.kubernetes.io/shutdown")
