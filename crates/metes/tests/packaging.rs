@@ -8,11 +8,10 @@ use std::path::{Path, PathBuf};
 use std::process::Output;
 
 use k8s_openapi::api::core::v1::Node;
-use kube::{Api, Client, Config, config::Kubeconfig};
-use metes_testbed::{Cluster, Metes, NewNode, NodeExt, Port, helm, identity, promtool, wait};
+use kube::Api;
+use metes_testbed::{Cluster, Metes, NewNode, NodeExt, Process, helm, identity, promtool, wait};
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::{net::TcpStream, process::Command};
+use tokio::process::Command;
 
 const METES: &str = env!("CARGO_BIN_EXE_metes");
 const CHART: &str = "charts/metes";
@@ -118,8 +117,8 @@ async fn helm_installs_upgrades_and_uninstalls() {
 
     // No kubelet runs the Deployment, so its controller runs here, with the rights that the chart gave it.
     let account = metes.kubeconfig_as("system:serviceaccount:metes-system:metes-controller", &[]);
-    let controller = metes.spawn("controller", &account, &["controller", "--health-address=127.0.0.1:0"]);
-    controller.wait_for_log("leading").await;
+    let controller = metes.spawn_with_health("controller", &account, &["controller"]);
+    wait::for_("the controller to lead", async || metes.leader().await.is_some()).await;
     metes.ready_classes(&[("a", json!({"nodes": {"providerIDs": ["a://*"]}}))]).await;
     metes.create_node(NewNode::named("n").provider_id("a://n")).await;
     metes.node_owned("n", "a").await;
@@ -159,43 +158,27 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
 }
 
 /// The lines of `/metrics` that are samples.
-async fn scrape(port: &Port) -> String {
-    let mut stream = TcpStream::connect(("127.0.0.1", port.number())).await.unwrap();
-    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.unwrap();
-    let mut answer = String::new();
-    stream.read_to_string(&mut answer).await.unwrap();
-    answer.split_inclusive('\n').filter(|line| line.starts_with("metes_")).collect()
+async fn scrape(process: &Process) -> String {
+    process.metrics().await.split_inclusive('\n').filter(|line| line.starts_with("metes_")).collect()
 }
 
 #[tokio::test]
 async fn the_metrics_in_use_are_served() {
-    let metes = Metes::new(METES, Cluster::fresh().await);
-    metes.ok(&["install", "--no-workloads"]).await;
-    let ports = [(); 3].map(|()| Port::reserve());
-    let [controller_flag, gateway_flag, ccm_flag] =
-        ports.each_ref().map(|it| format!("--health-address=127.0.0.1:{}", it.number()));
-    let controller = metes.spawn("controller", &metes.admin_kubeconfig(), &["controller", &controller_flag]);
-    controller.wait_for_log("leading").await;
+    let metes = Metes::start(METES, Cluster::shared().await).await;
     metes.ready_classes(&[("a", json!({"nodes": {"providerIDs": ["a://*"]}}))]).await;
     metes.create_node(NewNode::named("n").provider_id("a://n").ready()).await;
     metes.node_owned("n", "a").await;
 
-    let file = metes.gateway_kubeconfig("a");
-    let args = ["gateway", "--class=a", &gateway_flag, "--write-kubeconfig", file.to_str().unwrap()];
-    let gateway = metes.spawn("gateway", &metes.kubeconfig_as(&identity("a"), &[]), &args);
-    gateway.wait_for_log("wrote ").await;
-    gateway.wait_for_log("standing: ").await;
-    let config = Config::from_custom_kubeconfig(Kubeconfig::read_from(&file).unwrap(), &Default::default()).await;
-    let nodes = Api::<Node>::all(Client::try_from(config.unwrap()).unwrap());
+    let (gateway, client) = metes.gateway("a").await;
+    let nodes = Api::<Node>::all(client);
     // A family has no sample before its first count, so the gateway must refuse something.
     metes.heartbeat("n").await;
     nodes.delete("n", &Default::default()).await.unwrap_err();
 
     let inventory = metes.dir().join("inventory.yaml");
     std::fs::write(&inventory, "machines: []").unwrap();
-    let args = ["ccm", "--class=a", "--secure-port=0", &ccm_flag, "--cloud-config", inventory.to_str().unwrap()];
-    let ccm = metes.spawn("ccm", &metes.kubeconfig_as(&identity("a"), &[]), &args);
-    ccm.wait_for_log("health is served").await;
+    let args = ["ccm", "--class=a", "--secure-port=0", "--cloud-config", inventory.to_str().unwrap()];
+    let ccm = metes.spawn_with_health("ccm", &metes.kubeconfig_as(&identity("a"), &[]), &args);
 
     // The gauges follow the cluster a moment later. These also hold the labels that the alerts select by.
     let samples = [
@@ -208,7 +191,7 @@ async fn the_metrics_in_use_are_served() {
         r#"metes_gateway_requests_total{class="a",method="DELETE",code="403"} 1"#,
     ];
     let served = wait::until(&format!("the samples {samples:#?}"), async || {
-        Some(scrape(&ports[0]).await + &scrape(&ports[1]).await + &scrape(&ports[2]).await)
+        Some(scrape(metes.controller()).await + &scrape(&gateway).await + &scrape(&ccm).await)
             .filter(|all| samples.iter().all(|it| all.contains(it)))
     })
     .await;

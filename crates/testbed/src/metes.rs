@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Service};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::config::Kubeconfig;
@@ -11,7 +12,7 @@ use kube::{Api, Client, Config, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::binaries::Binary;
-use crate::{Cloud, Cluster, Process, Signal, wait};
+use crate::{Cloud, Cluster, Port, Process, Signal, wait};
 
 /// The API user of `class`'s CCM, unless the class names its own.
 pub fn identity(class: &str) -> String {
@@ -98,16 +99,40 @@ impl Metes {
         Process::spawn(name, command, self.dir())
     }
 
+    /// As [`Self::spawn`], for a command that serves health checks and metrics. `args` begins with the subcommand.
+    pub fn spawn_with_health(&self, name: &str, kubeconfig: &Path, args: &[&str]) -> Process {
+        let port = Port::reserve();
+        self.spawn(name, kubeconfig, &[&[args[0], &port.health_flag()], &args[1..]].concat()).with_health_port(port)
+    }
+
     /// Starts a further controller, as the user `metes-controller`.
     pub fn spawn_controller(&self, extra: &[&str]) -> Process {
         let kubeconfig = self.kubeconfig_as("metes-controller", &["system:masters"]);
-        self.spawn("controller", &kubeconfig, &[&["controller", "--health-address=127.0.0.1:0"], extra].concat())
+        self.spawn_with_health("controller", &kubeconfig, &[&["controller"], extra].concat())
     }
 
     /// Starts the controller, in place of any earlier one, and waits until it leads.
     pub async fn start_controller(&mut self, extra: &[&str]) {
         self.stop_controller().await;
-        self.controller.insert(self.spawn_controller(extra)).wait_for_log("leading").await;
+        let controller = self.spawn_controller(extra);
+        wait::for_("the controller to lead", async || {
+            controller.assert_running();
+            self.leader().await.is_some_and(|holder| controller.is_holder(&holder))
+        })
+        .await;
+        self.controller = Some(controller);
+    }
+
+    /// The holder of the controllers' Lease.
+    pub async fn leader(&self) -> Option<String> {
+        self.lease_holder("controller").await
+    }
+
+    /// The holder of a Lease in `metes-system`.
+    pub async fn lease_holder(&self, name: &str) -> Option<String> {
+        let lease =
+            Api::<Lease>::namespaced(self.admin(), "metes-system").get_opt(name).await.expect("cannot get a Lease");
+        lease?.spec?.holder_identity.filter(|holder| !holder.is_empty())
     }
 
     /// Stops the controller, which gives up its Lease.
@@ -156,7 +181,7 @@ impl Metes {
     /// Waits until a condition of the class's present spec has this reason, and returns its message.
     pub async fn condition(&self, class: &str, kind: &str, reason: &str) -> String {
         wait::until(&format!("class {class} to have {kind} for the reason {reason}"), async || {
-            let class = self.classes().get(class).await.unwrap();
+            let class = self.classes().get(class).await.ok()?;
             let condition = class.data["status"]["conditions"].as_array()?.iter().find(|it| it["type"] == kind)?;
             let current = condition["observedGeneration"].as_i64() == class.metadata.generation;
             (current && condition["reason"] == reason).then(|| condition["message"].as_str().unwrap().to_owned())
@@ -174,7 +199,7 @@ impl Metes {
         let ccm = cloud.ccm_command();
         let mut args = [&["run", "--class", class, "--"], wrapper].concat();
         args.extend(ccm.iter().map(String::as_str).chain(["--secure-port=0"]).chain(extra.iter().copied()));
-        self.spawn(&format!("run-{class}"), &self.kubeconfig_as(&identity(class), &[]), &args)
+        self.spawn_with_health(&format!("run-{class}"), &self.kubeconfig_as(&identity(class), &[]), &args)
     }
 
     /// Where [`Self::gateway`] has the kubeconfig written.
@@ -182,17 +207,26 @@ impl Metes {
         self.dir().join(format!("gateway-{class}"))
     }
 
-    /// Starts the class's gateway alone, and returns it with a client that goes through it.
+    /// Starts the class's gateway alone, waits until it is ready, and returns it with a client that goes through it.
     pub async fn gateway(&self, class: &str) -> (Process, Client) {
+        let process = self.spawn_gateway(class, &self.kubeconfig_as(&identity(class), &[]));
+        process.wait_until_ready().await;
+        (process, self.gateway_client(class).await)
+    }
+
+    /// Starts the class's gateway with these credentials, and does not wait for it.
+    pub fn spawn_gateway(&self, class: &str, kubeconfig: &Path) -> Process {
         let file = self.gateway_kubeconfig(class);
         let args = ["gateway", "--class", class, "--write-kubeconfig", file.to_str().unwrap()];
-        let process = self.spawn(&format!("gateway-{class}"), &self.kubeconfig_as(&identity(class), &[]), &args);
-        process.wait_for_log("wrote ").await;
-        process.wait_for_log("standing: ").await;
-        let kubeconfig = Kubeconfig::read_from(&file).unwrap();
+        self.spawn_with_health(&format!("gateway-{class}"), kubeconfig, &args)
+    }
+
+    /// A client that goes through the class's gateway, which must be live.
+    pub async fn gateway_client(&self, class: &str) -> Client {
+        let kubeconfig = Kubeconfig::read_from(self.gateway_kubeconfig(class)).unwrap();
         let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
         config.default_retry = false;
-        (process, config.try_into().unwrap())
+        config.try_into().unwrap()
     }
 
     /// Waits until the Node exists and `holds`.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
-use crate::{Cloud, Cluster, Process};
+use crate::{Cloud, Cluster, Port, Process};
 
 /// Cargo builds examples only for some commands, so it is always asked, once per test process.
 fn build() -> Result<PathBuf, String> {
@@ -30,7 +30,9 @@ pub async fn run_native(cluster: &Cluster, cloud: &Cloud, kubeconfig: &Path, ext
     let mut command = Command::new(native_ccm().await);
     command.args(&cloud.ccm_command()[1..]).arg("--kubeconfig").arg(kubeconfig);
     command.args(["--leader-elect=false", "--secure-port=0", "--configure-cloud-routes=false"]).args(extra);
-    Process::spawn("native-ccm", command, cluster.dir())
+    let port = Port::reserve();
+    command.arg(port.health_flag());
+    Process::spawn("native-ccm", command, cluster.dir()).with_health_port(port)
 }
 
 /// Where the native CCM is.

@@ -8,8 +8,8 @@ use std::sync::Mutex;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::wait;
 use crate::watchdog::Group;
+use crate::{Port, wait};
 
 const TAIL_LINES: usize = 30;
 
@@ -20,6 +20,7 @@ pub struct Process {
     /// Kept open, so the log can be read after its directory is gone.
     log: File,
     quiet: bool,
+    health_port: Option<Port>,
     _group: Group,
 }
 
@@ -35,13 +36,28 @@ impl Process {
         let group = Group::new();
         let child =
             group.spawn(&mut command).unwrap_or_else(|error| panic!("cannot run {name} ({command:?}): {error}"));
-        Self { name: name.to_owned(), child: Mutex::new(child), log, quiet: false, _group: group }
+        Self { name: name.to_owned(), child: Mutex::new(child), log, quiet: false, health_port: None, _group: group }
     }
 
     /// Keeps the log out of a failing test's output.
     pub(crate) fn quiet(mut self) -> Self {
         self.quiet = true;
         self
+    }
+
+    /// Keeps the port whose [`Port::health_flag`] the process was given.
+    pub fn with_health_port(mut self, port: Port) -> Self {
+        self.health_port = Some(port);
+        self
+    }
+
+    pub(crate) fn health_port(&self) -> u16 {
+        self.health_port.as_ref().unwrap_or_else(|| panic!("{} was started with no health port", self.name)).number()
+    }
+
+    /// Whether this process is the one that a Lease's `holderIdentity` names.
+    pub fn is_holder(&self, holder: &str) -> bool {
+        holder.contains(&format!("_{}_", self.pid()))
     }
 
     /// All that the process has printed so far.
@@ -52,6 +68,8 @@ impl Process {
     }
 
     /// Waits until the log contains `text`. Panics if the process ends without having printed it.
+    ///
+    /// The wording of metes' own log may change, so give only an identifier, such as a name or a flag, that a line must have.
     pub async fn wait_for_log(&self, text: &str) {
         wait::for_(&format!("{} to log {text:?}", self.name), async || {
             let status = self.status();

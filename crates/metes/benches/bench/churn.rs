@@ -26,26 +26,21 @@ const LIFE: usize = 8;
 const EDITS: usize = 20;
 const MEASURES: [(&str, &str); 3] = [("memory without its binary", "MB"), ("tasks", ""), ("descriptors", "")];
 
-/// A process, with a client for its metrics and the samples of [`MEASURES`] so far.
+/// A process, with the samples of [`MEASURES`] so far.
 struct Watched<'a> {
     name: &'static str,
     process: &'a Process,
-    metrics: Client,
     samples: Vec<[f64; 3]>,
 }
 
 impl<'a> Watched<'a> {
     fn new(name: &'static str, process: &'a Process) -> Self {
-        let log = process.log();
-        let url = log[log.find("http://").expect("it serves no metrics")..].lines().next().unwrap();
-        Self { name, process, metrics: Config::new(url.parse().unwrap()).try_into().unwrap(), samples: Vec::new() }
+        Self { name, process, samples: Vec::new() }
     }
 
     async fn sample(&mut self) {
-        let (pid, request) = (self.process.pid(), http::Request::get("/metrics").body(Vec::new()).unwrap());
-        let text = self.metrics.request_text(request).await.unwrap();
-        let tasks = text.lines().find_map(|line| line.strip_prefix("metes_tasks ")?.parse().ok());
-        self.samples.push([heap(pid), tasks.expect("it does not count its tasks"), descriptors(pid)]);
+        let (pid, tasks) = (self.process.pid(), self.process.metric("metes_tasks").await);
+        self.samples.push([heap(pid), tasks.expect("it does not count its tasks") as f64, descriptors(pid)]);
     }
 
     /// The last sixth of the time beside the second, when it has warmed up.

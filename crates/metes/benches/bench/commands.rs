@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Instant};
 
-use metes_testbed::{Cluster, Metes};
+use metes_testbed::{Cluster, Metes, wait};
 
 use crate::{
     progress,
@@ -21,10 +21,11 @@ pub(crate) async fn start_up(binary: &Path, report: &mut Report) {
         metes.ok(&["protect", "--identity=ccm", "--provider-id=alpha://*"]).await;
         protect.push(began.elapsed().as_secs_f64());
 
-        let ccm = ["sh", "-c", r#"case "$*" in *--help*) exit;; esac; exec sleep 600"#, "ccm", "--secure-port=0"];
+        let script = r#"case "$*" in *--help*) exit;; esac; touch "$TMPDIR/started"; exec sleep 600"#;
+        let ccm = ["sh", "-c", script, "ccm", "--secure-port=0"];
         let began = Instant::now();
-        let process = metes.spawn("try", &metes.admin_kubeconfig(), &[&["try", "--name=t", "--"][..], &ccm].concat());
-        process.wait_for_log("started the CCM").await;
+        let _trial = metes.spawn("try", &metes.admin_kubeconfig(), &[&["try", "--name=t", "--"][..], &ccm].concat());
+        wait::for_("the CCM to start", async || metes.dir().join("started").exists()).await;
         trial.push(began.elapsed().as_secs_f64());
     }
     report.samples("`protect`, until it is in force", "s", &protect, None, Goal::AtMost(5.0));

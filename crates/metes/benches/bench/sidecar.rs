@@ -6,7 +6,7 @@ use std::{
 };
 
 use kube::Client;
-use metes_testbed::{Cluster, Process, identity};
+use metes_testbed::{Cluster, Port, Process, identity};
 
 use crate::load;
 
@@ -21,11 +21,11 @@ impl Sidecar {
     pub(crate) async fn start(binary: &Path, cluster: &Cluster, class: &str) -> Self {
         let own = cluster.kubeconfig_as(&identity(class), &[]);
         let kubeconfig = own.with_extension("gateway");
-        let mut command = Command::new(binary);
-        command.args(["gateway", "--health-address=127.0.0.1:0", "--class", class]).env("KUBECONFIG", own);
+        let (mut command, port) = (Command::new(binary), Port::reserve());
+        command.args(["gateway", &port.health_flag(), "--class", class]).env("KUBECONFIG", own);
         command.arg("--write-kubeconfig").arg(&kubeconfig);
-        let process = Process::spawn("gateway", command, cluster.dir());
-        process.wait_for_log("serving class").await;
+        let process = Process::spawn("gateway", command, cluster.dir()).with_health_port(port);
+        process.wait_until_ready().await;
         Self { process, client: load::client(&kubeconfig).await, kubeconfig }
     }
 }

@@ -33,9 +33,9 @@ async fn no_kubelet_or_ccm_can_write_a_request_or_an_attestation() {
     let (_gateway, through_gateway) = metes.gateway("a").await;
     let writers = [
         (metes.kubelet("w-1"), "is not allowed to modify labels"),
-        (through_gateway, "may not change the ownership labels"),
-        (metes.client_as(&identity("a"), &[]), "may not change the ownership labels"),
-        (metes.client_as(NODE_CONTROLLER, &[]), "may not change the ownership labels"),
+        (through_gateway, Action::Restamp.phrase()),
+        (metes.client_as(&identity("a"), &[]), Action::Restamp.phrase()),
+        (metes.client_as(NODE_CONTROLLER, &[]), Action::Restamp.phrase()),
     ];
     let changes = PROTECTED.map(|name| (name, Some("b"))).into_iter().chain([("attested-class", None)]);
     for (name, value) in changes {
@@ -128,40 +128,48 @@ async fn doctor_reports_a_ccm_that_can_remove_the_guard() {
     let (_, attestor) = x509_attestor(&metes).await;
     metes.ready_classes(&[("a", attested_by(attestor))]).await;
     metes.join(NewNode::named("foreign").untainted()).await;
-    let stock = metes.cli(&["doctor"]).await;
-    assert!(!String::from_utf8_lossy(&stock.stdout).contains("its CCM only while"));
-    assert_mentions(&String::from_utf8_lossy(&stock.stderr), &["the CCMs of a may create a token"]);
+    let excessive_rights = async |metes: &metes_testbed::Metes| {
+        doctor_findings(metes).await.into_iter().find(|(reason, _)| reason == "ExcessiveRights").map(|(_, text)| text)
+    };
+    // A stock CCM's right to create tokens gets only a note, which names the role without it.
+    assert_eq!(excessive_rights(&metes).await, None);
+    assert_mentions(&String::from_utf8_lossy(&metes.cli(&["doctor"]).await.stderr), &["metes:ccm"]);
 
     // Any one of these is enough.
     let user = format!("--user={}", identity("a"));
     kubectl(&metes, &["create", "clusterrolebinding", "one-right", "--clusterrole=one-right", &user], None).await;
     let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/one-right";
     let (admission, bindings) = ("admissionregistration.k8s.io", "validatingadmissionpolicybindings");
-    for (group, resource, verb, names, power) in [
-        (admission, bindings, "delete", vec!["services.guard.metes.dev"], "may remove the guard, so"),
-        ("metes.dev", "cloudclasses", "create", vec![], "may edit the classes, so"),
-        (admission, bindings, "deletecollection", vec![], "may remove the guard, so"),
+    let mut messages = Vec::new();
+    for (group, resource, verb, names) in [
+        (admission, bindings, "delete", vec!["services.guard.metes.dev"]),
+        (admission, bindings, "deletecollection", vec![]),
+        ("metes.dev", "cloudclasses", "create", vec![]),
+        ("", "configmaps", "patch", vec!["roots"]),
     ] {
-        let rule = json!({"apiGroups": [group], "resources": [resource], "verbs": [verb], "resourceNames": names});
-        send(&metes.admin(), "PUT", role, JSON, json!({"metadata": {"name": "one-right"}, "rules": [rule]})).await.ok();
-        wait::for_(&format!("doctor to report {verb}"), async || {
-            String::from_utf8_lossy(&metes.cli(&["doctor", "-o", "json"]).await.stdout).contains(power)
-        })
-        .await;
+        let set_rules = async |rules: Value| {
+            send(&metes.admin(), "PUT", role, JSON, json!({"metadata": {"name": "one-right"}, "rules": rules}))
+                .await
+                .ok()
+        };
+        set_rules(json!([{"apiGroups": [group], "resources": [resource], "verbs": [verb], "resourceNames": names}]))
+            .await;
+        messages.push(wait::until(&format!("doctor to report {verb}"), async || excessive_rights(&metes).await).await);
+        set_rules(json!([])).await;
+        wait::for_("the finding to go", async || excessive_rights(&metes).await.is_none()).await;
     }
+    // The first two rights give the same power, and each other right gives another.
+    assert_eq!(messages[0], messages[1]);
     kubectl(&metes, &["delete", "clusterrole,clusterrolebinding", "one-right"], None).await;
 
     let ccm = rogue(&mut metes).await;
-    let found: Vec<Value> = serde_json::from_slice(&metes.cli(&["doctor", "-o", "json"]).await.stdout).unwrap();
-    let message = found.iter().find(|it| it["reason"] == "ExcessiveRights").unwrap()["message"].as_str().unwrap();
-    assert_mentions(
-        message,
-        &[&identity("a"), "remove the guard", "edit the classes", "what attestors trust", "metes:ccm"],
-    );
+    messages.push(excessive_rights(&metes).await.unwrap());
+    assert_all_differ(&messages[1..]);
+    assert_mentions(messages.last().unwrap(), &["cloudclass/a", &identity("a"), "metes:ccm"]);
 
     // The harm.
     let delete = async |path| send(&ccm, "DELETE", path, JSON, json!({})).await;
-    delete("/api/v1/nodes/foreign").await.refused(403);
+    delete("/api/v1/nodes/foreign").await.refused_by_guard();
     delete("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/nodes.guard.metes.dev").await.ok();
     wait::for_("the foreign Node to be deleted", async || delete("/api/v1/nodes/foreign").await.code == 200).await;
 }

@@ -216,10 +216,10 @@ async fn inject(rig: &Rig, fault: &Fault) -> bool {
     match (fault.kind, fault.targets[0]) {
         (Kind::Kill(_), Target::Process(role)) => {
             let part = rig.part(role);
-            let (was_running, led) = (part.is_running(), leads(part));
+            let (was_running, pid) = (part.is_running(), part.pid());
             part.keep_down(true);
             lasts.await;
-            if led && !fault.keeps_lease {
+            if was_running && !fault.keeps_lease && holds_lease(rig, pid).await {
                 free_lease(rig).await;
             }
             part.keep_down(false);
@@ -280,7 +280,7 @@ async fn inject(rig: &Rig, fault: &Fault) -> bool {
             has_hit
         }
         (Kind::DeleteLease, _) => accidents::delete_lease(rig, dice).await,
-        (Kind::LoseKey, _) => rig.parts.iter().any(leads) && accidents::lose_key(rig, dice).await,
+        (Kind::LoseKey, _) => leader(rig).await.is_some() && accidents::lose_key(rig, dice).await,
         (Kind::Restore, _) => backup::restore_a_service(rig, dice).await,
         (kind, Target::Cloud(account)) => {
             let cloud = rig.cloud(account);
@@ -308,11 +308,21 @@ async fn several_accidents(rig: &Rig, mut dice: Rng) -> bool {
     has_hit
 }
 
-/// Whether it is a controller that last said that it leads.
-fn leads(part: &Part) -> bool {
-    matches!(part.role, Role::Controller(_))
-        && part.is_running()
-        && part.log().rsplit_once("leading").is_some_and(|(before, _)| !before.ends_with("no longer "))
+/// Whether the controllers' Lease names the process with this ID.
+async fn holds_lease(rig: &Rig, pid: Option<u32>) -> bool {
+    let lease = attempt(Api::<Lease>::namespaced(rig.person.clone(), "metes-system").get("controller")).await;
+    let holder = lease.and_then(|lease| lease.spec?.holder_identity);
+    holder.zip(pid).is_some_and(|(holder, pid)| holder.contains(&format!("_{pid}_")))
+}
+
+/// The running controller that holds the Lease.
+async fn leader(rig: &Rig) -> Option<&Part> {
+    for part in rig.parts.iter().filter(|part| matches!(part.role, Role::Controller(_)) && part.is_running()) {
+        if holds_lease(rig, part.pid()).await {
+            return Some(part);
+        }
+    }
+    None
 }
 
 pub(crate) async fn free_lease(rig: &Rig) {
@@ -322,17 +332,15 @@ pub(crate) async fn free_lease(rig: &Rig) {
 
 /// The leader acts for 10 s on its last renewal, so it goes on while it cannot see that the other has its Lease.
 async fn two_leaders(rig: &Rig, duration: Duration) -> bool {
-    let controllers = [0, 1].map(|number| rig.part(Role::Controller(number)));
-    let count_is = async |count| {
-        let holds = async || (controllers.iter().filter(|it| leads(it)).count() == count).then_some(());
-        timeout(Duration::from_secs(4), wait::within(PATIENCE, "leaders", holds)).await.is_ok()
+    let leader_other_than = async |excluded: Option<Role>| {
+        let found = async || leader(rig).await.filter(|part| Some(part.role) != excluded);
+        timeout(Duration::from_secs(4), wait::within(PATIENCE, "a leader", found)).await.ok()
     };
-    count_is(1).await;
-    let Some(leader) = controllers.iter().find(|it| leads(it)) else { return false };
-    let link = leader.link.as_ref().unwrap();
+    let Some(first) = leader_other_than(None).await else { return false };
+    let link = first.link.as_ref().unwrap();
     link.set(Some(Trouble::Stall("/leases/controller")));
     free_lease(rig).await;
-    let both_led = count_is(2).await;
+    let both_led = leader_other_than(Some(first.role)).await.is_some() && first.is_running();
     sleep(duration).await;
     link.set(None);
     both_led

@@ -1,9 +1,8 @@
 //! Races that the model and the seeded runs have shown, each brought about on purpose.
 
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
+use kube::Api;
 use kube::api::{DeleteParams, Patch};
-use kube::config::Kubeconfig;
-use kube::{Api, Config};
 use metes_testbed::{Cluster, Link, Metes, NewNode, Process, Trouble, identity, wait};
 use serde_json::json;
 
@@ -22,12 +21,10 @@ impl Gateway {
         let metes = Metes::start(BINARY, Cluster::recorded().await).await;
         let nodes = json!({"providerIDs": ["alpha://*"], "deletion": {"gracePeriodSeconds": 1}});
         metes.ready_classes(&[("a", json!({"nodes": nodes}))]).await;
-        let (link, file) = (Link::start(&metes, &identity("a"), &[]).await, metes.gateway_kubeconfig("a"));
-        let args = ["gateway", "--class", "a", "--write-kubeconfig", file.to_str().unwrap()];
-        let process = metes.spawn("gateway", link.kubeconfig(), &args);
-        process.wait_for_log("serving class a").await;
-        let config = Config::from_custom_kubeconfig(Kubeconfig::read_from(file).unwrap(), &Default::default()).await;
-        let gateway = Self { nodes: Api::all(config.unwrap().try_into().unwrap()), _process: process, link, metes };
+        let link = Link::start(&metes, &identity("a"), &[]).await;
+        let process = metes.spawn_gateway("a", link.kubeconfig());
+        process.wait_until_ready().await;
+        let gateway = Self { nodes: Api::all(metes.gateway_client("a").await), _process: process, link, metes };
         gateway.join().await;
         gateway
     }

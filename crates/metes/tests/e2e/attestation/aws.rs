@@ -32,10 +32,10 @@ async fn an_instance_attests_one_node_at_a_time_and_only_as_itself() {
 
     let [document, signature] = genuine("i-1");
     for (name, evidence, reason) in [
-        ("forged", openssl.instance_document("forger", ACCOUNT, "i-2"), "(BadSignature)"),
-        ("edited", [document.replace("i-1", "i-2"), signature.clone()], "(BadSignature)"),
-        ("customer", openssl.instance_document("region", "999999999999", "i-2"), "(FactMismatch)"),
-        ("neighbor", genuine("i-1"), "(WrongProviderId)"),
+        ("forged", openssl.instance_document("forger", ACCOUNT, "i-2"), "BadSignature"),
+        ("edited", [document.replace("i-1", "i-2"), signature.clone()], "BadSignature"),
+        ("customer", openssl.instance_document("region", "999999999999", "i-2"), "FactMismatch"),
+        ("neighbor", genuine("i-1"), "WrongProviderId"),
     ] {
         join_as(&metes, name, "i-2").await;
         assert_mentions(&attest_with(&metes, name, evidence).await.unwrap_err(), &[reason]);
@@ -64,7 +64,7 @@ async fn an_instance_attests_one_node_at_a_time_and_only_as_itself() {
     metes.start_controller(&[]).await;
     join_as(&metes, "rival-late", "i-1").await;
     let error = attest_with(&metes, "rival-late", genuine("i-1")).await.unwrap_err();
-    assert_mentions(&error, &["(InstanceTaken)", &format!("kubectl delete node {first}")]);
+    assert_mentions(&error, &["InstanceTaken", &format!("kubectl delete node {first}")]);
     assert_eq!(sole_winner(&metes).await, first);
 
     delete(&metes, &first).await;

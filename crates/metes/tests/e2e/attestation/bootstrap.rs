@@ -73,6 +73,10 @@ async fn enroll(metes: &Metes, token: &Client, node: &str) -> (String, Api<Node>
     (path, Api::all(client(metes, user).await))
 }
 
+fn request_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap()
+}
+
 async fn register(kubelet: &Api<Node>, node: NewNode) -> Node {
     kubelet.create(&Default::default(), &node.build()).await.unwrap()
 }
@@ -110,7 +114,7 @@ async fn a_join_with_a_bootstrap_token_ends_with_the_right_owner() {
     metes.node_initialized("w-eu", "eu").await;
     assert_mentions(&metes.event("Node", "w-eu", "Attested").await, &["bootstrapToken", "system:bootstrap:aaaaaa"]);
     // It says that it is the other account's.
-    let (_, kubelet) = enroll(&metes, &us, "w-us").await;
+    let (used_once, kubelet) = enroll(&metes, &us, "w-us").await;
     register(&kubelet, NewNode::named("w-us").label("node.kubernetes.io/cloud-provider", "eu")).await;
     metes.node_owned("w-us", "us").await;
 
@@ -128,8 +132,8 @@ async fn a_join_with_a_bootstrap_token_ends_with_the_right_owner() {
     // A token's holder asks for the name of a Node that is there.
     let earlier = metes.join(unserved("earlier")).await.metadata.creation_timestamp.unwrap().0;
     wait::for_("the next second", async || jiff::Timestamp::now().as_second() > earlier.as_second()).await;
-    enroll(&metes, &us, "earlier").await;
-    assert_mentions(&wait_until_refused(&metes, "earlier", "OtherNode").await, &["newer than the Node"]);
+    let (too_late, _) = enroll(&metes, &us, "earlier").await;
+    assert_mentions(&wait_until_refused(&metes, "earlier", "OtherNode").await, &[request_name(&too_late)]);
     // A running Node of another class, whose token becomes a class's only afterwards.
     register(&enroll(&metes, &other, "running").await.1, NewNode::named("running").provider_id("beta://1").untainted())
         .await;
@@ -144,10 +148,9 @@ async fn a_join_with_a_bootstrap_token_ends_with_the_right_owner() {
     delete(&metes, "w-us").await;
     metes.join(unserved("w-us")).await;
     let _controller = installed_controller(&metes).await;
-    assert_mentions(&wait_until_refused(&metes, "w-us", "OtherNode").await, &["an earlier Node of this name"]);
-    assert_mentions(
-        &metes.ok(&["explain", "node/w-eu"]).await,
-        &["Step 2: Owned by class eu", "system:bootstrap:aaaaaa"],
-    );
+    assert_mentions(&wait_until_refused(&metes, "w-us", "OtherNode").await, &[request_name(&used_once)]);
+    let explained = json_output(&metes, &["explain", "node/w-eu"]).await;
+    assert_eq!((&explained["step"], &explained["owner"]), (&json!(2), &json!("eu")));
+    assert_mentions(&explained["evidence"].to_string(), &["system:bootstrap:aaaaaa"]);
     assert_eq!(metes.node("running").await.unwrap().metadata.labels, running.metadata.labels);
 }

@@ -23,33 +23,37 @@ async fn bad_input_is_named_with_its_fix_and_nothing_is_written() {
     let (long, cut) = (openssl.write("long", leaf.repeat(9)), openssl.write("cut", &leaf[..leaf.len() - 40]));
     let (huge, absent) = (openssl.write("huge", vec![b' '; 2 << 20]), openssl.file("absent"));
     let node = join(&metes, "w-1").await;
-    for (args, complaints) in [
+    let mut errors = Vec::new();
+    for (args, identifiers) in [
         (&["x509", "-f", &absent][..], &[absent.as_str(), "No such file"][..]),
-        (&["x509", "-f", &certificate], &[&certificate, "no unencrypted private key"]),
-        (&["x509", "-f", &key], &[&key, "no certificate"]),
-        (&["x509", "-f", &certificate, "-f", &wrong_key], &["not that of its first certificate"]),
-        (&["x509", "-f", &key, "-f", &cut], &["PEM is damaged"]),
-        (&["x509", "-f", &long, "-f", &key], &["9 certificates, and the limit is 8"]),
-        (&["x509", "-f", &huge], &[&huge, "over 1 MiB"]),
+        (&["x509", "-f", &certificate], &[&certificate]),
+        (&["x509", "-f", &key], &[&key]),
+        (&["x509", "-f", &certificate, "-f", &wrong_key], &[&wrong_key]),
+        (&["x509", "-f", &key, "-f", &cut], &[&cut, "PEM"]),
+        (&["x509", "-f", &long, "-f", &key], &["9", "8"]),
+        (&["x509", "-f", &huge], &[&huge, "1 MiB"]),
         (&["x509", "--spiffe-socket", &absent], &["Workload API", &absent]),
-        (&["jwt", "-f", &key], &["not a JWT"]),
-        (&["jwt", "-f", &token], &["\"vault\"", &audience(&node)]),
-        (&["jwt", "--", "false"], &["the command false", "exit status: 1"]),
-        (&["jwt", "--", "yes"], &["over 1 MiB"]),
+        (&["jwt", "-f", &key], &[&key, "JWT"]),
+        (&["jwt", "-f", &token], &["vault", &audience(&node)]),
+        (&["jwt", "--", "false"], &["false", "exit status: 1"]),
+        (&["jwt", "--", "yes"], &["yes", "1 MiB"]),
         (&["aws", "-f", &token], &["instance-identity/document"]),
-        (&["aws", "--spiffe-socket", &absent], &["for aws, give --file"]),
+        (&["aws", "--spiffe-socket", &absent], &["--spiffe-socket", "--file"]),
         (&["jwt"], &["--file", "--spiffe-socket"]),
     ] {
         let error = attest(&metes, "w-1", args).await.unwrap_err();
-        assert_mentions(&error, complaints);
+        assert_mentions(&error, identifiers);
         assert!(!error.contains(openssl.read("leaf.key").lines().nth(1).unwrap()), "a key is in: {error}");
+        let files = [&certificate, &key, &wrong_key, &token, &long, &cut, &huge, &absent];
+        errors.push(files.iter().fold(error, |error, file| error.replace(*file, "")));
     }
+    assert_all_differ(&errors);
     assert!(metes.node("w-1").await.unwrap().annotations().is_empty());
 
     let good = ["x509", "-f", &certificate, "-f", &key, "--timeout=1s"];
-    assert_mentions(&metes.fails(&[&["attest"], &good[..]].concat()).await, &["not a kubelet's", "--kubeconfig"]);
-    assert_mentions(&attest(&metes, "w-2", &good).await.unwrap_err(), &["the kubelet to register Node w-2"]);
-    assert_mentions(&attest(&metes, "w-1", &good).await.unwrap_err(), &["gave up", "that a class has attestors"]);
+    assert_mentions(&metes.fails(&[&["attest"], &good[..]].concat()).await, &["admin", "--kubeconfig"]);
+    assert_mentions(&attest(&metes, "w-2", &good).await.unwrap_err(), &["w-2", "1s"]);
+    assert_mentions(&attest(&metes, "w-1", &good).await.unwrap_err(), &["w-1", "1s", "attestors"]);
 }
 
 #[tokio::test]
@@ -76,7 +80,7 @@ async fn the_examples_attest_a_node_once_and_uninstall_removes_every_trace() {
     // It may start before the kubelet has registered.
     let pod = metes.spawn("pod", &metes.admin_kubeconfig(), &as_strs(&here(&of_pod, "w-1")));
     join(&metes, "w-1").await;
-    pod.wait_for_log("attested for class a").await;
+    metes.node_owned("w-1", "a").await;
     join(&metes, "w-2").await;
     metes.ok(&as_strs(&here(&of_unit[1..], "w-2"))).await;
     let attested = metes.node_owned("w-2", "a").await;

@@ -46,7 +46,7 @@ async fn a_good_token_is_accepted_and_each_fault_refused_with_its_own_reason() {
     let token = openssl.token("k1", &header("k1"), &claims(&good));
     let script = format!("test \"$METES_AUDIENCE\" = {} && echo {token}", audience(&good));
     attest(&metes, "good", &["jwt", "--", "sh", "-c", &script]).await.unwrap();
-    assert_mentions(&metes.event("Node", "good", "Attested").await, &["account \"shop-eu\"", "subject \"1070\""]);
+    assert_mentions(&metes.event("Node", "good", "Attested").await, &["shop-eu", "1070"]);
 
     let (now, same) = (Timestamp::now().as_second(), json!({}));
     let machine = |change| json!({"google": {"compute_engine": change}});

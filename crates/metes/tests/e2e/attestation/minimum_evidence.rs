@@ -37,11 +37,11 @@ async fn a_lying_node_is_a_backend_only_where_its_word_counts_and_a_higher_level
     metes.ok(&["assign", "node/provisioned", "a"]).await;
     cloud.balances("web", &["hoping-0", "posing-0", "provisioned"]).await;
     assert_mentions(&metes.event("Node", "posing-0", "Unproven").await, &["Provisioned", "metes assign node/posing-0"]);
-    assert_mentions(&metes.event("Node", "posing-1", "Unclaimed").await, &["Only its own word", "minimumEvidence"]);
+    assert_mentions(&metes.event("Node", "posing-1", "Unclaimed").await, &["minimumEvidence"]);
 
     require_evidence(&metes, "Attested", &attestor).await;
     liars.extend(join_liars(&metes, &cloud, 2).await);
-    assert_mentions(&metes.fails(&["assign", "node/posing-2", "a"]).await, &["minimumEvidence is Attested"]);
+    assert_mentions(&metes.fails(&["assign", "node/posing-2", "a"]).await, &["minimumEvidence", "Attested"]);
     label_node(&metes, "posing-2", REQUESTED_CLASS, Some("a")).await;
     assert_mentions(&metes.event("Node", "posing-2", "RequestRefused").await, &["metes attest"]);
     join_machine(&metes, &cloud, "attested").await;
@@ -108,7 +108,7 @@ async fn a_direct_class_that_demands_evidence_initializes_no_unstamped_node() {
         send(&metes.client_as(&identity(class), &[]), "PATCH", "/api/v1/nodes/w-1", MERGE, patch).await
     };
     for class in ["attested", "provisioned"] {
-        assert_mentions(&initialize(class).await.refused(403), &[class, "may not initialize Node w-1"]);
+        assert_mentions(&initialize(class).await.refused_by_guard(), &[class, Action::Initialize.phrase()]);
     }
     initialize("word").await.ok();
 }
@@ -118,24 +118,24 @@ async fn an_invalid_attestor_is_refused_with_the_field_and_the_fix() {
     let metes = metes().await;
     let place = json!({"configMap": "m", "key": "k"});
     let jwt = |jwt| json!({"subjects": ["*"], "jwt": with(json!({"issuer": "i", "keys": place}), jwt)});
-    for (attestors, complaint) in [
-        (json!([]), "Attested needs an attestor"),
-        (json!([{"subjects": ["*"]}]), "exactly one of bootstrapToken"),
-        (json!([{"x509": {"bundle": place}, "bootstrapToken": {"groups": ["g"]}}]), "exactly one of bootstrapToken"),
+    for (attestors, identifier) in [
+        (json!([]), "minimumEvidence"),
+        (json!([{"subjects": ["*"]}]), "bootstrapToken"),
+        (json!([{"x509": {"bundle": place}, "bootstrapToken": {"groups": ["g"]}}]), "bootstrapToken"),
         (json!([{"bootstrapToken": {"groups": []}}]), "bootstrapToken.groups"),
-        (json!([{"aws": {"certificates": place}}]), "list your account IDs"),
-        (json!([{"jwt": {"issuer": "i", "keys": place}}]), "signs tokens for anybody"),
-        (json!([jwt(json!({"issuer": null}))]), "give issuer, or trustDomain"),
-        (json!([jwt(json!({"keys": null}))]), "exactly one of keys and keysURL"),
+        (json!([{"aws": {"certificates": place}}]), "attestors[0].accounts"),
+        (json!([{"jwt": {"issuer": "i", "keys": place}}]), "subjects"),
+        (json!([jwt(json!({"issuer": null}))]), "trustDomain"),
+        (json!([jwt(json!({"keys": null}))]), "keysURL"),
         (json!([jwt(json!({"keys": null, "keysURL": "http://example.com"}))]), "^https://"),
         (json!([{"x509": {"bundle": place, "trustDomain": "spiffe://a"}}]), "x509.trustDomain"),
-        (json!([{"x509": {"bundle": place}, "providerID": "a://{name}"}]), "braces may hold only"),
+        (json!([{"x509": {"bundle": place}, "providerID": "a://{name}"}]), "attestors[0].providerID"),
     ] {
         let spec =
             json!({"controller": {"type": "None"}, "nodes": {"minimumEvidence": "Attested", "attestors": attestors}});
         let class =
             json!({"apiVersion": "metes.dev/v1alpha1", "kind": "CloudClass", "metadata": {"name": "a"}, "spec": spec});
         let reply = send(&metes.admin(), "POST", "/apis/metes.dev/v1alpha1/cloudclasses", JSON, class).await;
-        assert_mentions(&reply.refused(422), &["spec.nodes.attestors", complaint]);
+        assert_mentions(&reply.refused(422), &["spec.nodes.attestors", identifier]);
     }
 }

@@ -23,7 +23,7 @@ async fn attest_both_kinds(metes: &Metes, domain: &TrustDomain) {
         join(metes, kind).await;
         attest(metes, kind, &[kind, &socket(domain)]).await.unwrap();
         metes.node_owned(kind, "a").await;
-        assert_mentions(&metes.event("Node", kind, "Attested").await, &[kind, ID, "instance \"w-1\""]);
+        assert_mentions(&metes.event("Node", kind, "Attested").await, &[kind, ID, "\"w-1\""]);
     }
 }
 
@@ -41,17 +41,17 @@ async fn svids_of_go_spiffe_verify_from_the_socket_and_from_files() {
     let namesake = TrustDomain::go_spiffe(&metes, &[ID]).await;
     let mut number = 0;
     for kind in ["x509", "jwt"] {
-        for (domain, id, complaint) in [
-            (&domain, american, "(FactMismatch)"),
-            (&domain, "spiffe://example.org/none", "no such SVID"),
-            (&foreign, "spiffe://example.net/eu/w-1", "(WrongTrustDomain)"),
-            (&namesake, ID, "(BadSignature)"),
+        for (domain, id, identifier) in [
+            (&domain, american, "FactMismatch"),
+            (&domain, "spiffe://example.org/none", american),
+            (&foreign, "spiffe://example.net/eu/w-1", "WrongTrustDomain"),
+            (&namesake, ID, "BadSignature"),
         ] {
             number += 1;
             let name = format!("bad-{number}");
             join(&metes, &name).await;
             let error = attest(&metes, &name, &[kind, &socket(domain), "--spiffe-id", id]).await.unwrap_err();
-            assert_mentions(&error, &[complaint]);
+            assert_mentions(&error, &[identifier]);
         }
     }
 }

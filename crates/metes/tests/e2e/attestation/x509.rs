@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::support::{attestation::*, *};
 
 async fn explained(metes: &Metes, name: &str) -> Value {
-    serde_json::from_str(&metes.ok(&["explain", &format!("node/{name}"), "-o", "json"]).await).unwrap()
+    json_output(metes, &["explain", &format!("node/{name}")]).await
 }
 
 /// What `metes attest` writes for the Node with these files, while no controller is there to remove it.
@@ -40,12 +40,12 @@ async fn every_kind_of_key_verifies_and_explain_shows_the_facts() {
             [openssl.read(&format!("{name}.key")), leaf, middle.clone()].concat().replace('\n', "\r\n"),
         );
         join(&metes, &name).await;
-        assert_mentions(&attest(&metes, &name, &["x509", "-f", &all]).await.unwrap(), &["attested for class a"]);
+        attest(&metes, &name, &["x509", "-f", &all]).await.unwrap();
         let node = metes.node(&name).await.unwrap();
         assert_eq!((node.rights("a"), node.annotations().get(EVIDENCE)), (Some("All"), None), "{key}");
     }
-    assert_mentions(&metes.event("Node", "w-0", "Attested").await, &["Class a", "x509", "subject \"O=acme,CN=w-0\""]);
-    assert_eq!(verdict_count(metes.controller(), "Accepted"), 5);
+    assert_mentions(&metes.event("Node", "w-0", "Attested").await, &["x509", "O=acme,CN=w-0"]);
+    assert_eq!(verdict_count(metes.controller(), "Accepted").await, 5);
     let shown = explained(&metes, "w-0").await;
     assert_eq!((&shown["step"], &shown["evidence"]["attested instance"]), (&json!(2), &json!("\"w-0\"")));
 
@@ -53,8 +53,9 @@ async fn every_kind_of_key_verifies_and_explain_shows_the_facts() {
     let report = metes.node("w-0").await.unwrap().annotations()["metes.dev/attestation"].replace("acme", "bank");
     let forged = json!({"metadata": {"annotations": {"metes.dev/attestation": report}}});
     send(&metes.kubelet("w-0"), "PATCH", "/api/v1/nodes/w-0", MERGE, forged).await.ok();
-    let text = metes.ok(&["explain", "node/w-0"]).await;
-    assert!(text.contains("changed the controller's report") && !text.contains("bank"), "{text}");
+    let evidence = explained(&metes, "w-0").await["evidence"].take();
+    assert!(evidence["attestation"].is_string() && evidence["attestation"] != shown["evidence"]["attestation"]);
+    assert!(evidence["attested instance"].is_null() && !evidence.to_string().contains("bank"), "{evidence}");
 }
 
 #[tokio::test]
@@ -105,12 +106,15 @@ async fn each_fault_is_refused_with_its_own_reason() {
     metes.node_owned("good", "a").await;
     for (name, reason) in expected {
         let message = wait_until_refused(&metes, name, reason).await;
-        assert!(verdict_count(metes.controller(), reason) > 0, "{reason}");
+        assert!(verdict_count(metes.controller(), reason).await > 0, "{reason}");
         assert_eq!(explained(&metes, name).await["evidence"]["attestation"], message);
     }
-    assert_mentions(&metes.ok(&["status", "--all"]).await, &["node/copy: Its evidence was refused (OtherNode)"]);
-    assert_mentions(&wait_until_refused(&metes, "server", "BadCertificate").await, &["without clientAuth"]);
-    assert_mentions(&attest_as(&metes, "expired", "expired").await.unwrap_err(), &["(Expired)", "class a"]);
+    assert_mentions(&status_finding(&metes, "node/copy", "Unclaimed").await.unwrap(), &["OtherNode"]);
+    assert_mentions(&wait_until_refused(&metes, "server", "BadCertificate").await, &["clientAuth"]);
+    assert_mentions(
+        &attest_as(&metes, "expired", "expired").await.unwrap_err(),
+        &["Expired", "spec.nodes.attestors[0]"],
+    );
 }
 
 #[tokio::test]
@@ -128,7 +132,7 @@ async fn an_attestation_outlives_its_evidence_its_attestor_and_the_controller_bu
     .await;
     let (attested, issued) = (metes.node("w-1").await.unwrap(), Instant::now());
     wait::for_("it to expire", async || issued.elapsed().as_secs() >= 3).await;
-    assert_mentions(&attest_as(&metes, "late", "brief").await.unwrap_err(), &["(Expired)"]);
+    assert_mentions(&attest_as(&metes, "late", "brief").await.unwrap_err(), &["Expired"]);
 
     metes.ready_classes(&[("a", attested_by(with(attestor.clone(), json!({"subjects": ["CN=other"]}))))]).await;
     present_evidence(&metes, "w-1", "garbage").await;
@@ -168,12 +172,9 @@ async fn evidence_that_two_classes_accept_or_may_accept_waits_until_one_is_ahead
         join(&metes, name).await;
         submit_evidence(&metes, name, "leaf").await;
     }
-    assert_mentions(
-        &wait_until_refused(&metes, "w-1", "TrustUnavailable").await,
-        &["class b", "\"late-roots\"", "does not exist"],
-    );
+    assert_mentions(&wait_until_refused(&metes, "w-1", "TrustUnavailable").await, &["b", "late-roots"]);
     store_trust_material(&metes, "late-roots", &openssl.read("root.crt")).await;
-    assert_mentions(&wait_until_refused(&metes, "w-1", "Ambiguous").await, &["a, b", "priority"]);
+    assert_mentions(&wait_until_refused(&metes, "w-1", "Ambiguous").await, &["b", "priority"]);
 
     wait_until_refused(&metes, "w-3", "Ambiguous").await;
     let stamp =
@@ -212,7 +213,7 @@ async fn a_node_that_rewrites_bad_evidence_in_a_loop_is_heard_seldom_and_holds_u
     };
     tokio::join!(noise, others);
     // The wait doubles from 0.1 s to 6.4 s.
-    let (heard, allowed) = (verdict_count(metes.controller(), "Malformed"), 8 + began.elapsed().as_secs() / 6);
+    let (heard, allowed) = (verdict_count(metes.controller(), "Malformed").await, 8 + began.elapsed().as_secs() / 6);
     assert!((1..=allowed).contains(&heard), "verified {heard} times, of {allowed} allowed");
 }
 
@@ -231,5 +232,5 @@ async fn the_manuals_class_accepts_the_manuals_certificate() {
     let command = block("sh", "openssl req").replacen("openssl", openssl.program.to_str().unwrap(), 1);
     assert!(metes.shell(&command).await.status.success());
     metes.join(NewNode::named("w-1").provider_id("metal://w-1")).await;
-    assert_mentions(&attest_as(&metes, "w-1", "node").await.unwrap(), &["attested for class racks"]);
+    assert_mentions(&attest_as(&metes, "w-1", "node").await.unwrap(), &["racks"]);
 }

@@ -7,6 +7,11 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+/// What `assign` says that it would do to one object.
+async fn forecast(metes: &Metes, object: &str, class: &str) -> String {
+    json_output(metes, &["assign", "--dry-run", object, class]).await[0]["effect"].as_str().unwrap().to_owned()
+}
+
 /// `a` serves `web` from `a-1`. `b` is another account, with no Nodes.
 async fn start(metes: &Metes, more: Value) -> (Cloud, Cloud, [Process; 2]) {
     let (a, b) = (Cloud::start(metes, "alpha", "a").await, Cloud::start(metes, "alpha", "b").await);
@@ -35,7 +40,8 @@ async fn with_require_approval_only_assign_moves_a_service() {
     let address = wait_until_served(&metes, "web", "b", &b).await;
     // Git applies the old label again.
     ask_for("a").await;
-    assert_mentions(&metes.ok(&["status"]).await, &["service/default/web", "class b keeps this Service"]);
+    let waiting = status_finding(&metes, "service/default/web", "ApprovalRequired").await.unwrap();
+    assert_mentions(&waiting, &["metes assign service/default/web a"]);
     metes.service_where("web", "without its approval", |it| !json!(it.status).to_string().contains("Approved")).await;
     sync_service(&metes, &b, "web").await;
     assert_eq!(wait_until_served(&metes, "web", "b", &b).await, address);
@@ -50,10 +56,10 @@ async fn on_a_terminal_assign_asks_before_it_deletes_a_load_balancer() {
 
     let (status, screen) = metes.cli_on_terminal(&to("b"), "n\n").await;
     assert!(!status.success(), "{screen}");
-    assert_mentions(&screen, &["the address changes", "Class b has no Nodes", "Go on? [y/N]", "nothing was changed"]);
+    assert_mentions(&screen, &[&forecast(&metes, "service/default/web", "b").await, "[y/N]"]);
     assert_eq!(metes.service("default", "web").await.unwrap().stamp(), Some(("a", "Owned")));
     let (status, screen) = metes.cli_on_terminal(&to("a"), "").await;
-    assert!(status.success() && !screen.contains("Go on?"), "{screen}");
+    assert!(status.success() && !screen.contains("[y/N]"), "{screen}");
 
     assert!(metes.cli_on_terminal(&to("b"), "y\n").await.0.success());
     wait_until_served(&metes, "web", "b", &b).await;
@@ -70,20 +76,18 @@ async fn the_forecast_names_delegates_emptied_classes_and_the_owner_of_a_restore
         .ready_classes(&[("metal", json!({"controller": {"type": "None"}, "nodes": {"delegations": delegations}}))])
         .await;
     metes.join(NewNode::named("spare").untainted()).await;
-    let forecast = async |metes: &Metes, object, class| metes.ok(&["assign", "--dry-run", object, class]).await;
 
-    assert_mentions(&forecast(&metes, "node/spare", "metal").await, &["the CCM of b may delete it"]);
-    assert_mentions(
-        &forecast(&metes, "node/a-1", "b").await,
-        &["Class a is left with no Nodes", "service/default/web"],
-    );
+    assert_mentions(&forecast(&metes, "node/spare", "metal").await, &["metal", "b"]);
+    assert_mentions(&forecast(&metes, "node/a-1", "b").await, &["service/default/web"]);
 
     b.add_machine("b-1").await;
     metes.create_node(NewNode::named("b-1").label(REQUESTED_CLASS, "b")).await;
     metes.node_initialized("b-1", "b").await;
-    assert!(!forecast(&metes, "service/default/web", "b").await.contains("no backends"));
+    let with_backends = forecast(&metes, "service/default/web", "b").await;
     label_node(&metes, "b-1", EXCLUDE_FROM_LOAD_BALANCERS, Some("")).await;
-    assert_mentions(&forecast(&metes, "service/default/web", "b").await, &["will have no backends"]);
+    let without_backends = forecast(&metes, "service/default/web", "b").await;
+    assert!(without_backends.len() > with_backends.len(), "no warning was added to: {with_backends}");
+    let staying = forecast(&metes, "service/default/web", "a").await;
 
     metes.stop_controller().await;
     let mut restored = json!(metes.service("default", "web").await.unwrap());
@@ -94,15 +98,16 @@ async fn the_forecast_names_delegates_emptied_classes_and_the_owner_of_a_restore
         json!({"metadata": {"uid": null, "resourceVersion": null}, "spec": {"clusterIP": null, "clusterIPs": null, "ports": [{"port": 80}]}, "status": null}),
     );
     kubectl(&metes, &["create", "-f", "-"], Some(&restored.to_string())).await;
-    assert_mentions(&forecast(&metes, "service/default/web", "a").await, &["stays with a"]);
-    assert_mentions(&forecast(&metes, "service/default/web", "b").await, &["a deletes its load balancer"]);
+    // The restored Service has no stamp, and gets the same forecasts as when it had one.
+    assert_eq!(forecast(&metes, "service/default/web", "a").await, staying);
+    assert_eq!(forecast(&metes, "service/default/web", "b").await, without_backends);
 }
 
 #[tokio::test]
 async fn assign_forecasts_moves_and_waits() {
     let mut metes = cluster_with_mixed_owners().await;
     let forecast = metes.ok(&["assign", "nodes", "-l", "pool=x", "b", "--dry-run"]).await;
-    assert_mentions(&forecast, &["node/w-1: leaves a and its load balancers", "node/w-2"]);
+    assert_mentions(&forecast, &["node/w-1", "node/w-2", "b"]);
     assert_eq!(metes.node("w-1").await.unwrap().stamp("requested-class"), None);
 
     assert_eq!(metes.ok(&["assign", "nodes", "-l", "pool=x", "b"]).await, forecast);
@@ -110,31 +115,37 @@ async fn assign_forecasts_moves_and_waits() {
     assert_eq!(owners, [None, Some("b".into()), Some("b".into())]);
     let lines: Value =
         serde_json::from_str(&metes.ok(&["assign", "services", "-l", "team", "b", "-o", "json"]).await).unwrap();
-    assert_eq!(lines, json!([{"object": "service/default/web", "effect": "goes to b"}]));
+    assert_eq!((lines.as_array().unwrap().len(), &lines[0]["object"]), (1, &json!("service/default/web")));
+    assert_mentions(lines[0]["effect"].as_str().unwrap(), &["b"]);
     assert_eq!(metes.service("default", "web").await.unwrap().stamp(), Some(("b", "Owned")));
 
     metes.stop_controller().await;
     let late = metes.fails(&["assign", "node/stray", "a", "--timeout=200ms"]).await;
-    assert_mentions(&late, &["node/stray still waits for the controller", "the request stands"]);
+    assert_mentions(&late, &["node/stray", "metes status"]);
+    assert_eq!(metes.node("stray").await.unwrap().stamp("requested-class"), Some("a"));
 }
 
 #[tokio::test]
 async fn assign_changes_nothing_unless_everything_can_go() {
     let metes = cluster_with_mixed_owners().await;
     let before = metes.nodes().await;
+    let mut errors = Vec::new();
     for (args, expected) in [
-        (&["node/stray", "node/w-1", "beta"][..], &["nothing was changed", "node/w-1", "spec.nodes.providerIDs"][..]),
-        (&["node/stray", "service/default/classed", "b"], &["loadBalancerClass \"metes.dev/a\""]),
+        (&["node/stray", "node/w-1", "beta"][..], &["node/w-1", "spec.nodes.providerIDs"][..]),
+        (&["node/stray", "service/default/classed", "b"], &["loadBalancerClass", "metes.dev/a"]),
         (&["node/stray", "node/absent", "b"], &["\"absent\" not found"]),
-        (&["node/stray", "c"], &["no CloudClass c"]),
+        (&["node/stray", "c"], &["CloudClass", "c"]),
         (&["service/web", "b"], &["service/NAMESPACE/NAME"]),
-        (&["node/..?x", "b"], &["is not a Kubernetes name"]),
+        (&["node/..?x", "b"], &["..?x"]),
         (&["nodes", "b"], &["--selector"]),
-        (&["nodes", "-l", "pool=none", "b"], &["matches the selector"]),
-        (&["nodes", "-l", "a\"&limit=1\n", "b"], &["cannot list the nodes"]),
+        (&["nodes", "-l", "pool=none", "b"], &["selector"]),
+        (&["nodes", "-l", "a\"&limit=1\n", "b"], &["unable to parse requirement"]),
     ] {
-        assert_mentions(&metes.fails(&[&["assign"], args].concat()).await, expected);
+        let error = metes.fails(&[&["assign"], args].concat()).await;
+        assert_mentions(&error, expected);
+        errors.push(error);
     }
+    assert_all_differ(&errors);
     let versions = |nodes: Vec<k8s_openapi::api::core::v1::Node>| {
         nodes.iter().map(ResourceExt::resource_version).collect::<Vec<_>>()
     };

@@ -14,7 +14,7 @@ async fn a_node_with_no_provider_id_lease_or_owner_is_reported_and_not_deleted()
     assert_eq!(doctor_findings(&metes).await, []);
 
     let watching = metes.spawn("status", &metes.admin_kubeconfig(), &["status", "--watch"]);
-    watching.wait_for_log("Nodes: 1 Unclaimed").await;
+    watching.wait_for_log("1 Unclaimed").await;
     metes.join(NewNode::named("orphan-1").untainted()).await;
     watching.wait_for_log("kubectl delete node orphan-1").await;
     assert_found(&doctor_findings(&metes).await, "Orphan", &["kubectl delete node orphan-1"]);
@@ -61,11 +61,7 @@ async fn doctor_reports_metallb_as_a_second_writer_of_a_services_address() {
     .await
     .ok();
     assert_eq!((by_workload.len(), &doctor_findings(&metes).await), (1, &by_workload));
-    assert_found(
-        &by_workload,
-        "SecondWriter",
-        &["service/default/web: MetalLB", "loadBalancerClass: metes.dev/os", "--lb-class"],
-    );
+    assert_found(&by_workload, "SecondWriter", &["service/default/web", "MetalLB", "metes.dev/os", "--lb-class"]);
     metes.service_where("classed", "addressed", |it| it.address() == Some(&address)).await;
 }
 
@@ -106,11 +102,7 @@ async fn doctor_finds_each_kind_of_trouble() {
     assert_found(&found, "NodeRestrictionOff", &["--enable-admission-plugins"]);
     assert_found(&found, "NotRunning", &["metes controller"]);
     assert_found(&found, "NoClass", &["deployment/kube-system/second", "metes init"]);
-    for shared in [
-        "identity, system:serviceaccount:kube-system:cloud-controller-manager",
-        "Lease, kube-system/",
-        "host port, 10258",
-    ] {
+    for shared in ["system:serviceaccount:kube-system:cloud-controller-manager", "Lease", "10258"] {
         assert_found(&found, "Collision", &["deployment/kube-system/second", shared, "metes inject"]);
     }
     assert_found(&found, "NoHeartbeat", &["cloudclass/g"]);

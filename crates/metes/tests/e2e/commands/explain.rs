@@ -24,15 +24,16 @@ async fn explain_gives_the_step_the_losers_and_the_duties() {
     assert_eq!((&node["step"], &node["owner"], &node["stamped"]), (&json!(7), &json!("a"), &json!(true)));
     assert_eq!((&node["duties"]["initialize"], &node["duties"]["lifecycle"]), (&json!(["talos"]), &json!(["a"])));
     let text = metes.ok(&["explain", "node/w-1"]).await;
-    let losers = [
-        "b: it does not allow this providerID",
-        "low: its rules match, but its priority of 0",
-        "talos: its rules do not match",
-    ];
-    assert_mentions(&text, &[&losers[..], &["providerID: \"alpha://1\"", "Next: metes assign node/w-1"]].concat());
+    let loser = |class: &str| node["otherClasses"][class].as_str().unwrap().to_owned();
+    let losers = ["b", "low", "talos"].map(loser);
+    assert_mentions(&losers[0], &["spec.nodes.providerIDs"]);
+    assert_mentions(&losers[1], &["priority", "0"]);
+    assert_all_differ(&losers);
+    assert_mentions(&text, &[&as_strs(&losers)[..], &["alpha://1", "metes assign node/w-1"]].concat());
     assert!(!text.contains('\x1b'));
-    assert_mentions(
-        &metes.ok(&["explain", "service/default/web"]).await,
-        &["is Owned", "Step 1", "load balancer: b", "a: its rules do not"],
-    );
+    let service = json_output(&metes, &["explain", "service/default/web"]).await;
+    assert_eq!((&service["state"], &service["step"]), (&json!("Owned"), &json!(1)));
+    assert_eq!(service["duties"]["load balancer"], json!(["b"]));
+    let text = metes.ok(&["explain", "service/default/web"]).await;
+    assert_mentions(&text, &["Owned", service["otherClasses"]["a"].as_str().unwrap()]);
 }

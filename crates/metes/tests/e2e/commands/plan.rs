@@ -5,6 +5,10 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+async fn plan_as_json(metes: &Metes, classes: &str) -> Value {
+    serde_json::from_str(&plan(metes, classes, &["-o", "json"]).await.1).unwrap()
+}
+
 async fn plan(metes: &Metes, classes: &str, flags: &[&str]) -> (i32, String) {
     let output = metes.cli_with_input(&[&["plan", "-f", "-"], flags].concat(), classes).await;
     (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
@@ -31,11 +35,15 @@ async fn init_and_plan_work_before_anything_is_installed_and_foresee_what_happen
     );
     let (code, text) = plan(&metes, &proposal, &[]).await;
     assert_eq!(code, 1);
-    assert_mentions(
-        &text,
-        &["+ cloudclass/alpha", "nobody -> alpha: node/w-1", "Unclaimed: node/rack-1, service/default/web"],
+    assert_mentions(&text, &["cloudclass/alpha", "node/w-1", "node/rack-1", "service/default/web"]);
+    let foreseen = plan_as_json(&metes, &proposal).await;
+    assert_eq!(foreseen["classes"]["alpha"], "new");
+    assert_eq!(
+        foreseen["changes"],
+        json!([{"object": "node/w-1", "from": "nobody", "to": "alpha", "addressChanges": false}])
     );
-    assert!(!text.contains("would wait"), "an unowned Service holds up no class: {text}");
+    assert_eq!(foreseen["unclaimed"], json!(["node/rack-1", "service/default/web"]));
+    assert_eq!(foreseen["warnings"], json!([]), "an unowned Service holds up no class");
     assert!(metes.writes()[earlier..].iter().all(|write| write.user != "admin"));
 
     metes.ok(&["install", "--no-workloads"]).await;
@@ -47,20 +55,21 @@ async fn init_and_plan_work_before_anything_is_installed_and_foresee_what_happen
         metes.ok(&command.split(' ').collect::<Vec<_>>()).await;
     }
     metes.condition("alpha", "Ready", "Ready").await;
-    assert_eq!(plan(&metes, &proposal, &[]).await, (0, "Nothing would change.\n".into()));
-    assert_mentions(&metes.ok(&["init"]).await, &["already has its class"]);
+    assert_eq!(plan(&metes, &proposal, &[]).await.0, 0);
+    let left = json_output(&metes, &["init"]).await;
+    assert_eq!((&left["classes"], &left["commands"]), (&json!([]), &json!([])));
 
     // A second account that keeps routes would delete those of a Node that may be its own.
     let spec =
         json!({"controller": {"identities": ["twin"], "routes": "Enabled"}, "nodes": {"providerIDs": ["alpha://*"]}});
     let twin =
         json!({"apiVersion": "metes.dev/v1alpha1", "kind": "CloudClass", "metadata": {"name": "twin"}, "spec": spec});
-    assert_mentions(&plan(&metes, &twin.to_string(), &[]).await.1, &["twin would wait", "node/w-1"]);
+    assert_mentions(&plan_as_json(&metes, &twin.to_string()).await["warnings"].to_string(), &["twin", "node/w-1"]);
 
     // A Service that already asks for a class moves the moment that class is there.
     patch_service(&metes, "web", labels("metes.dev/class", Some("b"))).await;
     let class = "apiVersion: metes.dev/v1alpha1\nkind: CloudClass\nmetadata: {name: b}\nspec:\n  controller: {identities: [b]}\n";
-    let foreseen: Value = serde_json::from_str(&plan(&metes, class, &["-o", "json"]).await.1).unwrap();
+    let foreseen = plan_as_json(&metes, class).await;
     assert_eq!(
         foreseen["changes"],
         json!([{"object": "service/default/web", "from": "alpha", "to": "b", "addressChanges": true}])
@@ -70,7 +79,7 @@ async fn init_and_plan_work_before_anything_is_installed_and_foresee_what_happen
 
     let (code, error) = plan(&metes, &format!("{class}  nods: {{}}\n"), &[]).await;
     assert_eq!(code, 2);
-    assert_mentions(&error, &["standard input:6", "did you mean nodes?"]);
+    assert_mentions(&error, &[":6", "nods", "nodes"]);
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ async fn it_works_as_a_kubectl_plugin_and_completes() {
     };
     assert_eq!(plugin(&["status"]).await, metes.ok(&["status"]).await);
     assert_mentions(&plugin(&["assign", "--help"]).await, &["metes assign"]);
-    assert_mentions(&plugin(&["plan", "--help"]).await, &["Usage: kubectl metes plan"]);
+    assert_mentions(&plugin(&["plan", "--help"]).await, &["kubectl metes plan"]);
 
     let script = metes.ok(&["completions", "bash"]).await
         + "\nCOMP_WORDS=(metes unin); COMP_CWORD=1; _metes metes unin metes; echo \"${COMPREPLY[@]}\"";

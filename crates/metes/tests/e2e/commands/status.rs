@@ -12,7 +12,7 @@ async fn status_shows_owners_and_what_needs_attention() {
     let squeezed = |text: String| text.split_whitespace().collect::<Vec<_>>().join(" ");
     assert_mentions(
         &squeezed(metes.ok(&["status"]).await),
-        &["a Scoped yes no 2 1", "Nodes: 2 Owned, 1 Unclaimed", "metes assign node/stray", "metes run --class a"],
+        &["a Scoped yes no 2 1", "2 Owned", "1 Unclaimed", "metes assign node/stray", "metes run --class a"],
     );
     assert_mentions(&squeezed(metes.ok(&["status", "--all"]).await), &["w-1 Owned a", "default/web Unclaimed -"]);
 

@@ -5,22 +5,22 @@ use serde_json::json;
 
 use crate::support::*;
 
-fn health(controller: &Process, path: &str) -> String {
-    http_get(&health_address(controller), path).unwrap().0.to_string()
-}
+const STAMPS: &str = "metes_stamp_duration_seconds_count";
 
 #[tokio::test]
 async fn a_standby_is_ready_writes_nothing_and_takes_over() {
     let mut metes = metes().await;
     metes.ready_classes(&[("a", class_for("alpha"))]).await;
     let standby = metes.spawn_controller(&[]);
-    standby.wait_for_log("http://").await;
-    wait::for_("the standby to be ready", async || health(&standby, "/readyz") == "200").await;
-    assert_eq!([health(&standby, "/healthz"), health(&standby, "/other")], ["200", "404"]);
+    standby.wait_until_ready().await;
+    assert_eq!([standby.health("/healthz").await, standby.health("/other").await], [Some(200), Some(404)]);
 
     metes.join(NewNode::named("first").provider_id("alpha://1")).await;
-    metes.controller().wait_for_log("first: Owned").await;
-    assert!(!standby.log().contains("first") && !standby.log().contains("leading"));
+    metes.node_owned("first", "a").await;
+    metes.controller().wait_for_metric(STAMPS, |count| count > 0).await;
+    assert!(metes.controller().is_holder(&metes.leader().await.unwrap()));
+    assert_eq!([standby.metric(STAMPS).await, standby.metric("metes_leader").await], [Some(0); 2]);
+    assert_eq!(metes.writes().iter().filter(|write| write.name == "first" && write.verb == "patch").count(), 1);
 
     metes.stop_controller().await;
     metes.join(NewNode::named("second").provider_id("alpha://2")).await;
@@ -32,22 +32,23 @@ async fn a_leader_that_stalls_is_replaced_and_then_stands_down() {
     let metes = metes().await;
     metes.ready_classes(&[("a", class_for("alpha"))]).await;
     let _standby = metes.spawn_controller(&[]);
+    metes.controller().wait_for_metric("metes_leader", |leads| leads == 1).await;
     metes.controller().signal(Signal::STOP);
     metes.join(NewNode::named("w-1").provider_id("alpha://1")).await;
     metes.node_owned("w-1", "a").await;
 
     metes.controller().signal(Signal::CONT);
-    metes.controller().wait_for_log("no longer leading").await;
+    metes.controller().wait_for_metric("metes_leader", |leads| leads == 0).await;
     assert_eq!(metes.writes().iter().filter(|write| write.name == "w-1" && write.verb == "patch").count(), 1);
 }
 
 #[tokio::test]
 async fn it_is_not_ready_while_it_cannot_read_the_cluster() {
     let metes = metes().await;
-    let powerless =
-        metes.spawn("powerless", &metes.kubeconfig_as("nobody", &[]), &["controller", "--health-address=127.0.0.1:0"]);
-    powerless.wait_for_log("cannot list resource \"nodes\"").await;
-    assert_eq!([health(&powerless, "/healthz"), health(&powerless, "/readyz")], ["200", "503"]);
+    let powerless = metes.spawn_with_health("powerless", &metes.kubeconfig_as("nobody", &[]), &["controller"]);
+    // These are the API server's words, which the controller must pass on to its operator.
+    powerless.wait_for_log("nodes is forbidden").await;
+    assert_eq!([powerless.health("/healthz").await, powerless.health("/readyz").await], [Some(200), Some(503)]);
 }
 
 #[tokio::test]
@@ -122,7 +123,7 @@ async fn everything_goes_on_after_the_api_server_restarts() {
     metes.service_where("web", "addressed", |it| it.address().is_some()).await;
     metes.stop_api_server();
     // Trap 7: the CCM goes on with its last cache, and what it gets is a 503, never an empty list.
-    ccm.wait_for_log("503 Service Unavailable").await;
+    ccm.wait_for_metric(r#"metes_gateway_requests_total{class="a",method="GET",code="503"}"#, |count| count > 0).await;
     cloud.lifecycle_rounds("w-1").await;
     cloud.balances("web", &["w-1"]).await;
 

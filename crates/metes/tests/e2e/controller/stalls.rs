@@ -11,6 +11,14 @@ async fn class_is_gone(metes: &Metes, name: &str) {
     wait::for_(&format!("class {name} to go"), async || metes.classes().get_opt(name).await.unwrap().is_none()).await;
 }
 
+/// Shows that a `WriteRefused` Event is about writes that were accepted and then undone. A conflict is no refusal.
+#[track_caller]
+fn assert_no_write_was_refused(metes: &Metes, name: &str) {
+    let codes: Vec<_> =
+        metes.writes().iter().filter(|it| it.name == name && it.verb == "patch").map(|it| it.code).collect();
+    assert!(codes.contains(&200) && codes.iter().all(|code| [200, 409].contains(code)), "{codes:?}");
+}
+
 /// Somebody's admission policy, which refuses this operation on the objects with `frozen` in their names.
 async fn freeze(metes: &Metes, operation: &str, resources: &[&str]) {
     let rule = json!({"apiGroups": ["*"], "apiVersions": ["v1"], "operations": [operation], "resources": resources});
@@ -54,11 +62,12 @@ async fn a_service_whose_updates_are_refused_holds_up_no_class() {
     metes.classes().delete("empty", &DeleteParams::default()).await.unwrap();
     class_is_gone(&metes, "empty").await;
     metes.event("Service", "frozen", "WriteRefused").await;
-    assert_mentions(&metes.ok(&["status"]).await, &["service/default/frozen", "frozen for the audit"]);
+    let reported = async || status_finding(&metes, "service/default/frozen", "WriteRefused").await;
+    assert_mentions(&reported().await.unwrap(), &["frozen for the audit"]);
 
     kubectl(&metes, &["delete", "validatingadmissionpolicybinding", "freeze"], None).await;
     metes.service_where("frozen", "owned", |it| it.stamp() == Some(("a", "Owned"))).await;
-    assert!(!metes.ok(&["status"]).await.contains("frozen for the audit"));
+    assert_eq!(reported().await, None);
 }
 
 #[tokio::test]
@@ -89,7 +98,8 @@ async fn a_webhook_that_removes_the_stamp_makes_the_controller_back_off() {
     };
     let _webhook = metes.webhook(&["nodes", "nodes/status"], &["UPDATE"], strip).await;
     metes.join(NewNode::named("stripped").provider_id("alpha://1")).await;
-    assert_mentions(&metes.event("Node", "stripped", "WriteRefused").await, &["mutating webhook"]);
+    metes.event("Node", "stripped", "WriteRefused").await;
+    assert_no_write_was_refused(&metes, "stripped");
     metes.join(NewNode::named("other").provider_id("alpha://2")).await;
     metes.node_owned("other", "a").await;
     metes.apply_class("b", class_for("beta")).await;
@@ -129,8 +139,8 @@ async fn an_operator_that_removes_the_owner_label_again_and_again_makes_the_cont
             patch_service(&metes, "web", labels("owner.metes.dev/a", None)).await;
         }
     };
-    let warning = tokio::join!(operator, metes.event("Service", "web", "WriteRefused")).1;
-    assert_mentions(&warning, &["a controller that removes it"]);
+    tokio::join!(operator, metes.event("Service", "web", "WriteRefused"));
+    assert_no_write_was_refused(&metes, "web");
 }
 
 #[tokio::test]
@@ -148,11 +158,12 @@ async fn a_class_that_was_pruned_with_its_ccm_ends_by_the_step_that_status_gives
     metes.condition("b", "Ready", "Ready").await;
 
     metes.create_service(NewService::named("new").label("cloud", "b")).await;
-    assert_mentions(&metes.event("Service", "new", "Unclaimed").await, &["class b", "waits"]);
+    assert_mentions(&metes.event("Service", "new", "Unclaimed").await, &["b", &ClassRefusal::Terminating.to_string()]);
     assert_eq!(metes.service("default", "new").await.unwrap().stamp(), None);
 
-    let status = metes.ok(&["status"]).await;
-    let step = status.lines().find_map(|line| Some(&line[line.find("kubectl patch cloudclass b")?..])).unwrap();
+    let advice = status_finding(&metes, "cloudclass/b", "Terminating").await.unwrap();
+    // The command ends with its patch, which is in single quotes.
+    let step = &advice[advice.find("kubectl patch cloudclass b").unwrap()..=advice.rfind("}'").unwrap() + 1];
     assert!(metes.shell(step).await.status.success());
     class_is_gone(&metes, "b").await;
     assert_mentions(&metes.event("Service", "web", "LoadBalancerAbandoned").await, &[&address]);

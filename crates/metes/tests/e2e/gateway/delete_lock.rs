@@ -6,6 +6,8 @@ use serde_json::json;
 
 use crate::support::*;
 
+const HELD_BY_BUDGET: &str = r#"metes_gateway_held_deletes_total{class="a",cause="Budget"}"#;
+
 #[tokio::test]
 async fn the_owner_deletes_a_gone_machine_and_taints_a_stopped_one() {
     let metes = metes().await;
@@ -47,20 +49,23 @@ async fn cloud_outage_deletes_no_more_nodes_than_the_budget_even_across_a_restar
     let ccm = metes.run("a", &cloud, &[]);
 
     cloud.set_amnesia(true).await;
-    ccm.wait_for_log("has used its 3 deletions").await;
+    ccm.wait_for_metric(HELD_BY_BUDGET, |count| count > 0).await;
     let nodes = metes.nodes().await;
     let held: Vec<_> = nodes.iter().map(ResourceExt::name_any).filter(|name| name.as_str() < "w-06").collect();
     assert_eq!((nodes.len(), held.len()), (9, 3));
     for name in &held {
         assert_mentions(&metes.event("Node", name, "DeletionHeld").await, &["maxNodes"]);
     }
-    assert_mentions(&metes.ok(&["status"]).await, &[&held[0], &held[1], &held[2], "3 deletions"]);
+    assert_mentions(
+        &status_finding(&metes, "cloudclass/a", "DeletionHeld").await.unwrap(),
+        &[&held[0], &held[1], &held[2], "3"],
+    );
 
     // A restart does not refill the budget.
     ccm.signal(Signal::TERM);
     ccm.wait().await;
     let ccm = metes.run("a", &cloud, &["--leader-elect=false"]);
-    ccm.wait_for_log("has used its 3 deletions").await;
+    ccm.wait_for_metric(HELD_BY_BUDGET, |count| count > 0).await;
     cloud.lifecycle_rounds(&held[0]).await;
     assert_eq!(metes.nodes().await.len(), 9);
 
@@ -115,7 +120,7 @@ async fn a_delete_waits_for_silence_and_spends_only_when_it_is_real() {
     metes.apply_class("a", limits(2)).await;
     wait::for_("the grace period to pass", async || delete("w-1", json!({"dryRun": ["All"]})).await.code == 200).await;
     metes.heartbeat("w-1").await;
-    assert_mentions(&delete("w-1", json!({})).await.refused(403), &["silent for 2 s"]);
+    assert_mentions(&delete("w-1", json!({})).await.refused(403), &["2", "gracePeriodSeconds"]);
 
     wait::for_("w-2 to be old enough", async || delete("w-2", json!({"dryRun": ["All"]})).await.code == 200).await;
     wait::for_("odd to be old enough", async || delete("odd", json!({"dryRun": ["All"]})).await.code == 200).await;

@@ -13,16 +13,9 @@ async fn metrics_count_what_happened_and_json_logs_hold_no_token() {
     metes.join(NewNode::named("w-1").provider_id("alpha://1")).await;
     metes.node_owned("w-1", "a").await;
     let file = metes.dir().join("kubeconfig");
-    let args = [
-        "gateway",
-        "--class=a",
-        "--log-format=json",
-        "--health-address=127.0.0.1:0",
-        "--write-kubeconfig",
-        file.to_str().unwrap(),
-    ];
-    let gateway = metes.spawn("gateway", &metes.kubeconfig_as(&identity("a"), &[]), &args);
-    gateway.wait_for_log("serving class a").await;
+    let args = ["gateway", "--class=a", "--log-format=json", "--write-kubeconfig", file.to_str().unwrap()];
+    let gateway = metes.spawn_with_health("gateway", &metes.kubeconfig_as(&identity("a"), &[]), &args);
+    gateway.wait_until_ready().await;
     for args in [
         &["delete", "node", "w-1"][..],
         &["label", "node", "w-1", "metes.dev/ignore=x"],
@@ -31,17 +24,16 @@ async fn metrics_count_what_happened_and_json_logs_hold_no_token() {
         metes.kubectl(&[&["--kubeconfig", file.to_str().unwrap()], args].concat(), None).await;
     }
 
-    let scrape = |process: &metes_testbed::Process| http_get(&health_address(process), "/metrics").unwrap().1;
     let refusals = [
         "held_deletes_total{class=\"a\",cause=\"Budget\"} 1",
         "refusals_total{class=\"a\",reason=\"MayNotRestamp\"} 1",
     ];
     assert_mentions(
-        &scrape(&gateway),
+        &gateway.metrics().await,
         &[&refusals[..], &["request_duration_seconds_count{class=\"a\",method=\"DELETE\"} 1"]].concat(),
     );
     let counted = async || {
-        Some(scrape(metes.controller()))
+        Some(metes.controller().metrics().await)
             .filter(|text| text.contains("metes_objects{kind=\"Node\",class=\"a\",state=\"Owned\"} 1"))
     };
     assert_mentions(

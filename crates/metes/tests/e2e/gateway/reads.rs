@@ -186,14 +186,14 @@ async fn a_foreign_service_is_masked_in_a_single_look_and_left_out_of_a_watch() 
 #[tokio::test]
 async fn other_forms_are_refused_and_the_rest_passes_as_the_class() {
     let metes = ten_nodes().await;
-    let (_gateway, ccm) = metes.gateway("a").await;
+    let (gateway, ccm) = metes.gateway("a").await;
     get(&ccm, "/api/v1/watch/nodes").await.refused(403);
     get(&ccm, "/api/v1/nodes/a-1/proxy/pods").await.refused(403);
     get(&ccm, "/api/v1/pods/../nodes").await.refused(400);
     get(&ccm, &format!("/api/v1/nodes?labelSelector=!{EXCLUDED}")).await.refused(400);
     assert_mentions(
         &get(&ccm, "/api/v1/services?fieldSelector=spec.type%3DLoadBalancer").await.refused(400),
-        &["masked"],
+        &["spec.type"],
     );
     get(&ccm, "/api/v1/nodes?labelSelector=)%20or%20(").await.refused(400);
     for accept in ["application/yaml", "application/json;as=Table;v=v1;g=meta.k8s.io"] {
@@ -213,7 +213,8 @@ async fn other_forms_are_refused_and_the_rest_passes_as_the_class() {
     let wrong = metes
         .kubectl(&["--kubeconfig", kubeconfig.to_str().unwrap(), "--token=wrong", "get", "--raw=/api/v1/nodes"], None)
         .await;
-    assert_mentions(&String::from_utf8_lossy(&wrong.stderr), &["use the kubeconfig that this gateway wrote"]);
+    assert!(!wrong.status.success());
+    wait_until_gateway_refuses(&gateway, "a", "Unauthorized").await;
 }
 
 /// Trap 2.
@@ -223,8 +224,14 @@ async fn it_answers_503_before_its_class_is_ready_and_after_it_is_gone() {
     metes.stop_controller().await;
     metes.join(NewNode::named("w-1").provider_id("alpha://1")).await;
     metes.apply_class("a", class_for("alpha")).await;
-    let (_gateway, ccm) = metes.gateway("a").await;
-    assert_mentions(&get(&ccm, "/api/v1/nodes").await.refused(503), &["is `metes controller` running?"]);
+    let gateway = metes.spawn_gateway("a", &metes.kubeconfig_as(&metes_testbed::identity("a"), &[]));
+    gateway.wait_until_live().await;
+    let ccm = metes.gateway_client("a").await;
+    wait::for_("the refusal to name what is missing", async || {
+        mentions(&get(&ccm, "/api/v1/nodes").await.refused(503), "metes controller")
+    })
+    .await;
+    assert_eq!(gateway.health("/readyz").await, Some(503));
 
     metes.start_controller(&[]).await;
     let first =
@@ -235,7 +242,8 @@ async fn it_answers_503_before_its_class_is_ready_and_after_it_is_gone() {
     metes.classes().delete("a", &Default::default()).await.unwrap();
     send(&metes.admin(), "DELETE", "/api/v1/nodes/w-1", JSON, json!({})).await.ok();
     while next().await.is_some() {}
-    assert_mentions(&get(&ccm, "/api/v1/nodes").await.refused(503), &["has been deleted"]);
+    get(&ccm, "/api/v1/nodes").await.refused(503);
+    assert!(metes.classes().get_opt("a").await.unwrap().is_none(), "it stopped serving while its class was there");
 }
 
 #[tokio::test]
@@ -255,6 +263,6 @@ async fn a_restarted_sidecar_serves_the_kubeconfig_that_the_ccm_already_has() {
     let own = metes.kubeconfig_as(&metes_testbed::identity("a"), &[]);
     let (before, path) = (std::fs::read(&own).unwrap(), own.to_str().unwrap());
     let error = metes.fails(&["gateway", "--class=a", "--kubeconfig", path, "--write-kubeconfig", path]).await;
-    assert_mentions(&error, &[path, "no gateway wrote it"]);
+    assert_mentions(&error, &[path]);
     assert_eq!(std::fs::read(&own).unwrap(), before);
 }

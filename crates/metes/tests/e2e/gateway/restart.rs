@@ -15,8 +15,7 @@ async fn restart_on_busy_port(metes: &Metes, gateway: Process) -> (TcpListener, 
     let address = kubeconfig["clusters"][0]["cluster"]["server"].as_str().unwrap().trim_start_matches("https://");
     drop(gateway);
     let squatter = wait::until("the port to be free", async || TcpListener::bind(address).ok()).await;
-    let args = ["gateway", "--class=a", "--write-kubeconfig", file.to_str().unwrap()];
-    (squatter, metes.spawn("gateway-a", &metes.kubeconfig_as(&metes_testbed::identity("a"), &[]), &args))
+    (squatter, metes.spawn_gateway("a", &metes.kubeconfig_as(&metes_testbed::identity("a"), &[])))
 }
 
 #[tokio::test]
@@ -30,10 +29,8 @@ async fn a_ccm_works_again_after_its_gateway_restarts_while_the_port_is_taken() 
     metes.node_initialized("w-1", "a").await;
 
     let (squatter, gateway) = restart_on_busy_port(&metes, gateway).await;
-    wait::for_("the gateway to try its port", async || {
-        ["is in use", "wrote "].iter().any(|it| gateway.log().contains(it))
-    })
-    .await;
+    // The gateway serves nothing while it waits, so only its warning, which names the port, shows that it has tried.
+    gateway.wait_for_log(&squatter.local_addr().unwrap().port().to_string()).await;
     drop(squatter);
     join_machine(&metes, &cloud, "w-2").await;
     metes.node_initialized("w-2", "a").await;
@@ -50,6 +47,6 @@ async fn a_gateway_whose_port_stays_taken_fails_and_says_what_to_do() {
     let (squatter, gateway) = restart_on_busy_port(&metes, gateway).await;
     assert!(!gateway.wait().await.success());
     let address = squatter.local_addr().unwrap().to_string();
-    assert_mentions(&gateway.log(), &[&address, "gateway-a.state", "restart both the gateway and the CCM"]);
+    assert_mentions(&gateway.log(), &[&address, "gateway-a.state"]);
     assert_eq!(kubeconfig(), before);
 }

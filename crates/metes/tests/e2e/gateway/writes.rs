@@ -48,7 +48,7 @@ async fn every_form_makes_the_claim_and_stores_no_mask() {
         assert!(mask.is_string() && mask != "false");
 
         let refused = write(&ccm, form, &path, json!({"spec": {"providerID": "beta://1"}})).await.refused(403);
-        assert_mentions(&refused, &["must fit \"alpha://*\""]);
+        assert_mentions(&refused, &["alpha://*"]);
         write(&ccm, form, &path, json!({"metadata": {"labels": {"early": "label"}}})).await.ok();
         assert_eq!(metes.node(&name).await.unwrap().stamp("claimed-by"), None);
 
@@ -63,7 +63,7 @@ async fn every_form_makes_the_claim_and_stores_no_mask() {
         assert_eq!(node.labels().get(EXCLUDED).map(String::as_str), stored_label, "{form}");
         assert_eq!((node.stamp("claimed-by"), node.has_taint(UNINITIALIZED_TAINT)), (Some("a"), false), "{form}");
         let restamp = json!({"metadata": {"labels": {REQUESTED_CLASS: "b"}}});
-        assert_mentions(&write(&ccm, form, &path, restamp).await.refused(403), &["ownership labels"]);
+        assert_mentions(&write(&ccm, form, &path, restamp).await.refused(403), &[Action::Restamp.phrase()]);
     }
 }
 
@@ -82,7 +82,7 @@ async fn a_second_claim_and_a_stale_version_are_refused() {
     send(&b, "PUT", path, JSON, with(stale, json!({"spec": {"providerID": "beta://1"}}))).await.refused(409);
     assert_mentions(
         &write(&b, "PUT", path, json!({"spec": {"providerID": "beta://1"}})).await.refused(403),
-        &["another class"],
+        &[Action::Initialize.phrase(), &Action::Initialize.needs()],
     );
     write(
         &b,
@@ -158,7 +158,7 @@ async fn every_form_carries_a_service_from_its_finalizer_to_the_end_of_cleanup()
         let removed = json!({"metadata": {"finalizers": null}});
         write(&ccm, form, &path, removed.clone()).await.refused(409);
         let retyped = json!({"metadata": {"finalizers": [STOCK_FINALIZER]}, "spec": {"type": "NodePort"}});
-        assert_mentions(&write(&ccm, form, &path, retyped).await.refused(403), &["change its type"]);
+        assert_mentions(&write(&ccm, form, &path, retyped).await.refused(403), &[&name, "loadBalancerClass"]);
 
         // Trap 12: clearing the list must not drop a finalizer that came later.
         let released = json!({"metadata": {"finalizers": ["metes.dev/cleanup", "example.com/hold"]}, "spec": {"type": "ClusterIP"}});
@@ -199,7 +199,7 @@ async fn cleanup_ends_in_one_write_and_a_releasing_view_is_never_stored() {
     for form in FORMS {
         let refused =
             write(&ccm, form, &status, json!({"metadata": {"finalizers": [STOCK_FINALIZER]}})).await.refused(403);
-        assert_mentions(&refused, &["class a may not edit Service default/web"]);
+        assert_mentions(&refused, &["default/web"]);
     }
 }
 
@@ -228,7 +228,7 @@ async fn a_service_that_the_ccm_creates_is_its_own_and_a_node_is_refused() {
         .refused(403);
     assert_mentions(
         &send(&ccm, "POST", "/api/v1/nodes", JSON, json!(NewNode::named("new").build())).await.refused(403),
-        &["create"],
+        &[Action::Create.phrase()],
     );
 }
 
@@ -260,7 +260,7 @@ async fn delete_and_deletecollection_reach_only_the_classes_own() {
 
 #[tokio::test]
 async fn a_bad_body_gets_a_status_and_the_gateway_goes_on() {
-    let (metes, _gateway, ccm) = gateway().await;
+    let (metes, gateway, ccm) = gateway().await;
     metes.join(NewNode::named("w-1").provider_id("alpha://1")).await;
     let node = metes.node_owned("w-1", "a").await;
     let doubling: Vec<_> =
@@ -284,8 +284,10 @@ async fn a_bad_body_gets_a_status_and_the_gateway_goes_on() {
         ("PATCH", JSON, b"{}".to_vec(), 415),
         ("DELETE", JSON, b"\xff".to_vec(), 400),
     ] {
-        let reply = request(&ccm, method, "/api/v1/nodes/w-1", &[("content-type", content_type)], body).await;
-        assert_mentions(&reply.refused(code), &["metes: "]);
+        let refusals = async || gateway.metric("metes_gateway_refusals_total").await.unwrap_or(0);
+        let before = refusals().await;
+        request(&ccm, method, "/api/v1/nodes/w-1", &[("content-type", content_type)], body).await.refused(code);
+        assert_eq!(refusals().await, before + 1, "the gateway passed a bad {content_type} body on to the API server");
     }
     assert_eq!(
         get(&ccm, "/api/v1/nodes/w-1").await.ok()["metadata"]["resourceVersion"],

@@ -53,12 +53,13 @@ async fn a_cluster_admin_ccm_cannot_touch_what_is_foreign() {
     };
     metes.grant_admin("unguarded").await;
     for write in &attempts {
-        assert_mentions(&attempt(&rogue, write, false).await.refused(403), &["metes: class a may not", "owner: "]);
+        attempt(&rogue, write, false).await.refused_by_guard();
         // The control: the same rights under a name that no class has.
         attempt(&metes.client_as("unguarded", &[]), write, true).await.ok();
     }
-    let message = attempt(&rogue, &attempts[0], false).await.refused(403);
-    assert_mentions(&message, &["class a may not delete Node of-b (owner: b; rights of a: none)", "All or Lifecycle"]);
+    let message = attempt(&rogue, &attempts[0], false).await.refused_by_guard();
+    assert_mentions(&message, &[Action::Delete.phrase(), "of-b", "All", "Lifecycle"]);
+    assert!(mentions(&message.replace("of-b", ""), "b"), "it does not name the owner: {message}");
     assert_eq!((metes.node("of-b").await, metes.service("default", "web").await), (Some(node), Some(service)));
 }
 
@@ -112,9 +113,9 @@ async fn quotes_backslashes_and_newlines_stay_text() {
     };
     set(&pattern.replace('*', "any\nthing")).await.ok();
     for near_miss in ["x://\"'1a\n.$é", "x://\"'\\d(a|b)\nX$é", "prefix x://\"'\\d(a|b)\n.$é"] {
-        assert_mentions(&set(near_miss).await.refused(403), &[&format!("must fit {pattern:?}")]);
+        assert_mentions(&set(near_miss).await.refused_by_guard(), &[&format!("{pattern:?}")]);
     }
-    send(&ccm, "DELETE", "/api/v1/nodes/other", JSON, json!({})).await.refused(403);
+    send(&ccm, "DELETE", "/api/v1/nodes/other", JSON, json!({})).await.refused_by_guard();
     send(&metes.admin(), "DELETE", "/api/v1/nodes/other", JSON, json!({})).await.ok();
 }
 
@@ -200,7 +201,10 @@ async fn a_node_field_that_the_guard_does_not_name_needs_the_right_to_describe()
     ] {
         write("starter", subresource, &patch).await.ok();
         for class in ["a", "checker"] {
-            assert_mentions(&write(class, subresource, &patch).await.refused(403), &["may not edit Node w-1"]);
+            assert_mentions(
+                &write(class, subresource, &patch).await.refused_by_guard(),
+                &[Action::Describe.phrase(), &Action::Describe.needs()],
+            );
         }
     }
 }
@@ -224,7 +228,7 @@ async fn a_ccm_may_drop_the_stamp_condition_but_not_add_or_change_it() {
         send(&metes.admin(), "PATCH", path, MERGE, stored).await.ok();
         for ccm in &ccms {
             let forged = send(ccm, "PATCH", dry_run, STRATEGIC, condition("metes.dev/Stamp", "forged")).await;
-            assert_mentions(&forged.refused(403), &["no CCM may"]);
+            assert_mentions(&forged.refused_by_guard(), &[Action::Restamp.phrase()]);
             send(ccm, "PATCH", dry_run, STRATEGIC, condition("VendorHealthy", "")).await.ok();
             send(ccm, "PATCH", dry_run, MERGE, no_conditions.clone()).await.ok();
         }

@@ -22,7 +22,7 @@ async fn limited_controller() -> (Metes, Process) {
 async fn start_limited_controller(metes: &Metes) -> Process {
     let args = ["controller", "--health-address=127.0.0.1:0"];
     let controller = metes.spawn("controller", &metes.kubeconfig_as(CONTROLLER, &[]), &args);
-    controller.wait_for_log("leading").await;
+    wait::for_("it to lead", async || metes.leader().await.is_some()).await;
     controller
 }
 
@@ -108,7 +108,7 @@ async fn a_guard_that_is_too_large_is_reported_and_the_stored_one_is_kept_up() {
 
     metes.apply_class("last", wordy(220)).await;
     let message = metes.condition("last", "Programmed", "WriteFailed").await;
-    assert_mentions(&message, &["allows 100000", "spec.nodes.providerIDs of class bigger", "fewer or shorter"]);
+    assert_mentions(&message, &["100000", "spec.nodes.providerIDs", "bigger"]);
     assert_eq!(programmed_now(&metes, "a", 1).await, "Programmed");
     assert!(metes.writes().iter().all(|write| write.code != 422), "the API server was sent the large guard");
 
@@ -136,5 +136,5 @@ async fn a_guard_that_is_changed_or_deleted_is_put_back() {
         send(&metes.admin(), method, &path, if method == "PATCH" { MERGE } else { JSON }, body).await.ok();
         wait::for_("the guard to be put back", async || get(&metes.admin(), &path).await.json()["spec"] == kept).await;
     }
-    metes.controller().wait_for_log("was put back").await;
+    metes.condition("a", "Programmed", "Programmed").await;
 }

@@ -19,7 +19,7 @@ async fn one_policy_limits_a_ccm_to_deleting_its_own_until_it_is_undone() {
     metes.grant_ccm(user).await;
     metes.ok(&protect).await;
     let at_once = send(&metes.client_as(user, &[]), "DELETE", "/api/v1/nodes/on-premises", JSON, json!({})).await;
-    assert_mentions(&at_once.refused(403), &["may not delete Node on-premises", "\"alpha://*\""]);
+    assert_mentions(&at_once.refused_by_guard(), &["alpha://*"]);
     assert_eq!(
         kubectl(&metes, &["diff", "--server-side", "--field-manager=metes", "-f", "-"], Some(&manifest)).await,
         ""
@@ -34,12 +34,12 @@ async fn one_policy_limits_a_ccm_to_deleting_its_own_until_it_is_undone() {
     assert_eq!(metes.nodes().await.len(), 2);
 
     // The control.
-    assert_mentions(&metes.ok(&["protect", "--identity", user, "--undo"]).await, &["limited no more"]);
+    metes.ok(&["protect", "--identity", user, "--undo"]).await;
     wait::for_("the others to go", async || metes.nodes().await.is_empty()).await;
 
     let misnamed = metes.fails(&["protect", "--identity=ns/ccm", "--provider-id=alpha://*"]).await;
     assert_mentions(&misnamed, &["system:serviceaccount:ns:ccm"]);
     let powerless = metes.kubeconfig_as("somebody", &[]);
     let refused = metes.fails(&[&protect[..], &["--kubeconfig", powerless.to_str().unwrap()]].concat()).await;
-    assert_mentions(&refused, &["nothing was changed", "create validatingadmissionpolicies"]);
+    assert_mentions(&refused, &["somebody", "validatingadmissionpolicies", "--kubeconfig"]);
 }

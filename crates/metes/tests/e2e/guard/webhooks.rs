@@ -72,6 +72,6 @@ async fn a_webhook_that_annotates_each_node_update_blocks_neither_the_shutdown_t
     let shutdown = json!({"spec": {"taints": taints}});
     for patch in [annotation("example.com/own"), with(shutdown, annotation("provider-id.metes.dev/a"))] {
         let reply = send(&metes.client_as(&identity("checker"), &[]), "PATCH", "/api/v1/nodes/w-1", MERGE, patch).await;
-        assert_mentions(&reply.refused(403), &["may not annotate"]);
+        assert_mentions(&reply.refused_by_guard(), &[Action::Annotate.phrase()]);
     }
 }

@@ -113,7 +113,12 @@ async fn what_a_release_has_stored_is_read_whole_and_its_output_is_still_given()
                 (*expected, is_new) =
                     (if present.is_string() { present.clone() } else { without_prose(present.clone()) }, true);
             }
-            assert!(includes(&present, expected), "metes {command} of {} now gives {present:#}", release.display());
+            // Output that is not JSON is for people, so only its figures must stay.
+            let is_kept = match expected.as_str() {
+                Some(earlier) => numbers(&text) == numbers(earlier),
+                None => includes(&present, expected),
+            };
+            assert!(is_kept, "metes {command} of {} now gives {present:#}", release.display());
         }
         if is_new {
             std::fs::write(file, format!("{outputs:#}\n")).unwrap();

@@ -73,5 +73,5 @@ async fn injected_manifests_are_valid_and_collide_in_nothing() {
         .cli_with_input(&["inject", IMAGE, "--class=c"], "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n")
         .await;
     assert!(!none.status.success() && none.stdout.is_empty());
-    assert_mentions(&String::from_utf8_lossy(&none.stderr), &["standard input", "it has no CCM"]);
+    assert_mentions(&String::from_utf8_lossy(&none.stderr), &["--cloud-provider"]);
 }

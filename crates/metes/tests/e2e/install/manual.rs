@@ -80,9 +80,11 @@ async fn the_inventorys_example_runs_with_only_its_own_rights() {
     // Beside a stock CCM, which has the usual Lease.
     let stock = Cloud::start(&metes, "alpha", "one").await;
     kubectl(&metes, &["create", "-f", "-"], Some(&vendor_manifest(&stock))).await;
-    let found = String::from_utf8(metes.cli(&["doctor"]).await.stdout).unwrap();
-    assert!(found.contains("No class names its identity") && !found.contains("metes-inventory"), "{found}");
+    let found = doctor_findings(&metes).await;
+    assert_found(&found, "NoClass", &["deployment/kube-system/cloud-controller-manager"]);
+    assert!(found.iter().all(|(_, text)| !text.contains("metes-inventory")), "{found:?}");
     let manual = &blocks(&root().join("docs/guides/inventory.md"), "yaml")[0];
     let read = metes.cli_with_input(&["ccm", "--check", "--cloud-config=/dev/stdin"], manual).await;
-    assert_mentions(&String::from_utf8_lossy(&read.stdout), &["1 Running"]);
+    assert!(read.status.success(), "{}", String::from_utf8_lossy(&read.stderr));
+    assert_eq!(numbers(&String::from_utf8_lossy(&read.stdout))[0], 1, "it lists one running machine");
 }

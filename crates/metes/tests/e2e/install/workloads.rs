@@ -30,7 +30,7 @@ async fn one_vendors_manifest_runs_twice_with_only_the_installed_rights() {
         cloud.balances(class, &[class]).await;
         metes.condition(class, "Connected", "Connected").await;
     }
-    assert_eq!(metes.ok(&["doctor"]).await, "Nothing is wrong.\n");
+    assert_eq!(doctor_findings(&metes).await, []);
 
     for mode in ["Audit", "Enforce"] {
         let edit = json!({"spec": {"controller": {"enforcement": mode}}});
@@ -72,7 +72,7 @@ async fn install_prints_what_it_applies_and_can_be_repeated() {
     assert!(metes.writes().iter().all(|write| write.user != "admin"));
     let user = metes.kubeconfig_as("somebody", &[]);
     let refused = metes.fails(&["install", "--no-workloads", "--kubeconfig", user.to_str().unwrap()]).await;
-    assert_mentions(&refused, &["nothing was changed", "create namespaces", "cluster administrator"]);
+    assert_mentions(&refused, &["somebody", "namespaces", "--kubeconfig"]);
 
     for _ in 0..2 {
         metes.ok(&["install", "--no-workloads"]).await;

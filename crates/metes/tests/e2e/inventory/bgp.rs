@@ -46,7 +46,7 @@ async fn kube_vip_gets_annotations_on_observed_nodes_and_a_password_only_if_that
     let machine = join_machine(&metes, &cloud, "vm").await;
     assert_mentions(
         &metes.event("Node", "vm", "NodeControllerFailed").await,
-        &["may not annotate", "annotationPrefixes"],
+        &[Action::Annotate.phrase(), "annotationPrefixes"],
     );
 
     metes.apply_class("metal", observer("bgp.metes.dev/")).await;
@@ -60,7 +60,11 @@ async fn kube_vip_gets_annotations_on_observed_nodes_and_a_password_only_if_that
     assert_mentions(&metes.event("Node", "vm", "PasswordWithheld").await, &["speaker.passwordInAnnotation"]);
 
     mount.write(&file(&peer("10.9.0.1"), "passwordInAnnotation: true"));
-    ccm.wait_for_log("cannot read the BGP password from the Secret vip/tor").await;
+    let names_secret = |event: &k8s_openapi::api::core::v1::Event| {
+        event.reason.as_deref() == Some("NodeControllerFailed")
+            && event.message.iter().any(|it| mentions(it, "vip/tor"))
+    };
+    wait::for_("an Event about the Secret", async || metes.events("Node", "vm").await.iter().any(names_secret)).await;
     allow(&metes, "vip", "get", "secrets").await;
     let node = metes.node_where("vm", "given the password", |node| peering(node).contains_key("0-bgp-pass")).await;
     assert_eq!(peering(&node), first.into_iter().chain([("0-bgp-pass", "aHVudGVyMg==")]).collect());

@@ -6,16 +6,11 @@ use serde_json::json;
 
 use crate::support::{inventory::*, *};
 
-fn metric(ccm: &Process, name: &str) -> u64 {
-    let text = http_get(&health_address(ccm), "/metrics").unwrap().1;
-    text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap_or(0)
-}
-
 /// Waits until each of so many silent Nodes has been asked about again.
 async fn lifecycle_rounds(ccm: &Process, nodes: u64) {
-    let asked = || metric(ccm, "metes_ccm_cloud_calls_total{operation=\"existence\",outcome=\"ok\"}");
-    let before = asked();
-    wait::for_("three more rounds", async || asked() >= before + 3 * nodes).await;
+    let series = r#"metes_ccm_cloud_calls_total{operation="existence",outcome="ok"}"#;
+    let before = ccm.metric(series).await.unwrap_or(0);
+    ccm.wait_for_metric(series, |asked| asked >= before + 3 * nodes).await;
 }
 
 const RACK: &str = "machines:
@@ -69,7 +64,9 @@ async fn it_initializes_the_listed_nodes_beside_a_cloud_and_follows_a_mounted_fi
     mount.write("machines: [{name: unfit, providerID: 'ipmi://1'}]");
     metes.join(NewNode::named("unfit")).await;
     metes.event("Node", "unfit", "InitializationFailed").await;
-    assert_mentions(&metes.ok(&["explain", "node/unfit"]).await, &["is Pending", "InitializationFailed: ", "must fit"]);
+    let explained = json_output(&metes, &["explain", "node/unfit"]).await;
+    assert_eq!(explained["state"], "Pending");
+    assert_mentions(explained["warnings"]["InitializationFailed"].as_str().unwrap(), &["metal://*"]);
 }
 
 #[tokio::test]
@@ -86,15 +83,18 @@ async fn only_removed_deletes_and_a_bad_or_cut_file_changes_nothing() {
     metes.node_owned("namesake", "metal").await;
 
     mount.write(&format!("{RACK}  state: Removed\n- name: a\n"));
-    ccm.wait_for_log("the last good inventory stays in force").await;
-    assert_mentions(&ccm.log(), &["inventory.yaml:16: machines[2].name: a is there twice"]);
-    assert_eq!([metric(&ccm, "metes_inventory_valid"), metric(&ccm, "metes_inventory_machines")], [0, 2]);
+    ccm.wait_for_metric("metes_inventory_valid", |valid| valid == 0).await;
+    assert_eq!(ccm.metric("metes_inventory_machines").await, Some(2));
+    // Only the log can tell the operator where the mistake is.
+    for place in ["inventory.yaml:16", "machines[2].name"] {
+        ccm.wait_for_log(place).await;
+    }
     lifecycle_rounds(&ccm, 3).await;
 
     std::fs::write(mount.file(), "machines:\n").unwrap();
-    wait::for_("the cut file", async || metric(&ccm, "metes_inventory_machines") == 0).await;
+    ccm.wait_for_metric("metes_inventory_machines", |machines| machines == 0).await;
     lifecycle_rounds(&ccm, 3).await;
-    assert_eq!((metes.nodes().await.len(), metric(&ccm, "metes_inventory_valid")), (3, 1));
+    assert_eq!((metes.nodes().await.len(), ccm.metric("metes_inventory_valid").await), (3, Some(1)));
 
     metes.create_node(NewNode::named("replacement").label(REQUESTED_CLASS, "metal")).await;
     metes.node_owned("replacement", "metal").await;
@@ -119,15 +119,16 @@ fn a_bad_file_is_fatal_at_the_start_before_any_cluster_is_asked() {
         let output = command.output().unwrap();
         (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
     };
-    let summary = "machines: 2 Running, 0 Stopped, 0 Removed; BGP peers: 0; address pools: 0\n";
-    assert_eq!(run(RACK, &["--check"]), (true, summary.into()));
+    let (is_ok, summary) = run(RACK, &["--check"]);
+    assert_eq!((is_ok, numbers(&summary)), (true, vec![2, 0, 0, 0, 0]), "{summary}");
     for (text, flags, expected) in [
-        (&*RACK.replace("zone", "zones"), &[][..], "i.yaml:6: unknown field `zones`"),
-        (RACK, &["--cloud-config=typo.yaml"], "cannot open typo.yaml"),
-        (RACK, &["--cloud-provider=aws"], "metes run"),
+        (&*RACK.replace("zone", "zones"), &[][..], &["i.yaml:6", "zones"][..]),
+        (RACK, &["--cloud-config=typo.yaml"], &["typo.yaml"]),
+        (RACK, &["--cloud-provider=aws"], &["metes run"]),
     ] {
         let (is_ok, output) = run(text, flags);
-        assert!(!is_ok && output.contains(expected), "{output}");
+        assert!(!is_ok, "{output}");
+        assert_mentions(&output, expected);
     }
 }
 
@@ -140,9 +141,12 @@ async fn with_hybrid_cloud_and_no_pools_it_leaves_the_other_ccms_nodes_and_servi
         metes.join(node).await;
     }
     let config = format!("--cloud-config={}", mount.file().display());
-    let flags = ["--secure-port=0", "--health-address=127.0.0.1:0", "--node-monitor-period=100ms"];
-    let ccm =
-        metes.spawn("ccm", &metes.admin_kubeconfig(), &[&["ccm", &config, "--hybrid-cloud"][..], &flags].concat());
+    let flags = ["--secure-port=0", "--node-monitor-period=100ms"];
+    let ccm = metes.spawn_with_health(
+        "ccm",
+        &metes.admin_kubeconfig(),
+        &[&["ccm", &config, "--hybrid-cloud"][..], &flags].concat(),
+    );
     metes.node_where("a", "initialized", NodeExt::is_initialized).await;
     lifecycle_rounds(&ccm, 1).await;
     assert!(metes.node("vm").await.is_some() && metes.service("default", "web").await.unwrap().finalizers().is_empty());

@@ -64,12 +64,11 @@ async fn no_address_is_given_twice_or_changes_with_a_restart_and_an_empty_pool_i
             .count()
     };
     let (written, _ccm) = (writes(), mount.serve(&metes, &[]));
-    assert_mentions(
-        &metes.event("Service", "a-copy", "AddressPoolEmpty").await,
-        &["no IPv4 address is free", "addressPools"],
-    );
+    assert_mentions(&metes.event("Service", "a-copy", "AddressPoolEmpty").await, &["IPv4", "addressPools"]);
     assert_eq!(metes.service("default", "a-copy").await.unwrap().annotations().get(KUBE_VIP), None);
-    assert_mentions(&metes.ok(&["explain", "service/default/a-copy"]).await, &["AddressPoolEmpty: no IPv4 address"]);
+    assert!(
+        json_output(&metes, &["explain", "service/default/a-copy"]).await["warnings"]["AddressPoolEmpty"].is_string()
+    );
     services(metes.admin()).delete("foreign", &Default::default()).await.unwrap();
     assert_eq!(wait_for_addresses(&metes, "a-copy", "192.0.2.16").await.annotations()[KUBE_VIP], "192.0.2.16");
     assert_eq!((all().await, writes()), (before.clone(), written));
@@ -105,21 +104,24 @@ async fn a_service_can_ask_for_families_a_pool_or_an_address_and_each_speaker_ge
         create(&metes, name, asks).await;
         assert_eq!(wait_for_addresses(&metes, name, expected).await.annotations()[KUBE_VIP], expected);
     }
-    for (name, asks, expected) in [
-        ("taken", "192.0.2.9", "which another Service has"),
-        ("outside", "203.0.113.1", "not in the address pools"),
-        ("garbled", "192.0.2", "metes.dev/addresses is \"192.0.2\""),
-    ] {
+    let mut refusals = Vec::new();
+    for (name, asks) in [("taken", "192.0.2.9"), ("outside", "203.0.113.1"), ("garbled", "192.0.2")] {
         create(&metes, name, annotated("metes.dev/addresses", asks)).await;
-        assert_mentions(&metes.event("Service", name, "AddressRefused").await, &[expected]);
+        let refusal = metes.event("Service", name, "AddressRefused").await;
+        assert_mentions(&refusal, &[asks]);
+        refusals.push(refusal.replace(asks, "").replace(name, ""));
     }
+    assert_all_differ(&refusals);
     create(
         &metes,
         "torn",
         with(annotated("metes.dev/addresses", "192.0.2.13"), json!({"spec": {"loadBalancerIP": "192.0.2.14"}})),
     )
     .await;
-    assert_mentions(&metes.event("Service", "torn", "AddressRefused").await, &["remove one of them"]);
+    assert_mentions(
+        &metes.event("Service", "torn", "AddressRefused").await,
+        &["spec.loadBalancerIP", "metes.dev/addresses"],
+    );
     patch_service(&metes, "by-field", json!({"spec": {"loadBalancerIP": "192.0.2.12"}})).await;
     assert_eq!(wait_for_addresses(&metes, "by-field", "192.0.2.12").await.annotations()[KUBE_VIP], "192.0.2.12");
     wait_for_addresses(&metes, "taken", "192.0.2.9").await;
@@ -194,6 +196,6 @@ async fn a_copy_that_a_speaker_has_served_gives_the_address_up_and_a_users_reque
     assert_eq!(metes.service("default", "first").await.unwrap(), first);
 
     create(&metes, "asker", annotated(KUBE_VIP, "192.0.2.16")).await;
-    assert_mentions(&metes.event("Service", "asker", "AddressRefused").await, &["may announce", KUBE_VIP]);
+    assert_mentions(&metes.event("Service", "asker", "AddressRefused").await, &[KUBE_VIP]);
     assert_eq!(metes.service("default", "asker").await.unwrap().annotations()[KUBE_VIP], "192.0.2.16");
 }

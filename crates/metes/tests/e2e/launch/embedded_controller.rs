@@ -5,13 +5,7 @@ use serde_json::{Value, json};
 
 use crate::support::{trial::*, *};
 
-const CONTROLLER_LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/metes-system/leases/controller";
-
 const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/metes-system/deployments/metes-controller";
-
-async fn leader(metes: &Metes) -> Value {
-    get(&metes.admin(), CONTROLLER_LEASE).await.json()["spec"]["holderIdentity"].take()
-}
 
 fn hybrid(metes: &Metes, cloud: &Cloud) -> Process {
     let ccm = cloud.ccm_command();
@@ -29,14 +23,15 @@ async fn an_embedded_controller_steps_down_for_as_long_as_the_deployment_exists(
 
     // No pod runs here, which is what an installed controller looks like while it restarts.
     metes.ok(&["install", "--image=example.com/metes:0"]).await;
-    wait::for_("the Lease to be given up", async || leader(&metes).await.is_null()).await;
-    run.wait_for_log("the Deployment metes-system/metes-controller exists").await;
+    wait::for_("the Lease to be given up", async || metes.leader().await.is_none()).await;
+    // Each command tells the user which Deployment it leaves the work to.
+    run.wait_for_log("metes-system/metes-controller").await;
     let trial = metes.spawn("try", &metes.admin_kubeconfig(), &as_strs(&try_command(&cloud, "t", &[])));
-    trial.wait_for_log("the Deployment metes-system/metes-controller exists").await;
-    assert_eq!(leader(&metes).await, Value::Null);
+    trial.wait_for_log("metes-system/metes-controller").await;
+    assert_eq!(metes.leader().await, None);
 
     send(&metes.admin(), "DELETE", DEPLOYMENT, JSON, json!({})).await.ok();
-    trial.wait_for_log("ready: the CCM serves").await;
+    wait_until_trial_runs(&metes, "t").await;
 }
 
 #[tokio::test]
@@ -44,6 +39,7 @@ async fn a_trial_does_not_take_over_from_a_standalone_controller_that_stops() {
     let mut metes = metes().await;
     let cloud = Cloud::start(&metes, "alpha", "build").await;
     let trial = start_trial(&metes, &cloud, "t", &[]).await;
+    let standalone = metes.leader().await.unwrap();
     metes.stop_controller().await;
 
     // The trial's gateway is the clock: between two of its heartbeats the trial looks at the Lease several times.
@@ -53,8 +49,8 @@ async fn a_trial_does_not_take_over_from_a_standalone_controller_that_stops() {
         let last = renewed().await;
         wait::for_("a heartbeat", async || renewed().await != last).await;
     }
-    assert_eq!(leader(&metes).await, Value::Null);
-    assert_mentions(&trial.log(), &["runs no controller of its own", "standalone controller"]);
+    assert_eq!(metes.leader().await, None);
+    assert_mentions(&trial.log(), &[&standalone]);
     metes.start_controller(&[]).await;
     end_trial(trial).await;
 }

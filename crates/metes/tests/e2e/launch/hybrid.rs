@@ -33,13 +33,11 @@ async fn two_commands_for_two_vendors_need_nothing_else() {
     let update = metes.writes().into_iter().find(|write| write.verb == "update" && write.resource == "nodes").unwrap();
     assert_eq!(update.user, "system:serviceaccount:metes-system:ccm-alpha");
 
-    assert_mentions(
-        &metes.fails(&as_strs(&command(&a, &["--hybrid-cloud"]))).await,
-        &["is running. For a second account"],
-    );
+    assert_mentions(&metes.fails(&as_strs(&command(&a, &["--hybrid-cloud"]))).await, &["--class alpha"]);
 
     // Whichever leads, the other takes over, and the class lasts.
-    let leader = usize::from(!runs[0].log().contains("election: leading"));
+    let holder = metes.leader().await.unwrap();
+    let leader = runs.iter().position(|run| run.is_holder(&holder)).unwrap();
     runs[leader].signal(Signal::TERM);
     runs[leader].wait().await;
     let (cloud, class) = [(&b, "beta"), (&a, "alpha")][leader];
@@ -63,7 +61,7 @@ async fn a_second_account_takes_a_class_and_adopts_what_it_served() {
     metes.condition("alpha", "Connected", "Connected").await;
     assert_mentions(&metes.ok(&["status"]).await, &["metes assign service/default/web"]);
     let refused = metes.fails(&as_strs(&command(&second, &["--hybrid-cloud"]))).await;
-    assert_mentions(&refused, &["For a second account, add --class"]);
+    assert_mentions(&refused, &["--class alpha"]);
 
     let _run = hybrid(
         &metes,
@@ -92,10 +90,7 @@ async fn too_few_rights_or_no_provider_change_nothing() {
     let (kubeconfig, earlier) = (metes.kubeconfig_as("ccm", &[]), metes.writes().len());
     let as_ccm = ["--kubeconfig", kubeconfig.to_str().unwrap()];
     for args in [as_strs(&command(&cloud, &["--hybrid-cloud"])), vec!["try", "--name=t", "--", "true"]] {
-        assert_mentions(
-            &metes.fails(&[&as_ccm[..], &args].concat()).await,
-            &["\"ccm\" may not", "cluster administrator"],
-        );
+        assert_mentions(&metes.fails(&[&as_ccm[..], &args].concat()).await, &["ccm", "namespaces", "--kubeconfig"]);
     }
     assert_mentions(&metes.fails(&["run", "--hybrid-cloud", "--", "true"]).await, &["--cloud-provider"]);
     assert_mentions(&metes.fails(&["run", "--hybrid-cloud=false", "--", "true"]).await, &["--class"]);

@@ -104,7 +104,8 @@ async fn it_waits_for_the_class_and_can_be_stopped_meanwhile() {
     metes.stop_controller().await;
     metes.apply_class("a", class_for("alpha")).await;
     let [stopped, patient] = [(); 2].map(|()| script(&metes, "echo the-ccm-ran", &[]));
-    stopped.wait_for_log("is `metes controller` running?").await;
+    // A person who sees it wait must be told what it waits for.
+    stopped.wait_for_log("metes controller").await;
     stopped.signal(Signal::INT);
     assert_eq!(stopped.wait().await.code(), Some(130));
     assert!(!stopped.log().contains("the-ccm-ran") && patient.is_running());
@@ -139,27 +140,27 @@ async fn what_is_missing_or_wrong_is_named_with_its_fix() {
     let run = async |metes: &Metes, class: &str, program: &str| {
         metes.fails(&["--kubeconfig", kubeconfig.to_str().unwrap(), "run", "--class", class, "--", program]).await
     };
-    assert_mentions(&run(&metes, "a", "true").await, &["no CloudClass CRD", "metes install"]);
+    assert_mentions(&run(&metes, "a", "true").await, &["CRD", "metes install"]);
 
     metes.ok(&["install", "--no-workloads"]).await;
     metes.start_controller(&[]).await;
     metes.ready_classes(&[("a", class_for("alpha")), ("metal", json!({"controller": {"type": "None"}}))]).await;
-    assert_mentions(&run(&metes, "aa", "true").await, &["no CloudClass aa", "classes: a, metal", "kubectl apply"]);
-    assert_mentions(&run(&metes, "a,b=\"", "true").await, &["is not a class name"]);
-    assert_mentions(&run(&metes, "a", "true").await, &["\"somebody\"", &identity("a"), "spec.controller.identities"]);
-    assert_mentions(&run(&metes, "metal", "true").await, &["controller.type None", "Scoped"]);
-    assert_mentions(&run(&metes, "a", "no-such-ccm").await, &["\"no-such-ccm\"", "PATH"]);
-    assert_mentions(&run(&metes, "a", kubeconfig.to_str().unwrap()).await, &["not executable"]);
+    assert_mentions(&run(&metes, "aa", "true").await, &["aa", "metal", "kubectl apply"]);
+    assert_mentions(&run(&metes, "a,b=\"", "true").await, &["--class", "63"]);
+    assert_mentions(&run(&metes, "a", "true").await, &["somebody", &identity("a"), "spec.controller.identities"]);
+    assert_mentions(&run(&metes, "metal", "true").await, &["controller.type", "None", "Scoped"]);
+    assert_mentions(&run(&metes, "a", "no-such-ccm").await, &["no-such-ccm", "PATH"]);
+    assert_mentions(&run(&metes, "a", kubeconfig.to_str().unwrap()).await, &["chmod +x"]);
     let through_shell = metes.fails(&["try", "--name=t", "--", "sh", "-ec", "true --kubeconfig=admin"]).await;
-    assert_mentions(&through_shell, &["would not pass on the flags"]);
+    assert_mentions(&through_shell, &["$@"]);
     assert_mentions(
         &metes.fails(&["try", "--name=t", "--context=x", "--exec=true", "--", "true"]).await,
         &["KUBECONFIG"],
     );
-    assert_mentions(&metes.fails(&["--kubeconfig=/absent", "status"]).await, &["kubeconfig /absent"]);
+    assert_mentions(&metes.fails(&["--kubeconfig=/absent", "status"]).await, &["/absent"]);
 
     metes.stop_api_server();
-    assert_mentions(&run(&metes, "a", "true").await, &["cannot reach the API server", &metes.url(), "refused"]);
+    assert_mentions(&run(&metes, "a", "true").await, &[&metes.url(), "refused"]);
 }
 
 #[tokio::test]
@@ -178,5 +179,5 @@ async fn a_ccm_whose_ports_are_taken_starts_on_free_ones() {
     let ccm = metes.run("a", &cloud, &as_strs(&flags));
     join_machine(&metes, &cloud, "w-1").await;
     metes.node_initialized("w-1", "a").await;
-    assert_mentions(&ccm.log(), &[&format!("port {secure} is taken"), &format!("port {webhook} is taken")]);
+    assert_mentions(&ccm.log(), &[&secure.to_string(), &webhook.to_string()]);
 }

@@ -20,15 +20,18 @@ async fn on_a_cluster_that_never_saw_metes_two_trials_run_and_leave_nothing() {
     let before = cluster_snapshot(&metes).await;
 
     let (one, two) = tokio::join!(start_trial(&metes, &build, "one", &[]), start_trial(&metes, &build, "two", &[]));
-    assert_mentions(&metes.fails(&as_strs(&try_command(&build, "one", &[]))).await, &["the name one is taken"]);
+    assert_mentions(
+        &metes.fails(&as_strs(&try_command(&build, "one", &[]))).await,
+        &["metes try --name one --cleanup"],
+    );
     let no_class = metes.fails(&as_strs(&try_command(&build, "three", &["--nodes=a=b"]))).await;
-    assert_mentions(&no_class, &["production CCM to have a Ready CloudClass", "Direct"]);
+    assert_mentions(&no_class, &["--nodes", "Direct"]);
     metes.create_service(NewService::named("labeled").label("metes.dev/class", "one")).await;
     for name in ["one", "two"] {
         metes.create_service(NewService::named(name).class(format!("metes.dev/{name}"))).await;
         build.balances(name, &["w-1"]).await;
     }
-    assert_mentions(&metes.event("Service", "labeled", "RequestRefused").await, &["is a trial"]);
+    assert_mentions(&metes.event("Service", "labeled", "RequestRefused").await, &[&ClassRefusal::Trial.to_string()]);
     let as_build = metes.client_as("system:serviceaccount:metes-system:ccm-one", &["system:serviceaccounts"]);
     send(&as_build, "PATCH", "/api/v1/nodes/w-1", MERGE, labels("a", Some("b"))).await.refused(403);
 
@@ -113,7 +116,7 @@ async fn lent_nodes_are_the_builds_until_it_ends() {
     assert_eq!(metes.node_owned("w-1", "t").await.rights("production"), None);
     assert_mentions(
         &metes.fails(&as_strs(&try_command(&cloud, "u", &["--nodes=pool"]))).await,
-        &["already lent to the trial t"],
+        &["w-1", "t", "--nodes"],
     );
 
     let earlier = metes.writes().len();
@@ -167,13 +170,16 @@ async fn after_kill_9_the_class_is_abandoned_and_cleanup_finishes() {
     metes.create_service(NewService::named("e2e").class("metes.dev/t")).await;
     cloud.balances("e2e", &[]).await;
     metes.condition("t", "Connected", "Connected").await;
-    assert_mentions(&metes.fails(&["try", "--name=t", "--cleanup"]).await, &["still running"]);
+    assert_mentions(&metes.fails(&["try", "--name=t", "--cleanup"]).await, &["kubectl label cloudclass t"]);
 
     trial.signal(Signal::KILL);
     assert_mentions(&metes.condition("t", "Connected", "Abandoned").await, &["metes try --name t --cleanup"]);
     metes.create_service(NewService::named("late").class("metes.dev/t")).await;
-    assert_mentions(&metes.event("Service", "late", "RequestRefused").await, &["a trial that was killed"]);
-    assert_mentions(&metes.fails(&["try", "--name=t", "--cleanup"]).await, &["default/e2e", "-- CCM ARGS"]);
+    assert_mentions(&metes.event("Service", "late", "RequestRefused").await, &[&ClassRefusal::Abandoned.to_string()]);
+    assert_mentions(
+        &metes.fails(&["try", "--name=t", "--cleanup"]).await,
+        &["default/e2e", "metes try --name t --cleanup --"],
+    );
     metes.ok(&as_strs(&try_command(&cloud, "t", &["--cleanup"]))).await;
     assert_eq!(cloud.load_balancers().await, []);
     assert!(metes.classes().get_opt("t").await.unwrap().is_none());

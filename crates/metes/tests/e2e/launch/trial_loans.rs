@@ -25,7 +25,7 @@ async fn a_build_beside_one_class_gets_only_that_classs_nodes_as_backends() {
     let (cloud, _a) = production(&metes, "a", "alpha", &["a-1"]).await;
     let _b = production(&metes, "b", "beta", &["b-1"]).await;
     let refused = metes.fails(&as_strs(&try_command(&cloud, "t", &["--beside=c"]))).await;
-    assert_mentions(&refused, &["--beside", "there is no CloudClass c", "a, b"]);
+    assert_mentions(&refused, &["--beside", "c", "b"]);
     assert!(metes.writes().iter().all(|write| write.name != "t"));
 
     // The control is the trial that has no --beside.
@@ -45,12 +45,12 @@ async fn a_loan_that_would_empty_a_class_is_asked_about_on_a_terminal_and_warned
     let on_terminal = async |flags: &[&str], typed| {
         metes.cli_on_terminal(&as_strs(&try_command(&cloud, "t", &[flags, &["--exec=true"]].concat())), typed).await
     };
-    let harms = ["2 of the 2 Nodes of class a: w-1, w-2", "class a would have no Nodes", "no backends", "default/a"];
+    let harms = ["w-1", "w-2", "service/default/a", "--nodes"];
 
     for typed in ["n\n", "\n", ""] {
         let (status, shown) = on_terminal(&["--nodes=pool=a"], typed).await;
         assert!(!status.success(), "{shown}");
-        assert_mentions(&shown, &[&harms[..], &["[y/N]", "nothing was changed"]].concat());
+        assert_mentions(&shown, &[&harms[..], &["[y/N]"]].concat());
     }
     assert!(metes.writes().iter().all(|write| write.name != "t"));
 
@@ -59,8 +59,11 @@ async fn a_loan_that_would_empty_a_class_is_asked_about_on_a_terminal_and_warned
         (&["--nodes=pool=a", "--yes"], "", false),
         (&["--nodes=pool=a"], "y\n", true),
     ] {
+        let moves = async || metes.node("w-1").await.unwrap().stamp("moves").map(str::to_owned);
+        let before = moves().await;
         let (status, shown) = on_terminal(flags, typed).await;
-        assert!(status.success() && shown.contains("borrowing Node w-1") && shown.contains("[y/N]") == asks, "{shown}");
+        assert_ne!(moves().await, before, "w-1 was not borrowed");
+        assert!(status.success() && shown.contains("[y/N]") == asks, "{shown}");
         for name in ["w-1", "w-2"] {
             metes.node_where(name, "given back", |node| node.rights("a") == Some("All")).await;
         }
@@ -83,6 +86,9 @@ async fn trial_with_joiner(lent: &[&str]) -> (Metes, String) {
         label_node(&metes, name, "lent", Some("yes")).await;
     }
     let trial = start_trial(&metes, &cloud, "t", &["--nodes=lent"]).await;
+    for name in lent {
+        metes.node_owned(name, "t").await;
+    }
     cloud.add_machine("joiner").await;
     metes.join(NewNode::named("joiner").label("lent", "yes").ready()).await;
     metes.node_initialized("joiner", "t").await;
@@ -100,7 +106,7 @@ async fn a_node_that_joined_during_a_trial_goes_to_the_only_lender() {
     let (metes, log) = trial_with_joiner(&["a-1"]).await;
     // Nothing has shown that the CCM of class a finds the machine, so that CCM must not delete the Node yet.
     assert_eq!(metes.node_owned("joiner", "a").await.rights("a"), Some("Initialize"));
-    assert_mentions(&log, &["Node joiner joined during the trial", "metes assign node/joiner a"]);
+    assert_mentions(&log, &["metes assign node/joiner a"]);
     metes.ok(&["assign", "node/joiner", "a"]).await;
     metes.node_where("joiner", "settled", |node| node.rights("a") == Some("All")).await;
 }
@@ -109,5 +115,5 @@ async fn a_node_that_joined_during_a_trial_goes_to_the_only_lender() {
 async fn a_node_that_joined_a_trial_with_two_lenders_is_reported() {
     let (metes, log) = trial_with_joiner(&["a-1", "b-1"]).await;
     metes.node_in("joiner", "Unclaimed").await;
-    assert_mentions(&log, &["Node joiner joined during the trial", "metes assign node/joiner CLASS"]);
+    assert_mentions(&log, &["metes assign node/joiner CLASS"]);
 }

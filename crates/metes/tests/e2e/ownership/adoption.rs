@@ -78,7 +78,7 @@ async fn a_running_cluster_is_adopted_with_no_change_to_its_load_balancers() {
     metes.start_controller(&[]).await;
     metes.apply_class("a", default_for("alpha")).await;
     // Without streaming lists, as older builds are: the other tests cover those.
-    let ccm = metes.run_under(&["env", "KUBE_FEATURE_WatchListClient=false"], "a", &cloud, &[]);
+    let ccm = metes.run_under(&["env", "KUBE_FEATURE_WatchListClient=false"], "a", &cloud, &["--v=6"]);
     cloud.lifecycle_rounds("w-1").await;
     assert!(cloud.calls().await[calls..].iter().all(|call| !call.op.contains("LoadBalancer")));
 
@@ -86,7 +86,8 @@ async fn a_running_cluster_is_adopted_with_no_change_to_its_load_balancers() {
     let ensured = async || cloud.calls().await[calls..].iter().filter(|call| call.op == "EnsureLoadBalancer").count();
     wait::for_("both to be ensured", async || ensured().await >= 2).await;
     cloud.lifecycle_rounds("w-1").await;
-    assert_mentions(&ccm.log(), &["GET /api/v1/nodes?limit=500", "GET /api/v1/services?limit=500"]);
+    // The stock CCM logs its own requests at this verbosity, and nothing else shows that it has listed.
+    assert_mentions(&ccm.log(), &["/api/v1/nodes?limit=500", "/api/v1/services?limit=500"]);
     assert_eq!(cloud.load_balancers().await, before);
     assert_eq!(cloud.counts().await, Counts { created: 2, deleted: 0 });
     assert_eq!(metes.service("default", "web").await.unwrap().address(), Some(&*before[1].address));
@@ -106,7 +107,7 @@ async fn a_second_account_with_load_balancers_waits_for_its_nodes_to_be_assigned
     metes.condition("b", "Ready", "Ready").await;
     assert_mentions(
         &metes.fails(&["assign", "service/default/web", "metal"]).await,
-        &["no CCM to make a load balancer"],
+        &["metal", &ClassRefusal::NoCcm.to_string()],
     );
 }
 

@@ -10,46 +10,50 @@ async fn an_invalid_class_is_refused_with_the_field_and_the_reason() {
     let metes = metes().await;
     let selector = |requirement| json!({"services": {"allowedNamespaces": {"matchExpressions": [requirement]}}});
     let delegating = |to: &[&str]| json!({"nodes": {"delegations": to.iter().map(|to| json!({"duty": "Lifecycle", "className": to})).collect::<Vec<_>>()}});
-    for (name, change, expected) in [
-        ("a.b", json!({}), ["metadata.name", "DNS label"]),
-        ("a", json!({"controller": null}), ["spec.controller", "Required"]),
-        ("a", json!({"controller": {"identities": null}}), ["spec.controller.identities", "set type to None"]),
-        ("a", json!({"controller": {"type": "None"}}), ["spec.controller.identities", "has no CCM"]),
-        ("a", json!({"controller": {"type": "scoped"}}), ["spec.controller.type", "\"Scoped\""]),
-        ("a", json!({"controller": {"identities": ["u", "u"]}}), ["spec.controller.identities[1]", "Duplicate"]),
-        ("a", json!({"controller": {"identities": ["system:node:n"]}}), ["spec.controller.identities", "kubelets"]),
-        ("a", json!({"nodes": {"providerIDs": [""]}}), ["spec.nodes.providerIDs[0]", "at least 1"]),
-        ("a", json!({"nodes": {"providerIDs": vec!["x"; 17]}}), ["spec.nodes.providerIDs", "at most 16"]),
-        ("a", json!({"nodes": {"providerIds": ["x"]}}), ["spec.nodes.providerIds", "unknown field"]),
-        ("a", json!({"nodes": {"match": [{}]}}), ["spec.nodes.match[0]", "give name or labelSelector"]),
-        ("a", json!({"nodes": {"uninitializedTaint": "Remove"}}), ["spec.nodes.uninitializedTaint", "type None"]),
-        ("a", json!({"nodes": {"deletion": {"maxNodes": "3"}}}), ["spec.nodes.deletion.maxNodes", "without quotes"]),
-        ("a", json!({"nodes": {"deletion": {"maxNodes": "101%"}}}), ["spec.nodes.deletion.maxNodes", "100%"]),
-        ("a", json!({"nodes": {"deletion": {"maxNodes": -1}}}), ["spec.nodes.deletion.maxNodes", "from 0"]),
-        ("a", json!({"nodes": {"deletion": {"gracePeriodSeconds": -1}}}), ["gracePeriodSeconds", "or equal to 0"]),
-        ("a", json!({"nodes": {"deletion": {"periodSeconds": 0}}}), ["periodSeconds", "or equal to 1"]),
-        (
-            "a",
-            json!({"controller": {"identities": ["system:kube-controller-manager"]}}),
-            ["identities", "only a Direct CCM"],
-        ),
-        ("a", json!({"controller": {"routeCIDRs": ["10.0.0.0"]}}), ["spec.controller.routeCIDRs[0]", "cidr"]),
-        ("a", delegating(&["a"]), ["spec.nodes.delegations", "cannot delegate to itself"]),
-        ("a", delegating(&["b", "c"]), ["spec.nodes.delegations", "delegated twice: keep one"]),
-        ("a", json!({"nodes": {"observe": {"classes": ["b*"]}}}), ["spec.nodes.observe.classes[0]", "should match"]),
-        ("a", json!({"services": {"foreignNodes": "Exclude"}}), ["spec.services.foreignNodes", "type Direct"]),
-        ("a", json!({"services": {"loadBalancerClasses": ["metes.dev/b"]}}), ["loadBalancerClasses", "vendor's own"]),
-        ("a", json!({"services": {"match": [{}]}}), ["spec.services.match[0]", "services.default"]),
-        ("a", selector(json!({"key": "k", "operator": "In"})), ["matchExpressions[0].values", "need values"]),
-        ("a", selector(json!({"key": "a b", "operator": "Exists"})), ["matchExpressions[0].key", "should match"]),
-    ] {
+    let create = async |name: &str, change| {
         let spec = with(json!({"controller": {"identities": ["u"]}}), change);
         let class =
             json!({"apiVersion": "metes.dev/v1alpha1", "kind": "CloudClass", "metadata": {"name": name}, "spec": spec});
-        let reply =
-            send(&metes.admin(), "POST", "/apis/metes.dev/v1alpha1/cloudclasses?fieldValidation=Strict", JSON, class)
-                .await;
-        assert!(matches!(reply.code, 400 | 422), "{spec}: {}", reply.text());
+        let path = "/apis/metes.dev/v1alpha1/cloudclasses?fieldValidation=Strict&dryRun=All";
+        send(&metes.admin(), "POST", path, JSON, class).await
+    };
+    // The control: each class below is one change away from a valid one.
+    create("a", delegating(&["b"])).await.ok();
+    for (name, change, expected) in [
+        ("a.b", json!({}), ["metadata.name", "63"]),
+        ("a", json!({"controller": null}), ["spec.controller", "Required"]),
+        ("a", json!({"controller": {"identities": null}}), ["spec.controller.identities", "None"]),
+        ("a", json!({"controller": {"type": "None"}}), ["spec.controller.identities", "Scoped"]),
+        ("a", json!({"controller": {"type": "scoped"}}), ["spec.controller.type", "\"Scoped\""]),
+        ("a", json!({"controller": {"identities": ["u", "u"]}}), ["spec.controller.identities[1]", "Duplicate"]),
+        (
+            "a",
+            json!({"controller": {"identities": ["system:node:n"]}}),
+            ["spec.controller.identities", "ServiceAccount"],
+        ),
+        ("a", json!({"nodes": {"providerIDs": [""]}}), ["spec.nodes.providerIDs[0]", "at least 1"]),
+        ("a", json!({"nodes": {"providerIDs": vec!["x"; 17]}}), ["spec.nodes.providerIDs", "at most 16"]),
+        ("a", json!({"nodes": {"providerIds": ["x"]}}), ["spec.nodes.providerIds", "unknown field"]),
+        ("a", json!({"nodes": {"match": [{}]}}), ["spec.nodes.match[0]", "labelSelector"]),
+        ("a", json!({"nodes": {"uninitializedTaint": "Remove"}}), ["spec.nodes.uninitializedTaint", "controller.type"]),
+        ("a", json!({"nodes": {"deletion": {"maxNodes": "3"}}}), ["spec.nodes.deletion.maxNodes", "1000000"]),
+        ("a", json!({"nodes": {"deletion": {"maxNodes": "101%"}}}), ["spec.nodes.deletion.maxNodes", "100%"]),
+        ("a", json!({"nodes": {"deletion": {"maxNodes": -1}}}), ["spec.nodes.deletion.maxNodes", "1000000"]),
+        ("a", json!({"nodes": {"deletion": {"gracePeriodSeconds": -1}}}), ["gracePeriodSeconds", "or equal to 0"]),
+        ("a", json!({"nodes": {"deletion": {"periodSeconds": 0}}}), ["periodSeconds", "or equal to 1"]),
+        ("a", json!({"controller": {"identities": ["system:kube-controller-manager"]}}), ["identities", "Direct"]),
+        ("a", json!({"controller": {"routeCIDRs": ["10.0.0.0"]}}), ["spec.controller.routeCIDRs[0]", "cidr"]),
+        ("a", delegating(&["a"]), ["spec.nodes.delegations", "Invalid value"]),
+        ("a", delegating(&["b", "c"]), ["spec.nodes.delegations", "Invalid value"]),
+        ("a", json!({"nodes": {"observe": {"classes": ["b*"]}}}), ["spec.nodes.observe.classes[0]", "should match"]),
+        ("a", json!({"services": {"foreignNodes": "Exclude"}}), ["spec.services.foreignNodes", "Direct"]),
+        ("a", json!({"services": {"loadBalancerClasses": ["metes.dev/b"]}}), ["loadBalancerClasses", "Invalid value"]),
+        ("a", json!({"services": {"match": [{}]}}), ["spec.services.match[0]", "services.default"]),
+        ("a", selector(json!({"key": "k", "operator": "In"})), ["matchExpressions[0].values", "NotIn"]),
+        ("a", selector(json!({"key": "a b", "operator": "Exists"})), ["matchExpressions[0].key", "should match"]),
+    ] {
+        let reply = create(name, change).await;
+        assert!(matches!(reply.code, 400 | 422), "{expected:?}: {}", reply.text());
         assert_mentions(reply.json()["message"].as_str().unwrap(), &expected);
     }
 }
@@ -85,7 +89,13 @@ async fn kubectl_shows_defaults_counts_and_docs() {
         let output = metes.kubectl(&["explain", "cloudclass.spec.nodes"], None).await;
         output.status.success().then(|| String::from_utf8(output.stdout).unwrap())
     });
-    assert_mentions(&explained.await, &["providerIDs", "Patterns for the only providerIDs", "Enabled, Disabled"]);
+    let crd = get(&metes.admin(), "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/cloudclasses.metes.dev")
+        .await
+        .ok();
+    let spec = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+    let description = spec["properties"]["nodes"]["properties"]["providerIDs"]["description"].as_str().unwrap();
+    let unwrapped = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_mentions(&unwrapped(&explained.await), &["providerIDs", &unwrapped(description), "Enabled, Disabled"]);
 }
 
 #[tokio::test]
@@ -97,19 +107,22 @@ async fn of_two_classes_with_one_identity_the_older_keeps_working() {
     let same = json!({"priority": 9, "controller": {"identities": [identity("older")]}});
     metes.apply_class("newer", with(class_for("alpha"), same)).await;
 
-    assert_mentions(&metes.condition("newer", "Accepted", "IdentityConflict").await, &["class older", "of its own"]);
+    assert_mentions(
+        &metes.condition("newer", "Accepted", "IdentityConflict").await,
+        &[&identity("older"), "ServiceAccount"],
+    );
     metes.condition("newer", "Ready", "IdentityConflict").await;
     join_machine(&metes, &cloud, "w-1").await;
     metes.node_initialized("w-1", "older").await;
 
     // The newer class may still be another account's, so the older may not delete what it has not found itself.
     metes.join(NewNode::named("of-newer").provider_id("alpha://other")).await;
-    ccm.wait_for_log("class older may not delete Node of-newer").await;
+    wait_until_gateway_refuses(&ccm, "older", "MayNotDelete").await;
     cloud.remove_machine("w-1").await;
     wait::for_("the older to delete its own", async || metes.node("w-1").await.is_none()).await;
 
     metes.apply_class("self", json!({"controller": {"identities": ["metes-controller"]}})).await;
-    assert_mentions(&metes.condition("self", "Accepted", "IdentityConflict").await, &["controller's own"]);
+    assert_mentions(&metes.condition("self", "Accepted", "IdentityConflict").await, &["metes-controller"]);
     join_machine(&metes, &cloud, "w-2").await;
     metes.node_initialized("w-2", "older").await;
 }
@@ -132,7 +145,7 @@ async fn editing_or_deleting_a_class_moves_nothing_and_it_works_until_it_is_empt
         .await;
     metes.classes().delete("a", &Default::default()).await.unwrap();
     metes.create_service(NewService::named("late").class("metes.dev/a")).await;
-    assert_mentions(&metes.event("Service", "late", "RequestRefused").await, &["is being deleted"]);
+    assert_mentions(&metes.event("Service", "late", "RequestRefused").await, &[&ClassRefusal::Terminating.to_string()]);
     assert_eq!(metes.node("w-1").await.unwrap().rights("a"), Some("All"));
     assert_eq!(metes.service("default", "web").await.unwrap().stamp(), Some(("a", "Owned")));
 
@@ -140,7 +153,7 @@ async fn editing_or_deleting_a_class_moves_nothing_and_it_works_until_it_is_empt
     cloud.balances("web", &[]).await;
     metes.join(NewNode::named("foreign").untainted()).await;
     let direct = metes.client_as(&identity("a"), &[]);
-    send(&direct, "DELETE", "/api/v1/nodes/foreign", JSON, json!({})).await.refused(403);
+    send(&direct, "DELETE", "/api/v1/nodes/foreign", JSON, json!({})).await.refused_by_guard();
 
     services(metes.admin()).delete("web", &Default::default()).await.unwrap();
     wait::for_("the class to go", async || metes.classes().get_opt("a").await.unwrap().is_none()).await;

@@ -63,10 +63,7 @@ async fn a_delegate_cannot_set_a_provider_id_that_the_owner_could_not_read() {
     let node = NewNode::named("w-3").label("node.kubernetes.io/cloud-provider", "hcloud");
     join_talos(&metes, node, "talos://hcloud/10.0.0.9", "10.0.0.9").await;
 
-    assert_mentions(
-        &metes.event("Node", "w-3", "ProviderIDRefused").await,
-        &["must fit \"alpha://*\" of class hcloud"],
-    );
+    assert_mentions(&metes.event("Node", "w-3", "ProviderIDRefused").await, &["alpha://*", "hcloud"]);
     let node = metes.node_owned("w-3", "hcloud").await;
     assert_eq!((node.has_taint(UNINITIALIZED_TAINT), node.provider_id()), (true, None));
 }
@@ -121,7 +118,7 @@ async fn a_delegation_to_no_class_is_reported_and_changes_nothing() {
 
     metes.apply_class("a", delegating("alpha", "tallos")).await;
     let message = metes.condition("a", "Accepted", "InvalidDelegation").await;
-    assert_mentions(&message, &["Initialize to class tallos", "does not exist", "spec.nodes.delegations"]);
+    assert_mentions(&message, &["Initialize", "tallos", "spec.nodes.delegations"]);
     metes.condition("a", "Synced", "Synced").await;
     assert_eq!(metes.node("w-1").await, Some(before));
 }

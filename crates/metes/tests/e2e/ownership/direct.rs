@@ -22,14 +22,14 @@ async fn a_shared_identity_is_held_only_to_what_a_ccm_alone_does() {
     let _manager = metes
         .start_controller_manager(&[&quick[..], &["--allocate-node-cidrs", "--cluster-cidr=10.244.0.0/16"]].concat())
         .await;
-    let ccm = run_directly(&metes, &cloud, "managed", &["--use-service-account-credentials"]).await;
+    let _ccm = run_directly(&metes, &cloud, "managed", &["--use-service-account-credentials"]).await;
 
     join_machine(&metes, &cloud, "own").await;
     metes.join(NewNode::named("edge").ready().untainted()).await;
     metes.node_initialized("own", "managed").await;
     let edge = metes.node_where("edge", "marked", |node| node.has_taint("node.kubernetes.io/unreachable")).await;
     assert!(edge.spec.unwrap().pod_cidr.is_some());
-    ccm.wait_for_log("class managed may not delete Node edge").await;
+    wait_until_guard_refuses(&metes, &identities[0], Action::Delete, "edge").await;
     metes.create_service(NewService::named("web")).await;
     metes.service_where("web", "addressed", |it| it.address().is_some()).await;
 
@@ -57,9 +57,12 @@ async fn audit_warns_and_lets_the_write_through() {
 
     let warned = delete().await;
     warned.ok();
-    assert_mentions(warned.headers["warning"].to_str().unwrap(), &["class a may not delete Node foreign"]);
+    assert_mentions(
+        warned.headers["warning"].to_str().unwrap(),
+        &["nodes.audit.metes.dev", Action::Delete.phrase(), "foreign"],
+    );
     metes.ready_classes(&[enforcing("Enforce")]).await;
-    delete().await.refused(403);
+    delete().await.refused_by_guard();
     get(&metes.admin(), "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/nodes.audit.metes.dev")
         .await
         .refused(404);
@@ -71,7 +74,7 @@ async fn a_managed_cluster_grows_while_the_controller_is_down() {
     let cloud = Cloud::start(&metes, "alpha", "managed").await;
     metes.ready_classes(&[("managed", direct_class("alpha")), ("second", class_for("alpha"))]).await;
     metes.stop_controller().await;
-    let ccm = cloud.run_ccm(&metes.kubeconfig_as(&identity("managed"), &[]), &[]);
+    let _ccm = cloud.run_ccm(&metes.kubeconfig_as(&identity("managed"), &[]), &[]);
 
     join_machine(&metes, &cloud, "new").await;
     cloud.add_machine("asks").await;
@@ -80,8 +83,8 @@ async fn a_managed_cluster_grows_while_the_controller_is_down() {
     metes.create_service(NewService::named("wiped").label("owner.metes.dev/second", "1")).await;
     assert_eq!(metes.node_where("new", "initialized", NodeExt::is_initialized).await.state(), None);
     metes.service_where("web", "addressed", |it| it.address().is_some()).await;
-    ccm.wait_for_log("class managed may not initialize Node asks").await;
-    assert_mentions(&metes.event("Service", "wiped", "SyncLoadBalancerFailed").await, &["only its owner may"]);
+    wait_until_guard_refuses(&metes, &identity("managed"), Action::Initialize, "asks").await;
+    assert_mentions(&metes.event("Service", "wiped", "SyncLoadBalancerFailed").await, &["services.guard.metes.dev"]);
     assert_eq!(cloud.load_balancer("default", "wiped").await, None);
 
     // Both classes match it, but only one can have initialized it.
@@ -101,8 +104,8 @@ async fn unclassed_services_are_the_direct_ccms_and_none_moves() {
     metes.create_service(NewService::named("labeled").label("metes.dev/class", "b")).await;
     other.balances("classed", &[]).await;
     managed.balances("labeled", &[]).await;
-    assert_mentions(&metes.event("Service", "labeled", "RequestRefused").await, &["Direct CCM", "stays with managed"]);
-    assert_mentions(&metes.fails(&["assign", "service/default/labeled", "b"]).await, &["Direct CCM"]);
+    assert_mentions(&metes.event("Service", "labeled", "RequestRefused").await, &["Direct", "managed"]);
+    assert_mentions(&metes.fails(&["assign", "service/default/labeled", "b"]).await, &["Direct"]);
 
     for name in ["classed", "labeled"] {
         patch_service(&metes, name, json!({"spec": {"type": "ClusterIP"}})).await;
@@ -131,8 +134,8 @@ async fn a_direct_ccm_that_takes_any_node_gets_only_those_of_its_class() {
         metes.join(NewNode::named(name)).await;
     }
 
-    let faster = k3s.run_ccm(&metes.kubeconfig_as(&identity("k3s"), &[]), &[]);
-    faster.wait_for_log("class k3s may not initialize Node vm-1").await;
+    let _faster = k3s.run_ccm(&metes.kubeconfig_as(&identity("k3s"), &[]), &[]);
+    wait_until_guard_refuses(&metes, &identity("k3s"), Action::Initialize, "vm-1").await;
     let _slower = metes.run("vsphere", &vsphere, &[]);
     assert_eq!(metes.node_initialized("vm-1", "vsphere").await.provider_id(), Some(&*machine.provider_id));
     assert_eq!(metes.node_initialized("bm-1", "k3s").await.provider_id(), Some("k3s://bm-1"));

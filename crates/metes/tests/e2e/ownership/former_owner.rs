@@ -4,7 +4,7 @@ use kube::ResourceExt;
 use metes_testbed::{Cloud, Counts, Metes, NewService, NodeExt, Process, ServiceExt, Signal, wait};
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::support::{trial::*, *};
 
 const NAME: &str = "example.com/load-balancer-name";
 const ID: &str = "example.com/load-balancer-id";
@@ -86,7 +86,7 @@ async fn a_copy_with_the_originals_id_can_be_deleted_and_assign_warns_of_it() {
     services(metes.admin()).create(&Default::default(), &copy).await.unwrap();
 
     metes.event("Service", "copy", "RequestRefused").await;
-    assert_mentions(&metes.ok(&["explain", "service/default/copy"]).await, &["Next: kubectl annotate service copy"]);
+    assert_mentions(&metes.ok(&["explain", "service/default/copy"]).await, &["kubectl annotate service copy"]);
     assert_mentions(&metes.ok(&["assign", "--dry-run", "service/default/copy", "a"]).await, &["service/default/web"]);
     services(metes.admin()).delete("copy", &Default::default()).await.unwrap();
     wait::for_("the copy to go", async || metes.service("default", "copy").await.is_none()).await;
@@ -100,10 +100,7 @@ async fn a_copy_that_names_productions_load_balancer_is_refused_to_a_trial() {
     let cloud = Cloud::start(&metes, "alpha", "shared").await;
     cloud.set_habits(json!({"nameAnnotation": NAME}));
     let _ccms = two_classes(&metes, &cloud, &cloud).await;
-    let ccm = cloud.ccm_command();
-    let command = [&["try", "--name", "build", "--"], &as_strs(&ccm)[..], &["--secure-port=0"]].concat();
-    let trial = metes.spawn("try", &metes.admin_kubeconfig(), &command);
-    trial.wait_for_log("ready: the CCM serves").await;
+    let trial = start_trial(&metes, &cloud, "build", &[]).await;
 
     create_annotated(&metes, NewService::named("copy").class("metes.dev/build"), NAME, "shop").await;
     create_annotated(&metes, NewService::named("control").class("metes.dev/build"), NAME, "other").await;
@@ -111,8 +108,7 @@ async fn a_copy_that_names_productions_load_balancer_is_refused_to_a_trial() {
     assert_eq!(metes.service("default", "copy").await.unwrap().stamp(), None);
     assert_mentions(&metes.event("Service", "copy", "RequestRefused").await, &[NAME, "service/default/web"]);
     assert_mentions(&metes.ok(&["explain", "service/default/copy"]).await, &[NAME]);
-    trial.signal(Signal::INT);
-    assert!(trial.wait().await.success());
+    end_trial(trial).await;
     assert_eq!(cloud.load_balancers().await.iter().map(|it| &it.service).collect::<Vec<_>>(), ["default/web"]);
 }
 

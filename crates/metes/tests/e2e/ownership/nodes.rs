@@ -114,7 +114,7 @@ async fn a_faster_ccm_cannot_delete_a_new_node_before_its_own_ccm_claims_it() {
     metes.join(NewNode::named("w-1")).await;
 
     let fast = metes.run("a", &a, &[]);
-    fast.wait_for_log("class a may not delete Node w-1").await;
+    wait_until_gateway_refuses(&fast, "a", "MayNotDelete").await;
     let _slow = metes.run("b", &b, &[]);
     let node = metes.node_initialized("w-1", "b").await;
     assert_eq!((node.stamp("claimed-by"), node.address()), (Some("b"), Some(&*machine.address)));
@@ -208,7 +208,7 @@ async fn a_node_that_a_second_class_matches_is_not_deleted_until_it_is_assigned(
     metes.ready_classes(&[("b", class_for("alpha"))]).await;
     assert_mentions(&metes.event("Node", "of-b", "Contested").await, &["metes assign node/of-b"]);
     let ccm = metes.run("a", &a, &[]);
-    ccm.wait_for_log("class a may not delete Node of-b").await;
+    wait_until_gateway_refuses(&ccm, "a", "MayNotDelete").await;
 
     metes.ok(&["assign", "node/of-b", "b"]).await;
     let node = metes.node("of-b").await.unwrap();

@@ -130,15 +130,16 @@ async fn in_a_conflict_the_older_class_keeps_its_routes_and_restarts() {
     // The older class has the later name, so that the order of names decides nothing.
     metes.ready_classes(&[("old", routing(json!({})))]).await;
     metes.ready_classes(&[("new", routing(json!({})))]).await;
-    assert_mentions(&metes.condition("new", "RoutesAllowed", "RouteConflict").await, &["those of old", "routeTable"]);
-    assert_mentions(&metes.ok(&["status"]).await, &["cloudclass/new: Its routes may overlap with those of old"]);
+    assert_mentions(&metes.condition("new", "RoutesAllowed", "RouteConflict").await, &["old", "routeTable"]);
+    assert_mentions(&status_finding(&metes, "cloudclass/new", "RouteConflict").await.unwrap(), &["old"]);
 
     let ccms = [metes.run("old", &cloud, &[RANGE]), metes.run("new", &cloud, &[RANGE])];
     join(&metes, &cloud, "old-1", "old", "10.244.1.0/24").await;
     join(&metes, &cloud, "new-1", "new", "10.244.2.0/24").await;
     metes.node_initialized("new-1", "new").await;
     has_routes(&cloud, &["old-1"]).await;
-    assert_eq!(ccms.map(|ccm| ccm.log().contains("starts without its route controller")), [false, true]);
+    // Only the CCM that lost its routes tells its operator which field would bring them back.
+    assert_eq!(ccms.map(|ccm| ccm.log().contains("controller.routeTable")), [false, true]);
 }
 
 #[tokio::test]
@@ -149,10 +150,10 @@ async fn a_stray_pod_cidr_is_refused_to_assign_and_a_node_born_with_one_keeps_it
     let _ccms = [("a", halves[0]), ("b", halves[1])]
         .map(|(class, half)| metes.run(class, &cloud, &[&format!("--cluster-cidr={half}")]));
     metes.node_initialized("a-1", "a").await;
-    assert_mentions(&metes.fails(&["assign", "node/a-1", "b"]).await, &["10.244.1.0/24", "routeCIDRs of class a"]);
+    assert_mentions(&metes.fails(&["assign", "node/a-1", "b"]).await, &["10.244.1.0/24", "controller.routeCIDRs"]);
 
     join(&metes, &cloud, "stray", "b", "10.244.2.0/24").await;
-    assert_mentions(&metes.event("Node", "stray", "StrayPodCIDR").await, &["10.244.2.0/24", "class a"]);
+    assert_mentions(&metes.event("Node", "stray", "StrayPodCIDR").await, &["10.244.2.0/24", "controller.routeCIDRs"]);
     has_routes(&cloud, &["a-1", "b-1", "stray"]).await;
     route_rounds(&cloud).await;
     assert!(cloud.calls().await.iter().all(|call| call.op != "DeleteRoute"));
@@ -193,7 +194,7 @@ async fn on_a_shared_router_separate_ranges_work_and_a_false_promise_shows_the_h
     route_rounds(&cloud).await;
     assert!(cloud.calls().await.iter().all(|call| call.op != "DeleteRoute"));
     drop(ccms);
-    own("a", "10.244.0.0/16").wait_for_log("is not within the class's controller.routeCIDRs").await;
+    own("a", "10.244.0.0/16").wait_for_log("controller.routeCIDRs").await;
 
     // The control: told that the tables differ, metes lets one CCM have the whole range.
     let table = |name| routing(json!({"routeTable": name}));

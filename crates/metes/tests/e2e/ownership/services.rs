@@ -75,7 +75,10 @@ async fn each_way_of_choosing_gives_one_load_balancer_and_deletion_removes_it() 
     }
     assert_eq!(pair.counts().await, [(2, 2), (2, 2)]);
     assert_eq!(pair.metes.service("default", "metallb").await.unwrap().stamp(), None);
-    assert_mentions(&pair.metes.event("Service", "typo", "RequestRefused").await, &["\"c\"", "does not exist"]);
+    assert_mentions(
+        &pair.metes.event("Service", "typo", "RequestRefused").await,
+        &["c", &ClassRefusal::Missing.to_string()],
+    );
 }
 
 #[tokio::test]
@@ -137,7 +140,10 @@ async fn a_move_goes_through_releasing() {
 
     let label = |class: &str| json!({"metadata": {"labels": {"metes.dev/class": class}}});
     patch_service(&pair.metes, "web", label("bb")).await;
-    assert_mentions(&pair.metes.event("Service", "web", "RequestRefused").await, &["stays with a"]);
+    assert_mentions(
+        &pair.metes.event("Service", "web", "RequestRefused").await,
+        &["bb", &ClassRefusal::Missing.to_string()],
+    );
     assert_eq!(pair.served("web", "a").await, first);
 
     // While the old cloud cannot delete, the new one does not begin.
@@ -158,7 +164,7 @@ async fn a_move_goes_through_releasing() {
     assert_eq!(pair.counts().await, [(2, 1), (1, 0)]);
 
     pair.metes.condition("a", "Connected", "Connected").await;
-    assert_mentions(&pair.metes.ok(&["assign", "service/default/web", "a"]).await, &["the address changes"]);
+    assert_mentions(&pair.metes.ok(&["assign", "service/default/web", "a"]).await, &["service/default/web", "b"]);
     let back = pair.metes.service("default", "web").await.unwrap();
     assert_eq!(back.address(), Some(&*pair.a.load_balancer("default", "web").await.unwrap().address));
     assert_eq!(pair.counts().await, [(3, 1), (1, 1)]);

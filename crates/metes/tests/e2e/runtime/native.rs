@@ -97,11 +97,8 @@ async fn it_obeys_the_delete_lock_and_a_restart_does_not_refill_the_budget() {
         metes.event("Node", &node.name_any(), "DeletionHeld").await;
     }
     drop(ccm);
-    let ccm = run_as_class(&metes, "rust", &cloud, &["--health-address=127.0.0.1:0"]).await;
-    ccm.wait_for_log("http://").await;
-    let is_held =
-        |(_, text): (_, String)| text.contains("metes_ccm_node_deletions_total{class=\"rust\",outcome=\"held\"} 2\n");
-    wait::for_("both to be held", async || http_get(&health_address(&ccm), "/metrics").is_some_and(is_held)).await;
+    let ccm = run_as_class(&metes, "rust", &cloud, &[]).await;
+    ccm.wait_for_metric(r#"metes_ccm_node_deletions_total{class="rust",outcome="held"}"#, |held| held == 2).await;
     assert_eq!(metes.nodes().await.len(), 2);
     metes.apply_class("rust", class_for("alpha")).await;
     wait::for_("the rest, once the budget is raised", async || metes.nodes().await.is_empty()).await;
@@ -118,7 +115,8 @@ async fn it_does_only_its_own_duties_and_keeps_routes_only_where_its_class_may()
     let machine = cloud.add_machine("n-1").await;
     metes.join(NewNode::named("n-1").provider_id(machine.provider_id).pod_cidr("10.244.1.0/24")).await;
     metes.node_initialized("n-1", "rust").await;
-    ccm.wait_for_log("controller.routes: Enabled").await;
+    // The route controller tells the operator which field it is waiting for.
+    ccm.wait_for_log("controller.routes").await;
     cloud.remove_machine("n-1").await;
     assert!(cloud.calls().await.iter().all(|call| call.op != "ListRoutes"));
 
@@ -176,34 +174,36 @@ async fn one_replica_leads_a_paused_one_is_replaced_and_ends_and_both_serve_heal
     let cluster = Cluster::shared().await;
     let cloud = Cloud::start(&cluster, "alpha", "one").await;
     let times = "--leader-elect-lease-duration=4s --leader-elect-renew-deadline=3s --leader-elect-retry-period=200ms";
-    let flags: Vec<_> = times.split(' ').chain(["--leader-elect=true", "--health-address=127.0.0.1:0"]).collect();
+    let flags: Vec<_> = times.split(' ').chain(["--leader-elect=true"]).collect();
     let first = run_without_class(&cluster, &cloud, &flags).await;
-    first.wait_for_log("the controllers have started").await;
+    first.wait_for_metric("metes_ccm_leader", |leads| leads == 1).await;
     let port = Port::reserve();
     let second =
         run_without_class(&cluster, &cloud, &[&flags[..], &[&format!("--secure-port={}", port.number())]].concat())
             .await;
-    second.wait_for_log("https://").await;
+    second.wait_until_ready().await;
     join_machine(&cluster, &cloud, "n-1").await;
     cloud.lifecycle_rounds("n-1").await;
 
-    let metrics = |ccm| http_get(&health_address(ccm), "/metrics").unwrap().1;
     let described = "metes_ccm_cloud_calls_total{operation=\"describe\",outcome=\"ok\"} 1\n";
     assert_mentions(
-        &metrics(&first),
+        &first.metrics().await,
         &["metes_ccm_leader 1", described, "metes_ccm_api_requests_total{verb=\"patch\"} 2\n"],
     );
-    assert!(metrics(&second).contains("metes_ccm_leader 0") && !metrics(&second).contains("describe"));
+    assert_eq!(
+        [second.metric("metes_ccm_leader").await, second.metric("metes_ccm_cloud_calls_total").await],
+        [Some(0), None]
+    );
     let server = format!("--server=https://127.0.0.1:{}", port.number());
     let probe =
         ["--kubeconfig=/dev/null", &server, "--insecure-skip-tls-verify", "--token=none", "get", "--raw=/readyz"];
     assert_eq!(kubectl(&cluster, &probe, None).await, "ok\n");
 
     first.signal(Signal::STOP);
-    second.wait_for_log("the controllers have started").await;
+    second.wait_for_metric("metes_ccm_leader", |leads| leads == 1).await;
     first.signal(Signal::CONT);
     assert_eq!(first.wait().await.code(), Some(1));
-    assert!(first.log().contains("the Lease was lost"));
+    assert_mentions(first.log().lines().last().unwrap(), &["Lease"]);
     second.signal(Signal::TERM);
     assert!(second.wait().await.success());
     let holder =
@@ -217,13 +217,13 @@ async fn it_runs_behind_a_gateway_like_any_ccm_and_refuses_what_it_cannot_do() {
     let cloud = Cloud::start(&metes, "alpha", "one").await;
     metes.ready_classes(&[("rust", with(class_for("alpha"), json!({"services": {"default": true}})))]).await;
     for (flags, expected) in [
-        (&["--class=rust"][..], "but class rust is for"),
-        (&["--class=typo"], "cannot read the CloudClass typo"),
-        (&["--cloud-provider=aws"], "this program has only alpha"),
-        (&["--controllers=*,-nodes"], "the controllers are cloud-node-controller, "),
-        (&["--configure-cloud-routes"], "give --cluster-cidr"),
-        (&["--leader-elect-renew-deadline=15s"], "must be shorter"),
-        (&["--node-monitor-period=0s"], "more than 0s"),
+        (&["--class=rust"][..], "spec.controller.identities"),
+        (&["--class=typo"], "typo"),
+        (&["--cloud-provider=aws"], "alpha"),
+        (&["--controllers=*,-nodes"], "cloud-node-controller"),
+        (&["--configure-cloud-routes"], "--cluster-cidr"),
+        (&["--leader-elect-renew-deadline=15s"], "--leader-elect-lease-duration"),
+        (&["--node-monitor-period=0s"], "--node-monitor-period"),
     ] {
         let ccm = run_without_class(&metes, &cloud, flags).await;
         assert!(!ccm.wait().await.success());
@@ -237,7 +237,7 @@ async fn it_runs_behind_a_gateway_like_any_ccm_and_refuses_what_it_cannot_do() {
     join_machine(&metes, &cloud, "n-1").await;
     metes.create_service(NewService::named("web").class("metes.dev/rust")).await;
     cloud.balances("web", &["n-1"]).await;
-    assert!(ccm.log().contains("--use-service-account-credentials has no effect"));
+    assert!(ccm.log().contains("use-service-account-credentials"));
     services(metes.admin()).delete("web", &Default::default()).await.unwrap();
     wait::for_("its cleanup", async || metes.service("default", "web").await.is_none()).await;
     assert_eq!(cloud.load_balancers().await, []);

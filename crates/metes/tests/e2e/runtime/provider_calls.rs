@@ -145,7 +145,10 @@ async fn only_gone_deletes_and_a_call_that_hangs_fails_or_panics_holds_up_no_oth
         assert_eq!(["describe", "existence", "ensure", "route"].map(|it| cloud.count(&format!("{it} hangs"))), [1; 4]);
         assert_mentions(&event(&cluster, "Node", "fails", "InitializationFailed").await, &["the login has failed"]);
         assert_mentions(&event(&cluster, "Node", "fails", "FailedToCreateRoute").await, &["10.244.1.0/24"]);
-        assert_mentions(&event(&cluster, "Service", "panics", "SyncLoadBalancerFailed").await, &["panicked"]);
+        assert_mentions(
+            &event(&cluster, "Service", "panics", "SyncLoadBalancerFailed").await,
+            &["ensure_load_balancer"],
+        );
         wait::for_("its condition", async || json!(cluster.node("fails").await).to_string().contains("NoRouteCreated"))
             .await;
     };

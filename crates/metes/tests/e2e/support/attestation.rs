@@ -38,7 +38,7 @@ pub(crate) async fn as_installed() -> (Metes, Process) {
 pub(crate) async fn installed_controller(metes: &Metes) -> Process {
     let args = ["controller", "--health-address=127.0.0.1:0"];
     let controller = metes.spawn("controller", &metes.kubeconfig_as(CONTROLLER, &[]), &args);
-    controller.wait_for_log("leading").await;
+    wait::for_("it to lead", async || metes.leader().await.is_some()).await;
     controller
 }
 
@@ -98,10 +98,8 @@ pub(crate) async fn present_evidence(metes: &Metes, node: &str, evidence: &str) 
 }
 
 /// The value of one series of the controller's.
-pub(crate) fn verdict_count(controller: &Process, result: &str) -> u64 {
-    let metrics = http_get(&health_address(controller), "/metrics").unwrap().1;
-    let series = format!("metes_attestations_total{{result=\"{result}\"}} ");
-    metrics.lines().find_map(|line| line.strip_prefix(&series)?.parse().ok()).unwrap()
+pub(crate) async fn verdict_count(controller: &Process, result: &str) -> u64 {
+    controller.metric(&format!("metes_attestations_total{{result=\"{result}\"}}")).await.unwrap()
 }
 
 /// Waits until the Node is refused for `reason`, as a label and an Event tell, and returns the Event's message.
@@ -112,7 +110,7 @@ pub(crate) async fn wait_until_refused(metes: &Metes, name: &str, reason: &str) 
     wait::until(&format!("an Event that {name} is refused as {reason}"), async || {
         let events = metes.events("Node", name).await.into_iter();
         let mut refusals = events.filter(|it| it.reason.as_deref() == Some("AttestationRefused"));
-        refusals.find_map(|it| it.message.filter(|message| message.contains(&format!("({reason})"))))
+        refusals.find_map(|it| it.message.filter(|message| mentions(message, reason)))
     })
     .await
 }

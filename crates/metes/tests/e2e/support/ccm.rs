@@ -4,6 +4,7 @@ use http_body_util::BodyExt;
 use k8s_openapi::api::core::v1::Service;
 use kube::Client;
 use metes_testbed::{Cloud, Cluster, Metes, Process, ServiceExt, identity, wait};
+use serde_json::Value;
 use serde_json::json;
 
 use crate::support::*;
@@ -49,4 +50,25 @@ pub(crate) async fn rogue(metes: &mut Metes) -> Client {
     metes.grant_admin(&identity("a")).await;
     metes.stop_controller().await;
     metes.client_as(&identity("a"), &[])
+}
+
+/// Waits until the gateway of `class`, which runs in `process`, has refused a request for this reason.
+pub(crate) async fn wait_until_gateway_refuses(process: &Process, class: &str, reason: &str) {
+    let series = format!(r#"metes_gateway_refusals_total{{class="{class}",reason="{reason}"}}"#);
+    process.wait_for_metric(&series, |count| count > 0).await;
+}
+
+/// Waits until the audit log shows that the guard has refused `user` this action on the Node.
+pub(crate) async fn wait_until_guard_refuses(cluster: &Cluster, user: &str, action: Action, node: &str) {
+    let is_refusal = |event: &Value| {
+        let message = event["responseStatus"]["message"].as_str().unwrap_or_default();
+        event["user"]["username"] == user
+            && event["objectRef"]["name"] == node
+            && is_from_guard(message)
+            && mentions(message, action.phrase())
+    };
+    wait::for_(&format!("the guard to refuse {action:?} of Node {node}"), async || {
+        cluster.audit_events(0).iter().any(is_refusal)
+    })
+    .await;
 }

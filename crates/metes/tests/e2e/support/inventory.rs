@@ -39,8 +39,12 @@ impl Mount {
     pub(crate) fn serve(&self, metes: &Metes, extra: &[&str]) -> Process {
         let config = format!("--cloud-config={}", self.file().display());
         let usual = ["ccm", "--cloud-provider=inventory", &config, "--class=metal", "--secure-port=0"];
-        let fast = ["--node-monitor-period=100ms", "--health-address=127.0.0.1:0", "--leader-elect=false"];
-        metes.spawn("inventory", &metes.kubeconfig_as(&identity("metal"), &[]), &[&usual[..], &fast, extra].concat())
+        let fast = ["--node-monitor-period=100ms", "--leader-elect=false"];
+        metes.spawn_with_health(
+            "inventory",
+            &metes.kubeconfig_as(&identity("metal"), &[]),
+            &[&usual[..], &fast, extra].concat(),
+        )
     }
 }
 

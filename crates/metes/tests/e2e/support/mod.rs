@@ -5,6 +5,7 @@ mod ccm;
 mod classes;
 pub(crate) mod inventory;
 mod manifests;
+mod messages;
 mod objects;
 pub(crate) mod pod;
 mod reports;
@@ -18,6 +19,7 @@ use serde_json::Value;
 pub(crate) use self::ccm::*;
 pub(crate) use self::classes::*;
 pub(crate) use self::manifests::*;
+pub(crate) use self::messages::*;
 pub(crate) use self::objects::*;
 pub(crate) use self::reports::*;
 pub(crate) use self::requests::*;
@@ -47,13 +49,6 @@ pub(crate) async fn kubectl(cluster: &Cluster, args: &[&str], input: Option<&str
     let output = cluster.kubectl(args, input).await;
     assert!(output.status.success(), "kubectl {args:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
-}
-
-#[track_caller]
-pub(crate) fn assert_mentions(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "{part:?} is not in: {text}");
-    }
 }
 
 pub(crate) const STAMP: &str = "metes.node-restriction.kubernetes.io";

@@ -68,10 +68,13 @@ pub(crate) async fn start(cluster: &Cluster, namespace: &str, deployment: &str) 
     for spec in items(&pod["initContainers"]).iter().chain(items(&pod["containers"])) {
         let process = container(cluster, spec, &folder);
         if let Some(probe) = spec.get("startupProbe").or(spec.get("readinessProbe")).map(|probe| &probe["httpGet"]) {
-            let address = format!("{}:{}", probe["host"].as_str().unwrap(), probe["port"]);
+            assert_eq!(probe["host"], "127.0.0.1");
+            let port = probe["port"].as_u64().unwrap().try_into().unwrap();
             wait::for_("a probe to pass", async || {
                 assert!(process.is_running(), "the container ended; it needs `unshare` and user namespaces");
-                http_get(&address, probe["path"].as_str().unwrap()).is_some_and(|(code, _)| code == 200)
+                metes_testbed::http_get(port, probe["path"].as_str().unwrap())
+                    .await
+                    .is_some_and(|(code, _)| code == 200)
             })
             .await;
         }

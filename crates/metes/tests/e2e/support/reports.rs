@@ -16,6 +16,19 @@ pub(crate) async fn doctor_findings(metes: &Metes) -> Vec<(String, String)> {
 
 #[track_caller]
 pub(crate) fn assert_found(found: &[(String, String)], reason: &str, parts: &[&str]) {
-    let is_it = |(kind, text): &(String, String)| kind == reason && parts.iter().all(|part| text.contains(part));
+    let is_it = |(kind, text): &(String, String)| kind == reason && parts.iter().all(|part| mentions(text, part));
     assert!(found.iter().any(is_it), "no {reason} with {parts:?} in {found:#?}");
+}
+
+/// Runs a command with `-o json`, and expects success.
+pub(crate) async fn json_output(metes: &Metes, args: &[&str]) -> Value {
+    serde_json::from_str(&metes.ok(&[args, &["-o", "json"]].concat()).await).unwrap()
+}
+
+/// The message with which `metes status` reports `object` for this reason, if it does.
+pub(crate) async fn status_finding(metes: &Metes, object: &str, reason: &str) -> Option<String> {
+    let status = json_output(metes, &["status"]).await;
+    let found =
+        status["attention"].as_array().unwrap().iter().find(|it| it["object"] == object && it["reason"] == reason);
+    found.map(|it| it["message"].as_str().unwrap().to_owned())
 }

@@ -48,6 +48,14 @@ impl Reply {
         assert_eq!((&status["kind"], &status["code"]), (&json!("Status"), &json!(code)));
         status["message"].as_str().unwrap().to_owned()
     }
+
+    /// The message of a 403 from one of metes' admission policies, as opposed to one from RBAC.
+    #[track_caller]
+    pub(crate) fn refused_by_guard(&self) -> String {
+        let message = self.refused(403);
+        assert!(is_from_guard(&message), "the guard did not refuse it: {message}");
+        message
+    }
 }
 
 pub(crate) async fn request(
@@ -73,16 +81,7 @@ pub(crate) async fn send(client: &Client, method: &str, path: &str, content_type
     request(client, method, path, &[("content-type", content_type)], body.to_string().into()).await
 }
 
-/// The status code and body of a plain HTTP request, if anything listens.
-pub(crate) fn http_get(address: &str, path: &str) -> Option<(u16, String)> {
-    use std::io::{Read, Write};
-    let (mut stream, mut reply) = (std::net::TcpStream::connect(address).ok()?, String::new());
-    write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").ok()?;
-    stream.read_to_string(&mut reply).ok()?;
-    Some((reply.split(' ').nth(1)?.parse().ok()?, reply.split_once("\r\n\r\n")?.1.into()))
-}
-
-/// Where a controller or a gateway has said that it serves its health.
-pub(crate) fn health_address(process: &Process) -> String {
-    process.log().split_once("http://").unwrap().1.split(['"', '\n']).next().unwrap().into()
+/// The API server names the policy that has refused a request.
+pub(crate) fn is_from_guard(message: &str) -> bool {
+    message.contains(".metes.dev' with binding")
 }

@@ -1,6 +1,7 @@
 //! Starting and ending `metes try`.
 
 use kube::ResourceExt;
+use metes_testbed::wait;
 use metes_testbed::{Cloud, Metes, NodeExt, Process, ServiceExt, Signal};
 
 use crate::support::*;
@@ -13,8 +14,14 @@ pub(crate) fn try_command(cloud: &Cloud, name: &str, flags: &[&str]) -> Vec<Stri
 pub(crate) async fn start_trial(metes: &Metes, cloud: &Cloud, name: &str, flags: &[&str]) -> Process {
     let trial =
         metes.spawn(&format!("try-{name}"), &metes.admin_kubeconfig(), &as_strs(&try_command(cloud, name, flags)));
-    trial.wait_for_log("ready: the CCM serves").await;
+    wait_until_trial_runs(metes, name).await;
     trial
+}
+
+/// Waits until the trial's gateway is connected and its CCM leads.
+pub(crate) async fn wait_until_trial_runs(metes: &Metes, name: &str) {
+    metes.condition(name, "Connected", "Connected").await;
+    wait::for_("the trial's CCM to lead", async || metes.lease_holder(&format!("{name}.leader")).await.is_some()).await;
 }
 
 pub(crate) async fn end_trial(trial: Process) {
