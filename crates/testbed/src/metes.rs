@@ -12,6 +12,7 @@ use kube::{Api, Client, Config, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::binaries::Binary;
+use crate::controller_rights::{CONTROLLER_GROUPS, CONTROLLER_USER};
 use crate::{Cloud, Cluster, Port, Process, Signal, wait};
 
 /// The API user of `class`'s CCM, unless the class names its own.
@@ -22,6 +23,7 @@ pub fn identity(class: &str) -> String {
 /// A cluster with metes installed.
 pub struct Metes {
     controller: Option<Process>,
+    has_granted_controller: bool,
     binary: PathBuf,
     cluster: Cluster,
 }
@@ -38,7 +40,7 @@ impl Metes {
     /// Takes a cluster and the `metes` binary, and installs nothing yet.
     pub fn new(binary: impl Into<PathBuf>, cluster: Cluster) -> Self {
         let binary = std::env::var_os("METES_TEST_BINARY").map_or_else(|| binary.into(), PathBuf::from);
-        Self { controller: None, binary, cluster }
+        Self { controller: None, has_granted_controller: false, binary, cluster }
     }
 
     /// Installs metes, and starts its controller.
@@ -105,15 +107,20 @@ impl Metes {
         self.spawn(name, kubeconfig, &[&[args[0], &port.health_flag()], &args[1..]].concat()).with_health_port(port)
     }
 
-    /// Starts a further controller, as the user `metes-controller`.
+    /// Starts a further controller. [`Self::start_controller`] must have given [`CONTROLLER_USER`] its rights.
     pub fn spawn_controller(&self, extra: &[&str]) -> Process {
-        let kubeconfig = self.kubeconfig_as("metes-controller", &["system:masters"]);
+        let kubeconfig = self.kubeconfig_as(CONTROLLER_USER, CONTROLLER_GROUPS);
         self.spawn_with_health("controller", &kubeconfig, &[&["controller"], extra].concat())
     }
 
     /// Starts the controller, in place of any earlier one, and waits until it leads.
+    ///
+    /// It has only the rights that `metes install` gives it. A restart keeps what the test has done to them since.
     pub async fn start_controller(&mut self, extra: &[&str]) {
         self.stop_controller().await;
+        if !std::mem::replace(&mut self.has_granted_controller, true) {
+            self.grant_controller().await;
+        }
         let controller = self.spawn_controller(extra);
         wait::for_("the controller to lead", async || {
             controller.assert_running();

@@ -50,7 +50,8 @@ pub(crate) async fn stamp_and_restart(Fleet { metes, nodes, .. }: &mut Fleet, re
     let mut peak = metes.controller().peak_rss_kib();
 
     let writes_to = |metes: &Metes, resources: &[&str]| {
-        let all = metes.writes().into_iter().filter(|write| write.user == "metes-controller" && !write.dry_run);
+        let all =
+            metes.writes().into_iter().filter(|write| write.user == metes_testbed::CONTROLLER_USER && !write.dry_run);
         all.filter(|write| resources.contains(&&*write.resource)).count()
     };
     report.add("Controller, writes to classes meanwhile", "", writes_to(metes, &["cloudclasses"]) as f64, None, "");

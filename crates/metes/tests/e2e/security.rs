@@ -176,7 +176,9 @@ async fn doctor_reports_a_ccm_that_can_remove_the_guard() {
 
 #[tokio::test]
 async fn the_controller_can_move_any_node_but_not_delete_one_read_secrets_or_approve_certificates() {
-    let (metes, _controller) = as_installed().await;
+    let metes = metes().await;
+    // The next test could not read the times that this one stores.
+    metes.discard();
     // Its rights are enough for an attestor that reads a ConfigMap, whatever times the others hold.
     let late = json!({"apiVersion": "v1", "metadata": {"name": "late"}});
     create_with_end_of_time(&metes.admin(), "/api/v1/namespaces/metes-system/configmaps", late).await;
@@ -186,7 +188,7 @@ async fn the_controller_can_move_any_node_but_not_delete_one_read_secrets_or_app
     join(&metes, "w-1").await;
     attest_as(&metes, "w-1", "leaf").await.unwrap();
 
-    let controller = metes.client_as(CONTROLLER, &[]);
+    let controller = metes.client_as(metes_testbed::CONTROLLER_USER, &[]);
     for (method, path) in [
         ("DELETE", "/api/v1/nodes/w-1"),
         ("GET", "/api/v1/namespaces/metes-system/secrets"),

@@ -91,7 +91,8 @@ async fn watches(metes: &Metes, resource: &str) -> u32 {
 
 #[tokio::test]
 async fn a_join_with_a_bootstrap_token_ends_with_the_right_owner() {
-    let (metes, controller) = as_installed().await;
+    // It counts the API server's watches, so no earlier test's may be closing.
+    let mut metes = Metes::start(BINARY, metes_testbed::Cluster::fresh().await).await;
     let by_group =
         |group| attested_by(json!({"bootstrapToken": {"groups": [format!("system:bootstrappers:{group}")]}}));
     // Nothing is watched for attestors until there is one, and then only what it reads.
@@ -143,11 +144,10 @@ async fn a_join_with_a_bootstrap_token_ends_with_the_right_owner() {
 
     // The result outlives the request, and a request attests one Node, whichever controller looks.
     send(&metes.admin(), "DELETE", &request, JSON, json!({})).await.ok();
-    controller.signal(Signal::TERM);
-    controller.wait().await;
+    metes.stop_controller().await;
     delete(&metes, "w-us").await;
     metes.join(unserved("w-us")).await;
-    let _controller = installed_controller(&metes).await;
+    metes.start_controller(&[]).await;
     assert_mentions(&wait_until_refused(&metes, "w-us", "OtherNode").await, &[request_name(&used_once)]);
     let explained = json_output(&metes, &["explain", "node/w-eu"]).await;
     assert_eq!((&explained["step"], &explained["owner"]), (&json!(2), &json!("eu")));

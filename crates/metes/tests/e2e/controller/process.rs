@@ -1,5 +1,6 @@
 //! The controller as a process: election, health, and rest.
 
+use metes_testbed::CONTROLLER_USER;
 use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, Process, ServiceExt, Signal, wait};
 use serde_json::json;
 
@@ -70,7 +71,7 @@ async fn the_second_record_shares_a_write_with_the_first() {
 
     sync_service(&metes, &cloud, "web").await;
     let mut writes = metes.writes();
-    writes.retain(|write| write.user == "metes-controller" && write.code == 200);
+    writes.retain(|write| write.user == CONTROLLER_USER && write.code == 200);
     let count = |name| writes.iter().filter(|write| write.name == name).count();
     // Discovery takes one write to name the candidates, and one to confirm the claim.
     assert_eq!(["discovered", "known", "web"].map(count), [2, 1, 1]);
@@ -99,7 +100,7 @@ async fn a_settled_cluster_gets_no_writes_even_from_a_new_controller() {
     // Three renewals of its Lease span a periodic look at every class.
     let writes = wait::until("the controller to have run a while", async || {
         let writes: Vec<_> =
-            metes.writes().split_off(earlier).into_iter().filter(|it| it.user == "metes-controller").collect();
+            metes.writes().split_off(earlier).into_iter().filter(|it| it.user == CONTROLLER_USER).collect();
         (writes.iter().filter(|write| write.name == "controller").count() > 3).then_some(writes)
     });
     let (renewals, others): (Vec<_>, Vec<_>) = writes.await.into_iter().partition(|write| write.name == "controller");

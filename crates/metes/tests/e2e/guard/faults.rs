@@ -8,24 +8,6 @@ use crate::support::*;
 
 const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
 
-/// The user of [`limited_controller`].
-const CONTROLLER: &str = "system:serviceaccount:metes-system:metes-controller";
-
-/// Installs metes, and runs its controller with the rights of the installed ServiceAccount.
-async fn limited_controller() -> (Metes, Process) {
-    let metes = Metes::new(BINARY, Cluster::fresh().await);
-    metes.ok(&["install", "--image=example.com/metes:0"]).await;
-    let controller = start_limited_controller(&metes).await;
-    (metes, controller)
-}
-
-async fn start_limited_controller(metes: &Metes) -> Process {
-    let args = ["controller", "--health-address=127.0.0.1:0"];
-    let controller = metes.spawn("controller", &metes.kubeconfig_as(CONTROLLER, &[]), &args);
-    wait::for_("it to lead", async || metes.leader().await.is_some()).await;
-    controller
-}
-
 /// Gives the controller exactly these verbs on admission policies and their bindings.
 async fn allow_on_guard(metes: &Metes, verbs: &[&str]) {
     let path = "/apis/rbac.authorization.k8s.io/v1/clusterroles/metes:controller";
@@ -35,7 +17,7 @@ async fn allow_on_guard(metes: &Metes, verbs: &[&str]) {
         rule["verbs"] = json!(verbs);
     }
     send(&metes.admin(), "PUT", path, JSON, role).await.ok();
-    let can_i = ["auth", "can-i", "create", "validatingadmissionpolicies", "--as", CONTROLLER];
+    let can_i = ["auth", "can-i", "create", "validatingadmissionpolicies", "--as", metes_testbed::CONTROLLER_USER];
     wait::for_("the authorizer to notice", async || {
         metes.kubectl(&can_i, None).await.status.success() == (verbs != READ)
     })
@@ -46,7 +28,7 @@ const READ: &[&str] = &["get", "list", "watch"];
 
 #[tokio::test]
 async fn a_class_is_not_programmed_while_its_guard_is_damaged_and_cannot_be_put_back() {
-    let (metes, _controller) = limited_controller().await;
+    let metes = metes().await;
     metes.ready_classes(&[("a", class_for("alpha"))]).await;
     let (policies, bindings) = ("validatingadmissionpolicies", "validatingadmissionpolicybindings");
     for (method, kind, resource, body) in [
@@ -76,16 +58,14 @@ async fn programmed_now(metes: &Metes, class: &str, priority: u32) -> Value {
 
 #[tokio::test]
 async fn a_revision_that_cannot_be_written_leaves_the_older_classes_programmed_across_a_restart() {
-    let (metes, controller) = limited_controller().await;
+    let mut metes = metes().await;
     metes.ready_classes(&[("a", class_for("alpha"))]).await;
     allow_on_guard(&metes, READ).await;
     metes.apply_class("b", class_for("beta")).await;
     metes.condition("b", "Programmed", "WriteFailed").await;
     assert_eq!(programmed_now(&metes, "a", 1).await, "Programmed");
 
-    controller.signal(metes_testbed::Signal::TERM);
-    controller.wait().await;
-    let _controller = start_limited_controller(&metes).await;
+    metes.start_controller(&[]).await;
     assert_eq!(programmed_now(&metes, "a", 2).await, "Programmed");
     assert_eq!(programmed_now(&metes, "b", 2).await, "WriteFailed");
     // A gateway gets no rights before the guard holds its CCM.

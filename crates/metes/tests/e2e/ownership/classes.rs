@@ -1,5 +1,6 @@
 //! The CloudClass API: validation, conflicts, status and deletion.
 
+use metes_testbed::CONTROLLER_USER;
 use metes_testbed::{Cloud, NewNode, NewService, NodeExt, ServiceExt, identity, wait};
 use serde_json::json;
 
@@ -121,8 +122,8 @@ async fn of_two_classes_with_one_identity_the_older_keeps_working() {
     cloud.remove_machine("w-1").await;
     wait::for_("the older to delete its own", async || metes.node("w-1").await.is_none()).await;
 
-    metes.apply_class("self", json!({"controller": {"identities": ["metes-controller"]}})).await;
-    assert_mentions(&metes.condition("self", "Accepted", "IdentityConflict").await, &["metes-controller"]);
+    metes.apply_class("self", json!({"controller": {"identities": [CONTROLLER_USER]}})).await;
+    assert_mentions(&metes.condition("self", "Accepted", "IdentityConflict").await, &[CONTROLLER_USER]);
     join_machine(&metes, &cloud, "w-2").await;
     metes.node_initialized("w-2", "older").await;
 }

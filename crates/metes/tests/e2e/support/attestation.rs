@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 pub(crate) const EVIDENCE: &str = "metes.dev/evidence";
-pub(crate) const CONTROLLER: &str = "system:serviceaccount:metes-system:metes-controller";
 
 /// A time that Kubernetes stores and jiff cannot hold.
 pub(crate) const END_OF_TIME: &str = "9999-12-31T23:59:59Z";
@@ -25,21 +24,6 @@ pub(crate) async fn create_with_end_of_time(client: &kube::Client, path: &str, o
         send(client, "POST", path, JSON, with(object, json!({"metadata": {"managedFields": [entry]}}))).await.ok();
     assert_mentions(&made["metadata"].to_string(), &[END_OF_TIME]);
     made
-}
-
-/// A cluster whose controller has only the rights that `metes install` gives it.
-pub(crate) async fn as_installed() -> (Metes, Process) {
-    let metes = Metes::new(BINARY, Cluster::fresh().await);
-    metes.ok(&["install", "--image=example.com/metes"]).await;
-    let controller = installed_controller(&metes).await;
-    (metes, controller)
-}
-
-pub(crate) async fn installed_controller(metes: &Metes) -> Process {
-    let args = ["controller", "--health-address=127.0.0.1:0"];
-    let controller = metes.spawn("controller", &metes.kubeconfig_as(CONTROLLER, &[]), &args);
-    wait::for_("it to lead", async || metes.leader().await.is_some()).await;
-    controller
 }
 
 /// Stores `text` in the ConfigMap `name`, and returns the reference to it.
