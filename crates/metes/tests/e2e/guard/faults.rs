@@ -17,9 +17,10 @@ async fn allow_on_guard(metes: &Metes, verbs: &[&str]) {
         rule["verbs"] = json!(verbs);
     }
     send(&metes.admin(), "PUT", path, JSON, role).await.ok();
-    let can_i = ["auth", "can-i", "create", "validatingadmissionpolicies", "--as", metes_testbed::CONTROLLER_USER];
+
     wait::for_("the authorizer to notice", async || {
-        metes.kubectl(&can_i, None).await.status.success() == (verbs != READ)
+        can_i(metes, metes_testbed::CONTROLLER_USER, &["create", "validatingadmissionpolicies"]).await
+            == (verbs != READ)
     })
     .await;
 }

@@ -22,17 +22,29 @@ fn objects(file: &Path) -> Vec<Value> {
     serde_saphyr::from_multiple(&std::fs::read_to_string(file).unwrap()).unwrap()
 }
 
-/// Fields may be added, but none may go or change.
+/// Fields and items may be added, but none may go or change. An empty list says that there is nothing, so it stays empty.
 fn includes(present: &Value, expected: &Value) -> bool {
     match (present, expected) {
         (Value::Object(present), Value::Object(expected)) => {
             expected.iter().all(|(key, expected)| present.get(key).is_some_and(|present| includes(present, expected)))
         }
+        (Value::Array(present), Value::Array(expected)) if expected.is_empty() => present.is_empty(),
         (Value::Array(present), Value::Array(expected)) => {
             expected.iter().all(|expected| present.iter().any(|present| includes(present, expected)))
         }
         (Value::String(_), _) if expected == ANY_TEXT => true,
         _ => present == expected,
+    }
+}
+
+#[test]
+fn the_comparison_allows_additions_and_nothing_else() {
+    let expected = json!({"none": [], "some": [{"name": "a", "message": ANY_TEXT}]});
+    let present = json!({"none": [], "some": [{"name": "b"}, {"name": "a", "message": "any"}], "added": 1});
+    assert!(includes(&present, &expected));
+    for change in [json!({"none": ["x"]}), json!({"none": null}), json!({"some": []}), json!({"some": [{"name": "a"}]})]
+    {
+        assert!(!includes(&with(present.clone(), change.clone()), &expected), "{change}");
     }
 }
 

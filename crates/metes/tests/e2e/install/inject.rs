@@ -46,28 +46,38 @@ async fn check_injection(metes: &Metes, name: &str, manifest: &str) {
         &["patch", "nodes", "--subresource=status"],
         &["update", &lease, "-n", "metes-system"],
     ] {
-        kubectl(metes, &[&["--as", &user, "auth", "can-i"], right].concat(), None).await;
+        assert!(can_i(metes, &user, right).await, "{name}: {right:?}");
     }
+}
+
+/// Injects each YAML file of `folder` into the same cluster, as a class named after the file.
+async fn check_folder(metes: &Metes, folder: &Path) {
+    let entries = folder.read_dir().unwrap_or_else(|error| panic!("cannot read {}: {error}", folder.display()));
+    let mut files: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    files.retain(|path| path.extension().is_some_and(|it| it == "yaml"));
+    files.sort();
+    assert!(!files.is_empty(), "{} has no .yaml file", folder.display());
+    for path in &files {
+        check_injection(metes, path.file_stem().unwrap().to_str().unwrap(), &std::fs::read_to_string(path).unwrap())
+            .await;
+    }
+    // No pod runs here, so each class lacks its heartbeat. Nothing else may be wrong.
+    let found = doctor_findings(metes).await;
+    assert!(found.len() >= files.len() && found.iter().all(|(reason, _)| reason == "NoHeartbeat"), "{found:#?}");
+}
+
+#[tokio::test]
+#[ignore = "vendors' files are not part of this project; set METES_TEST_MANIFESTS to a folder of them"]
+async fn vendors_own_manifests_are_valid_once_injected_and_collide_in_nothing() {
+    let folder = std::env::var_os("METES_TEST_MANIFESTS").expect("set METES_TEST_MANIFESTS to a folder of manifests");
+    check_folder(&Metes::start(BINARY, Cluster::fresh().await).await, Path::new(&folder)).await;
 }
 
 #[tokio::test]
 async fn injected_manifests_are_valid_and_collide_in_nothing() {
     let metes = Metes::start(BINARY, Cluster::fresh().await).await;
     check_injection(&metes, "own", &vendor_manifest(&Cloud::start(&metes, "alpha", "a").await)).await;
-    // Vendors' own files are not part of this project. Whoever has a folder of them beside it gets them checked too.
-    let stock = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/manifests");
-    for path in stock
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .map(|entry| entry.unwrap().path())
-        .filter(|path| path.extension().is_some_and(|it| it == "yaml"))
-    {
-        check_injection(&metes, path.file_stem().unwrap().to_str().unwrap(), &std::fs::read_to_string(&path).unwrap())
-            .await;
-    }
-    let found: Value = serde_json::from_slice(&metes.cli(&["doctor", "-o", "json"]).await.stdout).unwrap();
-    assert!(found.as_array().unwrap().iter().all(|finding| finding["reason"] == "NoHeartbeat"), "{found:#}");
+    check_folder(&metes, &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/e2e/install/manifests")).await;
 
     let none = metes
         .cli_with_input(&["inject", IMAGE, "--class=c"], "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n")

@@ -1,6 +1,7 @@
 //! `metes install`.
 
 use kube::ResourceExt;
+use metes_testbed::CONTROLLER_USER;
 use metes_testbed::{Cloud, Cluster, Metes, NewService, NodeExt, ServiceExt, wait};
 use serde_json::{Value, json};
 
@@ -45,11 +46,13 @@ async fn one_vendors_manifest_runs_twice_with_only_the_installed_rights() {
     metes.classes().delete("eu", &Default::default()).await.unwrap();
     wait::for_("the class to empty and go", async || metes.classes().get_opt("eu").await.unwrap().is_none()).await;
 
-    for line in controller[0].log().lines() {
+    let log = controller[0].log();
+    assert!(!log.is_empty());
+    for line in log.lines() {
         let entry: Value = serde_json::from_str(line).unwrap();
         assert_eq!(entry["level"], "INFO", "{line}");
     }
-    let as_controller = ["--as=system:serviceaccount:metes-system:metes-controller", "auth", "can-i"];
+    assert!(can_i(&metes, CONTROLLER_USER, &["patch", "nodes"]).await);
     for (verb, resource) in [
         ("delete", "nodes"),
         ("get", "secrets"),
@@ -58,10 +61,7 @@ async fn one_vendors_manifest_runs_twice_with_only_the_installed_rights() {
         ("escalate", "clusterroles"),
         ("bind", "clusterroles/admin"),
     ] {
-        assert!(
-            !metes.kubectl(&[&as_controller[..], &[verb, resource]].concat(), None).await.status.success(),
-            "{verb} {resource}"
-        );
+        assert!(!can_i(&metes, CONTROLLER_USER, &[verb, resource]).await, "{verb} {resource}");
     }
 }
 

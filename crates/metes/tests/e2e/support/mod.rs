@@ -56,3 +56,15 @@ pub(crate) const STAMP: &str = "metes.node-restriction.kubernetes.io";
 pub(crate) fn as_strs(command: &[String]) -> Vec<&str> {
     command.iter().map(String::as_str).collect()
 }
+
+/// Whether `user` has this right. It fails the test if kubectl gives no verdict, or does not know the resource.
+pub(crate) async fn can_i(cluster: &Cluster, user: &str, right: &[&str]) -> bool {
+    let output = cluster.kubectl(&[&["--as", user, "auth", "can-i"], right].concat(), None).await;
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(!errors.contains("doesn't have a resource type"), "{errors}");
+    match String::from_utf8_lossy(&output.stdout).split_whitespace().next() {
+        Some("yes") => true,
+        Some("no") => false,
+        _ => panic!("kubectl auth can-i {right:?} gave no verdict: {errors}"),
+    }
+}
