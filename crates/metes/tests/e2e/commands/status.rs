@@ -1,6 +1,7 @@
 //! `metes status`.
 
 use kube::ResourceExt;
+use metes_testbed::NewService;
 use metes_testbed::{NewNode, NodeExt, ServiceExt};
 use serde_json::{Value, json};
 
@@ -33,4 +34,25 @@ async fn status_shows_owners_and_what_needs_attention() {
         (&json!("controller"), &json!("NotRunning"))
     );
     assert_eq!(serde_saphyr::from_str::<Value>(&metes.ok(&["status", "-o", "yaml"]).await).unwrap(), report);
+}
+
+#[tokio::test]
+async fn an_owned_service_with_no_address_after_two_minutes_is_reported_as_unserved() {
+    let metes = metes().await;
+    metes.ready_classes(&[("a", default_for("alpha"))]).await;
+    for name in ["old", "young", "addressed"] {
+        metes.create_service(NewService::named(name)).await;
+        metes.service_where(name, "owned", |it| it.stamp() == Some(("a", "Owned"))).await;
+    }
+    let address = json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.9"}]}}});
+    send(&metes.admin(), "PATCH", "/api/v1/namespaces/default/services/addressed/status", MERGE, address).await.ok();
+    for name in ["old", "addressed"] {
+        metes.backdate_service(name, jiff::SignedDuration::from_mins(2)).await;
+    }
+
+    let status = json_output(&metes, &["status"]).await;
+    let unserved: Vec<_> =
+        status["attention"].as_array().unwrap().iter().filter(|it| it["reason"] == "Unserved").collect();
+    assert_eq!(unserved.iter().map(|it| &it["object"]).collect::<Vec<_>>(), ["service/default/old"]);
+    assert_mentions(unserved[0]["message"].as_str().unwrap(), &["metes explain service/default/old"]);
 }
