@@ -1,5 +1,6 @@
 //! Ownership when its records are dropped, forged, or left by an earlier release.
 
+use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use kube::ResourceExt;
 use metes_testbed::{Cloud, Metes, NewNode, NewService, NodeExt, Process, ServiceExt, identity, run_native, wait};
 use serde_json::json;
@@ -245,20 +246,51 @@ async fn a_lost_stamp_key_comes_back_and_the_records_still_count() {
     accounts.assert_stamps_return().await;
 }
 
+/// The signed second record of the Node's stamp.
+fn stamp_record(node: &Node) -> Option<NodeCondition> {
+    node.status.as_ref()?.conditions.iter().flatten().find(|it| it.type_ == "metes.dev/Stamp").cloned()
+}
+
 #[tokio::test]
 async fn a_kubelet_cannot_forge_a_record_that_moves_its_node() {
     let metes = metes().await;
     let strict = with(class_for("beta"), json!({"nodes": {"minimumEvidence": "Provisioned"}}));
     metes.ready_classes(&[("a", class_for("alpha")), ("strict", strict)]).await;
     metes.create_node(NewNode::named("genuine").untainted().label(REQUESTED_CLASS, "strict")).await;
-    let record = |node: &k8s_openapi::api::core::v1::Node| {
-        node.status.as_ref()?.conditions.iter().flatten().find(|it| it.type_ == "metes.dev/Stamp").cloned()
-    };
-    let genuine = record(&metes.node_owned("genuine", "strict").await).expect("the stamp has a second record");
+
+    let genuine = stamp_record(&metes.node_owned("genuine", "strict").await).expect("the stamp has a second record");
 
     let forger =
         with(json!(NewNode::named("forger").untainted().build()), json!({"status": {"conditions": [genuine]}}));
     send(&metes.kubelet("forger"), "POST", "/api/v1/nodes", JSON, forger).await.ok();
     let node = metes.node_in("forger", "Unclaimed").await;
     assert!(node.rights("strict").is_none() && node.stamp("requested-class").is_none());
+}
+
+#[tokio::test]
+async fn a_kubelet_cannot_replay_an_old_record_that_moves_its_node_back() {
+    let mut metes = metes().await;
+    metes.ready_classes(&[("a", class_for("alpha")), ("b", json!({}))]).await;
+    metes.join(NewNode::named("w-1").provider_id("alpha://1").untainted()).await;
+    let old = stamp_record(&metes.node_owned("w-1", "a").await).unwrap();
+
+    // The request is withdrawn after the move, so that it cannot be what keeps the Node with class b.
+    metes.ok(&["assign", "node/w-1", "b"]).await;
+    let requested = stamp_record(&metes.node_owned("w-1", "b").await);
+    label_node(&metes, "w-1", REQUESTED_CLASS, None).await;
+    let moved = metes.node_where("w-1", "recorded anew", |node| stamp_record(node) != requested).await;
+    assert_eq!((moved.owner(), moved.rights("a")), (Some("b"), None));
+
+    // While the controller is down the old record stays, and a gateway must judge it alone.
+    metes.stop_controller().await;
+    let replay = json!({"status": {"conditions": [old]}});
+    send(&metes.kubelet("w-1"), "PATCH", "/api/v1/nodes/w-1/status", STRATEGIC, replay).await.ok();
+    assert_eq!(stamp_record(&metes.node("w-1").await.unwrap()), Some(old.clone()));
+    let (_gateway, former_owner) = metes.gateway("a").await;
+    get(&former_owner, "/api/v1/nodes/w-1").await.refused(404);
+
+    metes.start_controller(&[]).await;
+    let node = metes.node_where("w-1", "rid of the old record", |node| stamp_record(node).as_ref() != Some(&old)).await;
+    assert_eq!(node.labels(), moved.labels());
+    assert_eq!(stamp_record(&node).map(|it| it.message), stamp_record(&moved).map(|it| it.message));
 }
