@@ -34,7 +34,7 @@ pub struct Webhook {
 
 impl Cluster {
     /// Serves a webhook for these `operations` (such as `UPDATE`) on these core `resources` (such as `nodes/status`),
-    /// and returns once the API server calls it. The cluster is not reused afterwards.
+    /// and returns once the API server calls it.
     ///
     /// `mutate` gets each AdmissionRequest, and returns a JSON patch: `json!([])` changes nothing.
     pub async fn webhook(
@@ -70,7 +70,6 @@ impl Cluster {
     }
 
     async fn register_webhook(&self, port: &Port, certificate: &str, resources: &[&str], operations: &[&str]) {
-        self.discard();
         let name = format!("port-{}.testbed.example", port.number());
         let webhook = |name: &str, path: &str, resources: &[&str], operations: &[&str]| {
             json!({

@@ -42,8 +42,8 @@ pub struct Cluster {
 impl Cluster {
     /// Borrows an idle control plane, or starts one, and gives it back on drop.
     ///
-    /// It has no Nodes, Services, Events, Leases, CloudClasses, admission policies, grants or namespace labels of
-    /// earlier tests. Anything else that they made, such as CRDs and namespaces, is still there.
+    /// It has no Nodes, Services, Events, Leases, CloudClasses, admission policies, webhooks, grants or namespace
+    /// labels of earlier tests. Anything else that they made, such as CRDs and namespaces, is still there.
     pub async fn shared() -> Self {
         Self::borrow(Options::default()).await
     }

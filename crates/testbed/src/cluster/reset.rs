@@ -3,7 +3,9 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures::{StreamExt, stream};
-use k8s_openapi::api::admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding};
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
+};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Event, Namespace, Node, Service};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -15,8 +17,8 @@ use super::{objects, rbac};
 use crate::wait;
 
 pub(super) async fn reset(admin: &Client) {
-    // Policies go first, since they could refuse the rest.
-    tokio::join!(remove_policies(admin), rbac::revoke_all(admin));
+    // Policies and webhooks go first, since they could refuse the rest.
+    tokio::join!(remove_webhooks(admin), remove_policies(admin), rbac::revoke_all(admin));
     let all = ListParams::default;
     tokio::join!(
         purge::<Node>(admin, all()),
@@ -26,6 +28,22 @@ pub(super) async fn reset(admin: &Client) {
         remove_classes(admin),
         unlabel_namespaces(admin),
     );
+}
+
+/// Each of the testbed's webhooks refuses a ConfigMap with its name as a label, for as long as it is in force.
+async fn remove_webhooks(admin: &Client) {
+    let configurations = Api::<MutatingWebhookConfiguration>::all(admin.clone());
+    for configuration in configurations.list(&Default::default()).await.expect("cannot list webhooks") {
+        let name = configuration.name_any();
+        configurations.delete(&name, &Default::default()).await.expect("cannot delete a webhook");
+        let probe: ConfigMap =
+            from_value(json!({"metadata": {"name": "canary", "labels": {&name: "canary"}}})).unwrap();
+        let dry_run = PostParams { dry_run: true, ..Default::default() };
+        wait::for_("admission to forget the last test's webhook", async || {
+            Api::default_namespaced(admin.clone()).create(&dry_run, &probe).await.is_ok()
+        })
+        .await;
+    }
 }
 
 async fn remove_policies(admin: &Client) {

@@ -29,7 +29,7 @@ fn deployment(name: &str, container: Value) -> String {
 
 #[tokio::test]
 async fn doctor_reports_metallb_as_a_second_writer_of_a_services_address() {
-    let metes = Metes::start(BINARY, Cluster::fresh().await).await;
+    let metes = metes().await;
     let cloud = Cloud::start(&metes, "alpha", "os").await;
     metes.ready_classes(&[("os", json!({"services": {"default": true}}))]).await;
     let _ccm = metes.run("os", &cloud, &[]);

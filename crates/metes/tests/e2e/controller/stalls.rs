@@ -38,7 +38,7 @@ async fn freeze(metes: &Metes, operation: &str, resources: &[&str]) {
 
 #[tokio::test]
 async fn a_class_whose_rights_are_refused_holds_up_no_other() {
-    let metes = Metes::start(BINARY, Cluster::fresh().await).await;
+    let metes = metes().await;
     freeze(&metes, "CREATE", &["roles"]).await;
     let role = ["create", "role", "frozen", "--verb=get", "--resource=pods", "--dry-run=server"];
     wait::for_("the policy", async || !metes.kubectl(&role, None).await.status.success()).await;
@@ -49,7 +49,7 @@ async fn a_class_whose_rights_are_refused_holds_up_no_other() {
 
 #[tokio::test]
 async fn a_service_whose_updates_are_refused_holds_up_no_class() {
-    let metes = Metes::start(BINARY, Cluster::fresh().await).await;
+    let metes = metes().await;
     metes.ready_classes(&[("empty", class_for("beta"))]).await;
     metes.create_service(NewService::named("frozen")).await;
     freeze(&metes, "UPDATE", &["services", "services/status"]).await;
@@ -72,7 +72,7 @@ async fn a_service_whose_updates_are_refused_holds_up_no_class() {
 
 #[tokio::test]
 async fn a_write_that_ends_in_a_conflict_with_no_watch_event_is_tried_again() {
-    let metes = Metes::start(BINARY, Cluster::fresh().await).await;
+    let metes = metes().await;
     metes.ready_classes(&[("a", default_for("alpha"))]).await;
     let first = std::sync::atomic::AtomicBool::new(true);
     let conflict_once = move |request: &serde_json::Value| {
@@ -87,7 +87,7 @@ async fn a_write_that_ends_in_a_conflict_with_no_watch_event_is_tried_again() {
 
 #[tokio::test]
 async fn a_webhook_that_removes_the_stamp_makes_the_controller_back_off() {
-    let metes = Metes::start(BINARY, Cluster::fresh().await).await;
+    let metes = metes().await;
     metes.ready_classes(&[("a", class_for("alpha"))]).await;
     let counter = std::sync::atomic::AtomicU32::new(0);
     let strip = move |request: &serde_json::Value| {
@@ -110,7 +110,7 @@ async fn a_webhook_that_removes_the_stamp_makes_the_controller_back_off() {
 
 #[tokio::test]
 async fn a_webhook_that_never_answers_for_services_holds_up_no_node() {
-    let mut metes = Metes::start(BINARY, Cluster::fresh().await).await;
+    let mut metes = metes().await;
     metes.ready_classes(&[("a", default_for("alpha"))]).await;
     metes.stop_controller().await;
     // One for each write that the controller sends at once.
