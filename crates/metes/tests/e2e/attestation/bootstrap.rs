@@ -83,10 +83,7 @@ async fn register(kubelet: &Api<Node>, node: NewNode) -> Node {
 
 /// How many watches the API server has open on a resource.
 async fn watches(metes: &Metes, resource: &str) -> u32 {
-    let (metrics, resource) = (get(&metes.admin(), "/metrics").await.text(), format!("resource=\"{resource}\""));
-    let series =
-        metrics.lines().filter(|it| it.starts_with("apiserver_longrunning_requests") && it.contains(&resource));
-    series.map(|line| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap()).sum()
+    api_server_metric(metes, "apiserver_longrunning_requests", &[&format!("resource=\"{resource}\"")]).await
 }
 
 #[tokio::test]

@@ -42,13 +42,12 @@ async fn a_trial_does_not_take_over_from_a_standalone_controller_that_stops() {
     let standalone = metes.leader().await.unwrap();
     metes.stop_controller().await;
 
-    // The trial's gateway is the clock: between two of its heartbeats the trial looks at the Lease several times.
-    let heartbeat = "/apis/coordination.k8s.io/v1/namespaces/metes-system/leases/t.gateway";
-    let renewed = async || get(&metes.admin(), heartbeat).await.ok()["spec"]["renewTime"].take();
-    for _ in 0..2 {
-        let last = renewed().await;
-        wait::for_("a heartbeat", async || renewed().await != last).await;
-    }
+    // Each time that the trial thinks of taking over, it asks whether the controller's Deployment exists.
+    let looks = async || {
+        api_server_metric(&metes, "apiserver_request_total", &[r#"resource="deployments""#, r#"verb="GET""#]).await
+    };
+    let before = looks().await;
+    wait::for_("the trial to look four more times", async || looks().await >= before + 4).await;
     assert_eq!(metes.leader().await, None);
     assert_mentions(&trial.log(), &[&standalone]);
     metes.start_controller(&[]).await;

@@ -2,6 +2,7 @@
 
 use http_body_util::BodyExt;
 use kube::Client;
+use metes_testbed::Cluster;
 use metes_testbed::{Process, ServiceExt};
 use serde_json::{Value, json};
 
@@ -84,4 +85,11 @@ pub(crate) async fn send(client: &Client, method: &str, path: &str, content_type
 /// The API server names the policy that has refused a request.
 pub(crate) fn is_from_guard(message: &str) -> bool {
     message.contains(".metes.dev' with binding")
+}
+
+/// The sum of the API server's own samples of this name that have all these labels.
+pub(crate) async fn api_server_metric(cluster: &Cluster, name: &str, labels: &[&str]) -> u32 {
+    let metrics = get(&cluster.admin(), "/metrics").await.text();
+    let samples = metrics.lines().filter(|line| line.starts_with(name) && labels.iter().all(|it| line.contains(it)));
+    samples.map(|line| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap()).sum()
 }
