@@ -26,26 +26,21 @@ const LIFE: usize = 8;
 const EDITS: usize = 20;
 const MEASURES: [(&str, &str); 3] = [("memory without its binary", "MB"), ("tasks", ""), ("descriptors", "")];
 
-/// A process, with a client for its metrics and the samples of [`MEASURES`] so far.
+/// A process, with the samples of [`MEASURES`] so far.
 struct Watched<'a> {
     name: &'static str,
     process: &'a Process,
-    metrics: Client,
     samples: Vec<[f64; 3]>,
 }
 
 impl<'a> Watched<'a> {
     fn new(name: &'static str, process: &'a Process) -> Self {
-        let log = process.log();
-        let url = log[log.find("http://").expect("it serves no metrics")..].lines().next().unwrap();
-        Self { name, process, metrics: Config::new(url.parse().unwrap()).try_into().unwrap(), samples: Vec::new() }
+        Self { name, process, samples: Vec::new() }
     }
 
     async fn sample(&mut self) {
-        let (pid, request) = (self.process.pid(), http::Request::get("/metrics").body(Vec::new()).unwrap());
-        let text = self.metrics.request_text(request).await.unwrap();
-        let tasks = text.lines().find_map(|line| line.strip_prefix("metes_tasks ")?.parse().ok());
-        self.samples.push([heap(pid), tasks.expect("it does not count its tasks"), descriptors(pid)]);
+        let (pid, tasks) = (self.process.pid(), self.process.metric("metes_tasks").await);
+        self.samples.push([heap(pid), tasks.expect("it does not count its tasks") as f64, descriptors(pid)]);
     }
 
     /// The last sixth of the time beside the second, when it has warmed up.
@@ -64,13 +59,13 @@ fn name(turn: usize) -> String {
     format!("turn-{turn}")
 }
 
-/// A stock CCM initialises one Node and deletes another, and makes one load balancer and removes another.
+/// A stock CCM initializes one Node and deletes another, and makes one load balancer and removes another.
 async fn take_turn(metes: &Metes, cloud: &Cloud, turn: usize) {
     let new = name(turn);
     metes.create_node(NewNode::named(&new).provider_id(cloud.add_machine(&new).await.provider_id).realistic()).await;
     metes.create_service(NewService::named(&new).class(format!("metes.dev/{STOCK}"))).await;
     if let Some(old) = turn.checked_sub(LIFE).map(name) {
-        metes.node_initialised(&old, STOCK).await;
+        metes.node_initialized(&old, STOCK).await;
         metes.service_where(&old, "served", |service| service.address().is_some()).await;
         cloud.remove_machine(&old).await;
         Api::<Service>::namespaced(metes.admin(), "default").delete(&old, &Default::default()).await.unwrap();

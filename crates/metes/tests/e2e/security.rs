@@ -5,7 +5,7 @@ use std::path::Path;
 use metes_testbed::{NewCertificate, NewNode, NewService, NodeExt, ServiceExt, UNINITIALIZED_TAINT, identity, wait};
 use serde_json::{Value, json};
 
-use crate::{attest::kit::*, support::*};
+use crate::support::{attestation::*, *};
 
 const PROTECTED: [&str; 8] = [
     "requested-class",
@@ -17,6 +17,7 @@ const PROTECTED: [&str; 8] = [
     "lent-by",
     "lent-request",
 ];
+
 const NODE_CONTROLLER: &str = "system:serviceaccount:kube-system:node-controller";
 
 #[tokio::test]
@@ -32,9 +33,9 @@ async fn no_kubelet_or_ccm_can_write_a_request_or_an_attestation() {
     let (_gateway, through_gateway) = metes.gateway("a").await;
     let writers = [
         (metes.kubelet("w-1"), "is not allowed to modify labels"),
-        (through_gateway, "may not change the ownership labels"),
-        (metes.client_as(&identity("a"), &[]), "may not change the ownership labels"),
-        (metes.client_as(NODE_CONTROLLER, &[]), "may not change the ownership labels"),
+        (through_gateway, Action::Restamp.phrase()),
+        (metes.client_as(&identity("a"), &[]), Action::Restamp.phrase()),
+        (metes.client_as(NODE_CONTROLLER, &[]), Action::Restamp.phrase()),
     ];
     let changes = PROTECTED.map(|name| (name, Some("b"))).into_iter().chain([("attested-class", None)]);
     for (name, value) in changes {
@@ -49,7 +50,7 @@ async fn no_kubelet_or_ccm_can_write_a_request_or_an_attestation() {
         }
     }
     // Evidence is its kubelet's alone to write or erase.
-    present(&metes, "w-1", "its own").await;
+    present_evidence(&metes, "w-1", "its own").await;
     for (writer, complaint) in &writers[1..] {
         for evidence in [Some("a CCM's"), None] {
             let change = json!({"metadata": {"annotations": {EVIDENCE: evidence}}});
@@ -66,8 +67,8 @@ async fn no_kubelet_or_ccm_can_write_a_request_or_an_attestation() {
     // Nor can a kubelet speak for another Node, or change the providerID that was verified.
     let evidence = json!({"metadata": {"annotations": {EVIDENCE: "x"}}});
     send(&metes.kubelet("w-2"), "PATCH", "/api/v1/nodes/w-1", MERGE, evidence).await.refused(403);
-    let neighbour = json!({"spec": {"providerID": "alpha://w-2"}});
-    send(&metes.kubelet("w-1"), "PATCH", "/api/v1/nodes/w-1", MERGE, neighbour).await.refused(422);
+    let neighbor = json!({"spec": {"providerID": "alpha://w-2"}});
+    send(&metes.kubelet("w-1"), "PATCH", "/api/v1/nodes/w-1", MERGE, neighbor).await.refused(422);
 }
 
 #[tokio::test]
@@ -76,7 +77,7 @@ async fn an_attested_kubelet_still_chooses_its_address_and_without_a_rule_its_pr
     let (openssl, attestor) = x509_attestor(&metes).await;
     let observer = json!({"nodes": {"minimumEvidence": "Provisioned", "observe": {"classes": ["*"]}}});
     metes.ready_classes(&[("a", attested_by(attestor)), ("observer", observer)]).await;
-    metes.join(NewNode::named("w-1").provider_id("alpha://neighbour").untainted().address("203.0.113.9")).await;
+    metes.join(NewNode::named("w-1").provider_id("alpha://neighbor").untainted().address("203.0.113.9")).await;
     assert_eq!(metes.node_in("w-1", "Unclaimed").await.rights("observer"), Some("Observe"));
     openssl.issue("leaf", NewCertificate::leaf("/CN=w-1", "root"));
     attest_as(&metes, "w-1", "leaf").await.unwrap();
@@ -127,57 +128,67 @@ async fn doctor_reports_a_ccm_that_can_remove_the_guard() {
     let (_, attestor) = x509_attestor(&metes).await;
     metes.ready_classes(&[("a", attested_by(attestor))]).await;
     metes.join(NewNode::named("foreign").untainted()).await;
-    let stock = metes.cli(&["doctor"]).await;
-    assert!(!String::from_utf8_lossy(&stock.stdout).contains("its CCM only while"));
-    assert_mentions(&String::from_utf8_lossy(&stock.stderr), &["the CCMs of a may create a token"]);
+    let excessive_rights = async |metes: &metes_testbed::Metes| {
+        doctor_findings(metes).await.into_iter().find(|(reason, _)| reason == "ExcessiveRights").map(|(_, text)| text)
+    };
+    // A stock CCM's right to create tokens gets only a note, which names the role without it.
+    assert_eq!(excessive_rights(&metes).await, None);
+    assert_mentions(&String::from_utf8_lossy(&metes.cli(&["doctor"]).await.stderr), &["metes:ccm"]);
 
     // Any one of these is enough.
     let user = format!("--user={}", identity("a"));
     kubectl(&metes, &["create", "clusterrolebinding", "one-right", "--clusterrole=one-right", &user], None).await;
     let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/one-right";
     let (admission, bindings) = ("admissionregistration.k8s.io", "validatingadmissionpolicybindings");
-    for (group, resource, verb, names, power) in [
-        (admission, bindings, "delete", vec!["services.guard.metes.dev"], "may remove the guard, so"),
-        ("metes.dev", "cloudclasses", "create", vec![], "may edit the classes, so"),
-        (admission, bindings, "deletecollection", vec![], "may remove the guard, so"),
+    let mut messages = Vec::new();
+    for (group, resource, verb, names) in [
+        (admission, bindings, "delete", vec!["services.guard.metes.dev"]),
+        (admission, bindings, "deletecollection", vec![]),
+        ("metes.dev", "cloudclasses", "create", vec![]),
+        ("", "configmaps", "patch", vec!["roots"]),
     ] {
-        let rule = json!({"apiGroups": [group], "resources": [resource], "verbs": [verb], "resourceNames": names});
-        send(&metes.admin(), "PUT", role, JSON, json!({"metadata": {"name": "one-right"}, "rules": [rule]})).await.ok();
-        wait::for_(&format!("doctor to report {verb}"), async || {
-            String::from_utf8_lossy(&metes.cli(&["doctor", "-o", "json"]).await.stdout).contains(power)
-        })
-        .await;
+        let set_rules = async |rules: Value| {
+            send(&metes.admin(), "PUT", role, JSON, json!({"metadata": {"name": "one-right"}, "rules": rules}))
+                .await
+                .ok()
+        };
+        set_rules(json!([{"apiGroups": [group], "resources": [resource], "verbs": [verb], "resourceNames": names}]))
+            .await;
+        messages.push(wait::until(&format!("doctor to report {verb}"), async || excessive_rights(&metes).await).await);
+        set_rules(json!([])).await;
+        wait::for_("the finding to go", async || excessive_rights(&metes).await.is_none()).await;
     }
+    // The first two rights give the same power, and each other right gives another.
+    assert_eq!(messages[0], messages[1]);
     kubectl(&metes, &["delete", "clusterrole,clusterrolebinding", "one-right"], None).await;
 
     let ccm = rogue(&mut metes).await;
-    let found: Vec<Value> = serde_json::from_slice(&metes.cli(&["doctor", "-o", "json"]).await.stdout).unwrap();
-    let message = found.iter().find(|it| it["reason"] == "ExcessiveRights").unwrap()["message"].as_str().unwrap();
-    assert_mentions(
-        message,
-        &[&identity("a"), "remove the guard", "edit the classes", "what attestors trust", "metes:ccm"],
-    );
+    messages.push(excessive_rights(&metes).await.unwrap());
+    assert_all_differ(&messages[1..]);
+    assert_mentions(messages.last().unwrap(), &["cloudclass/a", &identity("a"), "metes:ccm"]);
 
     // The harm.
     let delete = async |path| send(&ccm, "DELETE", path, JSON, json!({})).await;
-    delete("/api/v1/nodes/foreign").await.refused(403);
+    delete("/api/v1/nodes/foreign").await.refused_by_guard();
     delete("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/nodes.guard.metes.dev").await.ok();
     wait::for_("the foreign Node to be deleted", async || delete("/api/v1/nodes/foreign").await.code == 200).await;
 }
 
 #[tokio::test]
 async fn the_controller_can_move_any_node_but_not_delete_one_read_secrets_or_approve_certificates() {
-    let (metes, _controller) = as_installed().await;
+    let metes = metes().await;
+    // The next test could not read the times that this one stores.
+    metes.discard();
     // Its rights are enough for an attestor that reads a ConfigMap, whatever times the others hold.
     let late = json!({"apiVersion": "v1", "metadata": {"name": "late"}});
-    create_timeless(&metes.admin(), "/api/v1/namespaces/metes-system/configmaps", late).await;
+    create_with_end_of_time(&metes.admin(), "/api/v1/namespaces/metes-system/configmaps", late).await;
     let (openssl, attestor) = x509_attestor(&metes).await;
     metes.ready_classes(&[("a", attested_by(attestor)), ("b", json!({"nodes": {"discovery": "Disabled"}}))]).await;
     openssl.issue("leaf", NewCertificate::leaf("/CN=w-1", "root"));
     join(&metes, "w-1").await;
     attest_as(&metes, "w-1", "leaf").await.unwrap();
 
-    let controller = metes.client_as(CONTROLLER, &[]);
+    let controller = metes.client_as(metes_testbed::CONTROLLER_USER, &[]);
     for (method, path) in [
         ("DELETE", "/api/v1/nodes/w-1"),
         ("GET", "/api/v1/namespaces/metes-system/secrets"),

@@ -1,0 +1,113 @@
+//! `metes doctor`.
+
+use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, ServiceExt, identity, wait};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_node_with_no_provider_id_lease_or_owner_is_reported_and_not_deleted() {
+    let metes = metes().await;
+    metes.join(NewNode::named("alive").untainted()).await;
+    metes.heartbeat("alive").await;
+    metes.ready_classes(&[("metal", json!({"controller": {"type": "None"}}))]).await;
+    assert_eq!(doctor_findings(&metes).await, []);
+
+    let watching = metes.spawn("status", &metes.admin_kubeconfig(), &["status", "--watch"]);
+    watching.wait_for_log("1 Unclaimed").await;
+    metes.join(NewNode::named("orphan-1").untainted()).await;
+    watching.wait_for_log("kubectl delete node orphan-1").await;
+    assert_found(&doctor_findings(&metes).await, "Orphan", &["kubectl delete node orphan-1"]);
+    assert!(metes.node("orphan-1").await.is_some());
+}
+
+fn deployment(name: &str, container: Value) -> String {
+    let template = json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [with(json!({"name": name}), container)]}});
+    let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": template});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name, "namespace": "kube-system"}, "spec": spec}).to_string()
+}
+
+#[tokio::test]
+async fn doctor_reports_metallb_as_a_second_writer_of_a_services_address() {
+    let metes = metes().await;
+    let cloud = Cloud::start(&metes, "alpha", "os").await;
+    metes.ready_classes(&[("os", json!({"services": {"default": true}}))]).await;
+    let _ccm = metes.run("os", &cloud, &[]);
+    for service in [NewService::named("web"), NewService::named("classed").class("metes.dev/os")] {
+        metes.create_service(service).await;
+    }
+    let address = cloud.balances("classed", &[]).await.address;
+    metes.service_where("web", "addressed", |it| it.address().is_some()).await;
+    metes.condition("os", "Connected", "Connected").await;
+    assert_eq!(doctor_findings(&metes).await, []);
+
+    // It is seen by its workload before it has written, and by its writes where it has none.
+    kubectl(
+        &metes,
+        &["create", "-f", "-"],
+        Some(&deployment("metallb", json!({"image": "example.com/metallb/controller:1"}))),
+    )
+    .await;
+    let by_workload = doctor_findings(&metes).await;
+    kubectl(&metes, &["delete", "deployment", "metallb", "-n", "kube-system"], None).await;
+    let written = json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.9"}]}}});
+    send(
+        &metes.admin(),
+        "PATCH",
+        "/api/v1/namespaces/default/services/web/status?fieldManager=controller",
+        MERGE,
+        written,
+    )
+    .await
+    .ok();
+    assert_eq!((by_workload.len(), &doctor_findings(&metes).await), (1, &by_workload));
+    assert_found(&by_workload, "SecondWriter", &["service/default/web", "MetalLB", "metes.dev/os", "--lb-class"]);
+    metes.service_where("classed", "addressed", |it| it.address() == Some(&address)).await;
+}
+
+#[tokio::test]
+async fn doctor_finds_each_kind_of_trouble() {
+    let mut metes = Metes::start(BINARY, Cluster::without_node_restriction().await).await;
+    let stock = vendor_manifest(&Cloud::start(&metes, "alpha", "a").await);
+    for manifest in [
+        stock.clone(),
+        stock.replace(
+            "name: cloud-controller-manager\n  namespace: kube-system\nspec",
+            "name: second\n  namespace: kube-system\nspec",
+        ),
+    ] {
+        kubectl(&metes, &["apply", "-f", "-"], Some(&manifest)).await;
+    }
+    let ranges = ["--allocate-node-cidrs", "--cluster-cidr=10.0.0.0/8"];
+    for (class, provider) in [("v1", "vsphere"), ("v2", "vsphere"), ("g", "gce")] {
+        let container =
+            json!({"image": "example.com/ccm", "args": [format!("--cloud-provider={provider}"), ranges[0], ranges[1]]});
+        kubectl(
+            &metes,
+            &["apply", "-f", "-"],
+            Some(&inject(&metes, &deployment("ccm", container), &["--class", class]).await),
+        )
+        .await;
+        metes.condition(class, "Ready", "Ready").await;
+    }
+    metes.stop_controller().await;
+    kubectl(&metes, &["delete", "validatingadmissionpolicybindings", "nodes.guard.metes.dev"], None).await;
+    kubectl(&metes, &["annotate", "--overwrite", "crd", "cloudclasses.metes.dev", "metes.dev/version=99.0.0"], None)
+        .await;
+
+    let unguarded = async || {
+        Some(doctor_findings(&metes).await).filter(|found| found.iter().any(|(reason, _)| reason == "GuardNotInForce"))
+    };
+    let found = wait::until("the guard to lapse", unguarded).await;
+    assert_found(&found, "NodeRestrictionOff", &["--enable-admission-plugins"]);
+    assert_found(&found, "NotRunning", &["metes controller"]);
+    assert_found(&found, "NoClass", &["deployment/kube-system/second", "metes init"]);
+    for shared in ["system:serviceaccount:kube-system:cloud-controller-manager", "Lease", "10258"] {
+        assert_found(&found, "Collision", &["deployment/kube-system/second", shared, "metes inject"]);
+    }
+    assert_found(&found, "NoHeartbeat", &["cloudclass/g"]);
+    assert_found(&found, "UnsafeRoutes", &["ccm-v2", "routeTable"]);
+    assert_found(&found, "UnsafeIPAM", &["ccm-g", "--cluster-cidr"]);
+    assert_found(&found, "UnsafeCleanup", &["ccm-v2", "--cluster-name"]);
+    assert_found(&found, "VersionSkew", &["99.0.0", "metes install"]);
+}

@@ -1,0 +1,7 @@
+//! Installing, upgrading and removing metes.
+
+mod compatibility;
+mod inject;
+mod manual;
+mod uninstall;
+mod workloads;

@@ -1,0 +1,123 @@
+//! `metes uninstall`, also beside a gateway that does not hear of it in time.
+
+use kube::ResourceExt;
+use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, Process, ServiceExt, Signal, wait};
+use serde_json::json;
+
+use crate::support::*;
+
+/// Pauses the gateway of a CCM with a load balancer and a route, and begins to uninstall.
+async fn uninstall_past_a_paused_gateway() -> (Metes, Cloud, [Process; 3]) {
+    let mut metes = Metes::start(BINARY, Cluster::fresh().await).await;
+    let cloud = Cloud::start(&metes, "alpha", "a").await;
+    metes.ready_classes(&[("a", with(default_for("alpha"), json!({"controller": {"routes": "Enabled"}})))]).await;
+    let (gateway, _) = metes.gateway("a").await;
+    let flags = ["--cluster-cidr=10.244.0.0/16", "--configure-cloud-routes", "--leader-elect=false"];
+    let ccm = cloud.run_ccm(&metes.gateway_kubeconfig("a"), &flags);
+    cloud.add_machine("w-1").await;
+    metes.join(NewNode::named("w-1").ready().pod_cidr("10.244.1.0/24")).await;
+    metes.create_service(NewService::named("web")).await;
+    cloud.balances("web", &["w-1"]).await;
+    wait_until_served(&metes, "web", "a", &cloud).await;
+    wait::for_("the route", async || cloud.routes().await.len() == 1).await;
+    metes.condition("a", "Connected", "Connected").await;
+
+    metes.stop_controller().await;
+    gateway.signal(Signal::STOP);
+    let uninstall = metes.spawn("uninstall", &metes.admin_kubeconfig(), &["uninstall"]);
+    // A waiting uninstall writes nothing. It only tells the user whose Lease it is waiting for.
+    wait::for_("a wait, or the end", async || uninstall.log().contains("a.gateway") || !uninstall.is_running()).await;
+    (metes, cloud, [gateway, ccm, uninstall])
+}
+
+async fn assert_removed_with_no_loss(metes: &Metes, cloud: &Cloud, uninstall: &Process) {
+    assert!(uninstall.wait().await.success(), "{}", uninstall.log());
+    wait_for_more_calls(cloud, "ListRoutes", 10).await;
+    let web = metes.service("default", "web").await.unwrap();
+    assert_eq!((cloud.counts().await.deleted, cloud.routes().await.len()), (0, 1));
+    assert_eq!(cloud.load_balancers().await[0].backends, ["w-1"]);
+    assert!(web.stamp().is_none() && web.labels().is_empty() && web.address().is_some());
+}
+
+#[tokio::test]
+async fn uninstall_waits_until_a_paused_gateway_answers() {
+    let (metes, cloud, [gateway, _ccm, uninstall]) = uninstall_past_a_paused_gateway().await;
+    let stamp_meanwhile = metes.service("default", "web").await.unwrap().stamp().is_some();
+    gateway.signal(Signal::CONT);
+    assert_removed_with_no_loss(&metes, &cloud, &uninstall).await;
+    assert!(stamp_meanwhile);
+}
+
+#[tokio::test]
+async fn a_gateway_that_wakes_after_the_uninstall_deletes_nothing() {
+    let (metes, cloud, [gateway, _ccm, uninstall]) = uninstall_past_a_paused_gateway().await;
+    let has_ended = async || (!uninstall.is_running()).then_some(());
+    wait::within(std::time::Duration::from_secs(120), "the heartbeat to run out", has_ended).await;
+    gateway.signal(Signal::CONT);
+    assert_removed_with_no_loss(&metes, &cloud, &uninstall).await;
+}
+
+#[tokio::test]
+async fn a_gateway_of_release_0_1_holds_up_the_uninstall_since_it_cannot_answer() {
+    let mut metes = metes().await;
+    metes.ready_classes(&[("a", class_for("alpha"))]).await;
+    metes.stop_controller().await;
+    // Such a gateway renews the Lease, and writes nothing else there.
+    let renewal = json!({"spec": {"renewTime": format!("{:.6}", jiff::Timestamp::now())}});
+    let path = "/apis/coordination.k8s.io/v1/namespaces/metes-system/leases/a.gateway";
+    send(&metes.admin(), "PATCH", path, MERGE, renewal).await.ok();
+    let refused = metes.cli(&["uninstall"]).await;
+    assert!(!refused.status.success());
+    assert_mentions(&String::from_utf8_lossy(&refused.stdout), &["0.1", "metes-system/a.gateway"]);
+    assert!(metes.classes().get("a").await.unwrap().metadata.deletion_timestamp.is_none());
+}
+
+#[tokio::test]
+async fn uninstall_refuses_what_is_unsafe_and_then_leaves_the_cluster_as_it_was() {
+    let mut metes = Metes::new(BINARY, Cluster::fresh().await);
+    let _manager = metes.start_controller_manager(&["--controllers=namespace"]).await;
+    let (a, b) = (Cloud::start(&metes, "alpha", "a").await, Cloud::start(&metes, "beta", "b").await);
+    for class in ["a", "b", "managed"] {
+        metes.grant_ccm(&metes_testbed::identity(class)).await;
+    }
+    let direct_ccm = a.run_ccm(&metes.kubeconfig_as(&metes_testbed::identity("a"), &[]), &[]);
+    join_machine(&metes, &a, "w-1").await;
+    metes.create_service(NewService::named("web")).await;
+    let balancer = a.balances("web", &["w-1"]).await;
+    metes.service_where("web", "addressed", |it| it.address().is_some()).await;
+    metes.node_where("w-1", "initialized", NodeExt::is_initialized).await;
+    drop(direct_ccm);
+    metes.create_node(NewNode::named("provisioned").ready().untainted().label(REQUESTED_CLASS, "b")).await;
+    let before = cluster_snapshot(&metes).await;
+
+    metes.ok(&["install", IMAGE]).await;
+    metes.start_controller(&[]).await;
+    metes.ok(&["protect", "--identity=other", "--provider-id=x://*"]).await;
+    let excluding = with(direct_class("gamma"), json!({"services": {"default": false, "foreignNodes": "Exclude"}}));
+    metes.ready_classes(&[("a", class_for("alpha")), ("b", class_for("beta")), ("managed", excluding)]).await;
+    metes.ok(&["assign", "node/w-1", "service/default/web", "a"]).await;
+    let (ccm, other) = (metes.run("a", &a, &["--leader-elect=false"]), metes.run("b", &b, &[]));
+    metes.create_service(NewService::named("classed").class("metes.dev/b")).await;
+    b.balances("classed", &[]).await;
+    for class in ["a", "b"] {
+        metes.condition(class, "Connected", "Connected").await;
+    }
+
+    let refused = metes.cli(&["uninstall"]).await;
+    assert!(!refused.status.success() && metes.node("w-1").await.unwrap().labels()[EXCLUDED] == "metes");
+    assert_mentions(&String::from_utf8_lossy(&refused.stdout), &["managed", "default/classed", "provisioned"]);
+
+    services(metes.admin()).delete("classed", &Default::default()).await.unwrap();
+    wait::for_("it to go", async || metes.service("default", "classed").await.is_none()).await;
+    drop(other);
+    let as_kubelet = async {
+        let deployment = "/apis/apps/v1/namespaces/metes-system/deployments/metes-controller";
+        wait::for_("the Deployment to go", async || get(&metes.admin(), deployment).await.code == 404).await;
+        metes.controller().signal(Signal::TERM);
+    };
+    tokio::join!(metes.ok(&["uninstall", "--force"]), as_kubelet);
+    wait::for_("the cluster to be as it was", async || cluster_snapshot(&metes).await == before).await;
+    // The CCM that was still running never saw its Nodes go.
+    assert!(ccm.is_running());
+    assert_eq!(a.load_balancers().await, [balancer]);
+}

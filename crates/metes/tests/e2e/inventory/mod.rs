@@ -1,0 +1,5 @@
+//! The built-in provider, `metes ccm`.
+
+mod bgp;
+mod nodes;
+mod pools;
