@@ -158,7 +158,7 @@ async fn a_class_that_was_pruned_with_its_ccm_ends_by_the_step_that_status_gives
     metes.condition("b", "Ready", "Ready").await;
 
     metes.create_service(NewService::named("new").label("cloud", "b")).await;
-    assert_mentions(&metes.event("Service", "new", "Unclaimed").await, &["b", &ClassRefusal::Terminating.to_string()]);
+    assert_mentions(&metes.event("Service", "new", "Unclaimed").await, &["b", &Ineligible::Terminating.to_string()]);
     assert_eq!(metes.service("default", "new").await.unwrap().stamp(), None);
 
     let advice = status_finding(&metes, "cloudclass/b", "Terminating").await.unwrap();

@@ -31,7 +31,7 @@ async fn on_a_cluster_that_never_saw_metes_two_trials_run_and_leave_nothing() {
         metes.create_service(NewService::named(name).class(format!("metes.dev/{name}"))).await;
         build.balances(name, &["w-1"]).await;
     }
-    assert_mentions(&metes.event("Service", "labeled", "RequestRefused").await, &[&ClassRefusal::Trial.to_string()]);
+    assert_mentions(&metes.event("Service", "labeled", "RequestRefused").await, &[&Ineligible::Trial.to_string()]);
     let as_build = metes.client_as("system:serviceaccount:metes-system:ccm-one", &["system:serviceaccounts"]);
     send(&as_build, "PATCH", "/api/v1/nodes/w-1", MERGE, labels("a", Some("b"))).await.refused(403);
 
@@ -175,7 +175,7 @@ async fn after_kill_9_the_class_is_abandoned_and_cleanup_finishes() {
     trial.signal(Signal::KILL);
     assert_mentions(&metes.condition("t", "Connected", "Abandoned").await, &["metes try --name t --cleanup"]);
     metes.create_service(NewService::named("late").class("metes.dev/t")).await;
-    assert_mentions(&metes.event("Service", "late", "RequestRefused").await, &[&ClassRefusal::Abandoned.to_string()]);
+    assert_mentions(&metes.event("Service", "late", "RequestRefused").await, &[&Ineligible::Abandoned.to_string()]);
     assert_mentions(
         &metes.fails(&["try", "--name=t", "--cleanup"]).await,
         &["default/e2e", "metes try --name t --cleanup --"],

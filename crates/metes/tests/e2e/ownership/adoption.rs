@@ -107,7 +107,7 @@ async fn a_second_account_with_load_balancers_waits_for_its_nodes_to_be_assigned
     metes.condition("b", "Ready", "Ready").await;
     assert_mentions(
         &metes.fails(&["assign", "service/default/web", "metal"]).await,
-        &["metal", &ClassRefusal::NoCcm.to_string()],
+        &["metal", &Ineligible::NoCcm.to_string()],
     );
 }
 

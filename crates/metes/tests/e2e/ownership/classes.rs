@@ -146,7 +146,7 @@ async fn editing_or_deleting_a_class_moves_nothing_and_it_works_until_it_is_empt
         .await;
     metes.classes().delete("a", &Default::default()).await.unwrap();
     metes.create_service(NewService::named("late").class("metes.dev/a")).await;
-    assert_mentions(&metes.event("Service", "late", "RequestRefused").await, &[&ClassRefusal::Terminating.to_string()]);
+    assert_mentions(&metes.event("Service", "late", "RequestRefused").await, &[&Ineligible::Terminating.to_string()]);
     assert_eq!(metes.node("w-1").await.unwrap().rights("a"), Some("All"));
     assert_eq!(metes.service("default", "web").await.unwrap().stamp(), Some(("a", "Owned")));
 

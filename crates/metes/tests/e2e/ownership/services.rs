@@ -77,7 +77,7 @@ async fn each_way_of_choosing_gives_one_load_balancer_and_deletion_removes_it() 
     assert_eq!(pair.metes.service("default", "metallb").await.unwrap().stamp(), None);
     assert_mentions(
         &pair.metes.event("Service", "typo", "RequestRefused").await,
-        &["c", &ClassRefusal::Missing.to_string()],
+        &["c", &Ineligible::Missing.to_string()],
     );
 }
 
@@ -142,7 +142,7 @@ async fn a_move_goes_through_releasing() {
     patch_service(&pair.metes, "web", label("bb")).await;
     assert_mentions(
         &pair.metes.event("Service", "web", "RequestRefused").await,
-        &["bb", &ClassRefusal::Missing.to_string()],
+        &["bb", &Ineligible::Missing.to_string()],
     );
     assert_eq!(pair.served("web", "a").await, first);
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 // Some refusals have no reason and no identifier of their own. Tests take the words for those from the product.
-pub(crate) use metes_policy::{Refusal as ClassRefusal, rights::Action};
+pub(crate) use metes_policy::{Ineligible, rights::Action};
 
 /// Whether `text` has `part` other than inside a longer word or number.
 pub(crate) fn mentions(text: &str, part: &str) -> bool {
