@@ -17,11 +17,7 @@ use kube::{
     runtime::watcher::{Config, Event},
 };
 use metes_api::{ClassName, CloudClass, keys};
-use metes_client::{
-    Cache, Leadership, Namespace, Recorder, Slim,
-    heartbeat::{self, Heartbeat},
-    watch as watch_all,
-};
+use metes_client::{Cache, Leadership, Namespace, Recorder, Slim, heartbeat::Heartbeat, watch as watch_all};
 use metes_policy::{Classes, Labels, StampKey, node::Node, service::Service};
 use stamping::{Lanes, Sent};
 use tokio::{sync::watch, task::JoinSet, time::Instant};

@@ -6,7 +6,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Service;
-use kube::{Api, Client, Config};
+use kube::Api;
 use metes_testbed::{Cloud, Metes, NewNode, NewService, Process, ServiceExt, wait};
 use serde_json::json;
 

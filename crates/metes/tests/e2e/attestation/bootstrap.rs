@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, Config};
-use metes_testbed::{Cloud, Metes, NewNode, Signal, wait};
+use metes_testbed::{Cloud, Metes, NewNode, wait};
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::{Value, json};
 

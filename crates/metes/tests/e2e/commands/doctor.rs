@@ -1,6 +1,6 @@
 //! `metes doctor`.
 
-use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, ServiceExt, identity, wait};
+use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, ServiceExt, wait};
 use serde_json::{Value, json};
 
 use crate::support::*;

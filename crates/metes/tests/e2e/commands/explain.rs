@@ -1,6 +1,6 @@
 //! `metes explain`.
 
-use metes_testbed::{NewNode, NewService, NodeExt, ServiceExt};
+use metes_testbed::{NewNode, NewService};
 use serde_json::{Value, json};
 
 use crate::support::*;

@@ -1,6 +1,6 @@
 //! `metes init` and `metes plan`.
 
-use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, ServiceExt, wait};
+use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, ServiceExt};
 use serde_json::{Value, json};
 
 use crate::support::*;

@@ -1,7 +1,5 @@
 //! metes as a kubectl plugin, and its shell completions.
 
-use metes_testbed::{NodeExt, ServiceExt};
-
 use crate::support::*;
 
 #[tokio::test]

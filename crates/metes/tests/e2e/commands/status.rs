@@ -1,8 +1,7 @@
 //! `metes status`.
 
-use kube::ResourceExt;
 use metes_testbed::NewService;
-use metes_testbed::{NewNode, NodeExt, ServiceExt};
+use metes_testbed::{NewNode, ServiceExt};
 use serde_json::{Value, json};
 
 use crate::support::*;

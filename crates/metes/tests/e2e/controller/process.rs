@@ -1,7 +1,7 @@
 //! The controller as a process: election, health, and rest.
 
 use metes_testbed::CONTROLLER_USER;
-use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, Process, ServiceExt, Signal, wait};
+use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, ServiceExt, Signal, wait};
 use serde_json::json;
 
 use crate::support::*;

@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 use kube::api::DeleteParams;
-use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, ServiceExt, wait};
+use metes_testbed::{Cloud, Metes, NewNode, NewService, ServiceExt, wait};
 use serde_json::json;
 
 use crate::support::*;

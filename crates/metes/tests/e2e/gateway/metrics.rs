@@ -1,6 +1,6 @@
 //! What a gateway and the controller count and log.
 
-use metes_testbed::{NewNode, NodeExt, ServiceExt, identity, wait};
+use metes_testbed::{NewNode, identity, wait};
 use serde_json::{Value, json};
 
 use crate::support::*;

@@ -2,8 +2,7 @@
 
 use std::net::TcpListener;
 
-use futures::{AsyncBufReadExt, StreamExt};
-use metes_testbed::{Cloud, Metes, NodeExt, Process, ServiceExt, wait};
+use metes_testbed::{Cloud, Metes, Process, wait};
 use serde_json::Value;
 
 use crate::support::*;

@@ -1,6 +1,6 @@
 //! The guard, whose only judge is a real API server.
 
-use kube::{Client, ResourceExt};
+use kube::Client;
 use metes_testbed::{Cloud, Cluster, Metes, NewNode, NewService, NodeExt, ServiceExt, identity, wait};
 use serde_json::{Value, json};
 

@@ -1,7 +1,6 @@
 //! The guard when it is damaged, too large, or cannot be written.
 
-use kube::ResourceExt;
-use metes_testbed::{Cluster, Metes, NodeExt, Process, ServiceExt, wait};
+use metes_testbed::{Metes, wait};
 use serde_json::{Value, json};
 
 use crate::support::*;

@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use kube::ResourceExt;
-use metes_testbed::{Cloud, Cluster, Metes, NodeExt, ServiceExt};
+use metes_testbed::{Cloud, Cluster, Metes};
 use serde_json::{Value, json};
 
 use crate::support::*;

@@ -1,8 +1,7 @@
 //! `metes install`.
 
-use kube::ResourceExt;
 use metes_testbed::CONTROLLER_USER;
-use metes_testbed::{Cloud, Cluster, Metes, NewService, NodeExt, ServiceExt, wait};
+use metes_testbed::{Cloud, Cluster, Metes, NewService, wait};
 use serde_json::{Value, json};
 
 use crate::support::{pod, *};

@@ -1,7 +1,7 @@
 //! When `metes try` and `metes run --hybrid-cloud` run a controller of their own.
 
-use metes_testbed::{Cloud, Cluster, Metes, NodeExt, Process, wait};
-use serde_json::{Value, json};
+use metes_testbed::{Cloud, Cluster, Metes, Process, wait};
+use serde_json::json;
 
 use crate::support::{trial::*, *};
 

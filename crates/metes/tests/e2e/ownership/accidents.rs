@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use kube::ResourceExt;
-use metes_testbed::{Cloud, Metes, NewNode, NewService, NodeExt, Process, ServiceExt, identity, run_native, wait};
+use metes_testbed::{Cloud, Metes, NewNode, NewService, NodeExt, Process, identity, run_native, wait};
 use serde_json::json;
 
 use crate::support::*;

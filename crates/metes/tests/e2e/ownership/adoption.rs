@@ -1,6 +1,5 @@
 //! Nodes and load balancers that were there before metes.
 
-use kube::ResourceExt;
 use metes_testbed::{Cloud, Cluster, Counts, Metes, NewNode, NewService, NodeExt, ServiceExt, identity, wait};
 use serde_json::json;
 

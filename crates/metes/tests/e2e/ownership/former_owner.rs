@@ -1,7 +1,7 @@
 //! Two classes in one cloud account, and what a former owner leaves behind (traps 21 and 22).
 
 use kube::ResourceExt;
-use metes_testbed::{Cloud, Counts, Metes, NewService, NodeExt, Process, ServiceExt, Signal, wait};
+use metes_testbed::{Cloud, Counts, Metes, NewService, NodeExt, Process, ServiceExt, wait};
 use serde_json::{Value, json};
 
 use crate::support::{trial::*, *};

@@ -1,7 +1,6 @@
 //! Ownership after a cluster is restored from a backup.
 
-use kube::ResourceExt;
-use metes_testbed::{Cloud, Cluster, Counts, Metes, NewNode, NewService, NodeExt, ServiceExt, identity};
+use metes_testbed::{Cloud, Cluster, Counts, Metes, NewNode, NewService, identity};
 use serde_json::{Value, json};
 
 use crate::support::*;

@@ -4,7 +4,7 @@ use std::process::Output;
 
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, ResourceExt};
-use metes_testbed::{Cluster, Metes, NewCertificate, NewNode, NodeExt, Openssl, Process, wait};
+use metes_testbed::{Metes, NewCertificate, NewNode, NodeExt, Openssl, Process, wait};
 use serde_json::{Value, json};
 
 use crate::support::*;

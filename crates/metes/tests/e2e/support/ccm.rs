@@ -1,7 +1,5 @@
 //! Running a CCM, and waiting for what it does.
 
-use http_body_util::BodyExt;
-use k8s_openapi::api::core::v1::Service;
 use kube::Client;
 use metes_testbed::{Cloud, Cluster, Metes, Process, ServiceExt, identity, wait};
 use serde_json::Value;

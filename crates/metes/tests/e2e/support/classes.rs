@@ -1,9 +1,6 @@
 //! Specs of the classes that many tests use.
 
-use http_body_util::BodyExt;
-use k8s_openapi::api::core::v1::Node;
-use kube::ResourceExt;
-use metes_testbed::{Metes, NodeExt, ServiceExt};
+use metes_testbed::Metes;
 use serde_json::{Value, json};
 
 use crate::support::*;

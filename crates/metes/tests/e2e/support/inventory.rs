@@ -3,8 +3,7 @@
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
-use kube::ResourceExt;
-use metes_testbed::{Metes, NodeExt, Process, identity};
+use metes_testbed::{Metes, Process, identity};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -23,7 +22,7 @@ impl Mount {
         mount
     }
 
-    fn file(&self) -> PathBuf {
+    pub(crate) fn file(&self) -> PathBuf {
         self.folder.join("inventory.yaml")
     }
 

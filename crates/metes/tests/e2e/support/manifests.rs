@@ -1,7 +1,6 @@
 //! A vendor's manifest, and what `metes inject` makes of it.
 
-use kube::ResourceExt;
-use metes_testbed::{Cloud, Metes, NodeExt, ServiceExt};
+use metes_testbed::{Cloud, Metes};
 use serde_json::{Value, json};
 
 use crate::support::*;

@@ -12,8 +12,7 @@ mod reports;
 mod requests;
 pub(crate) mod trial;
 
-use http_body_util::BodyExt;
-use metes_testbed::{Cluster, Metes, ServiceExt};
+use metes_testbed::{Cluster, Metes};
 use serde_json::Value;
 
 pub(crate) use self::ccm::*;

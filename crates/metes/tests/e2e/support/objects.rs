@@ -1,10 +1,9 @@
 //! Making and changing Nodes and Services.
 
-use http_body_util::BodyExt;
 use k8s_openapi::api::core::v1::{Node, Service};
 use kube::api::{Patch, PatchParams};
-use kube::{Api, Client, ResourceExt};
-use metes_testbed::{Cloud, Cluster, Machine, Metes, NewNode, NewService, NodeExt, ServiceExt};
+use kube::{Api, Client};
+use metes_testbed::{Cloud, Cluster, Machine, Metes, NewNode, NewService};
 use serde_json::{Value, json};
 
 use crate::support::*;

@@ -1,7 +1,7 @@
 //! What `status`, `doctor` and `explain` report as JSON.
 
-use metes_testbed::{Metes, NodeExt, ServiceExt};
-use serde_json::{Value, json};
+use metes_testbed::Metes;
+use serde_json::Value;
 
 use crate::support::*;
 

@@ -3,7 +3,6 @@
 use http_body_util::BodyExt;
 use kube::Client;
 use metes_testbed::Cluster;
-use metes_testbed::{Process, ServiceExt};
 use serde_json::{Value, json};
 
 pub(crate) const JSON: &str = "application/json";

@@ -1,8 +1,7 @@
 //! Starting and ending `metes try`.
 
-use kube::ResourceExt;
 use metes_testbed::wait;
-use metes_testbed::{Cloud, Metes, NodeExt, Process, ServiceExt, Signal};
+use metes_testbed::{Cloud, Metes, Process, Signal};
 
 use crate::support::*;
 
