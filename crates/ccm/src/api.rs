@@ -120,14 +120,14 @@ impl Api {
         }
     }
 
-    pub(crate) fn read_node(&self, Stored { metadata, mut node, .. }: Stored) -> Seen<Node> {
-        self.scope.show(&mut node);
-        Seen::new(node, metadata.resource_version.as_deref())
+    pub(crate) fn read_node(&self, Stored { metadata, mut facts }: Stored) -> Seen<Node> {
+        self.scope.show(&mut facts.node);
+        Seen::new(facts.node, metadata.resource_version.as_deref())
     }
 
     /// What a watch event means for the Nodes in view. A Node that has lost its stamp stays as it was.
     pub(crate) fn in_view(&self, event: Event<Stored>) -> Option<Event<Stored>> {
-        let sight = |stored: &mut Stored| {
+        let sight = |Stored { facts: stored, .. }: &mut Stored| {
             let known = self.cluster.0.nodes.get(&stored.node.name).filter(|known| known.uid == stored.node.uid);
             self.scope.restore_node(&mut stored.node, stored.record.take(), known.as_deref())
         };
@@ -172,7 +172,7 @@ impl Api {
                 self.cluster.0.nodes.written(new.clone());
                 return Ok(Some(new));
             }
-            match self.send("get", nodes.get(&old.name)).await?.filter(|now| now.node.uid == old.uid) {
+            match self.send("get", nodes.get(&old.name)).await?.filter(|now| now.facts.node.uid == old.uid) {
                 Some(now) => old = self.read_node(now),
                 None => return Ok(None),
             }

@@ -2,11 +2,11 @@
 
 use std::{path::PathBuf, pin::pin, process::ExitCode};
 
-use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
+use clap::{CommandFactory, FromArgMatches, Parser};
 use futures::future::select;
+use metes_client::log;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::Level;
-use tracing_subscriber::{filter::Targets, prelude::*};
+use tracing::level_filters::LevelFilter;
 
 use crate::{Cluster, Error, Options, Provider, Result};
 
@@ -19,15 +19,11 @@ struct Cli {
     kubeconfig: Option<PathBuf>,
     /// How to write the log
     #[arg(long, value_name = "FORMAT", default_value = "text")]
-    logging_format: Format,
+    logging_format: log::Format,
+    #[command(flatten)]
+    log_levels: log::Levels,
     #[command(flatten)]
     options: Options,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 /// From this `-v` on, upstream logs each decision.
@@ -42,7 +38,8 @@ pub fn main(name: &'static str, build: impl AsyncFnOnce(Cluster) -> Result<Provi
     let matches = command.get_matches();
     let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     cli.options.ignored.0.retain(|flag| *flag != "v");
-    start_logging(matches.get_one("v").is_some_and(|level: &u8| *level >= VERBOSE), cli.logging_format);
+    let verbose = matches.get_one("v").is_some_and(|level: &u8| *level >= VERBOSE);
+    cli.log_levels.start(cli.logging_format, verbose, LevelFilter::INFO);
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::from);
     let serve = async {
@@ -58,16 +55,4 @@ pub fn main(name: &'static str, build: impl AsyncFnOnce(Cluster) -> Result<Provi
             ExitCode::FAILURE
         }
     }
-}
-
-/// The Kubernetes client stays quiet: its failures are reported in other words, and its debug lines can hold credentials.
-fn start_logging(verbose: bool, format: Format) {
-    let targets = Targets::new()
-        .with_default(Level::INFO)
-        .with_target("kube", tracing::level_filters::LevelFilter::OFF)
-        .with_target("metes", if verbose { Level::DEBUG } else { Level::INFO });
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-    let lines = if format == Format::Json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
-    // The program may have set up its own.
-    let _ = tracing_subscriber::registry().with(lines).with(targets).try_init();
 }

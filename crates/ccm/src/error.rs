@@ -65,7 +65,6 @@ impl<E: std::error::Error + 'static> From<E> for Error {
         if let Some(error) = error.downcast_ref::<kube::Error>() {
             return Self::new(metes_client::describe(error));
         }
-        let causes = std::iter::successors(Some(error), |error| error.source());
-        Self::new(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+        Self::new(metes_client::causes(error))
     }
 }

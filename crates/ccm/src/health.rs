@@ -3,15 +3,13 @@
 use std::sync::Arc;
 
 use metes_client::admin;
+use metes_policy::controllers::SECURE_PORT;
 use prometheus_client::registry::Registry;
 use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
 use tokio::{net::TcpListener, sync::watch};
 use tokio_rustls::TlsAcceptor;
 
 use crate::{Error, Options, Result};
-
-/// Upstream's, which the probes in vendors' manifests ask.
-const SECURE_PORT: u16 = 10258;
 
 pub(crate) struct Health {
     plain: Option<TcpListener>,
@@ -45,7 +43,7 @@ impl Health {
                 }
                 // Another CCM on this host is likely to have it.
                 Err(error) if options.secure_port.is_none() => {
-                    tracing::warn!("port {port} is not served: {error}; choose another with --secure-port");
+                    tracing::warn!(port, %error, "cannot serve health checks and metrics; choose another --secure-port");
                 }
                 Err(error) => return Err(Error::from(error).context(format!("--secure-port {port}"))),
             }

@@ -79,12 +79,12 @@ impl ControllerMetrics {
         self.waiting.set(count.try_into().unwrap_or(i64::MAX));
     }
 
-    /// Counts a look at `what`, and logs its failure.
-    /// `is_news`: the error, if there is one, is worth a warning.
-    pub(crate) fn finished(&self, what: &str, error: Option<&Error>, is_news: bool) {
+    /// Counts one reconcile of the object `key`. If `is_news`, its error is logged too.
+    pub(crate) fn finished(&self, key: Option<&str>, error: Option<&Error>, is_news: bool) {
         self.syncs.get_or_create(&[("controller", self.controller), outcome(error.is_some())]).inc();
         if let Some(error) = error.filter(|_| is_news) {
-            tracing::warn!("{}: {what} will be tried again: {error}", self.controller);
+            let (node, service) = key.map(metes_client::log::node_or_service).unwrap_or_default();
+            tracing::warn!(controller = self.controller, node, service, %error, "reconciling failed, and will be retried");
         }
     }
 }

@@ -11,6 +11,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 use ipnet::IpNet;
 use metes_api::ClassName;
 use metes_client::Timing;
+use metes_policy::controllers::LeaderLease;
 
 use crate::{Error, Result, pace::Pace};
 
@@ -133,19 +134,9 @@ impl Options {
         self.class.as_ref().map(ClassName::as_str)
     }
 
-    /// The namespace and name of the Lease. Two CCMs in one cluster must not share it, or the second would idle.
-    pub(crate) fn lease(&self, provider: &str) -> (String, String) {
-        let (namespace, name) = match &self.class {
-            Some(class) if self.leader_elect_resource_name.is_none() => {
-                (metes_api::keys::NAMESPACE, metes_api::keys::leader_lease(class))
-            }
-            _ if self.hybrid_cloud => ("kube-system", format!("cloud-controller-manager-{provider}")),
-            _ => ("kube-system", "cloud-controller-manager".into()),
-        };
-        (
-            self.leader_elect_resource_namespace.clone().unwrap_or(namespace.into()),
-            self.leader_elect_resource_name.clone().unwrap_or(name),
-        )
+    pub(crate) fn lease(&self, provider: &str) -> LeaderLease {
+        let given = [&self.leader_elect_resource_namespace, &self.leader_elect_resource_name].map(Option::as_deref);
+        LeaderLease::chosen(given, self.class.as_ref(), self.hybrid_cloud.then_some(provider))
     }
 
     pub(crate) fn timing(&self) -> Result<Timing> {

@@ -196,10 +196,7 @@ impl Scope {
             };
         };
         let Ok(serving) = serving(state) else { return Need::Nothing };
-        let is_ours = |class: &str| {
-            class.starts_with(keys::LOAD_BALANCER_CLASS_PREFIX)
-                || serving.class.spec.services.load_balancer_classes.iter().any(|own| own == class)
-        };
+        let is_ours = |class: &str| class.starts_with(keys::LOAD_BALANCER_CLASS_PREFIX) || serving.class.lists(class);
         match service.role(name) {
             // It has come back as somebody else's type of load balancer, and is about to be released.
             Role::Owned if is_wanted && !service.has_address && !service.class.as_deref().is_none_or(is_ours) => {

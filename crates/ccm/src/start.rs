@@ -65,8 +65,9 @@ pub async fn run(
     let (is_ready, readiness) = watch::channel(false);
     tasks.spawn(Health::bind(&options).await?.serve(readiness, provider.registry.into()));
 
-    let (namespace, lease) = options.lease(name);
-    let (election, leadership) = Election::new(client.clone(), &namespace, &lease, metes_client::process_identity());
+    let lease = options.lease(name);
+    let (election, leadership) =
+        Election::new(client.clone(), &lease.namespace, &lease.name, metes_client::process_identity());
     let mut election = election.with_timing(timing);
     let leadership = options.leader_elect.then_some(leadership);
     let runtime = Arc::new(Runtime {
@@ -135,7 +136,7 @@ async fn follow(
     let (sender, state) = watch::channel(Err("the CCM is starting".into()));
     let following = serving::follow(client.clone(), name.clone(), user, sender);
     // The runtime reads a Service again before it deletes, so no move need wait for its cache.
-    let beating = heartbeat::beat(client.clone(), name.clone(), state.clone(), watch::channel(false).1);
+    let beating = heartbeat::Renewer::new(client.clone(), name.clone()).run(state.clone(), watch::channel(false).1);
     tasks.spawn(async { match futures::future::join(following, beating).await {} });
     Ok(state)
 }

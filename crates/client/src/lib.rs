@@ -8,6 +8,7 @@ mod api {
     pub(crate) mod request;
     pub(crate) mod slim;
     pub(crate) mod watch;
+    pub mod wire;
 }
 
 /// What a process that serves one class needs: a gateway, or a native CCM.
@@ -22,6 +23,8 @@ mod class {
 mod process {
     pub mod admin;
     pub(crate) mod election;
+    pub mod log;
+    pub(crate) mod queue;
     pub(crate) mod time;
 }
 
@@ -29,9 +32,10 @@ pub use api::{
     cache::Cache,
     credentials::{NoCredentials, credentials},
     events::{Recorder, Subject},
-    request::{PAGE_SIZE, code, describe, list_pages, timed, whoami},
+    request::{PAGE_SIZE, causes, code, describe, list_pages, timed, whoami},
     slim::{Bare, Facts, Namespace, Slim},
     watch::watch,
+    wire,
 };
 pub use class::{
     delete_lock::{DeleteError, DeleteLock, read_ledger},
@@ -40,5 +44,7 @@ pub use class::{
 pub use process::{
     admin,
     election::{Election, Leadership, Timing, is_held, process_identity},
-    time::{backoff, duration},
+    log,
+    queue::{Priority, Timers, WorkQueue},
+    time::{backoff, backoff_up_to, duration, jitter},
 };

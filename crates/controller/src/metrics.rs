@@ -1,15 +1,13 @@
 //! The controller's metrics. Only the leader has the gauges, so that a sum over replicas is right.
 
 use kube::ResourceExt;
-use metes_api::CloudClass;
+use metes_api::{ClassName, CloudClass};
 use metes_attest::{Reason, Verdict};
 use metes_client::admin::latencies;
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::Registry,
 };
-
-use crate::ownership::{Index, Kind};
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
@@ -53,7 +51,13 @@ impl Metrics {
         self.attestations.get_or_create(&[("result", verdict.result())]).inc();
     }
 
-    pub(crate) fn update<'a>(&self, leads: bool, objects: &Index, classes: impl Iterator<Item = &'a CloudClass>) {
+    /// `objects` has the kind, owner and state of each.
+    pub(crate) fn update<'a>(
+        &self,
+        leads: bool,
+        objects: impl Iterator<Item = (&'static str, Option<ClassName>, &'static str)>,
+        classes: impl Iterator<Item = &'a CloudClass>,
+    ) {
         self.leader.set(leads.into());
         self.objects.clear();
         self.conditions.clear();
@@ -61,15 +65,10 @@ impl Metrics {
             return;
         }
         let mut counts = std::collections::BTreeMap::<_, i64>::new();
-        for (_, entry) in objects.iter() {
-            let kind = if entry.kind() == Kind::Node { "Node" } else { "Service" };
-            *counts.entry((kind, entry.owner.as_ref().map_or("", |owner| owner.as_str()), entry.state)).or_default() +=
-                1;
-        }
-        for ((kind, class, state), count) in counts {
-            self.objects
-                .get_or_create(&[("kind", kind.into()), ("class", class.into()), ("state", state.into())])
-                .set(count);
+        objects.for_each(|object| *counts.entry(object).or_default() += 1);
+        for ((kind, owner, state), count) in counts {
+            let class = owner.map(|owner| owner.to_string()).unwrap_or_default();
+            self.objects.get_or_create(&[("kind", kind.into()), ("class", class), ("state", state.into())]).set(count);
         }
         for class in classes {
             for condition in class.status.iter().flat_map(|status| &status.conditions) {

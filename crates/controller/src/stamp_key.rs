@@ -60,7 +60,7 @@ pub(crate) async fn run(
             failures = 0;
         } else if let Some(key) = known.or_else(random).filter(|_| cache.is_listed() && leadership.is_held()) {
             if let Err(error) = store(&leases, &key, version.as_deref()).await {
-                tracing::warn!("the Lease {} could not be written: {}", keys::STAMP_KEY_LEASE, describe(&error));
+                tracing::warn!(lease = keys::STAMP_KEY_LEASE, error = describe(&error), "cannot store the stamp key");
                 failures = failures.saturating_add(1);
             }
             // Even a key that is not stored must not hold up the stamps.

@@ -1,102 +1,87 @@
-//! Objects that others write, read without the times that they choose. Kubernetes stores times that jiff cannot hold, and
-//! one such object would fail a whole list.
+//! What the controller reads of objects beyond the facts that decide ownership.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::{
-    ByteString,
     api::{certificates::v1 as certificates, core::v1 as core},
     apimachinery::pkg::apis::meta::v1::Time,
 };
-use kube::{Resource, api::ObjectMeta};
-use serde::{Deserialize, Deserializer};
-use serde_json::Value;
+use kube::api::ObjectMeta;
+use metes_attest::Request;
+use metes_client::{
+    Facts, Slim,
+    wire::{Object, Taint},
+};
 
-fn identity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Identity {
-        name: Option<String>,
-        resource_version: Option<String>,
-        creation_timestamp: Option<Time>,
-        annotations: Option<BTreeMap<String, String>>,
-    }
-    let Identity { name, resource_version, creation_timestamp, annotations } = Identity::deserialize(deserializer)?;
-    Ok(ObjectMeta { name, resource_version, creation_timestamp, annotations, ..ObjectMeta::default() })
-}
+pub(crate) type ConfigMap = Slim<Data>;
+pub(crate) type SigningRequest = Slim<KubeletRequest>;
 
-#[derive(Clone, Debug, Deserialize, Resource)]
-#[resource(inherit = core::ConfigMap)]
-pub(crate) struct ConfigMap {
-    #[serde(deserialize_with = "identity")]
-    metadata: ObjectMeta,
-    #[serde(default)]
-    pub(crate) data: BTreeMap<String, String>,
-}
+#[derive(Clone, Debug)]
+pub(crate) struct Data(pub(crate) BTreeMap<String, String>);
 
-/// A Node's taints, to be written back as they came.
-#[derive(Clone, Debug, Deserialize, Resource)]
-#[resource(inherit = core::Node)]
-pub(crate) struct Tainted {
-    #[serde(deserialize_with = "identity")]
-    metadata: ObjectMeta,
-    #[serde(default)]
-    pub(crate) spec: Taints,
-}
+impl Facts for Data {
+    type Full = core::ConfigMap;
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Taints {
-    pub(crate) taints: Vec<Value>,
-}
-
-/// A Service's load balancer addresses.
-#[derive(Clone, Debug, Deserialize, Resource)]
-#[resource(inherit = core::Service)]
-pub(crate) struct Addressed {
-    #[serde(deserialize_with = "identity")]
-    metadata: ObjectMeta,
-    #[serde(default)]
-    status: Value,
-}
-
-impl Addressed {
-    pub(crate) fn addresses(&self) -> Vec<String> {
-        let ingress = self.status["loadBalancer"]["ingress"].as_array().into_iter().flatten();
-        ingress.filter_map(|it| it["ip"].as_str().or(it["hostname"].as_str())).map(Into::into).collect()
+    fn read(object: Object) -> Self {
+        Self(object.data)
     }
 }
 
-#[derive(Clone, Debug, Deserialize, Resource)]
-#[resource(inherit = certificates::CertificateSigningRequest)]
-pub(crate) struct SigningRequest {
-    #[serde(deserialize_with = "identity")]
-    metadata: ObjectMeta,
-    spec: certificates::CertificateSigningRequestSpec,
-    #[serde(default)]
-    status: SigningStatus,
+#[derive(Clone, Debug)]
+pub(crate) struct Taints(pub(crate) Vec<Taint>);
+
+impl Facts for Taints {
+    type Full = core::Node;
+
+    fn read(object: Object) -> Self {
+        Self(object.spec.taints)
+    }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct SigningStatus {
-    certificate: Option<ByteString>,
-    conditions: Vec<Condition>,
+/// The addresses of a Service's load balancer.
+#[derive(Clone, Debug)]
+pub(crate) struct Addresses(pub(crate) Vec<String>);
+
+impl Facts for Addresses {
+    type Full = core::Service;
+
+    fn read(object: Object) -> Self {
+        Self(object.status.load_balancer.ingress.into_iter().filter_map(|it| it.ip.or(it.hostname)).collect())
+    }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Condition {
-    r#type: String,
-    status: String,
-}
+/// `None` for a CertificateSigningRequest that says nothing about how a kubelet joined.
+#[derive(Clone, Debug)]
+pub(crate) struct KubeletRequest(pub(crate) Option<Request>);
 
-impl From<SigningRequest> for certificates::CertificateSigningRequest {
-    fn from(SigningRequest { metadata, spec, status }: SigningRequest) -> Self {
-        let conditions = status.conditions.into_iter().map(|Condition { r#type, status }| {
-            certificates::CertificateSigningRequestCondition { type_: r#type, status, ..Default::default() }
+impl Facts for KubeletRequest {
+    type Full = certificates::CertificateSigningRequest;
+
+    fn read(Object { metadata, spec, status, .. }: Object) -> Self {
+        let conditions = status.conditions.into_iter().map(|it| certificates::CertificateSigningRequestCondition {
+            type_: it.kind,
+            status: it.status,
+            ..Default::default()
         });
-        let (certificate, conditions) = (status.certificate, Some(conditions.collect()));
-        Self { metadata, spec, status: Some(certificates::CertificateSigningRequestStatus { certificate, conditions }) }
+        Self(Request::read(Self::Full {
+            metadata: ObjectMeta {
+                name: Some(metadata.name),
+                resource_version: metadata.resource_version,
+                creation_timestamp: metadata.creation_timestamp.map(Time),
+                annotations: Some(metadata.annotations),
+                ..ObjectMeta::default()
+            },
+            spec: certificates::CertificateSigningRequestSpec {
+                request: spec.request,
+                signer_name: spec.signer_name,
+                username: spec.username,
+                groups: spec.groups,
+                ..Default::default()
+            },
+            status: Some(certificates::CertificateSigningRequestStatus {
+                certificate: status.certificate,
+                conditions: Some(conditions.collect()),
+            }),
+        }))
     }
 }

@@ -4,12 +4,12 @@ use kube::{
     Api, Client, ResourceExt,
     api::{Patch, PatchParams},
 };
-use metes_api::CloudClass;
+use metes_api::{CloudClass, keys};
 use metes_client::{Slim, code, describe, timed};
 use metes_policy::{node::Node, service::Service};
 use serde_json::{Value, json};
 
-use crate::wire::{Addressed, Tainted};
+use crate::wire::{Addresses, Taints};
 
 /// Why a write that the API server took has not had its effect.
 pub(crate) const UNDONE: &str =
@@ -36,6 +36,10 @@ pub(crate) enum Write {
     ClassFinalizers {
         name: String,
         finalizers: Vec<String>,
+    },
+    /// Labels a trial's class as abandoned, so that the class takes no new objects.
+    AbandonTrial {
+        name: String,
     },
     ClassStatus {
         name: String,
@@ -85,9 +89,9 @@ impl Write {
             }
             Self::NodeTaints { name, lifted } => {
                 // The cache holds no taints. If these are newer than the decision, the patch conflicts.
-                let nodes = Api::<Tainted>::all(client);
-                let mut taints = nodes.get(&name).await?.spec.taints;
-                taints.retain(|taint| lifted.iter().all(|key| taint["key"] != *key));
+                let nodes = Api::<Slim<Taints>>::all(client);
+                let mut taints = nodes.get(&name).await?.facts.0;
+                taints.retain(|taint| !lifted.contains(&taint.key.as_str()));
                 let patch = Patch::Merge(conditional(json!({"spec": {"taints": taints}})));
                 nodes.patch(&name, &params, &patch).await?.resource_version()
             }
@@ -96,9 +100,9 @@ impl Write {
                 services.patch_status(&name, &params, &Patch::Strategic(conditional(patch))).await?.resource_version()
             }
             Self::Service { namespace, name, patch, abandons: true } => {
-                let services = Api::<Addressed>::namespaced(client, &namespace);
+                let services = Api::<Slim<Addresses>>::namespaced(client, &namespace);
                 *addresses =
-                    services.patch_status(&name, &params, &Patch::Strategic(conditional(patch))).await?.addresses();
+                    services.patch_status(&name, &params, &Patch::Strategic(conditional(patch))).await?.facts.0;
                 None
             }
             Self::ClassFinalizers { name, finalizers } => {
@@ -106,6 +110,10 @@ impl Write {
                 let patch = Patch::Merge(conditional(json!({"metadata": {"finalizers": finalizers}})));
                 let class = Api::<CloudClass>::all(client).patch(&name, &params, &patch).await?;
                 class.resource_version().filter(|_| !last)
+            }
+            Self::AbandonTrial { name } => {
+                let patch = Patch::Merge(conditional(json!({"metadata": {"labels": {keys::TRIAL: keys::ABANDONED}}})));
+                Api::<CloudClass>::all(client).patch(&name, &params, &patch).await?.resource_version()
             }
             Self::ClassStatus { name, status, .. } => {
                 let patch = Patch::Merge(conditional(json!({"status": status})));

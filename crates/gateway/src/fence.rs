@@ -7,11 +7,11 @@ use std::{convert::Infallible, time::Duration};
 
 use kube::{Api, Client};
 use metes_api::{ClassName, CloudClass};
-use metes_client::{heartbeat, timed};
+use metes_client::{heartbeat, jitter, timed};
 use tokio::{sync::watch, time::Instant};
 
 /// Shorter than a heartbeat stays fresh.
-const VALIDITY: Duration = Duration::from_secs(30);
+const VALIDITY: Duration = heartbeat::VALIDITY.saturating_sub(heartbeat::PERIOD);
 const RETRY: Duration = Duration::from_secs(1);
 
 /// Until when the class is known to exist.
@@ -31,7 +31,7 @@ impl Fence {
                 if exists {
                     sender.send_replace(asked + VALIDITY);
                 }
-                wait = if exists { heartbeat::PERIOD } else { RETRY };
+                wait = if exists { heartbeat::PERIOD } else { jitter(RETRY) };
             }
         };
         (Self(until), confirming)

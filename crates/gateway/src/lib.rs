@@ -42,11 +42,19 @@ pub use start_error::StartError;
 /// The source of a gateway's Events.
 pub const COMPONENT: &str = "metes-gateway";
 
+/// What a gateway's rights check reads of a Node, so that a test can compare that check with the guard.
+#[doc(hidden)]
+pub fn node_shape(node: &serde_json::Value) -> Option<metes_policy::rights::Shape> {
+    let node = wire::Json::from_value(node).ok()?;
+    mask::node::shape(&node, &node, &node).ok()
+}
+
 /// A running gateway. It stops, and closes its connections, when it is dropped.
 pub struct Gateway {
     state: watch::Receiver<ServingState>,
     is_watching: watch::Receiver<bool>,
     registry: Arc<Registry>,
+    heartbeat: heartbeat::Renewer,
     tasks: JoinSet<Infallible>,
 }
 
@@ -89,12 +97,13 @@ impl Gateway {
         };
         let mut tasks = JoinSet::new();
         tasks.spawn(serving::follow(client.clone(), name.clone(), user, sender));
-        tasks.spawn(heartbeat::beat(client.clone(), name, state.clone(), is_watching.clone()));
+        let heartbeat = heartbeat::Renewer::new(client.clone(), name);
+        tasks.spawn(heartbeat.clone().run(state.clone(), is_watching.clone()));
         tasks.spawn(confirming);
         tasks.spawn(async move { memory.keep_saved().await });
         tasks.spawn(release::run(client, to_release, shared.released.clone()));
         tasks.spawn(server::serve(endpoint, Arc::new(shared)));
-        Ok(Self { state, is_watching, registry: registry.into(), tasks })
+        Ok(Self { state, is_watching, registry: registry.into(), heartbeat, tasks })
     }
 
     /// Returns once the gateway serves, and `holds` for the classes as they then are.
@@ -118,6 +127,12 @@ impl Gateway {
     /// Its metrics.
     pub fn metrics(&self) -> Arc<Registry> {
         self.registry.clone()
+    }
+
+    /// Stops, and withdraws the heartbeat. Call this only after the CCM has ended, because moves then no longer wait for it.
+    pub async fn stop(mut self) {
+        self.tasks.shutdown().await;
+        self.heartbeat.resign().await;
     }
 
     /// Returns if a part of the gateway has crashed.

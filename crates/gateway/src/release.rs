@@ -25,7 +25,14 @@ pub(crate) async fn run(client: Client, mut withdrawn: mpsc::Receiver<Withdrawn>
         let params = PatchParams { field_manager: Some("metes:gateway".into()), ..PatchParams::default() };
         match timed(services.patch_status(&service.name, &params, &Patch::Strategic(patch))).await {
             Err(error) if !matches!(code(&error), Some(404 | 409)) => {
-                tracing::warn!("{} could not be released: {}", service.reference(), describe(&error));
+                let class = service.stamp.as_ref().map(|stamp| stamp.owner.as_str());
+                let key = format!("{}/{}", service.namespace, service.name);
+                tracing::warn!(
+                    class,
+                    service = key,
+                    error = describe(&error),
+                    "cannot release the Service to its next owner"
+                );
             }
             _ => released.notify_waiters(),
         }

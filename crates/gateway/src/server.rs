@@ -33,7 +33,7 @@ pub(crate) async fn serve(endpoint: Endpoint, shared: Arc<Shared>) -> Infallible
         let stream = match endpoint.listener.accept().await {
             Ok((stream, _)) => stream,
             Err(error) => {
-                tracing::warn!("a connection could not be accepted: {error}");
+                tracing::warn!(%error, "cannot accept a connection");
                 tokio::time::sleep(metes_client::backoff(0)).await;
                 continue;
             }
@@ -57,12 +57,7 @@ async fn answer(shared: &Shared, request: Request<Incoming>) -> Response<Body> {
     let outcome = dispatch(shared, &head, body).await;
     let (status, refusal) = (outcome.as_ref().map_or_else(Rejection::status, Response::status), outcome.as_ref().err());
     shared.metrics.count(&head.method, status, began.elapsed(), refusal);
-    tracing::debug!(
-        "{} {}: {status} {}",
-        head.method,
-        head.uri,
-        refusal.and_then(Rejection::message).unwrap_or_default()
-    );
+    tracing::debug!(class = %shared.class, method = %head.method, uri = %head.uri, status = status.as_u16(), error = refusal.and_then(Rejection::message), "answered a request");
     outcome.unwrap_or_else(Rejection::into_response)
 }
 

@@ -63,7 +63,9 @@ impl Source {
                     machines.set(inventory.machines.len().try_into().unwrap_or(i64::MAX));
                     tracing::info!("read {}: {inventory}", path.display());
                 }
-                Err(error) => tracing::error!("the last good inventory stays in force: {error}"),
+                Err(error) => {
+                    tracing::error!(%error, "the inventory file is not valid, so the last valid version stays in use")
+                }
             }
         };
         report(&path, Ok(&inventory));

@@ -13,8 +13,10 @@ mod supervise;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
+use metes_client::log;
+use tracing::level_filters::LevelFilter;
 
-use crate::{cluster::connect::Connection, commands::Command, report::output};
+use crate::{cluster::connect::Connection, commands::Command};
 
 /// Lets any number of cloud controller managers (CCMs) share one Kubernetes cluster.
 #[derive(Parser)]
@@ -27,7 +29,9 @@ struct Cli {
     verbose: bool,
     /// How to write the log
     #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
-    log_format: output::LogFormat,
+    log_format: log::Format,
+    #[command(flatten)]
+    log_levels: log::Levels,
     #[command(flatten)]
     connection: Connection,
 }
@@ -42,8 +46,8 @@ fn main() -> ExitCode {
     })
 }
 
-fn execute(Cli { command, verbose, log_format, connection }: Cli) -> anyhow::Result<ExitCode> {
-    output::start_logging(verbose, log_format);
+fn execute(Cli { command, verbose, log_format, log_levels, connection }: Cli) -> anyhow::Result<ExitCode> {
+    log_levels.start(log_format, verbose, LevelFilter::OFF);
     // One thread is enough for every part, and keeps a sidecar small.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(command.execute(connection, Cli::command))

@@ -97,6 +97,38 @@ fn the_command_reference_is_the_command_line() {
 }
 
 #[test]
+fn the_vendor_table_is_the_presets() {
+    let mut page = "# Vendors\n\n<!-- Generated from the presets. -->\n\n\
+        `init`, `inject` and `run` take what they know of a vendor's CCM from the presets in\n\
+        [`vendors.yaml`](../../crates/metes/src/launch/vendors.yaml). For a provider that is not listed, metes assumes the\n\
+        providerIDs `NAME://*` and the flags of `k8s.io/cloud-provider`.\n\n\
+        The column *Tested* says how far each preset has been checked:\n\n\
+        - **run:** the vendor's unmodified binary runs in the tests.\n\
+        - **injected:** the vendor's manifest was rewritten and stored in a real API server. The tests do not repeat that.\n\
+        - **read:** the preset comes only from reading the vendor's source.\n\n\
+        | Vendor | `--cloud-provider` | providerIDs | Tested | Notes |\n|---|---|---|---|---|\n"
+        .to_owned();
+    for vendor in crate::launch::presets::all().unwrap() {
+        let [name, tested, note] = vendor.manual;
+        let ids: Vec<_> = vendor.provider_ids.iter().map(|pattern| format!("`{pattern}`")).collect();
+        let notes = [
+            Some(&*note).filter(|note| !note.is_empty()),
+            vendor.caution.as_deref(),
+            vendor.ipam.then_some("The CCM can [allocate pod CIDRs](#pod-cidrs)."),
+            vendor
+                .sweeps
+                .then_some("The CCM deletes every load balancer of its `--cluster-name` that it does not serve."),
+        ];
+        let notes = notes.into_iter().flatten().collect::<Vec<_>>().join(" ");
+        let ids = if ids.is_empty() { "any".into() } else { ids.join(", ") };
+        writeln!(page, "| {name} | `{}` | {ids} | {tested} | {notes} |", vendor.provider).unwrap();
+    }
+    page += "\n## Pod CIDRs\n\nA CCM that allocates pod CIDRs learns which are taken from the Nodes that it sees. Behind a gateway \
+        it does not see\nother classes' Nodes, so give the CCM a `--cluster-cidr` that no other Node uses.\n";
+    assert_current("docs/reference/vendors.md", &page);
+}
+
+#[test]
 fn every_documented_command_parses() {
     let mut count = 0;
     for page in pages() {
@@ -142,5 +174,15 @@ fn every_link_leads_to_a_file_and_a_heading() {
             let found = prose(&file).lines().any(|line| line.starts_with('#') && anchor(line) == wanted);
             assert!(found, "{} links to #{wanted}, which {} lacks", page.display(), file.display());
         }
+    }
+}
+
+#[test]
+fn the_index_links_to_every_page() {
+    let docs = root().join("docs").canonicalize().unwrap();
+    let index = docs.join("README.md");
+    let linked: Vec<_> = links(&index).into_iter().map(|(file, _)| file).chain([index]).collect();
+    for page in pages().iter().map(|page| page.canonicalize().unwrap()).filter(|page| page.starts_with(&docs)) {
+        assert!(linked.contains(&page), "docs/README.md does not link to {}", page.display());
     }
 }

@@ -180,6 +180,11 @@ impl Class {
         self.is_direct() && services.default && services.allowed_namespaces.is_none() && self.open().is_ok()
     }
 
+    /// Whether the class lists this vendor's `loadBalancerClass` as its own.
+    pub fn lists(&self, load_balancer_class: &str) -> bool {
+        self.spec.services.load_balancer_classes.iter().any(|own| own == load_balancer_class)
+    }
+
     /// How the keys of the annotations begin that it may write on Nodes that it observes.
     pub fn annotation_prefixes(&self) -> &[String] {
         self.spec.nodes.observe.as_ref().map_or(&[], |observe| &observe.annotation_prefixes)

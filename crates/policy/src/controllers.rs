@@ -1,4 +1,6 @@
-//! The controllers of `k8s.io/cloud-provider`, and its flag `--controllers`.
+//! The controllers of `k8s.io/cloud-provider`, its flag `--controllers`, and the Lease under which they run.
+
+use metes_api::{ClassName, keys};
 
 /// A controller's present name, and the one that older builds know. Which of them a build takes is up to its vendor.
 pub type Names = [&'static str; 2];
@@ -16,6 +18,46 @@ pub fn is_chosen(given: &[String], names: &[&str]) -> bool {
     let mention = given.iter().find(|word| names.contains(&word.strip_prefix('-').unwrap_or(word)));
     mention.map_or_else(|| given.is_empty() || given.iter().any(|word| word == "*"), |word| !word.starts_with('-'))
 }
+
+/// The Lease of a CCM's leader election. If two CCMs share one, the second never starts its controllers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LeaderLease {
+    /// The value of `--leader-elect-resource-namespace`.
+    pub namespace: String,
+    /// The value of `--leader-elect-resource-name`.
+    pub name: String,
+}
+
+impl LeaderLease {
+    /// The default of `k8s.io/cloud-provider`.
+    pub fn stock() -> Self {
+        Self { namespace: "kube-system".into(), name: "cloud-controller-manager".into() }
+    }
+
+    /// The Lease that only the CCM of `class` uses.
+    pub fn of_class(class: &ClassName) -> Self {
+        Self { namespace: keys::NAMESPACE.into(), name: keys::leader_lease(class) }
+    }
+
+    /// The Lease that a CCM uses, given its two flags. Only a CCM on metes' runtime can have a `class` (from `--class`)
+    /// or a `hybrid_provider` (from `--hybrid-cloud`), which change the default.
+    pub fn chosen(
+        [namespace, name]: [Option<&str>; 2],
+        class: Option<&ClassName>,
+        hybrid_provider: Option<&str>,
+    ) -> Self {
+        let stock = Self::stock();
+        let default = match (class.filter(|_| name.is_none()), hybrid_provider) {
+            (Some(class), _) => Self::of_class(class),
+            (None, Some(provider)) => Self { name: format!("{}-{provider}", stock.name), ..stock },
+            (None, None) => stock,
+        };
+        Self { namespace: namespace.map_or(default.namespace, Into::into), name: name.map_or(default.name, Into::into) }
+    }
+}
+
+/// The default of `--secure-port`.
+pub const SECURE_PORT: u16 = 10258;
 
 #[cfg(test)]
 mod tests {

@@ -17,6 +17,9 @@ pub use labels::Labels;
 pub use stamp_key::StampKey;
 pub use text::{Finding, is_false, list, stable_hash};
 
+/// The state of an object that waits for the controller to stamp it.
+const UNSTAMPED: &str = "Unstamped";
+
 /// What the records on a Node or a Service say about one class's view of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sight {

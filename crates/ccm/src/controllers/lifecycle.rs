@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use metes_api::keys::SHUTDOWN_TAINT;
+use metes_client::wire::Taint;
 use metes_client::{DeleteError, DeleteLock};
 use metes_policy::delete_lock::Hold;
 
@@ -10,7 +11,6 @@ use super::{LIFECYCLE, Runtime};
 use crate::{
     Existence, Node, Result,
     cloud::Machines,
-    node::Taint,
     queue::{Queue, RequeueAfter},
     scope::Work,
     store::{Key, Seen},
@@ -108,7 +108,7 @@ impl Controller {
         if let (Some(lock), Some(serving)) = (&self.lock, scope.serving()?) {
             match Box::pin(lock.admit(&serving.class.spec.nodes.deletion, node.candidate(created), false)).await {
                 Err(DeleteError::Held(hold)) => {
-                    tracing::debug!("Node {} is not deleted yet: {hold}", node.name);
+                    tracing::debug!(node = node.name, reason = %hold, "the Node may not be deleted yet");
                     metrics.deletion(if matches!(hold, Hold::Budget { .. }) { "held" } else { "early" });
                     // A cloud that is wrong about every Node must not cost three requests for each, every period.
                     let Hold::Budget { until, .. } = hold else { return Ok(None) };
@@ -118,7 +118,11 @@ impl Controller {
             }
         }
         if api.delete_node(&node).await? {
-            tracing::info!("deleted Node {}, whose machine is gone", node.name);
+            tracing::info!(
+                class = self.runtime.options.class(),
+                node = node.name,
+                "deleted the Node, because its machine is gone"
+            );
             metrics.deletion("deleted");
             events.normal(node.subject(), "DeletingNode", "Its CCM has deleted it, since its machine is gone.", "");
         }

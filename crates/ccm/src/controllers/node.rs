@@ -105,7 +105,7 @@ impl Controller {
             if is_open { describe::initialize(now, &machine) } else { Ok(()) }
         };
         let Some(new) = api.edit_node(node.clone(), plan).await?.filter(|_| is_open) else { return Ok(None) };
-        tracing::debug!("initialised Node {}", new.name);
+        tracing::debug!(node = new.name, "initialized the Node");
         let subject = new.subject();
         let again = self.apply(key, new, Some(&machine), question).await;
         events.normal(subject, "Synced", "Its CCM has initialised it.", "");

@@ -33,11 +33,13 @@ pub(super) async fn run(runtime: Arc<Runtime>, routes: Arc<dyn Routes>) {
         loop {
             let now = controller.check().err().map(|why| why.to_string());
             match &now {
-                Some(why) if now != refusal => tracing::warn!("the route controller waits: {why}"),
+                Some(why) if now != refusal => {
+                    tracing::warn!(class = options.class(), reason = why, "the route controller may not run")
+                }
                 Some(_) => {}
                 None => match controller.round().await {
                     Ok(jobs) => jobs.into_iter().for_each(|job| drop(planned.send(job))),
-                    Err(error) => metrics.finished("the route table", Some(&error), true),
+                    Err(error) => metrics.finished(None, Some(&error), true),
                 },
             }
             refusal = now;
@@ -50,7 +52,9 @@ pub(super) async fn run(runtime: Arc<Runtime>, routes: Arc<dyn Routes>) {
             metrics.waiting(running.len());
             tokio::select! {
                 Some(job) = jobs.recv() => running.push(controller.finish(job)),
-                Some((ranges, outcome)) = running.next() => metrics.finished(&ranges, outcome.as_ref().err(), true),
+                Some((ranges, outcome)) = running.next() => {
+                    metrics.finished(None, outcome.map_err(|error| error.context(ranges)).as_ref().err(), true);
+                }
             }
         }
     };

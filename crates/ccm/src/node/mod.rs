@@ -6,8 +6,12 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use ipnet::IpNet;
 use metes_api::keys;
-use metes_client::Subject;
-use metes_policy::{delete_lock::Candidate, node::IGNORE_LABELS, rights::Shape};
+use metes_client::{Subject, wire::Taint};
+use metes_policy::{
+    delete_lock::Candidate,
+    node::{IGNORE_LABELS, NO_ROUTE},
+    rights::Shape,
+};
 use serde::{Deserialize, Serialize};
 pub(crate) use stored::Stored;
 
@@ -60,18 +64,6 @@ pub fn is_reserved_label(key: &str) -> bool {
     let domain = key.split_once('/').map_or("", |(domain, _)| domain);
     let is_under = |parent| domain.strip_suffix(parent).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
     is_under("kubernetes.io") || is_under("k8s.io") || IGNORE_LABELS.contains(&key)
-}
-
-/// Its time stays text. A kubelet can set one that no date type holds, and that must not fail the list of all Nodes.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Taint {
-    pub(crate) key: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) value: Option<String>,
-    pub(crate) effect: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) time_added: Option<String>,
 }
 
 /// A Node. [`Node::default`] with some fields set will do for a provider's tests.
@@ -130,17 +122,16 @@ impl Node {
 
     /// What the rights table judges.
     pub(crate) fn shape(&self) -> Shape {
-        let taint = |it: &Taint| [it.key.clone(), it.value.clone().unwrap_or_default(), it.effect.clone()];
-        Shape {
-            labels: self.labels.clone(),
-            annotations: self.annotations.clone(),
-            provider_id: self.provider_id.clone().unwrap_or_default(),
-            taints: self.taints.iter().map(taint).collect(),
-            network: self.has_routes.iter().map(bool::to_string).collect(),
-            rest: self.addresses.iter().map(|it| format!("{:?} {}", it.kind, it.address)).collect(),
-            // A Node that has lost its labels comes here only with those labels restored.
-            recorded: false,
+        let provider_id = self.provider_id.clone().unwrap_or_default();
+        let mut shape = Shape::new(self.labels.clone(), self.annotations.clone(), provider_id);
+        for Taint { key, value, effect, .. } in self.taints.iter().cloned() {
+            shape.add_taint(key, value.unwrap_or_default(), effect);
         }
+        self.addresses.iter().for_each(|it| shape.add_address(format!("{:?}", it.kind), it.address.clone()));
+        if let Some(has_routes) = self.has_routes {
+            shape.add_condition(NO_ROUTE.0.into(), network_condition(has_routes).map(Into::into));
+        }
+        shape
     }
 }
 

@@ -40,7 +40,7 @@ impl Recorder {
                 let events = Api::namespaced(client.clone(), event.metadata.namespace.as_deref().unwrap_or_default());
                 match timed(events.create(&Default::default(), &event)).await {
                     Err(error) if code(&error) != Some(409) => {
-                        tracing::warn!("an Event was lost: {}", describe(&error))
+                        tracing::warn!(event = event.metadata.name, error = describe(&error), "cannot create an Event")
                     }
                     _ => {}
                 }

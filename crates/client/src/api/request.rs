@@ -27,16 +27,21 @@ pub fn code(error: &kube::Error) -> Option<u16> {
     }
 }
 
-/// An error in one line: the API server's own words, or the innermost cause.
+/// An error and all its causes in one line. A cause that the error before it already quotes is left out.
+pub fn causes(error: &dyn Error) -> String {
+    let chain = std::iter::successors(Some(error), |error| (*error).source()).map(ToString::to_string);
+    let mut texts: Vec<_> = chain.collect();
+    texts.dedup_by(|cause, before| before.contains(cause.as_str()));
+    texts.join(": ")
+}
+
+/// A request's error in one line: the API server's message, or the chain of causes if it sent none.
 pub fn describe(error: &kube::Error) -> String {
-    if let kube::Error::Api(status) = error {
-        return status.message.clone();
+    match error {
+        kube::Error::Api(status) => status.message.clone(),
+        kube::Error::Service(cause) => causes(&**cause),
+        other => causes(other),
     }
-    let mut cause: &dyn Error = error;
-    while let Some(inner) = cause.source() {
-        cause = inner;
-    }
-    cause.to_string()
 }
 
 /// The API user that `client` is.
@@ -58,5 +63,22 @@ where
         if params.continue_token.is_none() {
             return Ok(());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("{0}")]
+    struct Failure(&'static str, #[source] Option<Box<Failure>>);
+
+    #[test]
+    fn every_cause_is_given_once() {
+        let texts = ["refused", "cannot connect: refused", "through the proxy", "no request was sent"];
+        let chain = texts.into_iter().fold(None, |cause, text| Some(Box::new(Failure(text, cause))));
+        let error = kube::Error::Service(chain.unwrap());
+        assert_eq!(describe(&error), "no request was sent: through the proxy: cannot connect: refused");
     }
 }

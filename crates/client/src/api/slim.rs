@@ -1,12 +1,8 @@
-//! Nodes, Services and Namespaces read as just what the decisions need. Images and managed fields are never kept.
+//! Objects that are kept as only what their reader needs.
 
-use std::{
-    borrow::Cow,
-    collections::BTreeMap,
-    fmt::{self, Debug},
-};
+use std::{borrow::Cow, fmt::Debug};
 
-use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::Time};
 use kube::{Resource, api::ObjectMeta};
 use metes_api::keys;
 use metes_policy::{
@@ -16,15 +12,14 @@ use metes_policy::{
     service::{Service, names_load_balancer},
     stable_hash,
 };
-use serde::{
-    Deserialize, Deserializer,
-    de::{IgnoredAny, MapAccess, Visitor},
-};
+use serde::{Deserialize, Deserializer};
+
+use super::wire::Object;
 
 /// An object with only its identity and its facts.
 #[derive(Clone, Debug)]
 pub struct Slim<F> {
-    /// Its name, namespace, UID and resourceVersion, and of its annotations only the two about its evidence.
+    /// Its name, namespace, UID, resourceVersion and creation time, and of its annotations only the two about its evidence.
     pub metadata: ObjectMeta,
     /// What the decisions read of it.
     pub facts: F,
@@ -38,8 +33,8 @@ pub trait Facts: Clone + Debug + Send + 'static {
     /// Whether its metadata is enough.
     const IS_METADATA: bool = false;
 
-    #[doc(hidden)]
-    fn read(object: Wire) -> Self;
+    /// Picks the facts from the object.
+    fn read(object: Object) -> Self;
 }
 
 /// Nothing but that an object of the kind `K` is there. Unlike its whole metadata, no writer can make that unreadable.
@@ -50,7 +45,7 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + Send + 'static> Facts for B
     type Full = K;
     const IS_METADATA: bool = true;
 
-    fn read(_: Wire) -> Self {
+    fn read(_: Object) -> Self {
         Self(std::marker::PhantomData)
     }
 }
@@ -62,124 +57,23 @@ pub struct Namespace {
     pub labels: Labels,
 }
 
-/// The fields of all three kinds that matter.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Wire {
-    metadata: Metadata,
-    spec: Spec,
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    name: String,
-    namespace: Option<String>,
-    uid: Option<String>,
-    resource_version: Option<String>,
-    creation_timestamp: Option<jiff::Timestamp>,
-    deletion_timestamp: Option<IgnoredAny>,
-    labels: Labels,
-    annotations: Annotations,
-    finalizers: Vec<String>,
-}
-
-/// The few annotations that matter. The others' values are skipped without being copied.
-#[derive(Default)]
-struct Annotations {
-    about_evidence: BTreeMap<String, String>,
-    /// With a digest of each value.
-    balancer_names: Vec<(String, String)>,
-}
-
-impl<'de> Deserialize<'de> for Annotations {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
-    }
-}
-
-impl<'de> Visitor<'de> for Annotations {
-    type Value = Self;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("a map of annotations")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
-        while let Some(key) = entries.next_key::<String>()? {
-            if [keys::EVIDENCE, keys::ATTESTATION].contains(&key.as_str()) {
-                self.about_evidence.insert(key, entries.next_value()?);
-            } else if names_load_balancer(&key) {
-                let value: String = entries.next_value()?;
-                self.balancer_names.extend((!value.is_empty()).then(|| (key, format!("{:x}", stable_hash(&value)))));
-            } else {
-                entries.next_value::<IgnoredAny>()?;
-            }
-        }
-        Ok(self)
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    #[serde(rename = "providerID")]
-    provider_id: Option<Box<str>>,
-    taints: Vec<Taint>,
-    #[serde(rename = "podCIDRs")]
-    pod_cidrs: Vec<String>,
-    #[serde(rename = "type")]
-    kind: String,
-    load_balancer_class: Option<Box<str>>,
-}
-
-#[derive(Deserialize)]
-struct Taint {
-    key: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Status {
-    load_balancer: LoadBalancer,
-    conditions: Vec<Condition>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct LoadBalancer {
-    ingress: Vec<IgnoredAny>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Condition {
-    #[serde(rename = "type")]
-    kind: String,
-    status: String,
-    reason: String,
-    message: String,
-}
-
 impl Facts for Node {
     type Full = core::Node;
 
-    fn read(Wire { metadata, spec, status }: Wire) -> Self {
-        let condition = |kind: &str| status.conditions.iter().find(|condition| condition.kind == kind);
+    fn read(Object { metadata, spec, status, .. }: Object) -> Self {
         let has_taint = |key: &str| spec.taints.iter().any(|taint| taint.key == key);
         Self {
             name: metadata.name.into(),
-            uid: metadata.uid.unwrap_or_default().into(),
-            ready: condition("Ready").is_some_and(|it| it.status == "True"),
-            lacks_route: condition(NO_ROUTE.0).is_some_and(|it| it.status == "True" && it.reason == NO_ROUTE.1),
-            record: condition(keys::STAMP_CONDITION).map(|it| it.message.as_str().into()),
+            uid: metadata.uid.into(),
+            ready: status.is_ready(),
+            lacks_route: status.condition(NO_ROUTE.0).is_some_and(|it| it.status == "True" && it.reason == NO_ROUTE.1),
+            record: status.stamp_record(),
             shut_down: has_taint(keys::SHUTDOWN_TAINT),
             uninitialized: has_taint(keys::UNINITIALIZED_TAINT),
             pod_cidrs: spec.pod_cidrs.iter().filter_map(|range| range.parse().ok()).collect(),
             created: metadata.creation_timestamp,
             labels: metadata.labels,
-            provider_id: spec.provider_id.filter(|id| !id.is_empty()),
+            provider_id: Some(spec.provider_id).filter(|id| !id.is_empty()).map(Into::into),
         }
     }
 }
@@ -187,8 +81,8 @@ impl Facts for Node {
 impl Facts for Candidate {
     type Full = core::Node;
 
-    fn read(Wire { metadata, spec, .. }: Wire) -> Self {
-        let (uid, terminating) = (metadata.uid.unwrap_or_default(), metadata.deletion_timestamp.is_some());
+    fn read(Object { metadata, spec, .. }: Object) -> Self {
+        let (uid, terminating) = (metadata.uid, metadata.deletion_timestamp.is_some());
         let taints = spec.taints.iter().map(|taint| taint.key.as_str());
         Self::new(metadata.name, uid, metadata.creation_timestamp, terminating, taints)
     }
@@ -197,7 +91,8 @@ impl Facts for Candidate {
 impl Facts for Service {
     type Full = core::Service;
 
-    fn read(Wire { metadata, spec, status }: Wire) -> Self {
+    fn read(Object { metadata, spec, status, .. }: Object) -> Self {
+        let names = metadata.annotations.iter().filter(|(key, value)| names_load_balancer(key) && !value.is_empty());
         let mut service = Self {
             namespace: metadata.namespace.unwrap_or_default().into(),
             name: metadata.name.into(),
@@ -207,8 +102,8 @@ impl Facts for Service {
             has_address: !status.load_balancer.ingress.is_empty(),
             terminating: metadata.deletion_timestamp.is_some(),
             finalizers: metadata.finalizers,
-            uid: metadata.uid.unwrap_or_default().into(),
-            balancer_names: metadata.annotations.balancer_names.into_iter().collect(),
+            uid: metadata.uid.into(),
+            balancer_names: names.map(|(key, value)| (key, format!("{:x}", stable_hash(value)))).collect(),
             ..Self::default()
         };
         for condition in &status.conditions {
@@ -223,20 +118,25 @@ impl Facts for Service {
 impl Facts for Namespace {
     type Full = core::Namespace;
 
-    fn read(object: Wire) -> Self {
+    fn read(object: Object) -> Self {
         Self { labels: object.metadata.labels }
     }
 }
 
 impl<'de, F: Facts> Deserialize<'de> for Slim<F> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut object = Wire::deserialize(deserializer)?;
+        let object = Object::deserialize(deserializer)?;
+        let stored = &object.metadata;
+        let about_evidence = [keys::EVIDENCE, keys::ATTESTATION].map(|key| stored.annotations.get_key_value(key));
         let metadata = ObjectMeta {
-            name: Some(object.metadata.name.clone()),
-            namespace: object.metadata.namespace.clone(),
-            uid: object.metadata.uid.clone(),
-            annotations: Some(std::mem::take(&mut object.metadata.annotations.about_evidence)),
-            resource_version: object.metadata.resource_version.take(),
+            name: Some(stored.name.clone()),
+            namespace: stored.namespace.clone(),
+            uid: Some(stored.uid.clone()),
+            annotations: Some(
+                about_evidence.iter().flatten().map(|(key, value)| ((*key).clone(), (*value).clone())).collect(),
+            ),
+            resource_version: stored.resource_version.clone(),
+            creation_timestamp: stored.creation_timestamp.map(Time),
             ..ObjectMeta::default()
         };
         Ok(Self { metadata, facts: F::read(object) })

@@ -24,9 +24,9 @@ where
                 | watcher::Error::WatchStartFailed(error)
                 | watcher::Error::WatchFailed(error) => describe(error),
                 watcher::Error::WatchError(status) => status.message.clone(),
-                other => other.to_string(),
+                other => crate::causes(other),
             };
-            tracing::warn!("watching {what} failed and will be retried: {error}");
+            tracing::warn!(resource = what, error, "the watch failed, and will be retried");
         }
         std::future::ready(event.ok())
     });

@@ -84,7 +84,7 @@ impl DeleteLock {
             timed(leases.replace(&name, &Default::default(), &lease)).await?;
             if let Err(hold) = &verdict {
                 let message = format!("Class {} wants to delete it, and metes holds that: {hold}.", self.class);
-                tracing::warn!("Node {}: {message}", node.name);
+                tracing::warn!(class = %self.class, node = node.name, "{message}");
                 let subject = Subject { namespace: None, name: node.name.clone(), uid: node.uid.clone() };
                 self.events.record(subject, Finding { reason: "DeletionHeld", message, needs_attention: true }, "");
             }

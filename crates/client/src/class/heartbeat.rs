@@ -18,8 +18,8 @@ use crate::{describe, timed};
 
 /// How often the Lease is renewed.
 pub const PERIOD: Duration = Duration::from_secs(10);
-/// Three missed renewals, and some room for clocks that differ.
-const VALIDITY: SignedDuration = SignedDuration::from_secs(40);
+/// How long a renewal stays fresh: three missed renewals, and some room for clocks that differ.
+pub const VALIDITY: Duration = Duration::from_secs(40);
 /// How long a silent gateway's annotation counts for its CCM, which outlives it and can take a minute to reconnect.
 const CCM_VALIDITY: SignedDuration = SignedDuration::from_mins(2);
 /// Follows the time in a gateway's annotation once its CCM has watched Services.
@@ -27,7 +27,7 @@ const WATCHES: &str = " watches-services";
 
 /// Whether a process that last renewed the Lease at `time` may still be serving.
 pub fn is_fresh(time: Timestamp, now: Timestamp) -> bool {
-    now.duration_since(time) < VALIDITY
+    now.duration_since(time).as_secs_f64() < VALIDITY.as_secs_f64()
 }
 
 /// One gateway or native CCM.
@@ -57,8 +57,15 @@ impl Heartbeat {
             let renewed = time.unwrap_or(value).parse().ok()?;
             Some(Process { name: name.into(), renewed, watches_services: time.is_some() })
         };
+        let processes: Vec<_> = lease.annotations().iter().filter_map(process).collect();
+        // A process that stops clears `renewTime`, although another replica may still be serving.
         let renewed = lease.spec.as_ref().and_then(|spec| Some(spec.renew_time.as_ref()?.0));
-        Self { renewed, processes: lease.annotations().iter().filter_map(process).collect() }
+        Self { renewed: renewed.or(processes.iter().map(|process| process.renewed).max()), processes }
+    }
+
+    /// The last renewal, if it is still fresh.
+    pub fn fresh(&self, now: Timestamp) -> Option<Timestamp> {
+        self.renewed.filter(|time| is_fresh(*time, now))
     }
 
     /// Whether a CCM that may still be running has watched Services through a gateway.
@@ -68,7 +75,7 @@ impl Heartbeat {
 
     /// Whether a process renews it that keeps no annotation, as those of release 0.1 do.
     pub fn has_unnamed_process(&self, now: Timestamp) -> bool {
-        self.renewed.is_some_and(|time| is_fresh(time, now) && self.processes.iter().all(|it| it.renewed != time))
+        self.fresh(now).is_some_and(|time| self.processes.iter().all(|it| it.renewed != time))
     }
 }
 
@@ -97,33 +104,55 @@ fn renewal(own: &str, watches_services: bool, last: &Heartbeat, now: Timestamp) 
     json!({"metadata": {"annotations": annotations}, "spec": {"renewTime": time}})
 }
 
-/// Renews the class's Lease while `state` is good, and says so when it no longer is. `watching` tells whether the CCM
-/// has watched Services.
-pub async fn beat(
-    client: Client,
+/// Writes this process's heartbeats for one class.
+#[derive(Clone)]
+pub struct Renewer {
+    leases: Api<Lease>,
     class: ClassName,
-    mut state: watch::Receiver<ServingState>,
-    mut watching: watch::Receiver<bool>,
-) -> Infallible {
-    let (leases, name) = (Api::<Lease>::namespaced(client, keys::NAMESPACE), keys::heartbeat_lease(&class));
-    let (own, mut last) = (own_key(), Heartbeat::default());
-    let write = async |patch: Value| {
-        let written = timed(leases.patch(&name, &PatchParams::default(), &Patch::Merge(patch))).await;
-        written.inspect_err(|error| tracing::warn!("the heartbeat failed: {}", describe(error))).ok()
-    };
-    loop {
-        let _ = state.wait_for(Result::is_ok).await;
-        let watches_services = *watching.borrow_and_update();
-        if let Some(lease) = write(renewal(&own, watches_services, &last, Timestamp::now())).await {
-            last = Heartbeat::read(&lease);
-        }
-        let has_stopped = tokio::select! {
-            () = tokio::time::sleep(PERIOD) => false,
-            true = async { watching.wait_for(|now| *now != watches_services).await.is_ok() } => false,
-            true = async { state.wait_for(Result::is_err).await.is_ok() } => true,
-        };
-        if has_stopped {
-            write(json!({"metadata": {"annotations": {&own: null}}, "spec": {"renewTime": null}})).await;
+    own: String,
+}
+
+impl Renewer {
+    /// Writes nothing yet.
+    pub fn new(client: Client, class: ClassName) -> Self {
+        Self { leases: Api::namespaced(client, keys::NAMESPACE), class, own: own_key() }
+    }
+
+    async fn write(&self, patch: Value) -> Option<Lease> {
+        let name = keys::heartbeat_lease(&self.class);
+        let written = timed(self.leases.patch(&name, &PatchParams::default(), &Patch::Merge(patch))).await;
+        let warn =
+            |error: &_| tracing::warn!(class = %self.class, error = describe(error), "cannot write the heartbeat");
+        written.inspect_err(warn).ok()
+    }
+
+    /// Acknowledges that this process has stopped serving.
+    pub async fn resign(&self) {
+        self.write(json!({"metadata": {"annotations": {&self.own: null}}, "spec": {"renewTime": null}})).await;
+    }
+
+    /// Renews the Lease while `state` allows serving, and resigns when it no longer does. `watching` tells whether the
+    /// CCM has watched Services.
+    pub async fn run(
+        self,
+        mut state: watch::Receiver<ServingState>,
+        mut watching: watch::Receiver<bool>,
+    ) -> Infallible {
+        let mut last = Heartbeat::default();
+        loop {
+            let _ = state.wait_for(Result::is_ok).await;
+            let watches_services = *watching.borrow_and_update();
+            if let Some(lease) = self.write(renewal(&self.own, watches_services, &last, Timestamp::now())).await {
+                last = Heartbeat::read(&lease);
+            }
+            let has_stopped = tokio::select! {
+                () = tokio::time::sleep(PERIOD) => false,
+                true = async { watching.wait_for(|now| *now != watches_services).await.is_ok() } => false,
+                true = async { state.wait_for(Result::is_err).await.is_ok() } => true,
+            };
+            if has_stopped {
+                self.resign().await;
+            }
         }
     }
 }

@@ -9,7 +9,7 @@ use metes_policy::{Class, Classes, StampKey};
 use tokio::sync::watch;
 
 use super::stamp_key;
-use crate::{Cache, backoff, describe};
+use crate::{Cache, backoff_up_to, describe};
 
 /// How often the stamp key is read again. It changes only if its Lease is lost while no controller runs.
 const KEY_PERIOD: Duration = Duration::from_secs(30);
@@ -92,9 +92,9 @@ async fn follow_key(client: &Client, sender: watch::Sender<Option<StampKey>>) ->
         let wait = match stamp_key::read(client).await {
             // The class's identities get the right to read it just before the class is Ready.
             Err(error) => {
-                tracing::debug!("the stamp key cannot be read yet: {}", describe(&error));
+                tracing::debug!(error = describe(&error), "cannot read the stamp key yet");
                 failures = failures.saturating_add(1);
-                backoff(failures).min(KEY_RETRY)
+                backoff_up_to(KEY_RETRY, failures)
             }
             Ok(read) => {
                 let wait = if read.is_some() { KEY_PERIOD } else { KEY_RETRY };
@@ -129,8 +129,8 @@ pub async fn follow(client: Client, name: ClassName, user: String, sender: watch
             let before = sender.send_replace(now.and_then(|it| knows_key.then_some(it).ok_or_else(unread))).err();
             match sender.borrow().as_ref().err() {
                 same if same == before.as_ref() => {}
-                Some(why) => tracing::info!("waiting: {why}"),
-                None => tracing::info!("serving class {name}"),
+                Some(why) => tracing::info!(class = %name, reason = why, "not serving"),
+                None => tracing::info!(class = %name, "serving"),
             }
         }
     };

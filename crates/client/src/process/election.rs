@@ -6,11 +6,11 @@
 use std::time::Duration;
 
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
-use kube::{Api, Client, api::ObjectMeta};
+use kube::{Api, Client, ResourceExt, api::ObjectMeta};
 use metes_api::keys;
 use tokio::{sync::watch, time::Instant};
 
-use crate::{code, describe, timed};
+use crate::{code, describe, jitter, timed};
 
 /// The times of an election.
 #[derive(Clone, Copy)]
@@ -74,77 +74,89 @@ impl Leadership {
     }
 }
 
-/// One process's part in an election.
-pub struct Election {
-    leases: Api<Lease>,
-    name: String,
+/// One process's decisions in an election.
+struct Candidate {
     identity: String,
     timing: Timing,
-    until: watch::Sender<Option<Instant>>,
     /// The Lease's last resourceVersion, and when this process first saw it.
     observed: Option<(Option<String>, Instant)>,
 }
 
+impl Candidate {
+    /// The Lease to write in order to lead, or `None` while another process holds it. `clock` is the monotonic time.
+    fn claim(&mut self, mut lease: Lease, clock: Instant, now: jiff::Timestamp) -> Option<Lease> {
+        let version = &lease.metadata.resource_version;
+        let since = match &self.observed {
+            Some((seen, since)) if seen == version => *since,
+            _ => self.observed.insert((version.clone(), clock)).1,
+        };
+        lease.annotations_mut().insert(keys::VERSION.into(), env!("CARGO_PKG_VERSION").into());
+        let spec = lease.spec.get_or_insert_default();
+        let holder = spec.holder_identity.as_deref().unwrap_or_default();
+        if holder != self.identity {
+            // The holder may have been given a longer lease duration than this process.
+            let promised = Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).try_into().unwrap_or(0));
+            if !holder.is_empty() && clock - since < self.timing.duration.max(promised) {
+                return None;
+            }
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time = Some(MicroTime(now));
+            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+        }
+        spec.lease_duration_seconds = self.timing.duration.as_millis().div_ceil(1000).try_into().ok();
+        spec.renew_time = Some(MicroTime(now));
+        Some(lease)
+    }
+}
+
+/// One process's part in an election.
+pub struct Election {
+    leases: Api<Lease>,
+    name: String,
+    candidate: Candidate,
+    until: watch::Sender<Option<Instant>>,
+}
+
 impl Election {
-    /// Prepares to stand for the Lease `namespace/name` as `identity`, which no other process may share.
+    /// Prepares to compete for the Lease `namespace/name` as `identity`, which no other process may share.
     pub fn new(client: Client, namespace: &str, name: &str, identity: String) -> (Self, Leadership) {
         let (until, leadership) = watch::channel(None);
-        let leases = Api::namespaced(client, namespace);
-        (Self { leases, name: name.into(), identity, timing: USUAL, until, observed: None }, Leadership(leadership))
+        let candidate = Candidate { identity, timing: USUAL, observed: None };
+        (
+            Self { leases: Api::namespaced(client, namespace), name: name.into(), candidate, until },
+            Leadership(leadership),
+        )
     }
 
-    /// With other times than 15, 10 and 2 s.
-    pub fn with_timing(self, timing: Timing) -> Self {
-        Self { timing, ..self }
+    /// Replaces the default times of 15, 10 and 2 s.
+    pub fn with_timing(mut self, timing: Timing) -> Self {
+        self.candidate.timing = timing;
+        self
     }
 
-    /// Stands, and renews, for as long as it is polled.
+    /// Acquires and renews the Lease for as long as it is polled.
     pub async fn run(&mut self) -> std::convert::Infallible {
+        let Timing { validity, period, .. } = self.candidate.timing;
         loop {
             let began = Instant::now();
             match self.attempt().await {
                 Ok(leads) => {
-                    let led = self.until.send_replace(leads.then(|| began + self.timing.validity)).is_some();
-                    if led != leads {
-                        tracing::info!("{}", if leads { "leading" } else { "no longer leading" });
+                    if self.until.send_replace(leads.then(|| began + validity)).is_some() != leads {
+                        tracing::info!(lease = self.name, "{}", if leads { "leading" } else { "no longer leading" });
                     }
                 }
                 Err(error) if code(&error) == Some(409) => {}
-                Err(error) => tracing::warn!("the Lease {} was not renewed: {}", self.name, describe(&error)),
+                Err(error) => tracing::warn!(lease = self.name, error = describe(&error), "cannot renew the Lease"),
             }
-            tokio::time::sleep(self.timing.period).await;
+            tokio::time::sleep(jitter(period)).await;
         }
     }
 
     async fn attempt(&mut self) -> kube::Result<bool> {
         let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
-        let mut lease = timed(self.leases.get_opt(&self.name)).await?.unwrap_or(Lease { metadata, spec: None });
-        let version = lease.metadata.resource_version.clone();
-        let since = match &self.observed {
-            Some((seen, since)) if *seen == version => *since,
-            _ => self.observed.insert((version.clone(), Instant::now())).1,
-        };
-        lease
-            .metadata
-            .annotations
-            .get_or_insert_default()
-            .insert(keys::VERSION.into(), env!("CARGO_PKG_VERSION").into());
-        let spec = lease.spec.get_or_insert_default();
-        let now = MicroTime(jiff::Timestamp::now());
-        let holder = spec.holder_identity.as_deref().unwrap_or_default();
-        if holder != self.identity {
-            // The holder may have been given longer times than this process.
-            let promised = Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).try_into().unwrap_or(0));
-            if !holder.is_empty() && since.elapsed() < self.timing.duration.max(promised) {
-                return Ok(false);
-            }
-            spec.holder_identity = Some(self.identity.clone());
-            spec.acquire_time = Some(now.clone());
-            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
-        }
-        spec.lease_duration_seconds = self.timing.duration.as_millis().div_ceil(1000).try_into().ok();
-        spec.renew_time = Some(now);
-        match version {
+        let lease = timed(self.leases.get_opt(&self.name)).await?.unwrap_or(Lease { metadata, spec: None });
+        let Some(lease) = self.candidate.claim(lease, Instant::now(), jiff::Timestamp::now()) else { return Ok(false) };
+        match lease.metadata.resource_version {
             Some(_) => timed(self.leases.replace(&self.name, &Default::default(), &lease)).await?,
             None => timed(self.leases.create(&Default::default(), &lease)).await?,
         };
@@ -157,14 +169,68 @@ impl Election {
         let release = async {
             let mut lease = self.leases.get(&self.name).await?;
             let spec = lease.spec.get_or_insert_default();
-            if spec.holder_identity.take_if(|holder| *holder == self.identity).is_some() {
+            if spec.holder_identity.take_if(|holder| *holder == self.candidate.identity).is_some() {
                 spec.renew_time = None;
                 self.leases.replace(&self.name, &Default::default(), &lease).await?;
             }
             Ok::<_, kube::Error>(())
         };
         if !matches!(tokio::time::timeout(USUAL.period, release).await, Ok(Ok(()))) {
-            tracing::warn!("the Lease {} was not released, and will expire", self.name);
+            tracing::warn!(
+                lease = self.name,
+                "cannot release the Lease, so the next leader must wait for it to expire"
+            );
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Shows one candidate a Lease at each `(second, resourceVersion, holder, leaseDurationSeconds)`, and returns the
+    /// `leaseTransitions` of each Lease that it would write.
+    fn claims<const N: usize>(reads: [(u64, &str, &str, i32); N]) -> [Option<i32>; N] {
+        let (mut candidate, start) =
+            (Candidate { identity: "me".into(), timing: USUAL, observed: None }, Instant::now());
+        reads.map(|(second, version, holder, duration)| {
+            let spec = json!({
+                "holderIdentity": holder, "leaseDurationSeconds": duration, "leaseTransitions": 3,
+                "renewTime": "2000-01-01T00:00:00.000000Z",
+            });
+            let lease =
+                serde_json::from_value(json!({"metadata": {"resourceVersion": version}, "spec": spec})).unwrap();
+            let written = candidate.claim(lease, start + Duration::from_secs(second), jiff::Timestamp::now())?;
+            assert_eq!(written.resource_version().as_deref(), Some(version));
+            let spec = written.spec.unwrap();
+            assert_eq!(spec.holder_identity.as_deref(), Some("me"));
+            spec.lease_transitions
+        })
+    }
+
+    #[test]
+    fn a_lease_is_taken_only_after_it_has_not_changed_for_its_duration_on_the_local_clock() {
+        let reads = [(0, "1", "other", 15), (14, "2", "other", 15), (28, "2", "other", 15), (29, "2", "other", 15)];
+        assert_eq!(claims(reads), [None, None, None, Some(4)]);
+    }
+
+    #[test]
+    fn the_longer_of_the_two_lease_durations_counts() {
+        assert_eq!(claims([0, 59, 60].map(|second| (second, "1", "other", 60))), [None, None, Some(4)]);
+        assert_eq!(claims([0, 14, 15].map(|second| (second, "1", "other", -1))), [None, None, Some(4)]);
+    }
+
+    #[test]
+    fn a_released_lease_is_taken_at_once_and_a_renewal_is_no_transition() {
+        assert_eq!(claims([(0, "1", "", 15), (2, "2", "me", 15)]), [Some(4), Some(3)]);
+    }
+
+    #[test]
+    fn leadership_ends_when_no_renewal_comes_in_time() {
+        let holds = |until| Leadership(watch::channel(until).1).is_held();
+        let now = Instant::now();
+        assert_eq!([Some(now + Duration::from_hours(1)), Some(now), None].map(holds), [true, false, false]);
     }
 }

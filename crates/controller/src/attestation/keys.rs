@@ -35,7 +35,7 @@ pub(super) async fn follow(server: KeyServer, roots: Roots, mut wanted: watch::R
                 let _ = timeout(PERIOD, wanted.changed()).await;
             }
             Err(error) => {
-                tracing::warn!("the keys at {} could not be fetched, which will be retried: {error}", server.url);
+                tracing::warn!(url = %server.url, %error, "cannot fetch an attestor's keys, and will retry");
                 if fetched.is_none_or(|at| at.elapsed() > SHELF_LIFE) {
                     let _ = to.send((server.clone(), Err(error))).await;
                 }

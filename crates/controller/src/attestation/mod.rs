@@ -7,7 +7,7 @@ mod requests;
 mod sources;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     hash::{BuildHasher, RandomState},
     time::Duration,
 };
@@ -16,7 +16,7 @@ use job::Job;
 use kube::{Client, api::ObjectMeta};
 use metes_api::keys::{ATTESTED_INSTANCE, CLAIMED_BY, EVIDENCE, OWNER, REQUESTED_CLASS, STATE};
 use metes_attest::{Reason, Verdict};
-use metes_client::backoff;
+use metes_client::{Timers, backoff};
 use metes_policy::{Classes, node::Node};
 use sources::{Change, Sources};
 use tokio::{task::JoinSet, time::Instant};
@@ -40,8 +40,6 @@ struct Case {
     uid: Box<str>,
     has_evidence: bool,
     evidence: Option<String>,
-    /// When it is next verified.
-    due: Option<Instant>,
     /// The serial number of the job that is verifying it.
     job: Option<u64>,
     /// Whether something has changed since that job began.
@@ -80,7 +78,8 @@ pub(crate) struct Attestations {
     client: Client,
     sources: Sources,
     cases: BTreeMap<Key, Case>,
-    queue: BTreeSet<(Instant, Key)>,
+    /// When each case is next verified.
+    due: Timers<Key>,
     jobs: JoinSet<Finished>,
     serial: u64,
     /// Jobs up to this one were begun with classes or keys that have changed since.
@@ -97,7 +96,7 @@ impl Attestations {
             sources: Sources::new(client.clone()),
             client,
             cases: BTreeMap::new(),
-            queue: BTreeSet::new(),
+            due: Timers::default(),
             jobs: JoinSet::new(),
             serial: 0,
             outdated: 0,
@@ -126,7 +125,8 @@ impl Attestations {
         // A case outlives its evidence, or removing that would end the Node's wait.
         let has_case = self.cases.get(&*node.name).is_some_and(|case| case.uid == node.uid);
         if is_attested || !(has_case || evidence.is_some() || self.sources.requests(&node.name).next().is_some()) {
-            return self.cases.remove(&*node.name).is_some();
+            let closed = self.cases.remove_entry(&*node.name);
+            return closed.inspect(|(key, _)| self.due.cancel(key)).is_some();
         }
         let key = Key::from(&*node.name);
         let labels = [REQUESTED_CLASS, OWNER, CLAIMED_BY].map(|key| node.labels.get(key));
@@ -137,7 +137,7 @@ impl Attestations {
         }
         if std::mem::replace(&mut case.inputs, inputs) != inputs {
             case.has_evidence = evidence.is_some();
-            case.evidence = evidence.filter(|text| self.queue.len() < HELD.0 && text.len() <= HELD.1).cloned();
+            case.evidence = evidence.filter(|text| self.due.count() < HELD.0 && text.len() <= HELD.1).cloned();
             self.reopen(key);
         }
         false
@@ -150,9 +150,8 @@ impl Attestations {
         case.verdict.take_if(|verdict| verdict.outcome.is_err());
         case.overtaken = case.job.is_some();
         let due = Instant::now().max(case.not_before.unwrap_or_else(Instant::now));
-        if case.job.is_none() && case.due.is_none_or(|present| due < present) {
-            self.queue.remove(&(case.due.replace(due).unwrap_or(due), key.clone()));
-            self.queue.insert((due, key));
+        if case.job.is_none() {
+            self.due.set(key, due);
         }
     }
 
@@ -170,8 +169,9 @@ impl Attestations {
 
     /// Forgets the Nodes that are gone, and so frees their instances.
     pub(crate) fn sweep(&mut self, objects: &Index) {
-        self.cases.retain(|key, _| objects.node(key).is_some());
-        self.queue.retain(|(due, key)| self.cases.get(key).is_some_and(|case| case.due == Some(*due)));
+        for (key, _) in self.cases.extract_if(.., |key, _| objects.node(key).is_none()) {
+            self.due.cancel(&key);
+        }
         let held = self.holders.len();
         self.holders.retain(|_, holder| exists(holder, objects));
         if self.holders.len() < held {
@@ -194,17 +194,16 @@ impl Attestations {
 
     /// When [`Self::start_jobs`] has something to do.
     pub(crate) fn next_due(&self) -> Option<Instant> {
-        self.queue
-            .first()
-            .map(|(due, _)| *due)
+        self.due
+            .next()
             .filter(|_| self.jobs.len() < CONCURRENT_JOBS && self.sources.has_attestors() && self.knows_requests())
     }
 
     pub(crate) fn start_jobs(&mut self, objects: &Index) {
-        while self.next_due().is_some_and(|due| due <= Instant::now()) {
-            let Some((due, key)) = self.queue.pop_first() else { return };
-            let Some(case) = self.cases.get_mut(&key).filter(|case| case.due == Some(due)) else { continue };
-            case.due = None;
+        while self.next_due().is_some()
+            && let Some(key) = self.due.pop_due(Instant::now())
+        {
+            let Some(case) = self.cases.get_mut(&key) else { continue };
             let Some(node) = objects.node(&key).filter(|node| node.attested().is_none()) else {
                 self.cases.remove(&key);
                 continue;
@@ -265,8 +264,12 @@ impl Attestations {
             self.reopen(key);
             return None;
         }
-        let failed =
-            outcome.as_ref().inspect_err(|error| tracing::warn!("{key} will be verified again: {error}")).is_err();
+        let failed = outcome
+            .as_ref()
+            .inspect_err(|error| {
+                tracing::warn!(node = &*key, error, "cannot verify the Node's evidence, and will retry")
+            })
+            .is_err();
         let mut verdict = outcome.ok().flatten();
         // Keys that are on their first way here are not missing. Their server's answer reopens it.
         if reason(verdict.as_ref()) == Some(Reason::TrustUnavailable) && self.sources.is_fetching() {
@@ -292,7 +295,7 @@ impl Attestations {
         if failed || case.overtaken {
             self.reopen(key.clone());
         } else if reason == Some(Reason::NotYetValid) {
-            self.queue.insert((*case.due.insert(Instant::now() + NOT_YET_RETRY), key.clone()));
+            self.due.set(key.clone(), Instant::now() + NOT_YET_RETRY);
         }
         Some((key, verdict))
     }

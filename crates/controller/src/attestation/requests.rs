@@ -49,7 +49,7 @@ pub(super) struct Requests {
 impl Requests {
     /// Takes in an event, and returns the Nodes that it concerns.
     pub(super) fn apply(&mut self, event: Event<SigningRequest>) -> Vec<String> {
-        let read = |object: SigningRequest| Request::read(object.into());
+        let read = |object: SigningRequest| object.facts.0;
         match (event, &mut self.current) {
             (Event::Init, _) => (self.listing, self.is_listing) = (Kept::default(), true),
             (Event::InitApply(object), _) => _ = read(object).map(|request| self.listing.put(request)),

@@ -13,8 +13,8 @@ pub(crate) struct Tally {
     pub(crate) nodes: u32,
     pub(crate) pending_nodes: u32,
     pub(crate) services: u32,
-    /// Whether any stamp names it as more than an observer.
-    pub(crate) in_use: bool,
+    /// Whether any Node's stamp gives the class more rights than `Observe`.
+    pub(crate) has_duty: bool,
     /// The running Nodes that it and another class both have a case for, as `metes assign` names them.
     pub(crate) contested: Vec<String>,
     /// The running Nodes that it would see, if their stamps could be written.
@@ -67,7 +67,7 @@ pub(crate) fn status(object: &CloudClass, class: &Class, seen: &Observed<'_>) ->
         (ConditionType::Synced, synced),
         (ConditionType::Ready, ready),
     ];
-    verdicts.extend(class.is_scoped().then(|| (ConditionType::Connected, connected(object, class, seen))));
+    verdicts.extend(class.is_scoped().then(|| (ConditionType::Connected, connected(class, seen))));
     verdicts.extend(routes.map(|verdict| (ConditionType::RoutesAllowed, verdict)));
     let mut status = CloudClassStatus::default();
     (status.nodes, status.pending_nodes, status.services) =
@@ -95,17 +95,25 @@ fn sentence(error: &impl std::fmt::Display) -> String {
     text
 }
 
-fn connected(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> Verdict {
-    let is_fresh = |time: Timestamp| heartbeat::is_fresh(time, seen.now);
-    let beats = seen.heartbeat.is_some_and(is_fresh);
-    let is_new = object.creation_timestamp().is_some_and(|created| is_fresh(created.0));
+/// Whether the class is that of a `metes try` that has stopped sending heartbeats, or never began.
+pub(crate) fn is_silent_trial(
+    object: &CloudClass,
+    class: &Class,
+    heartbeat: Option<Timestamp>,
+    now: Timestamp,
+) -> bool {
+    let last_sign = heartbeat.or(class.ready_since).or(object.creation_timestamp().map(|created| created.0));
+    class.trial && last_sign.is_some_and(|time| !heartbeat::is_fresh(time, now))
+}
+
+fn connected(class: &Class, seen: &Observed<'_>) -> Verdict {
     let name = &class.name;
-    if class.abandoned || (class.trial && !beats && !is_new) {
+    if class.abandoned {
         Err((
             Reason::Abandoned,
             format!("Its trial ended without cleaning up. Finish that: metes try --name {name} --cleanup -- CCM"),
         ))
-    } else if beats {
+    } else if seen.heartbeat.is_some_and(|time| heartbeat::is_fresh(time, seen.now)) {
         Ok((Reason::Connected, "Its gateway or native CCM is running.".into()))
     } else {
         Err((

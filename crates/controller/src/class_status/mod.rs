@@ -4,11 +4,16 @@ mod conditions;
 
 use std::collections::BTreeMap;
 
-use conditions::{Observed, Tally, is_progress, status};
+use conditions::{Observed, Tally, is_progress, is_silent_trial, status};
 use jiff::Timestamp;
 use kube::ResourceExt;
-use metes_api::{CloudClass, keys};
-use metes_policy::{Classes, routes};
+use metes_api::{ClassName, CloudClass, keys};
+use metes_policy::{
+    Classes,
+    node::{Stamp, State},
+    rights::Rights,
+    routes,
+};
 
 use crate::{
     guard::{Guarded, reconcile::Report},
@@ -33,7 +38,7 @@ pub(crate) fn guarded(object: &CloudClass, classes: &Classes) -> Option<Guarded>
 pub(crate) struct Survey<'a> {
     classes: &'a Classes,
     report: Option<Report>,
-    tallies: BTreeMap<&'a str, Tally>,
+    tallies: BTreeMap<ClassName, Tally>,
     unsynced: Option<String>,
     stuck: Option<String>,
 }
@@ -46,27 +51,29 @@ fn label(kind: Kind, key: &str) -> String {
 }
 
 impl<'a> Survey<'a> {
-    pub(crate) fn new(classes: &'a Classes, objects: &'a Index, report: Option<Report>) -> Self {
-        let mut tallies = BTreeMap::<&str, Tally>::new();
+    pub(crate) fn new(classes: &'a Classes, objects: &Index, report: Option<Report>) -> Self {
+        let mut tallies = BTreeMap::<ClassName, Tally>::new();
         for (key, entry) in objects.iter() {
-            if let Some(owner) = &entry.owner {
-                let tally = tallies.entry(owner.as_str()).or_default();
-                tally.in_use = true;
-                match entry.kind() {
-                    Kind::Node => tally.nodes += 1,
-                    Kind::Service => tally.services += 1,
+            match &entry.object {
+                Object::Node(node) => {
+                    let Stamp { state, owner, rights, .. } = Stamp::read(node.labels.iter());
+                    for (class, _) in rights.into_iter().filter(|(_, rights)| *rights != Rights::Observe) {
+                        let tally = tallies.entry(class).or_default();
+                        tally.has_duty = true;
+                        tally.pending_nodes += u32::from(state == Some(State::Pending));
+                    }
+                    owner.into_iter().for_each(|owner| tallies.entry(owner).or_default().nodes += 1);
+                }
+                Object::Service(service) => {
+                    if let Some(stamp) = &service.stamp {
+                        let tally = tallies.entry(stamp.owner.clone()).or_default();
+                        tally.services += 1;
+                        tally.has_load_balancer |= service.has_cleanup();
+                    }
                 }
             }
-            for class in &entry.others {
-                let tally = tallies.entry(class.as_str()).or_default();
-                tally.in_use = true;
-                tally.pending_nodes += u32::from(entry.waiting_since.is_some());
-            }
-            if let (Object::Service(service), Some(owner)) = (&entry.object, &entry.owner) {
-                tallies.entry(owner.as_str()).or_default().has_load_balancer |= service.has_cleanup();
-            }
             for class in &entry.contenders {
-                let tally = tallies.entry(class.as_str()).or_default();
+                let tally = tallies.entry(class.clone()).or_default();
                 match entry.kind() {
                     Kind::Service => tally.has_load_balancer = true,
                     Kind::Node if entry.attempts.is_stuck => tally.unstampable.push(label(Kind::Node, key)),
@@ -81,11 +88,16 @@ impl<'a> Survey<'a> {
     }
 
     /// The one write that `object` needs next.
-    pub(crate) fn next_write(&self, object: &CloudClass, heartbeat: Option<Timestamp>) -> Option<Write> {
+    pub(crate) fn next_write(
+        &self,
+        object: &CloudClass,
+        heartbeat: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Option<Write> {
         let name = object.name_any();
         let class = self.classes.get(&name)?;
         let nothing = Tally::default();
-        let tally = self.tallies.get(name.as_str()).unwrap_or(&nothing);
+        let tally = self.tallies.get(&class.name).unwrap_or(&nothing);
 
         let mut finalizers = object.finalizers().to_vec();
         if lacks_finalizer(object) {
@@ -93,9 +105,14 @@ impl<'a> Survey<'a> {
             return Some(Write::ClassFinalizers { name, finalizers });
         }
         // Until the resync that its deletion began has ended, a stamp for it may still be on its way.
-        if class.terminating && has_finalizer(object) && !tally.in_use && self.unsynced.is_none() {
+        let in_use = tally.has_duty || tally.nodes > 0 || tally.services > 0;
+        if class.terminating && has_finalizer(object) && !in_use && self.unsynced.is_none() {
             finalizers.retain(|name| name != keys::CLASS_FINALIZER);
             return Some(Write::ClassFinalizers { name, finalizers });
+        }
+
+        if !class.abandoned && is_silent_trial(object, class, heartbeat, now) {
+            return Some(Write::AbandonTrial { name });
         }
 
         // Before the first report, a restart would show every class as not programmed.
@@ -108,7 +125,7 @@ impl<'a> Survey<'a> {
             unsynced: self.unsynced.as_deref(),
             stuck: self.stuck.as_deref(),
             heartbeat,
-            now: Timestamp::now(),
+            now,
         };
         let status = status(object, class, &seen);
         let is_progress = object.status.as_ref().is_some_and(|present| is_progress(present, &status));
@@ -119,3 +136,6 @@ impl<'a> Survey<'a> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -18,7 +18,11 @@ use kube::{
 };
 use metes_api::{ClassName, CloudClass, keys};
 use metes_client::{Cache, Leadership, Namespace, Recorder, Slim, heartbeat::Heartbeat, watch as watch_all};
-use metes_policy::{Classes, Labels, StampKey, node::Node, service::Service};
+use metes_policy::{
+    Classes, Labels, StampKey,
+    node::{self, Node},
+    service::{self, Service},
+};
 use stamping::{Lanes, Sent};
 use tokio::{sync::watch, task::JoinSet, time::Instant};
 
@@ -27,7 +31,7 @@ use crate::{
     class_status::{Survey, guarded, lacks_finalizer},
     guard::{Guarded, reconcile::Report},
     metrics::Metrics,
-    ownership::{self, Index, Kind, Object, plan},
+    ownership::{self, Index, Object, plan},
     writes::{Outcome, Write},
 };
 
@@ -70,8 +74,6 @@ pub(crate) struct Engine {
     heartbeats: Cache<Heartbeat>,
     objects: Index,
     attestations: Attestations,
-    nodes_listed: bool,
-    services_listed: bool,
     writes: JoinSet<Finished>,
     lanes: Lanes,
     paused_until: Option<Instant>,
@@ -92,8 +94,6 @@ impl Engine {
             namespaces: Cache::default(),
             heartbeats: Cache::default(),
             objects: Index::default(),
-            nodes_listed: false,
-            services_listed: false,
             writes: JoinSet::new(),
             lanes: Lanes::default(),
             paused_until: None,
@@ -150,12 +150,15 @@ impl Engine {
                     {
                         self.objects.recheck(ownership::key(&node.metadata));
                     }
-                    self.on_object(Kind::Node, event, |node| Some(Object::Node(node)));
+                    if self.objects.on_node(event) {
+                        self.survey_within(COUNT_DELAY);
+                    }
                 }
                 news = self.attestations.next() => self.on_attestation(news),
                 Some(event) = services.next() => {
-                    let relevant = |it: Service| (it.is_relevant() || it.has_owner_label()).then_some(Object::Service(it));
-                    self.on_object(Kind::Service, event, relevant);
+                    if self.objects.on_service(event) {
+                        self.survey_within(COUNT_DELAY);
+                    }
                 }
                 Some(event) = heartbeats.next() => {
                     self.heartbeats.apply(event, |lease| Heartbeat::read(&lease));
@@ -179,8 +182,7 @@ impl Engine {
     }
 
     fn is_listed(&self) -> bool {
-        self.nodes_listed
-            && self.services_listed
+        self.objects.is_listed()
             && self.class_objects.is_listed()
             && self.namespaces.is_listed()
             && self.heartbeats.is_listed()
@@ -226,37 +228,13 @@ impl Engine {
         self.survey_within(Duration::ZERO);
     }
 
-    fn on_object<F>(&mut self, kind: Kind, event: Event<Slim<F>>, relevant: impl Fn(F) -> Option<Object>) {
-        let listed = if kind == Kind::Node { &mut self.nodes_listed } else { &mut self.services_listed };
-        let changed = match event {
-            Event::Init => {
-                *listed = false;
-                self.objects.begin_list(kind);
-                false
-            }
-            Event::InitDone => {
-                *listed = true;
-                self.objects.end_list(kind);
-                true
-            }
-            Event::InitApply(object) | Event::Apply(object) => match relevant(object.facts) {
-                Some(facts) => self.objects.put(object.metadata, facts),
-                None => self.objects.remove(&ownership::key(&object.metadata)),
-            },
-            Event::Delete(object) => self.objects.remove(&ownership::key(&object.metadata)),
-        };
-        if changed {
-            self.survey_within(COUNT_DELAY);
-        }
-    }
-
     fn on_attestation(&mut self, news: News) {
         let Some((key, verdict)) = self.attestations.take_in(news, &self.objects) else { return };
         if let (Some(verdict), Some(entry)) = (verdict, self.objects.get_mut(&key))
             && matches!(&entry.object, Object::Node(node) if plan::is_news(&verdict, node, &self.classes))
         {
             let finding = verdict.finding();
-            tracing::info!("{key}: {}", finding.message);
+            tracing::info!(node = &*key, reason = finding.reason, "{}", finding.message);
             self.wiring.metrics.count(&verdict);
             self.wiring.events.record(entry.subject(), finding, "");
         }
@@ -266,14 +244,36 @@ impl Engine {
     fn on_timer(&mut self) {
         let now = Instant::now();
         self.paused_until.take_if(|until| *until <= now);
-        self.objects.fire_timers();
+        self.objects.fire_timers(now);
         if self.survey_at <= now {
             self.survey_at = now + SURVEY_PERIOD;
             self.read_classes();
             self.attestations.sweep(&self.objects);
-            self.wiring.metrics.update(self.wiring.leadership.is_held(), &self.objects, self.class_objects.values());
+            let states = self.objects.iter().filter_map(|(_, entry)| self.state_of(&entry.object));
+            self.wiring.metrics.update(self.wiring.leadership.is_held(), states, self.class_objects.values());
             if self.is_listed() && self.wiring.leadership.is_held() {
                 self.write_classes();
+            }
+        }
+    }
+
+    /// The object's kind, owner and state, as `metes status` gives them.
+    fn state_of(&self, object: &Object) -> Option<(&'static str, Option<ClassName>, &'static str)> {
+        match object {
+            Object::Node(node) => {
+                let stamp = node::Stamp::read(node.labels.iter());
+                Some(("Node", stamp.owner.clone(), stamp.state_name()))
+            }
+            Object::Service(it) => {
+                let namespace = self.namespaces.get(&it.namespace).filter(|_| it.is_relevant())?;
+                let decide = || {
+                    service::decide(it, namespace, &self.classes).unless_copy(
+                        it,
+                        &self.classes,
+                        self.objects.services(),
+                    )
+                };
+                Some(("Service", it.stamp.as_ref().map(|stamp| stamp.owner.clone()), it.state_name(decide)))
             }
         }
     }
@@ -284,7 +284,7 @@ impl Engine {
             let (name, version) = (object.name_any(), object.resource_version().unwrap_or_default());
             let heartbeat = name.parse().ok().and_then(|name| self.heartbeat(&name)?.renewed);
             let is_unwritten = self.class_writes.get(&name) != Some(&version);
-            Some((name, version, is_unwritten.then(|| survey.next_write(object, heartbeat))??))
+            Some((name, version, is_unwritten.then(|| survey.next_write(object, heartbeat, Timestamp::now()))??))
         });
         let (mut progress, mut writes): (Vec<_>, Vec<_>) =
             needed.partition(|(.., write)| matches!(write, Write::ClassStatus { is_progress: true, .. }));
@@ -313,7 +313,7 @@ impl Engine {
             }
             Outcome::Overtaken(_) => {}
             Outcome::Refused(error) | Outcome::Failed(error) => {
-                tracing::warn!("class {name} could not be written, and will be retried: {error}");
+                tracing::warn!(class = name, error, "cannot update the CloudClass, and will retry");
                 self.wiring.metrics.write_errors.inc();
             }
         }

@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 use metes_api::ClassName;
-use metes_client::Subject;
+use metes_client::{Subject, log::node_or_service};
 use metes_policy::{Finding, list, stable_hash};
 use tokio::time::Instant;
 
@@ -62,6 +62,8 @@ pub(super) struct Sent {
     key: Key,
     version: Box<str>,
     event: Option<(Subject, Finding)>,
+    /// The owner that the write records.
+    owner: Option<ClassName>,
     contenders: Box<[ClassName]>,
 }
 
@@ -87,8 +89,7 @@ impl Engine {
         Some(match &entry.object {
             Object::Node(node) if self.attestations.is_awaited(node) => return None,
             Object::Node(node) => {
-                let until_overdue = waited.map(|waited| self.wiring.pending_warning.saturating_sub(waited));
-                plan::for_node(node, self.attestations.verdict(node), &self.classes, until_overdue, now)
+                plan::for_node(node, self.attestations.verdict(node), &self.classes, self.wiring.pending_warning, now)
             }
             Object::Service(service) => match self.namespaces.get(&service.namespace) {
                 Some(namespace) => {
@@ -96,7 +97,7 @@ impl Engine {
                     plan::for_service(service, Context { namespace, earlier, waited, services }, &self.classes, now)
                 }
                 // A new namespace's own event brings it back. One that was removed by force must not hold up a class.
-                None => Plan { step: Step::Rest(None), contenders: Box::default(), look_again: None },
+                None => Plan { step: Step::Rest(None), owner: None, contenders: Box::default(), look_again: None },
             },
         })
     }
@@ -105,7 +106,7 @@ impl Engine {
         let Some(plan) = self.objects.get(&key).and_then(|entry| self.plan(entry)) else { return };
         let Some(entry) = self.objects.get_mut(&key) else { return };
         match plan.step {
-            Step::Write(write, event) => self.send(key, write, event, plan.contenders),
+            Step::Write(write, event) => self.send(key, write, event, plan.owner, plan.contenders),
             Step::Rest(warning) => {
                 entry.attempts.rest();
                 entry.earlier = None;
@@ -117,7 +118,14 @@ impl Engine {
         }
     }
 
-    fn send(&mut self, key: Key, write: Write, event: Option<Finding>, contenders: Box<[ClassName]>) {
+    fn send(
+        &mut self,
+        key: Key,
+        write: Write,
+        event: Option<Finding>,
+        owner: Option<ClassName>,
+        contenders: Box<[ClassName]>,
+    ) {
         let Some(entry) = self.objects.get_mut(&key) else { return };
         let lane = if entry.attempts.hangs() { Lane::Hanging } else { Lane::of(entry.kind()) };
         if lane == Lane::Hanging {
@@ -130,7 +138,7 @@ impl Engine {
             }
         }
         let Some(entry) = self.objects.get_mut(&key) else { return };
-        let is_reminder = entry.kind() == Kind::Service && entry.waiting_since.is_some();
+        let is_reminder = entry.waiting_since.is_some();
         if is_reminder {
             entry.waiting_since = Some(Instant::now());
         }
@@ -140,7 +148,7 @@ impl Engine {
         self.lanes.0[lane as usize] += 1;
 
         let event = event.filter(|_| !entry.attempts.is_stuck).map(|finding| (entry.subject(), finding));
-        let sent = Sent { lane, at: Instant::now(), key, version: entry.version.clone(), event, contenders };
+        let sent = Sent { lane, at: Instant::now(), key, version: entry.version.clone(), event, owner, contenders };
         let (since, seconds) = (entry.queued_at, self.wiring.metrics.stamp_seconds.clone());
         let client = self.wiring.client.clone();
         self.writes.spawn(async move {
@@ -157,7 +165,7 @@ impl Engine {
         let Some(entry) = self.objects.get_mut(key) else { return };
         // Not before: a class that started while the stamp was on its way would have a partial view.
         entry.contenders = contenders;
-        let hash = |it: &Finding| BuildHasherDefault::<DefaultHasher>::new().hash_one((&it.message, occasion));
+        let hash = |it: &Finding| BuildHasherDefault::<DefaultHasher>::new().hash_one((&it.message, occasion)) as u32;
         if std::mem::replace(&mut entry.warned, warning.as_ref().map(hash)) != entry.warned
             && let Some(warning) = warning
         {
@@ -169,13 +177,14 @@ impl Engine {
     }
 
     pub(super) fn on_object_written(&mut self, sent: Sent, outcome: Outcome) {
-        let Sent { lane, at, key, version, event, contenders } = sent;
+        let Sent { lane, at, key, version, event, owner, contenders } = sent;
+        let (class, (node, service)) = (owner.as_ref().map(ClassName::as_str), node_or_service(&key));
         self.lanes.0[lane as usize] -= 1;
         if let (Outcome::Stored(addresses), Some((subject, mut finding))) = (&outcome, event) {
             if !addresses.is_empty() {
                 finding.message += &format!(" Its address is {}.", list(addresses));
             }
-            tracing::info!("{key}: {}", finding.message);
+            tracing::info!(class, node, service, reason = finding.reason, "{}", finding.message);
             self.wiring.events.record(subject, finding, &version);
         }
         let Some(entry) = self.objects.get_mut(&key) else { return };
@@ -187,7 +196,7 @@ impl Engine {
         };
         // A write that is undone brings an event, which would lead to the next write at once.
         entry.backing_off |= was_stored;
-        tracing::warn!("{key} could not be stamped, and will be retried: {error}");
+        tracing::warn!(class, node, service, error, "cannot write the stamp, and will retry");
         self.wiring.metrics.write_errors.inc();
         if entry.attempts.is_stuck {
             let error: String = error.chars().take(700).collect();

@@ -105,7 +105,7 @@ impl Reconciler {
             }
         };
         if let Some(error) = next.error.as_ref().filter(|error| previous_error.as_ref() != Some(error)) {
-            tracing::warn!("{error}");
+            tracing::warn!(error, "the guard is not up to date");
         }
         let succeeded = next.error.is_none();
         self.report.send_replace(Some(next));
@@ -171,7 +171,10 @@ impl Reconciler {
         let has = |policies: &[Policy], name: &str| policies.iter().any(|policy| policy.name() == name);
         for (name, _) in self.proven.extract_if(.., |name, _| !has(intact, name)) {
             if has(wanted, &name) {
-                tracing::warn!("the guard's policy {name}, or its binding, has been changed or deleted");
+                tracing::warn!(
+                    policy = name,
+                    "an admission policy of the guard, or its binding, was changed or deleted"
+                );
                 self.is_damaged = true;
             }
         }

@@ -3,8 +3,7 @@
 use metes_api::ClassName;
 use metes_client::Subject;
 use metes_policy::{
-    node::{self, Node},
-    rights::Rights,
+    node::Node,
     service::{Phase, Service},
 };
 use tokio::time::Instant;
@@ -26,21 +25,15 @@ pub(crate) enum Kind {
 pub(crate) struct Entry {
     pub(crate) object: Object,
     pub(crate) version: Box<str>,
-    /// Its stamp's state, as the metrics name it.
-    pub(crate) state: &'static str,
     pub(crate) queued_at: Instant,
-    /// The owner that its stamp names.
-    pub(crate) owner: Option<ClassName>,
-    /// The other classes that have a duty on it, or are offered it.
-    pub(crate) others: Box<[ClassName]>,
-    /// Since when the Node has been `Pending`, or the Service `CleanedUp`.
+    /// Since when a Service has been `CleanedUp` with no reminder sent to its former owner.
     pub(crate) waiting_since: Option<Instant>,
     /// The classes of which any may have served it so far. See [`crate::ownership::plan::Plan`].
     pub(crate) contenders: Box<[ClassName]>,
     /// The Service before it lost its conditions, until they are back.
     pub(crate) earlier: Option<Box<Service>>,
     /// A hash of the warning last recorded for it.
-    pub(crate) warned: Option<u64>,
+    pub(crate) warned: Option<u32>,
     /// A write to this version has been sent. The next version, or a retry, clears it.
     pub(crate) written: bool,
     pub(crate) attempts: Attempts,
@@ -48,15 +41,8 @@ pub(crate) struct Entry {
     pub(crate) backing_off: bool,
     /// Not yet seen to be right since the classes last changed.
     pub(super) unsynced: bool,
-    pub(super) queued: Option<Urgency>,
     /// Not yet seen in the list that is being read.
     pub(super) unlisted: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Urgency {
-    Resync,
-    Changed,
 }
 
 impl Object {
@@ -73,10 +59,7 @@ impl Entry {
         let mut entry = Self {
             object,
             version,
-            state: "",
             queued_at: Instant::now(),
-            owner: None,
-            others: Box::default(),
             waiting_since: None,
             earlier: None,
             contenders: Box::default(),
@@ -85,10 +68,9 @@ impl Entry {
             attempts: Attempts::default(),
             backing_off: false,
             unsynced: false,
-            queued: None,
             unlisted: false,
         };
-        entry.read_stamp();
+        entry.note_cleanup();
         entry
     }
 
@@ -103,7 +85,7 @@ impl Entry {
             _ => {}
         }
         self.object = object;
-        self.read_stamp();
+        self.note_cleanup();
     }
 
     pub(crate) fn kind(&self) -> Kind {
@@ -121,25 +103,9 @@ impl Entry {
         Subject { namespace, name: name.to_string(), uid: self.object.uid().into() }
     }
 
-    fn read_stamp(&mut self) {
-        match &self.object {
-            Object::Node(node) => {
-                let stamp = node::Stamp::read(node.labels.iter());
-                self.state = stamp.state.map_or("Unstamped", node::State::as_str);
-                let pending = stamp.state == Some(node::State::Pending);
-                self.waiting_since = pending.then(|| self.waiting_since.unwrap_or_else(Instant::now));
-                let holders =
-                    stamp.rights.into_iter().filter(|(_, rights)| *rights != Rights::Observe).map(|(class, _)| class);
-                self.others = holders.filter(|class| Some(class) != stamp.owner.as_ref()).collect();
-                self.owner = stamp.owner;
-            }
-            Object::Service(service) => {
-                let unowned = if service.class.is_some() { "Foreign" } else { "Unclaimed" };
-                self.state = service.stamp.as_ref().map_or(unowned, |stamp| stamp.state());
-                let waits = service.stamp.as_ref().is_some_and(|stamp| stamp.phase == Phase::CleanedUp);
-                self.waiting_since = waits.then(|| self.waiting_since.unwrap_or_else(Instant::now));
-                self.owner = service.stamp.as_ref().map(|stamp| stamp.owner.clone());
-            }
-        }
+    fn note_cleanup(&mut self) {
+        let stamp = if let Object::Service(service) = &self.object { service.stamp.as_ref() } else { None };
+        let waits = stamp.is_some_and(|stamp| stamp.phase == Phase::CleanedUp);
+        self.waiting_since = waits.then(|| self.waiting_since.unwrap_or_else(Instant::now));
     }
 }

@@ -1,17 +1,13 @@
 //! The Nodes and Services that the controller knows, and which of them need a look.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    ops::Bound,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, ops::Bound, sync::Arc, time::Duration};
 
-use kube::api::ObjectMeta;
+use kube::{api::ObjectMeta, runtime::watcher::Event};
+use metes_client::{Priority, Slim, Timers, WorkQueue};
 use metes_policy::{node::Node, service::Service};
 use tokio::time::Instant;
 
-use super::entry::{Entry, Kind, Object, Urgency};
+use super::entry::{Entry, Kind, Object};
 
 /// A Node's name, or a Service's `namespace/name`.
 pub(crate) type Key = Arc<str>;
@@ -21,23 +17,15 @@ pub(crate) fn key(metadata: &ObjectMeta) -> Key {
     metadata.namespace.as_ref().map_or_else(|| name.into(), |namespace| format!("{namespace}/{name}").into())
 }
 
-/// The objects of one kind that need a look.
-#[derive(Default)]
-struct Queue {
-    /// Looked at before `resync`, so that a joining Node does not wait behind a class's edit.
-    changed: VecDeque<Key>,
-    resync: VecDeque<Key>,
-}
-
 #[derive(Default)]
 pub(crate) struct Index {
     /// Boxed, since a B-tree's nodes are often half empty.
     entries: BTreeMap<Key, Box<Entry>>,
     /// By [`Kind`], so that Nodes do not wait behind Services whose writes hang.
-    queues: [Queue; 2],
-    timers: BTreeSet<(Instant, Key)>,
-    /// Each object has one timer at most. Otherwise every event would begin another chain of retries.
-    due: BTreeMap<Key, Instant>,
+    queues: [WorkQueue<Key>; 2],
+    timers: Timers<Key>,
+    /// By [`Kind`]: whether the latest list has ended.
+    listed: [bool; 2],
     unsynced: usize,
 }
 
@@ -68,8 +56,45 @@ impl Index {
         }
     }
 
-    /// Takes in a version of an object, and tells whether anything that matters has changed.
-    pub(crate) fn put(&mut self, metadata: ObjectMeta, object: Object) -> bool {
+    /// Whether the index holds every Node and Service, and not a part of a list.
+    pub(crate) fn is_listed(&self) -> bool {
+        self.listed == [true; 2]
+    }
+
+    pub(crate) fn on_node(&mut self, event: Event<Slim<Node>>) -> bool {
+        self.apply(Kind::Node, event, |node| Some(Object::Node(node)))
+    }
+
+    pub(crate) fn on_service(&mut self, event: Event<Slim<Service>>) -> bool {
+        self.apply(Kind::Service, event, |it| (it.is_relevant() || it.has_owner_label()).then_some(Object::Service(it)))
+    }
+
+    /// Takes in a watch event, and tells whether anything that the decisions read has changed.
+    fn apply<F>(&mut self, kind: Kind, event: Event<Slim<F>>, relevant: impl Fn(F) -> Option<Object>) -> bool {
+        match event {
+            Event::Init => {
+                self.listed[kind as usize] = false;
+                self.entries.values_mut().filter(|entry| entry.kind() == kind).for_each(|entry| entry.unlisted = true);
+                false
+            }
+            // Updating in place, unlike swapping in a new list, never holds the cluster in memory twice.
+            Event::InitDone => {
+                self.listed[kind as usize] = true;
+                let gone = self.iter().filter(|(_, entry)| entry.unlisted && entry.kind() == kind);
+                for key in gone.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+                    self.remove(&key);
+                }
+                true
+            }
+            Event::InitApply(object) | Event::Apply(object) => match relevant(object.facts) {
+                Some(facts) => self.put(object.metadata, facts),
+                None => self.remove(&key(&object.metadata)),
+            },
+            Event::Delete(object) => self.remove(&key(&object.metadata)),
+        }
+    }
+
+    fn put(&mut self, metadata: ObjectMeta, object: Object) -> bool {
         let key = key(&metadata);
         let version: Box<str> = metadata.resource_version.unwrap_or_default().into();
         if let Some(entry) = self.get_mut(&key).filter(|entry| entry.object.uid() == object.uid()) {
@@ -86,51 +111,32 @@ impl Index {
             self.remove(&key);
             self.entries.insert(key.clone(), Box::new(Entry::new(object, version)));
         }
-        self.enqueue(key, Urgency::Changed);
+        self.recheck(key);
         true
     }
 
-    pub(crate) fn remove(&mut self, key: &str) -> bool {
+    fn remove(&mut self, key: &Key) -> bool {
         self.settle(key);
-        self.entries.remove(key).is_some()
+        self.timers.cancel(key);
+        self.entries.remove(key).inspect(|entry| self.queues[entry.kind() as usize].remove(key)).is_some()
     }
 
-    pub(crate) fn begin_list(&mut self, kind: Kind) {
-        self.entries.values_mut().filter(|entry| entry.kind() == kind).for_each(|entry| entry.unlisted = true);
-    }
-
-    /// Drops what the list lacked. Updating in place, unlike a swap, never holds the cluster twice.
-    pub(crate) fn end_list(&mut self, kind: Kind) {
-        let gone = self.iter().filter(|(_, entry)| entry.unlisted && entry.kind() == kind);
-        for key in gone.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-            self.remove(&key);
-        }
-    }
-
-    fn enqueue(&mut self, key: Key, urgency: Urgency) {
-        if let Some(entry) = self.entries.get_mut(&key).filter(|entry| entry.queued < Some(urgency)) {
-            (entry.queued, entry.queued_at) = (Some(urgency), Instant::now());
-            self.queues[entry.kind() as usize].changed.push_back(key);
-        }
-        // A standby never drains the queue, and must not keep the name of every object that ever came and went.
-        if self.queues.iter().map(|queue| queue.changed.len()).sum::<usize>() > 2 * self.entries.len() + 1024 {
-            self.resync_all();
-        }
-    }
-
-    /// Has every object looked at again. [`Self::first_unsynced`] tells when that is done.
+    /// Queues every object. [`Self::first_unsynced`] tells when all of them have been reconciled.
     pub(crate) fn resync_all(&mut self) {
         let now = Instant::now();
-        self.queues = Default::default();
         for (key, entry) in &mut self.entries {
-            (entry.unsynced, entry.queued, entry.queued_at) = (true, Some(Urgency::Resync), now);
-            self.queues[entry.kind() as usize].resync.push_back(key.clone());
+            (entry.unsynced, entry.queued_at) = (true, now);
+            self.queues[entry.kind() as usize].add(key.clone(), Priority::Routine);
         }
         self.unsynced = self.entries.len();
     }
 
     pub(crate) fn recheck(&mut self, key: Key) {
-        self.enqueue(key, Urgency::Changed);
+        if let Some(entry) = self.entries.get_mut(&key)
+            && self.queues[entry.kind() as usize].add(key, Priority::Changed)
+        {
+            entry.queued_at = Instant::now();
+        }
     }
 
     pub(crate) fn recheck_namespace(&mut self, namespace: &str) {
@@ -138,50 +144,37 @@ impl Index {
         let keys =
             self.entries.range::<str, _>((Bound::Included(prefix.as_str()), Bound::Unbounded)).map(|(key, _)| key);
         for key in keys.take_while(|key| key.starts_with(&prefix)).cloned().collect::<Vec<_>>() {
-            self.enqueue(key, Urgency::Changed);
+            self.recheck(key);
         }
     }
 
     pub(crate) fn recheck_after(&mut self, key: Key, wait: Duration) {
-        let Some(due) = Instant::now().checked_add(wait) else { return };
-        if let Some(replaced) = self.due.insert(key.clone(), due) {
-            self.timers.remove(&(replaced, key.clone()));
+        if let Some(due) = Instant::now().checked_add(wait) {
+            self.timers.set(key, due);
         }
-        self.timers.insert((due, key));
     }
 
     pub(crate) fn next_timer(&self) -> Option<Instant> {
-        self.timers.first().map(|(due, _)| *due)
+        self.timers.next()
     }
 
-    pub(crate) fn fire_timers(&mut self) {
-        while self.next_timer().is_some_and(|due| due <= Instant::now()) {
-            let Some((_, key)) = self.timers.pop_first() else { return };
-            self.due.remove(&key);
+    pub(crate) fn fire_timers(&mut self, now: Instant) {
+        while let Some(key) = self.timers.pop_due(now) {
             if let Some(entry) = self.get_mut(&key) {
                 (entry.written, entry.backing_off) = (false, false);
-                self.enqueue(key, Urgency::Changed);
+                self.recheck(key);
             }
         }
     }
 
     pub(crate) fn has_work(&self, kind: Kind) -> bool {
-        let queue = &self.queues[kind as usize];
-        !queue.changed.is_empty() || !queue.resync.is_empty()
+        self.queues[kind as usize].waiting() > 0
     }
 
-    /// The next object of this kind to look at.
+    /// The next object of this kind to reconcile. One with a write under way, or in a backoff, is queued again later.
     pub(crate) fn pop(&mut self, kind: Kind) -> Option<Key> {
-        loop {
-            let queue = &mut self.queues[kind as usize];
-            let key = queue.changed.pop_front().or_else(|| queue.resync.pop_front())?;
-            if self
-                .get_mut(&key)
-                .is_some_and(|entry| entry.queued.take().is_some() && !entry.written && !entry.backing_off)
-            {
-                return Some(key);
-            }
-        }
+        let mut keys = std::iter::from_fn(|| self.queues[kind as usize].pop());
+        keys.find(|key| self.entries.get(key).is_some_and(|entry| !entry.written && !entry.backing_off))
     }
 
     /// Notes that the object is as it should be, and tells whether that ends the resync.
@@ -198,18 +191,4 @@ impl Index {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_object_has_one_timer_however_often_its_write_fails() {
-        let mut objects = Index::default();
-        objects.put(ObjectMeta { name: Some("w-1".into()), ..Default::default() }, Object::Node(Node::default()));
-        assert_eq!(objects.pop(Kind::Node).as_deref(), Some("w-1"));
-        for wait in [Duration::from_secs(60), Duration::from_secs(30), Duration::ZERO] {
-            objects.recheck_after("w-1".into(), wait);
-        }
-        objects.fire_timers();
-        assert_eq!((objects.pop(Kind::Node).as_deref(), objects.next_timer()), (Some("w-1"), None));
-    }
-}
+mod tests;

@@ -28,6 +28,7 @@ pub(crate) enum Step {
 
 pub(crate) struct Plan {
     pub(crate) step: Step,
+    pub(crate) owner: Option<ClassName>,
     /// The classes of which any may have served the object so far, and that do not have it for sure. For a Node that needs
     /// a write, those that it would give their first sight of it.
     pub(crate) contenders: Box<[ClassName]>,
@@ -44,12 +45,12 @@ pub(crate) fn is_news(verdict: &Verdict, node: &Node, classes: &Classes) -> bool
     !verdict.labels(node).is_empty() && (verdict.outcome.is_ok() || verdict.evidence.is_some() || !is_content())
 }
 
-/// `until_overdue`: how much longer it may be `Pending`. `verdict` is recorded in the same write as the stamp that follows.
+/// `pending_warning` is how long a Node may be `Pending`. `verdict` is recorded in the same write as the stamp that follows.
 pub(crate) fn for_node(
     stored: &Node,
     verdict: Option<&Verdict>,
     classes: &Classes,
-    until_overdue: Option<Duration>,
+    pending_warning: Duration,
     now: Timestamp,
 ) -> Plan {
     let verdict = verdict.filter(|verdict| is_news(verdict, stored, classes));
@@ -58,8 +59,8 @@ pub(crate) fn for_node(
     let node = judged.as_ref().unwrap_or(stored);
     let decision = node::decide(node, classes);
     changes.extend(decision.changes(node));
-    let is_overdue = until_overdue == Some(Duration::ZERO) && changes.is_empty();
-    let finding = if is_overdue { decision.overdue(node) } else { decision.finding(node) };
+    let until_overdue = decision.until_overdue(node, classes, pending_warning, now);
+    let finding = decision.finding_at(node, classes, pending_warning, now);
 
     let mut conditions = Vec::new();
     conditions.extend(node.next_record(&stored.labels.changed(&changes), classes).map(|record| {
@@ -90,7 +91,12 @@ pub(crate) fn for_node(
     } else {
         Step::Rest(finding.if_actionable(classes))
     };
-    Plan { step, contenders: contenders.into(), look_again: until_overdue.filter(|wait| !wait.is_zero()) }
+    Plan {
+        step,
+        owner: decision.stamp.owner,
+        contenders: contenders.into(),
+        look_again: until_overdue.filter(|wait| !wait.is_zero()),
+    }
 }
 
 /// What the controller knows of a Service beyond the object itself.
@@ -142,7 +148,8 @@ pub(crate) fn for_service<'a>(
         Step::Rest(decision.finding(service).if_actionable(classes))
     };
     let look_again = until_reminder.or(matches!(decision.why, Why::Copy { .. }).then_some(COPY_PERIOD));
-    Plan { step, contenders: decision.possible_makers(service).into(), look_again }
+    let owner = decision.stamp.as_ref().map(|stamp| stamp.owner.clone());
+    Plan { step, owner, contenders: decision.possible_makers(service).into(), look_again }
 }
 
 /// A warning is recorded once the object is at rest, whether or not it took a write to get there.

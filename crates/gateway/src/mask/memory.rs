@@ -50,7 +50,7 @@ impl Memory {
             let own: Vec<_> =
                 self.held.lock().iter().filter(|it| *it.1 == OWN).flat_map(|it| it.0.to_le_bytes()).collect();
             if let Err(error) = write_private(&self.file, own) {
-                tracing::warn!("{} could not be written: {error}", self.file.display());
+                tracing::warn!(file = %self.file.display(), %error, "cannot save the list of the class's objects");
             }
             tokio::time::sleep(SAVE_PERIOD).await;
         }

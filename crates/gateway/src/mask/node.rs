@@ -115,27 +115,17 @@ pub(crate) fn unmask(written: &mut impl Message, stored: &impl Message, class: &
 /// The shape of the Node that has the metadata of the first, the spec of the second and the status of the third.
 pub(crate) fn shape(metadata: &impl Message, spec: &impl Message, status: &impl Message) -> Result<Shape> {
     let (metadata, spec, status) = (metadata.child(METADATA)?, spec.child(SPEC)?, status.child(STATUS)?);
-    let mut shape = Shape {
-        labels: metadata.map(LABELS)?,
-        annotations: metadata.map(ANNOTATIONS)?,
-        provider_id: spec.string(PROVIDER_ID)?,
-        taints: Vec::new(),
-        network: spec.texts(POD_CIDRS)?,
-        rest: metadata.texts(FINALIZERS)?,
-        recorded: false,
-    };
-    shape.network.push(spec.string(POD_CIDR)?);
+    let mut shape = Shape::new(metadata.map(LABELS)?, metadata.map(ANNOTATIONS)?, spec.string(PROVIDER_ID)?);
+    shape.add_finalizers(metadata.texts(FINALIZERS)?);
+    shape.add_pod_cidrs(spec.texts(POD_CIDRS)?.into_iter().chain([spec.string(POD_CIDR)?]));
     for taint in spec.children(TAINTS)? {
-        shape.taints.push([taint.string(KEY)?, taint.string(VALUE)?, taint.string(EFFECT)?]);
+        shape.add_taint(taint.string(KEY)?, taint.string(VALUE)?, taint.string(EFFECT)?);
     }
     for address in status.children(ADDRESSES)? {
-        shape.rest.extend([address.string(TYPE)?, address.string(ADDRESS)?]);
+        shape.add_address(address.string(TYPE)?, address.string(ADDRESS)?);
     }
-    for condition in status.children(NODE_CONDITIONS)? {
-        let kind = condition.string(TYPE)?;
-        shape.recorded |= kind == keys::STAMP_CONDITION;
-        let part = if kind == "NetworkUnavailable" { &mut shape.network } else { &mut shape.rest };
-        part.extend([kind, condition.string(CONDITION_STATUS)?, condition.string(REASON)?, condition.string(MESSAGE)?]);
+    for it in status.children(NODE_CONDITIONS)? {
+        shape.add_condition(it.string(TYPE)?, [it.string(CONDITION_STATUS)?, it.string(REASON)?, it.string(MESSAGE)?]);
     }
     Ok(shape)
 }

@@ -103,7 +103,8 @@ impl Call<'_> {
         let answer =
             self.upstream.call(Method::DELETE, target, &Query::default(), self.accept, Some(options.body)).await?;
         if !options.dry_run {
-            tracing::info!("class {class} deleted {:?} {name}", target.kind);
+            let (node, service) = metes_client::log::node_or_service(&name);
+            tracing::info!(%class, node, service, "the CCM deleted a {:?}", target.kind);
         }
         Ok(answer)
     }

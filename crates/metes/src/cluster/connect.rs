@@ -1,6 +1,6 @@
 //! kubectl's connection flags, and the first checks that every command makes.
 
-use std::{ffi::OsString, path::PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use kube::{Api, Client, Config, api::ListParams, config::KubeConfigOptions};
@@ -51,17 +51,6 @@ impl Connection {
     /// Whether a program that is given the same kubeconfig reaches the same cluster.
     pub(crate) fn is_whole_kubeconfig(&self) -> bool {
         [&self.context, &self.cluster, &self.user, &self.server].iter().all(|flag| flag.is_none())
-    }
-
-    /// The flags that give a further `metes` process this connection.
-    pub(crate) fn to_args(&self) -> Vec<OsString> {
-        let Self { kubeconfig, context, cluster, user, server, impersonate, impersonate_groups } = self;
-        let named =
-            [("context", context), ("cluster", cluster), ("user", user), ("server", server), ("as", impersonate)];
-        let named = named.into_iter().filter_map(|(flag, value)| Some((flag, value.as_ref()?)));
-        let flags = named.chain(impersonate_groups.iter().map(|group| ("as-group", group)));
-        let file = kubeconfig.iter().flat_map(|path| ["--kubeconfig".into(), path.into()]);
-        flags.map(|(flag, value)| format!("--{flag}={value}").into()).chain(file).collect()
     }
 
     pub(crate) async fn config(&self) -> Result<Config> {

@@ -32,7 +32,7 @@ pub(crate) async fn give_back(cluster: &Cluster, trial: &ClassName) -> Result<us
         let patch = Patch::Merge(json!({"metadata": {"labels": labels}}));
         unless_gone(timed(api.patch(name, &PatchParams::default(), &patch)).await)
             .with_context(|| format!("cannot give Node {name} back"))?;
-        tracing::info!("gave Node {name} back");
+        tracing::info!(class = owner, node = &**name, "gave the Node back to its owner");
     }
     Ok(nodes.len())
 }

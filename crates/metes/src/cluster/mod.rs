@@ -3,6 +3,7 @@
 pub(crate) mod assign;
 pub(crate) mod background;
 pub(crate) mod connect;
+pub(crate) mod heartbeat;
 pub(crate) mod loan;
 pub(crate) mod snapshot;
 pub(crate) mod target;

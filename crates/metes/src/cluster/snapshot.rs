@@ -46,21 +46,27 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
+    pub(crate) fn new(
+        class_objects: Vec<CloudClass>,
+        classes: Classes,
+        nodes: Vec<Node>,
+        services: Vec<Slim<Service>>,
+        namespaces: Namespaces,
+    ) -> Self {
+        let waiting = services.iter().filter(|it| it.facts.wants_load_balancer() && !it.facts.has_address);
+        let unaddressed = waiting.filter_map(|it| Some((it.facts.reference(), it.creation_timestamp()?.0))).collect();
+        let services = services.into_iter().map(|service| service.facts).filter(Service::is_relevant).collect();
+        Self { class_objects, classes, nodes, services, unaddressed, namespaces }
+    }
+
     pub(crate) async fn read(cluster: &Cluster, class_objects: Vec<CloudClass>) -> Result<Self> {
         let (nodes, services, namespaces) = tokio::try_join!(
             list::<Node>(Api::all(cluster.client.clone()), None),
             list::<Service>(Api::all(cluster.client.clone()), None),
             Namespaces::read(cluster)
         )?;
-        let waiting = services.iter().filter(|it| it.facts.wants_load_balancer() && !it.facts.has_address);
-        Ok(Self {
-            unaddressed: waiting.filter_map(|it| Some((it.facts.reference(), it.creation_timestamp()?.0))).collect(),
-            classes: cluster.deciding_by(&class_objects).await,
-            class_objects,
-            nodes: nodes.into_iter().map(|node| node.facts).collect(),
-            services: services.into_iter().map(|service| service.facts).filter(Service::is_relevant).collect(),
-            namespaces,
-        })
+        let (classes, nodes) = (cluster.deciding_by(&class_objects).await, nodes.into_iter().map(|node| node.facts));
+        Ok(Self::new(class_objects, classes, nodes.collect(), services, namespaces))
     }
 
     /// Also for a user who may not list the Nodes or the Services. Then both are left out, and the flag is false.
@@ -69,8 +75,7 @@ impl Snapshot {
             Err(error) if error.is::<Forbidden>() => {
                 let (classes, namespaces) =
                     (cluster.deciding_by(&class_objects).await, Namespaces::read(cluster).await?);
-                let (nodes, services, unaddressed) = Default::default();
-                Ok((Self { class_objects, classes, nodes, services, unaddressed, namespaces }, false))
+                Ok((Self::new(class_objects, classes, Vec::new(), Vec::new(), namespaces), false))
             }
             read => Ok((read?, true)),
         }

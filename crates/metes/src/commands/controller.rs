@@ -8,15 +8,13 @@ use std::{
 use anyhow::{Context, Result};
 use metes_client::process_identity;
 use metes_controller::Options;
+use metes_policy::node::PENDING_WARNING;
 use tokio::net::TcpListener;
 
 use crate::{
     cluster::connect::Connection,
     install::deployment::HEALTH_PORT,
-    supervise::{
-        controller::{PENDING_WARNING, own_client},
-        signals::Signals,
-    },
+    supervise::{controller::own_client, signals::Signals},
 };
 
 #[derive(clap::Args)]

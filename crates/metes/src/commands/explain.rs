@@ -90,7 +90,7 @@ fn attestation(node: &Node, annotations: &BTreeMap<String, String>) -> Vec<(Stri
 fn for_node(Slim { facts: node, metadata }: &Slim<Node>, classes: &Classes) -> Explanation {
     let (object, decision) = (format!("node/{}", node.name), node::decide(node, classes));
     let stamp = &decision.stamp;
-    let finding = if stamp.state == Some(State::Pending) { decision.overdue(node) } else { decision.finding(node) };
+    let finding = decision.finding_at(node, classes, node::PENDING_WARNING, jiff::Timestamp::now());
     let mut evidence: BTreeMap<_, _> =
         labelled(&node.labels, &[keys::REQUESTED_CLASS, keys::CLOUD_PROVIDER, keys::CLAIMED_BY]).collect();
     evidence.extend(labelled(&node.labels, &IGNORE_LABELS));

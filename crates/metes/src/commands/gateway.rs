@@ -56,7 +56,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let (serves, may_start) = (gateway.until(|_| true), gateway.until(move |serving| routes(serving).is_ok()));
     let readiness = async {
         if let Err(why) = routes(&*serves.await) {
-            tracing::warn!("waiting: the CCM keeps routes, but {why}");
+            tracing::warn!(class = %args.class, reason = %why, "the CCM may not start, because it would manage routes");
         }
         may_start.await;
         ready.send_replace(true);

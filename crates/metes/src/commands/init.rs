@@ -79,7 +79,7 @@ impl Proposal {
             "Class {name} is for {}. Put that behind a gateway: metes inject --class {name} -f ITS_MANIFEST",
             ccm.label()
         ));
-        let program = ccm.line.0.get(1).and_then(|word| word.rsplit('/').next()).filter(|word| !word.starts_with('-'));
+        let program = ccm.line.program();
         self.marks.insert(name, program.map(Into::into).into_iter().chain([vendor.provider]).collect());
         Ok(())
     }
@@ -101,15 +101,10 @@ impl Proposal {
             let is_lone =
                 leases.len() > self.classes.len() + snapshot.classes.iter().filter(|it| it.is_direct()).count();
             if is_lone || leases.iter().any(|lease| lease.contains(&vendor.provider)) {
-                let identity = if vendor.provider == "k3s" {
-                    "k3s-cloud-controller-manager"
-                } else {
-                    "system:cloud-controller-manager"
-                };
                 let mut spec = vendor.class_spec(&[]);
                 json_patch::merge(
                     &mut spec,
-                    &json!({"controller": {"type": ControllerType::Direct, "enforcement": "Audit", "identities": [identity]}}),
+                    &json!({"controller": {"type": ControllerType::Direct, "enforcement": "Audit", "identities": [vendor.identity]}}),
                 );
                 let name = self.add(snapshot, &vendor.provider, spec);
                 self.notes.push(format!("Class {name} is for a CCM with a Lease and no workload. Its identity is a guess: check the audit log, then enforce it."));

@@ -62,8 +62,6 @@ pub(crate) enum Command {
     Assign(assign::Args),
     #[command(hide = true, subcommand)]
     Tether(Helper),
-    #[command(hide = true)]
-    Abandon(trial::abandon::Args),
 }
 
 impl Command {
@@ -91,7 +89,6 @@ impl Command {
             Self::Run(args) => return run::execute(args, connection).await,
             Self::Try(args) => return trial::execute(args, &connection).await,
             Self::Protect(args) => protect::execute(args, &connection).await?,
-            Self::Abandon(args) => trial::abandon::execute(args, &connection).await?,
             Self::Tether(helper) => helper.execute()?,
         }
         Ok(ExitCode::SUCCESS)

@@ -5,10 +5,7 @@ use std::{collections::BTreeMap, io::IsTerminal, time::Duration};
 use anyhow::Result;
 use kube::ResourceExt;
 use metes_api::{ClassName, ConditionType, ControllerType};
-use metes_policy::{
-    list,
-    node::{Stamp, State},
-};
+use metes_policy::{list, node::Stamp};
 use serde::Serialize;
 
 use crate::{
@@ -22,8 +19,6 @@ use crate::{
         output::{Format, print, table},
     },
 };
-
-const UNSTAMPED: &str = "Unstamped";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -101,20 +96,11 @@ impl Report {
         let attention =
             findings::collect(&snapshot, &Background::read(cluster, &snapshot).await?, jiff::Timestamp::now());
         let nodes = snapshot.nodes.iter().map(|node| {
-            let Stamp { state, owner, .. } = Stamp::read(node.labels.iter());
-            ObjectRow {
-                namespace: None,
-                name: node.name.to_string(),
-                state: state.map_or(UNSTAMPED, State::as_str),
-                owner,
-            }
+            let stamp = Stamp::read(node.labels.iter());
+            ObjectRow { namespace: None, name: node.name.to_string(), state: stamp.state_name(), owner: stamp.owner }
         });
         let services = snapshot.services.iter().map(|service| {
-            let decision = snapshot.decide(service, &snapshot.classes);
-            let state = service
-                .stamp
-                .as_ref()
-                .map_or(if decision.stamp.is_some() { UNSTAMPED } else { decision.state() }, |it| it.state());
+            let state = service.state_name(|| snapshot.decide(service, &snapshot.classes));
             let owner = service.stamp.as_ref().map(|stamp| stamp.owner.clone());
             ObjectRow { namespace: Some(service.namespace.to_string()), name: service.name.to_string(), state, owner }
         });

@@ -2,6 +2,11 @@
 
 use std::ops::Range;
 
+use metes_policy::controllers::LeaderLease;
+
+/// The flags for the namespace and the name of the leader election's Lease.
+pub(super) const LEASE_FLAGS: [&str; 2] = ["leader-elect-resource-namespace", "leader-elect-resource-name"];
+
 /// The flags that are named here and take no separate value.
 const BOOLEAN: [&str; 6] = [
     "allocate-node-cidrs",
@@ -12,19 +17,53 @@ const BOOLEAN: [&str; 6] = [
     "use-service-account-credentials",
 ];
 
-/// A program and its arguments.
+/// A program and its arguments. The program can be a wrapper, as in `tini -- ccm …` or `sh -c SCRIPT NAME …`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct CommandLine(pub(crate) Vec<String>);
 
 impl CommandLine {
-    /// Where flags end: at `--`, or with the arguments.
-    fn end(&self) -> usize {
-        self.0.iter().position(|argument| argument == "--").unwrap_or(self.0.len())
+    /// A command that a user has given. A shell takes the word after its script as `$0` and does not pass it on, so a
+    /// name is put there if that word is missing or is a flag.
+    pub(crate) fn given(words: Vec<String>) -> Self {
+        let mut line = Self(words);
+        if let Some(script) = line.script_index()
+            && line.0.get(script + 1).is_none_or(|word| word.starts_with('-') && word != "--")
+        {
+            line.0.insert(script + 1, "ccm".into());
+        }
+        line
+    }
+
+    fn script_index(&self) -> Option<usize> {
+        let is_shell =
+            |word: &str| ["sh", "bash", "ash", "dash", "zsh"].contains(&word.rsplit('/').next().unwrap_or(word));
+        let mut after = self.0.iter().enumerate().skip_while(|(_, word)| !is_shell(word));
+        after.find(|(_, word)| word.starts_with('-') && !word.starts_with("--") && word.contains('c'))?;
+        after.find(|(_, word)| !word.starts_with('-')).map(|(index, _)| index)
+    }
+
+    /// The script, if this is a shell that is given one with `-c`.
+    pub(crate) fn shell_script(&self) -> Option<&str> {
+        self.script_index().map(|index| self.0[index].as_str())
+    }
+
+    /// Where the CCM's own flags are: after its name, and up to a `--` or the end.
+    fn flags(&self) -> Range<usize> {
+        // A CCM takes no positional arguments, so a `--` before a word that is no flag must be a wrapper's.
+        let wrapped = self.0.windows(2).rposition(|pair| pair[0] == "--" && !pair[1].starts_with('-'));
+        let start = wrapped.max(self.script_index()).map_or(1, |before_name| before_name + 2).min(self.0.len());
+        let length = self.0[start..].iter().take_while(|word| *word != "--").count();
+        start..start + length
+    }
+
+    /// The wrapper's part of the line, without the CCM's name and flags.
+    pub(crate) fn wrapper(&self) -> Self {
+        Self(self.0[..self.flags().start.saturating_sub(1)].to_vec())
     }
 
     /// Each use of the flag: the arguments that it spans, and its value.
     fn uses(&self, flag: &str) -> Vec<(Range<usize>, &str)> {
-        let arguments = self.0.iter().enumerate().take(self.end()).skip(1);
+        let arguments = self.flags().map(|index| (index, &self.0[index]));
         let found = arguments.filter_map(|(index, argument)| {
             let text = argument.strip_prefix("--")?;
             let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
@@ -47,16 +86,6 @@ impl CommandLine {
         self.uses(flag).pop().map(|(_, value)| value)
     }
 
-    /// The script, if this is a shell that is given one with `-c`.
-    pub(crate) fn shell_script(&self) -> Option<&str> {
-        let is_shell = |word: &&String| {
-            ["sh", "bash", "ash", "dash", "zsh"].contains(&word.rsplit('/').next().unwrap_or_default())
-        };
-        let mut after = self.0.iter().skip_while(|word| !is_shell(word));
-        after.find(|word| word.starts_with('-') && !word.starts_with("--") && word.contains('c'))?;
-        after.next().map(String::as_str)
-    }
-
     /// The words of a flag that takes a list, and can be repeated.
     pub(crate) fn list(&self, flag: &str) -> Vec<String> {
         self.uses(flag).into_iter().flat_map(|(_, value)| value.split(',')).map(Into::into).collect()
@@ -67,26 +96,45 @@ impl CommandLine {
         self.get(flag).is_some_and(metes_policy::is_false)
     }
 
-    pub(crate) fn remove(&mut self, flag: &str) {
+    /// Whether a boolean flag is given, and not as false.
+    pub(crate) fn is_on(&self, flag: &str) -> bool {
+        self.get(flag).is_some() && !self.is_off(flag)
+    }
+
+    /// The file name of the CCM's program, or of its wrapper.
+    pub(crate) fn program(&self) -> Option<&str> {
+        self.0.iter().find(|word| !word.is_empty()).filter(|word| !word.starts_with('-'))?.rsplit('/').next()
+    }
+
+    /// The `--cloud-provider`, if it names a vendor.
+    pub(crate) fn provider(&self) -> Option<&str> {
+        self.get("cloud-provider").filter(|name| !name.is_empty() && *name != "external")
+    }
+
+    /// The range in which the CCM manages routes. A provider with routes exits without a range, so a CCM that has
+    /// none manages no routes.
+    pub(crate) fn route_range(&self) -> Option<&str> {
+        self.get("cluster-cidr").filter(|range| !range.is_empty() && !self.is_off("configure-cloud-routes"))
+    }
+
+    /// The Lease of the CCM's leader election, unless that is off.
+    pub(crate) fn lease(&self) -> Option<LeaderLease> {
+        let class = self.get("class").and_then(|name| name.parse().ok());
+        let hybrid_provider =
+            self.is_on("hybrid-cloud").then(|| self.provider().or(self.program()).unwrap_or_default());
+        let given = LEASE_FLAGS.map(|flag| self.get(flag));
+        (!self.is_off("leader-elect")).then(|| LeaderLease::chosen(given, class.as_ref(), hybrid_provider))
+    }
+
+    /// Removes every use of the flag, and with a value adds one after the CCM's other flags.
+    pub(crate) fn set(&mut self, flag: &str, value: Option<&str>) {
         let spans: Vec<_> = self.uses(flag).into_iter().map(|(span, _)| span).collect();
         for span in spans.into_iter().rev() {
             self.0.drain(span);
         }
-    }
-
-    /// Gives the flag this value, and says so if the user gave another.
-    pub(crate) fn set(&mut self, flag: &str, value: &str, why: &str) {
-        if let Some(given) = self.get(flag).filter(|given| *given != value) {
-            tracing::info!("using --{flag}={value} in place of {given:?}: {why}");
+        if let Some(value) = value {
+            self.0.insert(self.flags().end, format!("--{flag}={value}"));
         }
-        self.remove(flag);
-        self.0.insert(self.end(), format!("--{flag}={value}"));
-    }
-
-    /// Sends every client of the CCM to the gateway.
-    pub(crate) fn point_at(&mut self, kubeconfig: &str) {
-        self.remove("master");
-        self.set("kubeconfig", kubeconfig, "the CCM must go through its gateway");
     }
 }
 
@@ -95,7 +143,7 @@ mod tests {
     use super::*;
 
     fn line(text: &str) -> CommandLine {
-        CommandLine(text.split(' ').map(Into::into).collect())
+        CommandLine::given(text.split(' ').map(Into::into).collect())
     }
 
     #[test]
@@ -109,10 +157,17 @@ mod tests {
             ("ccm --authentication-kubeconfig=a", format!("ccm --authentication-kubeconfig=a {tail}")),
             ("ccm --controllers=*,-route", format!("ccm --controllers=*,-route {tail}")),
             ("ccm --v=2 -- --kubeconfig=a", format!("ccm --v=2 {tail} -- --kubeconfig=a")),
+            ("tini -- ccm --kubeconfig=a", format!("tini -- ccm {tail}")),
+            ("a --master=x -- b -- ccm", format!("a --master=x -- b -- ccm {tail}")),
+            ("sh -c SCRIPT", format!("sh -c SCRIPT ccm {tail}")),
+            ("/bin/bash -ec SCRIPT --v=2", format!("/bin/bash -ec SCRIPT ccm --v=2 {tail}")),
+            ("sh -c SCRIPT -- --master=b", format!("sh -c SCRIPT -- {tail}")),
+            ("tini -- sh -c SCRIPT name", format!("tini -- sh -c SCRIPT name {tail}")),
         ] {
             let mut command = line(given);
-            command.point_at("K");
-            command.set("configure-cloud-routes", "false", "");
+            command.set("master", None);
+            command.set("kubeconfig", Some("K"));
+            command.set("configure-cloud-routes", Some("false"));
             assert_eq!(command, line(&expected), "{given}");
         }
     }

@@ -1,10 +1,9 @@
-//! The presets in `vendors.yaml`.
+//! What metes knows about vendors' software: the presets in `vendors.yaml` and `load_balancers.yaml`.
 
 use anyhow::Result;
+use metes_policy::controllers::SECURE_PORT;
 use serde::Deserialize;
 use serde_json::{Value, json};
-
-use super::workload::{Ccm, items};
 
 #[derive(Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -18,46 +17,94 @@ pub(crate) struct Vendor {
     pub(crate) discovers: bool,
     /// A part of its image's name, for a manifest that does not give the provider.
     image: Option<String>,
-    /// What listens in its process.
+    /// The servers that listen in the CCM's process.
     #[serde(default = "library_servers")]
     pub(crate) servers: Vec<Server>,
-    /// Whether it has an IPAM controller, which learns which ranges are taken from the Nodes that it sees.
+    /// Whether the CCM has an IPAM controller, which learns which ranges are taken from the Nodes that it sees.
     #[serde(default)]
     pub(crate) ipam: bool,
-    /// Whether it deletes each load balancer of its cluster name whose Service it does not see as one.
+    /// Whether the CCM deletes each load balancer of its cluster name whose Service it does not see.
     #[serde(default)]
     pub(crate) sweeps: bool,
-    /// What `inject` cannot put right.
+    /// The likely API user of the CCM where a distribution runs it outside any workload.
+    #[serde(default = "usual_identity")]
+    pub(crate) identity: String,
+    /// What the user must do that `inject` cannot.
     pub(crate) caution: Option<String>,
+    /// For the manual: the vendor's name, how far its CCM has been tested, and what else to know.
+    #[serde(default)]
+    pub(crate) manual: [String; 3],
 }
 
-#[derive(Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(deny_unknown_fields, default, rename_all = "camelCase")]
-pub(crate) struct Server {
-    pub(crate) flag: Option<String>,
-    pub(crate) env: Option<String>,
-    /// Its port unless it is told another. With none, it is moved only where a manifest sets it.
-    pub(crate) port: Option<u16>,
-    /// Whether the value is `HOST:PORT`.
-    pub(crate) is_address: bool,
+/// A flag or an environment variable, by its name.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Setting {
+    Flag(String),
+    Env(String),
 }
 
-impl Server {
-    /// The host and port on which it listens in `ccm`. `None` if it is off, or its port is unknown.
-    pub(crate) fn address<'a>(&self, ccm: &'a Ccm<'_>) -> Option<(&'a str, u16)> {
-        let variable =
-            |name: &String| items(&ccm.container()["env"]).iter().find(|it| it["name"] == **name)?["value"].as_str();
-        let given = self.flag.as_ref().and_then(|flag| ccm.line.get(flag)).or(self.env.as_ref().and_then(variable));
-        let (host, port) = given
-            .map(|text| text.rsplit_once(':').unwrap_or(("", text)))
-            .map_or(("", self.port), |(host, port)| (host, port.parse().ok()));
-        port.filter(|port| *port > 0).map(|port| (host, port))
+impl std::fmt::Display for Setting {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Flag(name) => write!(formatter, "--{name}"),
+            Self::Env(name) => formatter.write_str(name),
+        }
     }
 }
 
+#[derive(Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Server {
+    /// What sets the server's port.
+    pub(crate) setting: Setting,
+    /// Whether that setting takes `HOST:PORT`, and not a port alone.
+    #[serde(default)]
+    pub(crate) is_address: bool,
+    /// The flag that sets the server's host, if that is separate.
+    pub(crate) host_flag: Option<String>,
+    /// The default port. A server without one listens only where it is given a port.
+    pub(crate) port: Option<u16>,
+    /// A default port that only some builds have. Others may not even know the flag.
+    pub(crate) possible_port: Option<u16>,
+}
+
 fn library_servers() -> Vec<Server> {
-    let server = |flag: &str, port| Server { flag: Some(flag.into()), port, ..Server::default() };
-    vec![server("secure-port", Some(10258)), server("webhook-secure-port", None)]
+    let server = |flag: &str, host_flag: &str, port, possible_port| Server {
+        setting: Setting::Flag(flag.into()),
+        is_address: false,
+        host_flag: Some(host_flag.into()),
+        port,
+        possible_port,
+    };
+    vec![
+        server("secure-port", "bind-address", Some(SECURE_PORT), None),
+        server("webhook-secure-port", "webhook-bind-address", None, Some(10260)),
+    ]
+}
+
+fn usual_identity() -> String {
+    "system:cloud-controller-manager".into()
+}
+
+/// A load balancer controller that is no CCM, and can take Services that have no `loadBalancerClass`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct LoadBalancerController {
+    pub(crate) name: String,
+    /// A part of its image's name, if its container shows whether it takes such Services.
+    pub(crate) image: Option<String>,
+    /// The setting without which it takes no Services at all.
+    pub(crate) enabled_by: Option<Setting>,
+    /// The setting that limits it to its own `loadBalancerClass`.
+    pub(crate) limited_by: Option<Setting>,
+    /// The field manager under which it writes addresses.
+    pub(crate) manager: String,
+    pub(crate) remedy: String,
+}
+
+pub(crate) fn load_balancer_controllers() -> Result<Vec<LoadBalancerController>> {
+    Ok(serde_saphyr::from_str(include_str!("load_balancers.yaml"))?)
 }
 
 impl Vendor {
@@ -97,7 +144,7 @@ fn yes() -> bool {
     true
 }
 
-fn all() -> Result<Vec<Vendor>> {
+pub(crate) fn all() -> Result<Vec<Vendor>> {
     Ok(serde_saphyr::from_str(include_str!("vendors.yaml"))?)
 }
 
@@ -150,6 +197,7 @@ mod tests {
 
     #[test]
     fn an_unknown_vendor_gets_its_name_as_its_scheme() {
+        assert_eq!(load_balancer_controllers().unwrap().len(), 3);
         assert_eq!(preset("new").unwrap().provider_ids, ["new://*"]);
         assert!(preset("talos").unwrap().provider_ids.is_empty() && !preset("k3s").unwrap().discovers);
     }

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{
     command_line::CommandLine,
+    edits::Invocation,
     presets::{self, Vendor},
 };
 
@@ -18,7 +19,7 @@ pub(crate) struct Ccm<'a> {
     pub(crate) workload: &'a Value,
     /// Its place among the pod's containers.
     pub(crate) index: usize,
-    /// Its command and arguments after a stand-in for the entrypoint, with `$(NAME)` expanded.
+    /// The command line of its [`invocation`].
     pub(crate) line: CommandLine,
 }
 
@@ -43,23 +44,23 @@ pub(crate) fn texts(list: &Value) -> Vec<String> {
     items(list).iter().map(|item| item.as_str().map_or_else(|| item.to_string(), Into::into)).collect()
 }
 
-pub(crate) fn command_line(container: &Value) -> CommandLine {
-    let expand = |word: String| {
-        let variables =
-            items(&container["env"]).iter().filter_map(|it| Some((it["name"].as_str()?, it["value"].as_str()?)));
-        variables.fold(word, |word, (name, value)| word.replace(&format!("$({name})"), value))
-    };
+/// A container's command and arguments after a stand-in for the entrypoint, with `$(NAME)` expanded.
+pub(crate) fn invocation(container: &Value) -> Invocation {
+    let variable = |it: &Value| Some((it["name"].as_str()?.to_owned(), it["value"].as_str()?.to_owned()));
+    let environment: Vec<_> = items(&container["env"]).iter().filter_map(variable).collect();
+    let expand =
+        |word: String| environment.iter().fold(word, |word, (name, value)| word.replace(&format!("$({name})"), value));
     let words = texts(&container["command"]).into_iter().chain(texts(&container["args"])).map(expand);
-    CommandLine(std::iter::once(String::new()).chain(words).collect())
+    Invocation { line: CommandLine(std::iter::once(String::new()).chain(words).collect()), environment }
 }
 
 fn is_ccm(container: &Value) -> bool {
-    let line = command_line(container);
+    let line = invocation(container).line;
     let image = container["image"].as_str().unwrap_or_default();
     let program = line.0.iter().find(|word| !word.is_empty() && !word.starts_with('-')).map_or("", String::as_str);
     let has =
         |word: &str| [image.rsplit('/').next().unwrap_or_default(), program].iter().any(|text| text.contains(word));
-    let has_provider = line.get("cloud-provider").is_some_and(|name| !name.is_empty() && name != "external");
+    let has_provider = line.provider().is_some();
     let is_other =
         ["node-manager", "kube-controller-manager", "kube-apiserver", "autoscaler", "csi"].into_iter().any(has);
     !is_other && (has_provider || has("cloud-controller") || has("-ccm") || has("cloud-provider-"))
@@ -71,7 +72,7 @@ pub(crate) fn ccms(objects: &[Value]) -> Vec<Ccm<'_>> {
         containers.filter(|(_, container)| is_ccm(container)).map(move |(index, container)| Ccm {
             workload,
             index,
-            line: command_line(container),
+            line: invocation(container).line,
         })
     };
     objects.iter().flat_map(in_workload).collect()
@@ -109,18 +110,12 @@ impl Ccm<'_> {
     }
 
     pub(crate) fn has_account_per_controller(&self) -> bool {
-        let flag = "use-service-account-credentials";
-        self.line.get(flag).is_some() && !self.line.is_off(flag)
-    }
-
-    /// A provider with routes dies without a range, so one that has none keeps no routes.
-    pub(crate) fn route_range(&self) -> Option<&str> {
-        self.line.get("cluster-cidr").filter(|range| !range.is_empty() && !self.line.is_off("configure-cloud-routes"))
+        self.line.is_on("use-service-account-credentials")
     }
 
     /// Lets the class `spec` keep the routes that it keeps.
     pub(crate) fn add_routes(&self, spec: &mut Value) {
-        if let Some(range) = self.route_range() {
+        if let Some(range) = self.line.route_range() {
             spec["controller"]["routes"] = "Enabled".into();
             if !range.contains("$(") {
                 spec["controller"]["routeCIDRs"] = range.split(',').map(str::trim).collect();
@@ -134,12 +129,19 @@ impl Ccm<'_> {
         classes.iter().find(|class| own.iter().any(|user| class.spec.controller.identities.contains(user)))
     }
 
-    /// The class of its gateway, if it has one.
-    pub(crate) fn class(&self) -> Option<String> {
-        let sidecar = items(&self.pod()["initContainers"]).iter().find(|container| container["name"] == SIDECAR);
-        sidecar
-            .and_then(|sidecar| command_line(sidecar).get("class").map(Into::into))
-            .or(self.line.get("class").map(Into::into))
+    pub(crate) fn sidecar(&self) -> Option<&Value> {
+        items(&self.pod()["initContainers"]).iter().find(|container| container["name"] == SIDECAR)
+    }
+
+    /// Whether the container starts the CCM through `metes run`, which makes the edits that the CCM needs by itself.
+    pub(crate) fn is_supervised(&self) -> bool {
+        let wrapper = self.line.wrapper();
+        wrapper.get("class").is_some() || wrapper.is_on("hybrid-cloud")
+    }
+
+    /// Whether the CCM is shown only its class's objects: by a sidecar, by `metes run`, or by metes' runtime.
+    pub(crate) fn is_scoped(&self) -> bool {
+        self.sidecar().is_some() || self.is_supervised() || self.line.get("class").is_some()
     }
 
     /// The API users that its writes to Nodes and Services are made as.
@@ -147,17 +149,13 @@ impl Ccm<'_> {
         let own = format!("system:serviceaccount:{}:{}", self.namespace().unwrap_or_default(), self.service_account());
         let of_controller = |name| format!("system:serviceaccount:kube-system:{name}-controller");
         let others = [keys::SHARED_IDENTITIES[1].into(), of_controller("service"), of_controller("route")];
-        let shares = self.has_account_per_controller() && self.class().is_none();
+        let shares = self.has_account_per_controller() && !self.is_scoped();
         std::iter::once(own).chain(others.into_iter().filter(|_| shares)).collect()
     }
 
     /// Its vendor, by its flag or else by its image.
     pub(crate) fn vendor(&self) -> Result<Option<Vendor>> {
-        match self
-            .line
-            .get("cloud-provider")
-            .filter(|name| !name.is_empty() && *name != "external" && !name.contains("$("))
-        {
+        match self.line.provider().filter(|name| !name.contains("$(")) {
             Some(provider) => presets::preset(provider).map(Some),
             None => presets::by_image(self.container()["image"].as_str().unwrap_or_default()),
         }

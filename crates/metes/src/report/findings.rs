@@ -7,17 +7,14 @@ use metes_client::{is_held, read_ledger};
 use metes_controller::WRITE_REFUSED;
 use metes_policy::{
     list,
-    node::{self, Node, State},
+    node::{self, Node, PENDING_WARNING},
     service::Service,
 };
 use serde::Serialize;
 
-use crate::{
-    cluster::{
-        background::{Background, may_be_orphan},
-        snapshot::Snapshot,
-    },
-    supervise::controller::PENDING_WARNING,
+use crate::cluster::{
+    background::{Background, may_be_orphan},
+    snapshot::Snapshot,
 };
 
 /// How many findings of one reason the short form prints.
@@ -62,8 +59,7 @@ fn of_node(node: &Node, snapshot: &Snapshot, background: &Background, now: Times
         return Some(Finding::new(object(), "Orphan", message));
     }
     let is_old = is_old(node.created, now);
-    let is_overdue = decision.stamp.state == Some(State::Pending) && is_old;
-    let finding = if is_overdue { decision.overdue(node) } else { decision.finding(node) };
+    let finding = decision.finding_at(node, &snapshot.classes, PENDING_WARNING, now);
     let Some(finding) = finding.if_actionable(&snapshot.classes) else {
         let owner = decision.stamp.owner.as_ref().filter(|_| is_old && node.uninitialized)?;
         return Some(unserved(object(), owner, "is not initialised"));
@@ -193,14 +189,7 @@ mod tests {
             ..Node::default()
         };
         let (classes, nodes) = (Classes::new(&class_objects, None), (0..1000).map(node).collect());
-        let snapshot = Snapshot {
-            classes,
-            class_objects,
-            nodes,
-            services: Vec::new(),
-            unaddressed: Default::default(),
-            namespaces: Default::default(),
-        };
+        let snapshot = Snapshot::new(class_objects, classes, nodes, Vec::new(), Default::default());
         let shown = |now| text(&collect(&snapshot, &Background::default(), now), 5);
 
         assert!(!shown(created).contains("node/"));
@@ -222,20 +211,15 @@ mod tests {
             uninitialized,
             ..Node::default()
         };
-        let service = |name: &str| Service {
-            namespace: "n".into(),
-            name: name.into(),
-            is_load_balancer: true,
-            ..Service::default()
+        let service = |name: &str, ingress: serde_json::Value| {
+            let metadata = json!({"namespace": "n", "name": name, "creationTimestamp": created});
+            let status = json!({"loadBalancer": {"ingress": ingress}});
+            serde_json::from_value(json!({"metadata": metadata, "spec": {"type": "LoadBalancer"}, "status": status}))
+                .unwrap()
         };
-        let snapshot = Snapshot {
-            classes,
-            class_objects,
-            nodes: vec![node("stuck", true), node("done", false)],
-            services: vec![service("stuck"), service("done")],
-            unaddressed: [("service/n/stuck".into(), created)].into(),
-            namespaces: Default::default(),
-        };
+        let services = vec![service("stuck", json!([])), service("done", json!([{"ip": "192.0.2.1"}]))];
+        let nodes = vec![node("stuck", true), node("done", false)];
+        let snapshot = Snapshot::new(class_objects, classes, nodes, services, Default::default());
         let unserved = |now| {
             let found = collect(&snapshot, &Background::default(), now).into_iter();
             found.filter(|it| it.reason == "Unserved" && !it.is_fault).map(|it| it.object).collect::<Vec<_>>()

@@ -6,8 +6,6 @@ use anyhow::Result;
 use clap::ValueEnum;
 use comfy_table::{Table, presets};
 use serde::Serialize;
-use tracing::Level;
-use tracing_subscriber::{filter::Targets, prelude::*};
 
 /// A format for programs.
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -71,18 +69,4 @@ impl Tone {
             std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         if wanted { format!("\x1b[{}m{text}\x1b[0m", self as u8) } else { text.into() }
     }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(crate) enum LogFormat {
-    Text,
-    Json,
-}
-
-/// Libraries stay quiet: metes reports their failures in its own words, and their debug lines can hold credentials.
-pub(crate) fn start_logging(verbose: bool, format: LogFormat) {
-    let own = Targets::new().with_target("metes", if verbose { Level::DEBUG } else { Level::INFO });
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-    let lines = if format == LogFormat::Json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
-    tracing_subscriber::registry().with(lines).with(own).init();
 }

@@ -49,7 +49,7 @@ pub(crate) fn check_program(command: &[String]) -> Result<()> {
     let program = command.first().context("no CCM was given")?;
     let line = crate::launch::command_line::CommandLine(command.to_vec());
     ensure!(
-        line.shell_script().is_none_or(|script| script.contains("$@") || script.contains("$*")),
+        line.shell_script().is_none_or(|script| ["$@", "${@", "$*"].iter().any(|all| script.contains(all))),
         "this shell script would not pass on the flags that send the CCM to its gateway; give the CCM itself, or end its line with \"$@\""
     );
     let candidates: Vec<PathBuf> = if program.contains('/') {

@@ -8,12 +8,12 @@ use kube::{Api, ResourceExt};
 use metes_api::{CloudClass, keys};
 use metes_client::{describe, is_held, process_identity, timed};
 use metes_controller::Options;
+use metes_policy::node::PENDING_WARNING;
 use tokio::{sync::oneshot, task::JoinHandle};
 
 use super::takeover::{Look, Takeover};
 use crate::{cluster::connect::Cluster, install::deployment};
 
-pub(crate) const PENDING_WARNING: Duration = Duration::from_secs(120);
 /// How often an embedded controller looks whether it may run.
 const LOOK_PERIOD: Duration = Duration::from_secs(1);
 

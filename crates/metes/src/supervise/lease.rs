@@ -1,41 +1,35 @@
-//! A Lease for the CCM's leader election that no other class's CCM uses. Of two with one Lease, the second idles.
+//! Finds out whether a CCM may keep the Lease that its user chose for its leader election.
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, Client, ResourceExt, api::ObjectMeta};
 use metes_api::{ClassName, CloudClass, keys};
 use metes_client::{code, describe, timed};
+use metes_policy::controllers::LeaderLease;
 
 use crate::{cluster::connect::Cluster, install::service_account, launch::command_line::CommandLine};
 
-const NAME: &str = "leader-elect-resource-name";
-const NAMESPACE: &str = "leader-elect-resource-namespace";
-const STOCK: (&str, &str) = ("kube-system", "cloud-controller-manager");
-
-pub(super) async fn make_own(command: &mut CommandLine, cluster: &Cluster, class: &ClassName) {
-    if command.is_off("leader-elect") {
-        return;
-    }
-    let given = (command.get(NAMESPACE).unwrap_or(STOCK.0), command.get(NAME).unwrap_or(STOCK.1));
-    let why = if given == STOCK {
-        "every CCM has that Lease by default".to_owned()
-    } else if cluster.user == service_account::identity(class) {
-        "the class's ServiceAccount has a right to no other Lease".to_owned()
-    } else {
-        match holder(&cluster.client, given, class).await {
-            Ok(holder) if holder == class.as_str() => return,
-            Ok(holder) => format!("class {holder} uses that Lease"),
-            Err(error) => {
-                tracing::warn!("cannot tell whether another class uses the Lease {}: {}", given.1, describe(&error));
-                return;
-            }
-        }
+pub(super) async fn may_keep(command: &CommandLine, cluster: &Cluster, class: &ClassName) -> bool {
+    // A ServiceAccount that metes has made may write only its class's Lease.
+    let is_limited = cluster.user == service_account::identity(class);
+    let Some(lease) = command.lease().filter(|lease| *lease != LeaderLease::stock() && !is_limited) else {
+        return false;
     };
-    command.set(NAMESPACE, keys::NAMESPACE, &why);
-    command.set(NAME, &keys::leader_lease(class), &why);
+    holder(&cluster.client, &lease, class).await.map(|holder| holder == class.as_str()).unwrap_or_else(|error| {
+        tracing::warn!(
+            lease = lease.name,
+            error = describe(&error),
+            "cannot tell whether another class uses the Lease"
+        );
+        true
+    })
 }
 
 /// The class whose mark the Lease has, after putting `class`'s on it if it has no living class's.
-async fn holder(client: &Client, (namespace, name): (&str, &str), class: &ClassName) -> kube::Result<String> {
+async fn holder(
+    client: &Client,
+    LeaderLease { namespace, name }: &LeaderLease,
+    class: &ClassName,
+) -> kube::Result<String> {
     let leases = Api::<Lease>::namespaced(client.clone(), namespace);
     let mut conflicts = 0;
     loop {

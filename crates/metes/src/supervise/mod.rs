@@ -2,9 +2,8 @@
 
 pub(crate) mod child_process;
 pub(crate) mod controller;
-mod duties;
 pub(crate) mod gateway;
-mod help;
+mod launcher;
 mod lease;
 mod ports;
 pub(crate) mod session;

@@ -13,8 +13,18 @@ use rustix::process::Signal;
 use tempfile::TempDir;
 use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 
-use super::{child_process::ChildProcess, duties::Duties, gateway, lease, ports};
-use crate::{cluster::connect::Cluster, launch::command_line::CommandLine};
+use super::{
+    gateway,
+    launcher::{Launched, Launcher},
+};
+use crate::{
+    cluster::connect::Cluster,
+    launch::{command_line::CommandLine, duties::Duties},
+};
+
+/// How often a CCM is started again after another process took its port. Two CCMs that start together both find the
+/// default port free.
+const RELAUNCHES: u8 = 3;
 
 /// As a shell reports it.
 pub(crate) fn killed_by(signal: i32) -> ExitCode {
@@ -30,10 +40,11 @@ pub(crate) fn exit_code(status: ExitStatus) -> ExitCode {
 
 /// Dropping it kills the CCM, and then stops the gateway.
 pub(crate) struct Session {
-    ccm: ChildProcess,
+    ccm: Launched,
     pub(crate) gateway: Gateway,
-    duties: Option<(Duties, Option<String>)>,
-    _ports: Vec<ports::Reservation>,
+    launcher: Launcher,
+    relaunches_left: u8,
+    has_warned_of_duties: bool,
     _admin: JoinSet<std::convert::Infallible>,
     _folder: TempDir,
 }
@@ -43,7 +54,7 @@ impl Session {
     pub(crate) async fn start(
         cluster: Cluster,
         class: &ClassName,
-        mut command: CommandLine,
+        command: CommandLine,
         health: Option<TcpListener>,
     ) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("metes-").tempdir();
@@ -56,36 +67,52 @@ impl Session {
         let serving = gateway.until(|_| true).await;
         ready.send_replace(true);
 
-        command.point_at(kubeconfig.to_str().context("TMPDIR is not UTF-8")?);
-        let cluster_cidr = command.get("cluster-cidr").map(str::to_owned);
-        let duties = Duties::of(&serving, cluster_cidr.as_deref());
-        duties.impose(&mut command).await;
-        lease::make_own(&mut command, &cluster, class).await;
-        let ports = ports::make_free(&mut command).await?;
-        let ccm = ChildProcess::spawn(&command.0, &[("KUBECONFIG", kubeconfig.as_os_str())])?;
-        tracing::info!("started the CCM as process {}", ccm.child.id().unwrap_or_default());
-        Ok(Self { ccm, gateway, duties: Some((duties, cluster_cidr)), _ports: ports, _admin: admin, _folder: folder })
+        let kubeconfig = kubeconfig.to_str().context("TMPDIR is not UTF-8")?.into();
+        let launcher = Launcher::new(&cluster, &serving, command, kubeconfig).await?;
+        let ccm = launcher.launch().await?;
+        Ok(Self {
+            ccm,
+            gateway,
+            launcher,
+            relaunches_left: RELAUNCHES,
+            has_warned_of_duties: false,
+            _admin: admin,
+            _folder: folder,
+        })
     }
 
-    pub(crate) fn signal(&self, signal: Signal) {
-        self.ccm.signal(signal);
+    pub(crate) fn signal(&mut self, signal: Signal) {
+        self.relaunches_left = 0;
+        self.ccm.process.signal(signal);
     }
 
-    /// Returns when the CCM has ended.
+    /// Returns when the CCM has ended. Canceling this loses nothing.
     pub(crate) async fn wait(&mut self) -> Result<ExitStatus> {
         loop {
-            let started_with = self.duties.clone();
-            let outdated = self.gateway.until(move |serving| {
-                started_with.as_ref().is_some_and(|(duties, cidr)| Duties::of(serving, cidr.as_deref()) != *duties)
-            });
-            tokio::select! {
-                status = self.ccm.child.wait() => return Ok(status?),
+            let Launcher { duties, given, .. } = &self.launcher;
+            let outdated =
+                self.gateway.until(|serving| Duties::of(&serving.class, &serving.classes, &given.line) != *duties);
+            let status = tokio::select! {
+                status = self.ccm.process.child.wait() => status?,
                 () = self.gateway.failed() => bail!("the gateway has crashed, so its CCM was stopped"),
-                _ = outdated => {
+                _ = outdated, if !self.has_warned_of_duties => {
                     tracing::warn!("the class's duties or routes have changed; restart this command to change the CCM's controllers");
-                    self.duties = None;
+                    self.has_warned_of_duties = true;
+                    continue;
                 }
+            };
+            if status.code().is_none_or(|code| code == 0) || self.relaunches_left == 0 || !self.ccm.lost_a_port() {
+                return Ok(status);
             }
+            tracing::warn!("the CCM has exited, and another process has its port, so metes starts the CCM again");
+            self.ccm = self.launcher.launch().await?;
+            self.relaunches_left -= 1;
         }
+    }
+
+    /// Kills what is left of the CCM, stops the gateway, and withdraws its heartbeat.
+    pub(crate) async fn end(self) {
+        drop(self.ccm);
+        self.gateway.stop().await;
     }
 }

@@ -1,4 +1,4 @@
-//! The claims of `docs/concepts/security.md` that no other test makes, and that the page names only tests that exist.
+//! The claims of `docs/develop/security-tests.md` that no other test makes, and that the page names only tests that exist.
 
 use std::path::Path;
 
@@ -233,7 +233,7 @@ fn sources(dir: &Path) -> String {
 #[test]
 fn each_claim_names_a_test_that_exists() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let page = std::fs::read_to_string(root.join("../../docs/concepts/security.md")).unwrap();
+    let page = std::fs::read_to_string(root.join("../../docs/develop/security-tests.md")).unwrap();
     let tests = sources(&root.join("tests/e2e"));
     let rows = page.lines().filter(|line| line.starts_with("| ") && !line.ends_with("| Test |"));
     let names: Vec<_> = rows.map(|row| row.trim_end_matches(['|', ' ', '`']).rsplit('`').next().unwrap()).collect();

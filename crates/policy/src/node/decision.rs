@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use metes_api::{ClassName, MinimumEvidence, keys};
 
-use super::{ATTESTATION_LABELS, Node, Stamp, moves};
-use crate::{Ineligible, Labels};
+use super::{ATTESTATION_LABELS, Node, Stamp, State, is_backend, is_excluded_by_choice, moves, only_spares_route};
+use crate::{Class, Ineligible, Labels, rights::Rights};
 
 /// What should be on a Node, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,6 +86,18 @@ impl Decision {
             (_, Some(Doubt::Contested(rivals))) => rivals.iter().chain(&self.stamp.owner).cloned().collect(),
             _ => Vec::new(),
         }
+    }
+
+    /// Whether the CCM of `class` uses the Node as a load balancer backend, once this decision is stamped on it.
+    pub fn is_backend_of(&self, class: &Class, node: &Node) -> bool {
+        let rights = self.stamp.rights_of(&class.name).map(Rights::as_str);
+        let is_only_routed = self.stamp.route_kept_by.as_ref() == Some(&class.name)
+            && only_spares_route(rights, class.spec.nodes.observe.is_some());
+        // A Direct CCM sees every Node, and only the exclusion label keeps one out of its load balancers.
+        let is_offered = if class.is_direct() { !self.exclude } else { rights.is_some() && !is_only_routed };
+        is_offered
+            && !is_excluded_by_choice(node.labels.get(keys::EXCLUDE_FROM_LOAD_BALANCERS))
+            && is_backend(self.stamp.state.map(State::as_str), node.uninitialized, true)
     }
 
     /// The labels to set on `node`, and with `None` to remove.

@@ -1,9 +1,12 @@
 //! A Node decision in words.
 
-use metes_api::{MinimumEvidence, keys};
+use std::time::Duration;
 
-use super::{Decision, Doubt, Node, Why};
-use crate::{Finding, Ineligible, list, rights::Rights};
+use jiff::Timestamp;
+use metes_api::{ClassName, MinimumEvidence, keys};
+
+use super::{Decision, Doubt, Node, State, Why};
+use crate::{Classes, Finding, Ineligible, list, rights::Rights};
 
 const ATTEST: &str = "run `metes attest` on its machine, or join it anew with that class's bootstrap token";
 
@@ -74,7 +77,7 @@ impl Decision {
             (Why::Matched, _) => owned("that class's rules match it best"),
             (Why::Offered, _) => Finding::normal(
                 "Pending",
-                format!("Offered to {}: the first CCM to find it in its cloud will own it.", self.candidates()),
+                format!("Offered to {}: the first CCM to find it in its cloud will own it.", list(self.claimants())),
             ),
             (Why::UnknownProvider, _) => Finding::warning(
                 "Unclaimed",
@@ -104,23 +107,39 @@ impl Decision {
         }
     }
 
-    /// What to do about a Node that has been `Pending` for too long.
-    pub fn overdue(&self, node: &Node) -> Finding {
+    /// How much longer the Node may stay `Pending`, which is zero once it is overdue. `None` for any other Node.
+    ///
+    /// The `limit` counts from the Node's creation, or from when the last class that may claim the Node became `Ready`.
+    pub fn until_overdue(&self, node: &Node, classes: &Classes, limit: Duration, now: Timestamp) -> Option<Duration> {
+        let ready = self.claimants().filter_map(|class| classes.get(class.as_str())?.ready_since);
+        let since = ready.chain(node.created).max().filter(|_| self.stamp.state == Some(State::Pending))?;
+        Some(limit.saturating_sub(now.duration_since(since).try_into().unwrap_or_default()))
+    }
+
+    /// As [`Self::finding`], but a Node that is overdue gets a warning.
+    pub fn finding_at(&self, node: &Node, classes: &Classes, limit: Duration, now: Timestamp) -> Finding {
+        match self.until_overdue(node, classes, limit, now) {
+            Some(Duration::ZERO) => self.overdue(node),
+            _ => self.finding(node),
+        }
+    }
+
+    fn overdue(&self, node: &Node) -> Finding {
         let finding = Finding::warning(
             "PendingOverdue",
             format!(
                 "No CCM has found it yet (asked: {}), so it stays tainted. If it is in one of those clouds, read that \
                  CCM's log. If it is in none, match it with a class that has controller.type: None and \
                  nodes.uninitializedTaint: Remove, or run: {}",
-                self.candidates(),
+                list(self.claimants()),
                 assign_command(node)
             ),
         );
         after_refusal(finding, node)
     }
 
-    fn candidates(&self) -> String {
-        list(self.stamp.rights.iter().filter(|(_, rights)| *rights == Rights::Claim).map(|(class, _)| class))
+    fn claimants(&self) -> impl Iterator<Item = &ClassName> {
+        self.stamp.rights.iter().filter(|(_, rights)| *rights == Rights::Claim).map(|(class, _)| class)
     }
 }
 

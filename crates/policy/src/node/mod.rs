@@ -72,6 +72,9 @@ pub fn alias_key(class: &metes_api::ClassName, rights: Option<&str>) -> Option<S
         .then(|| format!("{}{class}", keys::PROVIDER_ID_ALIAS_PREFIX))
 }
 
+/// How long a Node may be `Pending` before metes warns, unless the controller has `--pending-warning`.
+pub const PENDING_WARNING: std::time::Duration = std::time::Duration::from_secs(120);
+
 /// The condition that a route controller writes, and its reason while the Node has no route.
 pub const NO_ROUTE: (&str, &str) = ("NetworkUnavailable", "NoRouteCreated");
 

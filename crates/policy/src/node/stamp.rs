@@ -70,6 +70,11 @@ impl Stamp {
         stamp
     }
 
+    /// The Node's state, as `metes status` and the metrics name it.
+    pub fn state_name(&self) -> &'static str {
+        self.state.map_or(crate::UNSTAMPED, State::as_str)
+    }
+
     /// What `class` may do.
     pub fn rights_of(&self, class: &ClassName) -> Option<Rights> {
         self.rights.iter().find_map(|(holder, rights)| (holder == class).then_some(*rights))

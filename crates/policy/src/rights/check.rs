@@ -7,7 +7,7 @@ use metes_api::{ClassName, keys};
 use super::{Action, CARRY_ANNOTATIONS, Grant, OWN_ANNOTATIONS, Rights, TABLE};
 use crate::{
     Class, Classes,
-    node::{IGNORE_LABELS, Stamp},
+    node::{IGNORE_LABELS, NO_ROUTE, Stamp},
     pattern,
 };
 
@@ -16,18 +16,17 @@ use crate::{
 pub struct Shape {
     /// Its labels.
     pub labels: BTreeMap<String, String>,
-    /// Its annotations.
-    pub annotations: BTreeMap<String, String>,
-    /// Its providerID; empty if it has none.
-    pub provider_id: String,
-    /// Its taints: key, value and effect.
-    pub taints: Vec<[String; 3]>,
-    /// Its pod CIDRs and its `NetworkUnavailable` condition, in any form that can be compared.
-    pub network: Vec<String>,
-    /// Its addresses, finalizers and other conditions, in any form that can be compared.
-    pub rest: Vec<String>,
-    /// Whether it has the condition that restores its stamp.
-    pub recorded: bool,
+    annotations: BTreeMap<String, String>,
+    /// Empty if the Node has none.
+    provider_id: String,
+    /// Key, value and effect.
+    taints: Vec<[String; 3]>,
+    /// The pod CIDRs and the `NetworkUnavailable` condition. These are only compared.
+    network: Vec<String>,
+    /// The addresses, finalizers and other conditions. These are only compared.
+    rest: Vec<String>,
+    /// Whether the Node has the condition from which its stamp is restored.
+    recorded: bool,
 }
 
 /// The prefixes of the labels that no CCM may write, beside [`IGNORE_LABELS`].
@@ -38,6 +37,38 @@ fn is_protected(key: &str) -> bool {
 }
 
 impl Shape {
+    /// A Node with no taints, pod CIDRs, finalizers, addresses or conditions yet.
+    pub fn new(labels: BTreeMap<String, String>, annotations: BTreeMap<String, String>, provider_id: String) -> Self {
+        Self { labels, annotations, provider_id, ..Self::default() }
+    }
+
+    /// Adds a taint.
+    pub fn add_taint(&mut self, key: String, value: String, effect: String) {
+        self.taints.push([key, value, effect]);
+    }
+
+    /// Adds pod CIDRs.
+    pub fn add_pod_cidrs(&mut self, ranges: impl IntoIterator<Item = String>) {
+        self.network.extend(ranges);
+    }
+
+    /// Adds finalizers.
+    pub fn add_finalizers(&mut self, names: impl IntoIterator<Item = String>) {
+        self.rest.extend(names);
+    }
+
+    /// Adds an address.
+    pub fn add_address(&mut self, kind: String, address: String) {
+        self.rest.extend([kind, address]);
+    }
+
+    /// Adds a condition. `state` is its status, reason and message.
+    pub fn add_condition(&mut self, kind: String, state: [String; 3]) {
+        self.recorded |= kind == keys::STAMP_CONDITION;
+        let part = if kind == NO_ROUTE.0 { &mut self.network } else { &mut self.rest };
+        part.extend(std::iter::once(kind).chain(state));
+    }
+
     /// The stamp in its labels.
     pub fn stamp(&self) -> Stamp {
         Stamp::read(self.labels.iter().map(|(key, value)| (key.as_str(), value.as_str())))

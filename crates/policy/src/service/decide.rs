@@ -60,7 +60,7 @@ impl<'a> Case<'a> {
 
     /// Whether the Service has one of the class's `loadBalancerClasses`.
     fn is_listed_by(&self, class: &Class) -> bool {
-        class.spec.services.load_balancer_classes.iter().any(|own| Some(own.as_str()) == self.service.class.as_deref())
+        self.service.class.as_deref().is_some_and(|given| class.lists(given))
     }
 
     /// Whether the Service still has the vendor's `loadBalancerClass` under which `owner` serves it.

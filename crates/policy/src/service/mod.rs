@@ -90,7 +90,7 @@ impl Stamp {
         self.phase != Phase::Owned
     }
 
-    /// The Service's state, as `metes status` and the metrics name it.
+    /// `Owned` or `Releasing`.
     pub fn state(&self) -> &'static str {
         if self.is_releasing() { Phase::Releasing } else { Phase::Owned }.reason()
     }
@@ -124,6 +124,14 @@ impl Service {
             }
             _ => {}
         }
+    }
+
+    /// The Service's state, as `metes status` and the metrics name it. Only a Service with no stamp needs `decide`.
+    pub fn state_name(&self, decide: impl FnOnce() -> Decision) -> &'static str {
+        self.stamp.as_ref().map(Stamp::state).unwrap_or_else(|| match decide() {
+            Decision { stamp: Some(_), .. } => crate::UNSTAMPED,
+            unowned => unowned.state(),
+        })
     }
 
     /// Whether metes has anything to do with it.

@@ -32,10 +32,8 @@ fn asking_for(node: &Node, class: &ClassName) -> Node {
 
 /// The classes in whose load balancers the Node is a backend.
 fn balanced_by(node: &Node, classes: &Classes) -> BTreeSet<ClassName> {
-    let stamp = node::decide(node, classes).stamp;
-    let is_backend = stamp.state != Some(node::State::Pending)
-        && !node::is_excluded_by_choice(node.labels.get(keys::EXCLUDE_FROM_LOAD_BALANCERS));
-    stamp.rights.into_iter().map(|(class, _)| class).filter(|_| is_backend).collect()
+    let decision = node::decide(node, classes);
+    classes.iter().filter(|class| decision.is_backend_of(class, node)).map(|class| class.name.clone()).collect()
 }
 
 /// The Services whose load balancers are `class`'s.
@@ -104,7 +102,10 @@ pub(super) fn for_node(
     let goes = format!("goes to {name}, {}", duties(&decision.stamp, name, classes));
     let mut effect = harmless(match owner {
         Some(owner) if left.contains(&owner) => format!("leaves {owner} and its load balancers, and {goes}"),
-        Some(owner) => format!("leaves {owner}, whose CCM still sees it, and {goes}"),
+        Some(owner) if decision.stamp.rights_of(&owner).is_some() => {
+            format!("leaves {owner}, whose CCM still sees it, and {goes}")
+        }
+        Some(owner) => format!("leaves {owner}, and {goes}"),
         None => goes,
     });
     for class in left.iter().filter(|class| !with_backends.contains(*class)) {
@@ -142,7 +143,7 @@ pub(super) fn for_service(
     let name = &class.name;
     if let Some(given) = service.class.as_deref()
         && given.strip_prefix(keys::LOAD_BALANCER_CLASS_PREFIX) != Some(name.as_str())
-        && !class.spec.services.load_balancer_classes.iter().any(|own| own == given)
+        && !class.lists(given)
     {
         return Err(format!("its loadBalancerClass {given:?} decides, and cannot be changed; create the Service anew"));
     }

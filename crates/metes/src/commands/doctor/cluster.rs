@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 use k8s_openapi::{
-    api::core::v1::Node, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    api::{coordination::v1::Lease, core::v1::Node},
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::{Api, Client, CustomResourceExt, ResourceExt, api::PostParams};
 use metes_api::{CloudClass, keys};
-use metes_client::{describe, is_held, timed};
+use metes_client::{describe, heartbeat::Heartbeat, is_held, timed};
 use serde_json::json;
 
 use crate::{
@@ -62,7 +63,12 @@ pub(super) async fn skew(cluster: &Cluster, background: &Background) -> Result<V
     let crd = timed(Api::<CustomResourceDefinition>::all(cluster.client.clone()).get_metadata(CloudClass::crd_name()))
         .await
         .map_err(plain)?;
-    let is_live = |lease: &&_| is_held(lease, jiff::Timestamp::now());
+    let now = jiff::Timestamp::now();
+    let is_live = |lease: &&Lease| match lease.labels().get(keys::HEARTBEAT.0).is_some_and(|it| it == keys::HEARTBEAT.1)
+    {
+        true => Heartbeat::read(lease).fresh(now).is_some(),
+        false => is_held(lease, now),
+    };
     let parts = background
         .leases
         .iter()

@@ -1,46 +1,60 @@
 //! What is wrong in how the CCMs, and other load balancer controllers, are deployed.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
-use metes_policy::{Class, list, routes};
+use metes_policy::{Class, Classes, is_false, list, routes};
 use serde_json::Value;
 
 use crate::{
     cluster::snapshot::Snapshot,
-    launch::workload::{Ccm, ccms, command_line, items, pod_spec},
+    launch::{
+        duties::Duties,
+        edits::{Placement, Purpose, edits},
+        presets::{self, Setting},
+        workload::{Ccm, ccms, invocation, items, pod_spec},
+    },
     report::findings::Finding,
 };
 
-/// Load balancer controllers that take unclassed Services: a part of the image, the field manager, and the remedy.
-const OTHER_WRITERS: [(&str, &str, &str, &str); 3] = [
-    ("MetalLB", "metallb/controller", "controller", "start its controller and speaker with --lb-class"),
-    ("kube-vip", "kube-vip", "kube-vip", "set lb_class_only=true on it"),
-    ("Cilium", "", "cilium-operator-lb-ipam", "set its defaultLBServiceIPAM to none"),
-];
-
-/// What it needs for itself alone: each kind of thing, and the one that it has.
+/// What no other CCM may share with this one: each kind of thing, and the one that this CCM uses.
 fn claims(ccm: &Ccm<'_>) -> Result<Vec<(&'static str, String)>> {
-    let line = &ccm.line;
     let mut claims: Vec<_> = ccm.identities().into_iter().take(2).map(|user| ("identity", user)).collect();
-    // `metes run` finds a Lease and ports for itself.
-    let is_run = line.0.iter().any(|word| word == "--");
-    // So does a native CCM that is told that it is not alone.
-    let is_one_of_several = line.get("class").is_some() || line.get("hybrid-cloud").is_some();
-    let has_own_lease = is_one_of_several && line.get("leader-elect-resource-name").is_none();
-    if !line.is_off("leader-elect") && !is_run && !has_own_lease {
-        let namespace = line.get("leader-elect-resource-namespace").unwrap_or("kube-system");
-        claims.push((
-            "Lease",
-            format!("{namespace}/{}", line.get("leader-elect-resource-name").unwrap_or("cloud-controller-manager")),
-        ));
+    if ccm.is_supervised() {
+        return Ok(claims);
     }
-    if ccm.is_on_host_network() && !is_run {
-        for server in ccm.vendor()?.iter().flat_map(|vendor| &vendor.servers) {
-            claims.extend(server.address(ccm).map(|(_, port)| ("host port", port.to_string())));
-        }
+    claims.extend(ccm.line.lease().map(|lease| ("Lease", format!("{}/{}", lease.namespace, lease.name))));
+    let started = invocation(ccm.container());
+    for server in ccm.vendor()?.iter().flat_map(|vendor| &vendor.servers).filter(|_| ccm.is_on_host_network()) {
+        claims.extend(started.address(server).map(|(_, port)| ("host port", port.to_string())));
     }
     Ok(claims)
+}
+
+/// The path at which the CCM's container sees the kubeconfig that its sidecar writes.
+fn gateway_kubeconfig(ccm: &Ccm<'_>) -> Option<String> {
+    let (sidecar, own) = (ccm.sidecar()?, items(&ccm.container()["volumeMounts"]));
+    let written = PathBuf::from(invocation(sidecar).line.get("write-kubeconfig")?);
+    items(&sidecar["volumeMounts"]).iter().find_map(|mount| {
+        let within = written.strip_prefix(mount["mountPath"].as_str()?).ok()?;
+        let folder = own.iter().find(|it| it["name"] == mount["name"])?["mountPath"].as_str()?;
+        Some(Path::new(folder).join(within).to_str()?.into())
+    })
+}
+
+/// The edits that a CCM with a sidecar lacks. Routes and ports are left out, because they have their own findings.
+fn missing_edits(ccm: &Ccm<'_>, class: &Class, classes: &Classes) -> Vec<String> {
+    let Some(kubeconfig) = &gateway_kubeconfig(ccm).filter(|_| ccm.line.shell_script().is_none()) else {
+        return Vec::new();
+    };
+    let placement = Placement { kubeconfig, keeps_lease: true, ..Placement::default() };
+    let missing = edits(&class.name, &Duties::of(class, classes, &ccm.line), &invocation(ccm.container()), &placement);
+    let name = ccm.container()["name"].as_str().unwrap_or_default();
+    let missing = missing.into_iter().filter(|edit| edit.purpose != Purpose::Routes);
+    missing.map(|edit| format!("In the container {name}, {edit}, because {}.", edit.purpose.why())).collect()
 }
 
 fn collisions(ccms: &[Ccm<'_>]) -> Result<Vec<Finding>> {
@@ -73,18 +87,18 @@ fn of_ccm(ccm: &Ccm<'_>, all: &[Ccm<'_>], snapshot: &Snapshot) -> Result<Vec<(&'
     if !class.is_scoped() {
         return Ok(Vec::new());
     }
-    if ccm.class().is_none() {
+    if !ccm.is_scoped() {
         return Ok(vec![(
             "NoGateway",
             format!("Class {name} is Scoped, but it has no gateway. Run: metes inject --class {name} -f ITS_MANIFEST"),
         )]);
     }
-    let mut found = Vec::new();
-    if let Some(why) = ccm.route_range().and_then(|range| routes::check(class, Some(range)).err()) {
+    let mut found: Vec<_> =
+        missing_edits(ccm, class, &snapshot.classes).into_iter().map(|it| ("WrongFlags", it)).collect();
+    if let Some(why) = ccm.line.route_range().and_then(|range| routes::check(class, Some(range)).err()) {
         found.push(("UnsafeRoutes", format!("It keeps routes, but {why}.")));
     }
-    let allocates = ccm.line.get("allocate-node-cidrs").is_some() && !ccm.line.is_off("allocate-node-cidrs");
-    if allocates && vendor.as_ref().is_some_and(|vendor| vendor.ipam) {
+    if ccm.line.is_on("allocate-node-cidrs") && vendor.as_ref().is_some_and(|vendor| vendor.ipam) {
         let fix =
             "Give it a --cluster-cidr that no other Node's pod CIDR lies in, or leave that to kube-controller-manager.";
         found.push((
@@ -106,7 +120,11 @@ fn of_ccm(ccm: &Ccm<'_>, all: &[Ccm<'_>], snapshot: &Snapshot) -> Result<Vec<(&'
     Ok(found)
 }
 
-fn second_writers(workloads: &[Value], snapshot: &Snapshot, writers: &BTreeMap<String, String>) -> Vec<Finding> {
+fn second_writers(
+    workloads: &[Value],
+    snapshot: &Snapshot,
+    writers: &BTreeMap<String, String>,
+) -> Result<Vec<Finding>> {
     let exposed: Vec<_> = snapshot
         .services
         .iter()
@@ -115,22 +133,22 @@ fn second_writers(workloads: &[Value], snapshot: &Snapshot, writers: &BTreeMap<S
         .collect();
     let containers = || workloads.iter().flat_map(|workload| items(&pod_spec(workload)["containers"]));
     let mut found = Vec::new();
-    for (product, image, manager, remedy) in OTHER_WRITERS {
+    for other in presets::load_balancer_controllers()? {
         let takes_all = |container: &Value| {
-            let is_set =
-                |name: &str| items(&container["env"]).iter().any(|it| it["name"] == name && it["value"] == "true");
-            let is_limited = command_line(container).get("lb-class").is_some()
-                || is_set("lb_class_only")
-                || (image == "kube-vip" && !is_set("svc_enable"));
-            !image.is_empty() && container["image"].as_str().is_some_and(|name| name.contains(image)) && !is_limited
+            let started = invocation(container);
+            let is_set = |setting: &Setting| started.get(setting).is_some_and(|it| !it.is_empty() && !is_false(it));
+            let has_image = |image: &String| container["image"].as_str().is_some_and(|name| name.contains(image));
+            other.image.iter().any(has_image)
+                && other.enabled_by.iter().all(is_set)
+                && !other.limited_by.iter().any(is_set)
         };
         let is_deployed = containers().any(takes_all);
         for (service, stamp) in
             exposed.iter().filter(|(_, stamp)| snapshot.classes.get(stamp.owner.as_str()).is_some_and(Class::has_ccm))
         {
             let key = format!("{}/{}", service.namespace, service.name);
-            if is_deployed || writers.get(&key).is_some_and(|writer| writer == manager) {
-                let owner = &stamp.owner;
+            if is_deployed || writers.get(&key).is_some_and(|writer| *writer == other.manager) {
+                let (owner, product, remedy) = (&stamp.owner, &other.name, &other.remedy);
                 let message = format!(
                     "{product} writes its address too, beside class {owner}. Create it with loadBalancerClass: metes.dev/{owner}, or {remedy}."
                 );
@@ -138,7 +156,7 @@ fn second_writers(workloads: &[Value], snapshot: &Snapshot, writers: &BTreeMap<S
             }
         }
     }
-    found
+    Ok(found)
 }
 
 /// `writers` has the field manager that last wrote each Service's address.
@@ -156,6 +174,6 @@ pub(super) fn check(
                 .map(|(reason, message)| Finding::new(ccm.label(), reason, message)),
         );
     }
-    found.extend(second_writers(workloads, snapshot, writers));
+    found.extend(second_writers(workloads, snapshot, writers)?);
     Ok(found)
 }

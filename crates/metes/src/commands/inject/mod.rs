@@ -83,12 +83,11 @@ fn first_port(class: &ClassName) -> u16 {
 /// The vendor's own objects, and what becomes of them.
 fn inject(objects: Vec<Value>, settings: &Settings) -> Result<(Vec<Value>, Rewritten)> {
     let (original, earlier_class) = record::undo(objects)?;
-    let mut rewritten = rewrite::rewrite(&original, settings)?;
+    let earlier_class = earlier_class.filter(|it| it["metadata"]["name"] == settings.class.as_str());
+    let mut rewritten = rewrite::rewrite(&original, earlier_class.as_ref(), settings)?;
     // What the user has edited in the class that an earlier run added outlives this one.
     let class = rewritten.added.iter_mut().find(|object| object["kind"] == "CloudClass");
-    if let (Some(class), Some(mut earlier)) =
-        (class, earlier_class.filter(|it| it["metadata"]["name"] == settings.class.as_str()))
-    {
+    if let (Some(class), Some(mut earlier)) = (class, earlier_class) {
         let mut kept = json!({"controller": {"identities": class["spec"]["controller"]["identities"]}});
         if settings.default {
             kept["services"] = class["spec"]["services"].clone();

@@ -1,7 +1,6 @@
 //! The CCM's pod, with the gateway beside it.
 
 use anyhow::{Context, Result};
-use metes_api::keys;
 use serde_json::{Value, json};
 
 use super::Settings;
@@ -9,8 +8,10 @@ use crate::{
     install::deployment::{api_server_variables, restricted},
     launch::{
         command_line::CommandLine,
-        presets::Vendor,
-        workload::{Ccm, SIDECAR, items, texts},
+        duties::Duties,
+        edits::{Edit, Placement, edits},
+        presets::{Setting, Vendor},
+        workload::{Ccm, SIDECAR, invocation, items, texts},
     },
 };
 
@@ -40,26 +41,15 @@ fn set_flag(container: &mut Value, flag: &str, value: Option<&str>) {
     let last = if container["command"].is_array() && items(&container["args"]).is_empty() { "command" } else { "args" };
     for part in ["command", "args"] {
         let mut line = CommandLine(std::iter::once(String::new()).chain(texts(&container[part])).collect());
-        line.remove(flag);
-        if let Some(value) = value.filter(|_| part == last) {
-            line.set(flag, value, "");
-        }
+        line.set(flag, value.filter(|_| part == last));
         if container[part].is_array() || line.0.len() > 1 {
             container[part] = json!(line.0[1..]);
         }
     }
 }
 
-/// Moves each server of a CCM on the host's network to one of its class's ports, and returns the old and new of each.
-fn move_ports(container: &mut Value, ccm: &Ccm<'_>, vendor: &Vendor, first: u16) -> Vec<(u16, u16)> {
-    let mut moves = Vec::new();
-    for (server, new) in vendor.servers.iter().zip(first..first + GATEWAY_PORT) {
-        let Some((host, old)) = server.address(ccm) else { continue };
-        let value = if server.is_address { format!("{host}:{new}") } else { new.to_string() };
-        server.flag.iter().for_each(|flag| set_flag(container, flag, Some(&value)));
-        server.env.iter().for_each(|name| set_variable(container, name, &value));
-        moves.push((old, new));
-    }
+/// Makes the container's declared ports and its probes follow the servers that have moved.
+fn follow_in_container(container: &mut Value, moves: &[(u16, u16)]) {
     let mut places = vec![];
     for index in 0..items(&container["ports"]).len() {
         places.extend(["containerPort", "hostPort"].map(|field| format!("/ports/{index}/{field}")));
@@ -67,8 +57,7 @@ fn move_ports(container: &mut Value, ccm: &Ccm<'_>, vendor: &Vendor, first: u16)
     for probe in ["livenessProbe", "readinessProbe", "startupProbe"] {
         places.extend(["httpGet", "tcpSocket"].map(|kind| format!("/{probe}/{kind}/port")));
     }
-    places.iter().for_each(|place| follow(container.pointer_mut(place), &moves));
-    moves
+    places.iter().for_each(|place| follow(container.pointer_mut(place), moves));
 }
 
 /// Changes a port number that has moved.
@@ -90,7 +79,7 @@ fn sidecar(ccm: &Ccm<'_>, settings: &Settings) -> Value {
         "--readable-by-all".into(),
         format!("--health-address=0.0.0.0:{port}"),
     ];
-    args.extend(ccm.route_range().map(|range| format!("--cluster-cidr={range}")));
+    args.extend(ccm.line.route_range().map(|range| format!("--cluster-cidr={range}")));
     args.extend(ccm.line.get("master").filter(|url| !url.is_empty()).map(|url| format!("--server={url}")));
     let inherited = items(&ccm.container()["env"])
         .iter()
@@ -125,6 +114,7 @@ pub(super) fn inject(
     pod: &mut Value,
     ccm: &Ccm<'_>,
     vendor: &Vendor,
+    duties: &Duties,
     settings: &Settings,
     account: &str,
 ) -> Result<Vec<(u16, u16)>> {
@@ -137,16 +127,20 @@ pub(super) fn inject(
 
     let container = pod["containers"].get_mut(ccm.index).context("the CCM's container is gone")?;
     push(&mut container["volumeMounts"], json!({"name": SIDECAR, "mountPath": FOLDER, "readOnly": true}));
-    // The library reads only the flag, and some vendors' own clients only the variable.
-    set_variable(container, "KUBECONFIG", KUBECONFIG);
-    set_flag(container, "kubeconfig", Some(KUBECONFIG));
-    set_flag(container, "master", None);
-    if ccm.route_range().is_none() && !ccm.line.is_off("configure-cloud-routes") {
-        set_flag(container, "configure-cloud-routes", Some("false"));
+
+    // A pod with a network of its own shares its ports with no other CCM.
+    let stock = invocation(ccm.container());
+    let servers = vendor.servers.iter().zip(settings.first_port..settings.first_port + GATEWAY_PORT);
+    let ports: Vec<_> =
+        servers.filter(|(server, _)| ccm.is_on_host_network() && stock.address(server).is_some()).collect();
+    let placement = Placement { kubeconfig: KUBECONFIG, ports: &ports, ..Placement::default() };
+    for Edit { setting, value, .. } in edits(&settings.class, duties, &stock, &placement) {
+        match setting {
+            Setting::Flag(name) => set_flag(container, &name, value.as_deref()),
+            Setting::Env(name) => set_variable(container, &name, &value.unwrap_or_default()),
+        }
     }
-    if !ccm.line.is_off("leader-elect") {
-        set_flag(container, "leader-elect-resource-namespace", Some(keys::NAMESPACE));
-        set_flag(container, "leader-elect-resource-name", Some(&keys::leader_lease(&settings.class)));
-    }
-    Ok(if ccm.is_on_host_network() { move_ports(container, ccm, vendor, settings.first_port) } else { Vec::new() })
+    let moves: Vec<_> = ports.iter().filter_map(|(server, new)| Some((stock.address(server)?.1, *new))).collect();
+    follow_in_container(container, &moves);
+    Ok(moves)
 }

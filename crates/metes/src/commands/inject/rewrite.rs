@@ -1,14 +1,18 @@
 //! A vendor's manifest, rewritten to run behind a gateway under names that no other class has.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::PodSpec;
-use metes_api::keys;
+use metes_api::{CloudClass, keys};
+use metes_policy::{Classes, routes::NoRoutes};
 use serde_json::{Value, json};
 
 use super::{Settings, pod};
 use crate::{
     install::manifest::{CCM_ROLE, binding},
     launch::{
+        duties::Duties,
         presets::{self, Vendor},
         workload::{Ccm, ccms, items, template_path, texts},
     },
@@ -100,7 +104,20 @@ fn class(ccm: &Ccm<'_>, vendor: &Vendor, settings: &Settings, identity: &str) ->
     json!({"apiVersion": keys::API_VERSION, "kind": "CloudClass", "metadata": {"name": settings.class}, "spec": spec})
 }
 
-pub(super) fn rewrite(original: &[Value], settings: &Settings) -> Result<Rewritten> {
+/// The CCM's duties, as far as the classes in the manifest tell. `class` counts if the manifest has none of its name.
+fn duties(ccm: &Ccm<'_>, original: &[Value], class: &Value) -> Result<Duties> {
+    let given = original.iter().filter(|object| object["kind"] == "CloudClass");
+    let objects: Vec<CloudClass> = serde_json::from_value(std::iter::once(class).chain(given).cloned().collect())?;
+    let objects: BTreeMap<_, _> = objects.iter().map(|object| (&object.metadata.name, object)).collect();
+    let classes = Classes::new(objects.into_values(), None);
+    let mut duties = Duties::of(classes.get(name(class)).context("the class has no valid name")?, &classes, &ccm.line);
+    // Only the cluster knows whether the class may manage routes. The sidecar holds the CCM back until it may.
+    duties.routes = ccm.line.route_range().map(drop).ok_or(NoRoutes::Disabled);
+    Ok(duties)
+}
+
+/// `earlier_class` is the class that an earlier run added, with the user's edits.
+pub(super) fn rewrite(original: &[Value], earlier_class: Option<&Value>, settings: &Settings) -> Result<Rewritten> {
     let ccm = the_ccm(original)?;
     let vendor =
         settings.provider.as_deref().map_or_else(|| ccm.vendor(), |provider| presets::preset(provider).map(Some))?;
@@ -119,7 +136,9 @@ pub(super) fn rewrite(original: &[Value], settings: &Settings) -> Result<Rewritt
     let template =
         template_path(ccm.workload).and_then(|path| workload.pointer_mut(path)).context("the workload has no pod")?;
     let pod_labels = template["metadata"]["labels"].clone();
-    let moved = pod::inject(&mut template["spec"], &ccm, &vendor, settings, &account)?;
+    let class = class(&ccm, &vendor, settings, &identity);
+    let duties = duties(&ccm, original, earlier_class.unwrap_or(&class))?;
+    let moved = pod::inject(&mut template["spec"], &ccm, &vendor, &duties, settings, &account)?;
     put(template, &["metadata", "labels", keys::CLASS], json!(settings.class));
     if workload["kind"] != "Pod" {
         put(&mut workload, &["spec", "selector", "matchLabels", keys::CLASS], json!(settings.class));
@@ -187,7 +206,7 @@ pub(super) fn rewrite(original: &[Value], settings: &Settings) -> Result<Rewritt
         let subject = json!({"kind": "ServiceAccount", "name": account, "namespace": namespace});
         added.push(binding(&format!("{CCM_ROLE}:{}", settings.class), CCM_ROLE, subject));
     }
-    added.extend((!has_class).then(|| class(&ccm, &vendor, settings, &identity)));
+    added.extend((!has_class).then_some(class));
 
     let notes = [
         Some(format!("the workload is now {}; delete {} if it is running", own(name(ccm.workload)), ccm.label())),
@@ -201,6 +220,7 @@ pub(super) fn rewrite(original: &[Value], settings: &Settings) -> Result<Rewritt
         ccm.line.get("kubeconfig").map(|path| format!("the CCM now uses the pod's ServiceAccount in place of {path}")),
         (ccm.line.get("cloud-provider").filter(|flag| *flag != vendor.provider && *flag != "external"))
             .map(|flag| format!("the class is for {}, but the manifest has --cloud-provider={flag}", vendor.provider)),
+        duties.needs_names().then(|| "--controllers now leaves out the duties that the class delegates; if another class delegates them to this one, add that class to the manifest".into()),
         presets::doubt_about(&settings.provider_ids),
         vendor.caution.clone(),
     ];

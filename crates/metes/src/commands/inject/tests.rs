@@ -65,6 +65,12 @@ fn every_layout_gets_its_flags_in_the_right_place_and_can_be_undone() {
             format!("{own} --secure-port={port}"),
         ),
         (
+            json!({"command": ["tini", "--"], "args": ["ccm", "--cloud-provider=aws", "--kubeconfig=/own"]}),
+            "aws",
+            "tini --".into(),
+            format!("ccm --cloud-provider=aws {own} --secure-port={port}"),
+        ),
+        (
             json!({"command": ["/vultr", "--cloud-provider=vultr"]}),
             "vultr",
             format!("/vultr --cloud-provider=vultr {own} --secure-port={port}"),
@@ -104,6 +110,17 @@ fn edits_outlive_a_second_run_or_stop_it() {
 
     once[0]["spec"]["template"]["spec"]["containers"][0]["args"].as_array_mut().unwrap().insert(0, "--v=2".into());
     assert!(injected(once, &settings("c")).unwrap_err().to_string().contains("has been edited"));
+}
+
+#[test]
+fn a_duty_that_the_manifests_class_delegates_is_turned_off() {
+    let spec = json!({"nodes": {"delegations": [{"duty": "Initialize", "className": "talos"}]}});
+    let mut objects = manifest(json!({"args": ["--cloud-provider=aws"]}));
+    objects.push(
+        json!({"apiVersion": "metes.dev/v1alpha1", "kind": "CloudClass", "metadata": {"name": "c"}, "spec": spec}),
+    );
+    let once = injected(objects, &settings("c")).unwrap();
+    assert_eq!(ccms(&once)[0].line.list("controllers"), ["*", "-cloud-node-controller"]);
 }
 
 #[test]

@@ -1,9 +1,6 @@
 //! `metes run --hybrid-cloud`: everything that `run` needs, made from the CCM's provider name.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::coordination::v1::Lease;
 use kube::{
     Api, ResourceExt,
     api::{Patch, PatchParams},
@@ -16,6 +13,7 @@ use serde_json::{Value, json};
 use crate::{
     cluster::{
         connect::{Cluster, find_class, plain},
+        heartbeat,
         snapshot::list,
     },
     install::{self, Purpose, preflight, service_account},
@@ -45,9 +43,9 @@ pub(super) async fn prepare(
     given: Option<ClassName>,
     command: &CommandLine,
 ) -> Result<ClassName> {
-    let provider = command.get("cloud-provider").filter(|name| !name.is_empty() && *name != "external");
-    let provider =
-        provider.context("--hybrid-cloud makes the class from the CCM's --cloud-provider; add that flag after `--`")?;
+    let provider = command
+        .provider()
+        .context("--hybrid-cloud makes the class from the CCM's --cloud-provider; add that flag after `--`")?;
     let (named, config) = (given.is_some(), command.get("cloud-config").unwrap_or_default());
     let name = given.map_or_else(|| provider.parse().context("name the class with --class"), Ok)?;
     preflight::check(cluster, &[preflight::INSTALL, preflight::HOST]).await?;
@@ -56,7 +54,7 @@ pub(super) async fn prepare(
     if let Ok(present) = find_class(&classes, &name) {
         check_is_same_ccm(present, &name, provider, (!named).then_some(config))?;
         ensure!(
-            named || !is_being_served(cluster, &name).await?,
+            named || !heartbeat::is_served(cluster, &name).await?,
             "a CCM of class {name} is running. {}",
             second_account(&name)
         );
@@ -81,7 +79,7 @@ pub(super) async fn prepare(
         ensure!(named, "another command has just made class {name}. {}", second_account(&name));
     }
     if created {
-        tracing::info!("made class {name} for the providerIDs {patterns}");
+        tracing::info!(class = %name, "created the CloudClass for the providerIDs {patterns}");
         yield_default(cluster, class, &classes).await?;
     } else if !args.provider_ids.is_empty() {
         edit(cluster, class, json!({"nodes": {"providerIDs": patterns}})).await?;
@@ -95,18 +93,6 @@ pub(super) async fn prepare(
 
 fn second_account(name: &ClassName) -> String {
     format!("For a second account, add --class with a new name; for the same account, add --class {name}")
-}
-
-/// Whether a gateway renews the class's heartbeat. One that has just ended has left a fresh one, so this watches it.
-async fn is_being_served(cluster: &Cluster, name: &ClassName) -> Result<bool> {
-    let (leases, lease) =
-        (Api::<Lease>::namespaced(cluster.client.clone(), keys::NAMESPACE), keys::heartbeat_lease(name));
-    let renewed =
-        async || anyhow::Ok(timed(leases.get_opt(&lease)).await.map_err(plain)?.and_then(|it| it.spec?.renew_time));
-    let Some(first) = renewed().await? else { return Ok(false) };
-    let age = jiff::Timestamp::now().duration_since(first.0).unsigned_abs();
-    tokio::time::sleep((metes_client::heartbeat::PERIOD + Duration::from_secs(2)).saturating_sub(age)).await;
-    Ok(renewed().await? != Some(first))
 }
 
 /// Two accounts in one class would take turns at deleting each other's Nodes.
@@ -157,7 +143,7 @@ async fn adopt(cluster: &Cluster, Slim { facts: service, metadata }: &Slim<Servi
         let api = Api::<Slim<Service>>::namespaced(cluster.client.clone(), &service.namespace);
         let labelled = crate::cluster::assign::request(&api, metadata, keys::CLASS, class).await;
         labelled.map_err(plain).with_context(|| format!("cannot label {label}"))?;
-        tracing::info!("assigned {label} to {class}");
+        tracing::info!(%class, service = format!("{}/{}", service.namespace, service.name), "assigned the Service to the class");
     }
     Ok(())
 }

@@ -44,7 +44,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn execute(args: Args, mut connection: Connection) -> Result<ExitCode> {
     check_program(&args.command)?;
-    let command = CommandLine(args.command);
+    let command = CommandLine::given(args.command);
     // So that putting `metes run --class C --` before a working command line is all it takes.
     if connection.kubeconfig.is_none() {
         connection.kubeconfig = command.get("kubeconfig").map(Path::new).filter(|path| path.exists()).map(Into::into);
@@ -66,12 +66,14 @@ pub(crate) async fn execute(args: Args, mut connection: Connection) -> Result<Ex
             session = Session::start(cluster, &class, command, health) => session?,
             signal = signals.next() => return Ok(killed_by(signal.as_raw())),
         };
-        loop {
+        let status = loop {
             tokio::select! {
                 signal = signals.next() => session.signal(signal),
-                status = session.wait() => return status.map(exit_code),
+                status = session.wait() => break status,
             }
-        }
+        };
+        session.end().await;
+        status.map(exit_code)
     };
     let outcome = outcome.await;
     if let Some(controller) = controller {

@@ -1,48 +1,36 @@
-//! Marks a trial's class as abandoned when its command ends without cleaning up, even by `kill -9`.
+//! The label that says whether a trial is running or abandoned. An abandoned trial's class takes no new objects.
 
-use std::{io::Read, process::Stdio};
+use std::convert::Infallible;
 
-use anyhow::{Context, Result};
 use kube::{
-    Api,
+    Api, ResourceExt,
     api::{Patch, PatchParams},
 };
-use metes_api::{ClassName, CloudClass, keys};
-use metes_client::timed;
+use metes_api::{CloudClass, keys};
+use metes_client::{describe, heartbeat, timed};
 use serde_json::json;
-use tokio::process::{Child, Command};
 
-use crate::cluster::connect::{Cluster, Connection, plain};
+use crate::cluster::connect::Cluster;
 
-/// What `try` starts itself with.
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    class: ClassName,
-    uid: String,
+pub(super) fn is_abandoned(class: &CloudClass) -> bool {
+    class.labels().get(keys::TRIAL).is_some_and(|state| state == keys::ABANDONED)
 }
 
-pub(super) async fn mark(cluster: &Cluster, class: &ClassName, uid: &str, state: &str) -> Result<()> {
-    let patch = Patch::Merge(json!({"metadata": {"uid": uid, "labels": {keys::TRIAL: state}}}));
-    let marked =
-        timed(Api::<CloudClass>::all(cluster.client.clone()).patch(class.as_str(), &PatchParams::default(), &patch))
-            .await;
-    marked.map(drop).map_err(plain)
+pub(super) async fn mark(cluster: &Cluster, class: &CloudClass, state: &str) {
+    let patch = Patch::Merge(json!({"metadata": {"uid": class.uid(), "labels": {keys::TRIAL: state}}}));
+    let (classes, name) = (Api::<CloudClass>::all(cluster.client.clone()), class.name_any());
+    if let Err(error) = timed(classes.patch(&name, &PatchParams::default(), &patch)).await {
+        tracing::warn!(class = name, error = describe(&error), "cannot label the trial as {state}");
+    }
 }
 
-/// Starts a process that marks the class once this one has ended. Dropping it calls that off.
-pub(super) fn watch(connection: &Connection, class: &ClassName, uid: &str) -> Result<Child> {
-    let mut command = Command::new(std::env::current_exe().context("cannot find metes' own binary")?);
-    command.args(["abandon", class.as_str(), uid]).args(connection.to_args());
-    Ok(command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .process_group(0)
-        .kill_on_drop(true)
-        .spawn()?)
-}
-
-pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
-    let _ = std::io::stdin().read(&mut [0]);
-    mark(&connection.open().await?, &args.class, &args.uid, keys::ABANDONED).await
+/// The controller labels a trial as abandoned when its heartbeats stop. After a mere outage, this takes that back.
+pub(super) async fn keep_running(cluster: &Cluster, class: &CloudClass) -> Infallible {
+    let classes = Api::<CloudClass>::all(cluster.client.clone());
+    loop {
+        tokio::time::sleep(heartbeat::PERIOD).await;
+        if timed(classes.get(&class.name_any())).await.is_ok_and(|now| is_abandoned(&now)) {
+            mark(cluster, class, keys::RUNNING).await;
+        }
+    }
 }

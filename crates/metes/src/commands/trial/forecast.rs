@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use metes_api::{ClassName, keys};
 use metes_policy::{
-    Class, Classes, list,
-    node::{Decision, Node, State, decide, is_backend, is_excluded_by_choice},
+    Classes, list,
+    node::{Decision, Node, decide},
     service::Service,
 };
 
@@ -49,7 +49,7 @@ pub(super) fn forecast(
         if has_node(&before) && !has_node(&after) {
             harms.push(format!("class {name} would have no Nodes until the trial ends"));
         }
-        let has_backend = |state: &[(&Node, Decision)]| state.iter().any(|(node, it)| balances_onto(class, node, it));
+        let has_backend = |state: &[(&Node, Decision)]| state.iter().any(|(node, it)| it.is_backend_of(class, node));
         let is_served = |it: &&Service| it.stamp.as_ref().is_some_and(|it| it.owner == *name) && it.has_load_balancer();
         let served: Vec<_> = services.iter().filter(is_served).map(Service::reference).collect();
         if !served.is_empty() && has_backend(&before) && !has_backend(&after) {
@@ -61,16 +61,4 @@ pub(super) fn forecast(
         }
     }
     Forecast { borrowed: borrowed.collect(), harms }
-}
-
-/// Whether the CCM of `class` takes the Node as a backend, once `decision` is stamped on it.
-fn balances_onto(class: &Class, node: &Node, decision: &Decision) -> bool {
-    let exclusion = node.labels.get(keys::EXCLUDE_FROM_LOAD_BALANCERS);
-    let is_opted_out = is_excluded_by_choice(exclusion);
-    // A Direct CCM sees every Node, and only the exclusion label keeps one out of its load balancers.
-    let is_offered = match class.is_direct() {
-        true => !decision.exclude,
-        false => decision.stamp.rights_of(&class.name).is_some(),
-    };
-    is_offered && !is_opted_out && is_backend(decision.stamp.state.map(State::as_str), node.uninitialized, true)
 }

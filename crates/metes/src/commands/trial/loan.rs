@@ -71,7 +71,7 @@ pub(super) async fn lend(cluster: &Cluster, nodes: &[Slim<Node>], trial: &ClassN
     for node in nodes {
         let Node { name, labels, .. } = &node.facts;
         record(cluster, node, trial, labels.get(keys::OWNER).unwrap_or_default()).await?;
-        tracing::info!("borrowing Node {name}; it leaves its owner's load balancers and routes until the trial ends");
+        tracing::info!(class = %trial, node = &**name, "borrowing the Node, which leaves its owner's load balancers and routes until the trial ends");
     }
     let waiting = format!("{}={trial},{}!={trial}", keys::REQUESTED_CLASS, keys::OWNER);
     let stamped = async || Ok(list(api.clone(), Some(&waiting)).await?.is_empty().then_some(()));

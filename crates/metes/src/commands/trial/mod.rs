@@ -1,6 +1,6 @@
 //! `metes try`.
 
-pub(crate) mod abandon;
+mod abandon;
 mod end;
 mod forecast;
 mod joiners;
@@ -11,7 +11,7 @@ use std::{collections::BTreeSet, ffi::OsStr, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::{Api, ResourceExt};
-use metes_api::{ClassName, CloudClass, ConditionType, keys};
+use metes_api::{ClassName, CloudClass, keys};
 use metes_client::Slim;
 use metes_policy::{Classes, node::Node, service::Service};
 use rustix::process::Signal;
@@ -20,6 +20,7 @@ use serde_json::{Value, json};
 use crate::{
     cluster::{
         connect::{Cluster, Connection, find_class},
+        heartbeat,
         loan::give_back,
         snapshot::list,
     },
@@ -99,13 +100,13 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<ExitC
         None => (resume(&args, &cluster, &classes).await?, Vec::new()),
     };
 
-    let (name, uid) = (&args.name, class.uid().unwrap_or_default());
-    let _watcher = abandon::watch(connection, name, &uid)?;
+    let name = &args.name;
     let controller = Embedded::start(&cluster);
     let trial = Trial { args: &args, connection, cluster: &cluster, class, to_lend };
     let mut session = None;
     let outcome = tokio::select! {
         outcome = trial.run(&mut session) => outcome,
+        never = abandon::keep_running(&cluster, &trial.class), if !args.cleanup => match never {},
         // Ctrl-C is how a trial with no suite is meant to end.
         signal = signals.next() => Ok(if args.exec.is_some() { killed_by(signal.as_raw()) } else { ExitCode::SUCCESS }),
     };
@@ -117,7 +118,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<ExitC
     };
     controller.stop().await;
     if let Err(error) = finished {
-        let _ = abandon::mark(&cluster, name, &uid, keys::ABANDONED).await;
+        abandon::mark(&cluster, &trial.class, keys::ABANDONED).await;
         let cause = outcome.err().map(|cause| format!("{cause:#}; then ")).unwrap_or_default();
         bail!("{cause}the cleanup did not end: {error:#}. Finish it: metes try --name {name} --cleanup -- CCM ARGS");
     }
@@ -205,13 +206,9 @@ async fn resume(args: &Args, cluster: &Cluster, classes: &[CloudClass]) -> Resul
     let class = find_class(classes, name).ok().filter(|class| class.labels().contains_key(keys::TRIAL));
     let class =
         class.with_context(|| format!("there is no trial {name}; see: kubectl get cloudclasses -l {}", keys::TRIAL))?;
-    let is_marked = class.labels().get(keys::TRIAL).is_some_and(|state| state == keys::ABANDONED);
     ensure!(
-        is_marked || !class.is(ConditionType::Connected),
-        "the trial {name} is still running; end it with Ctrl-C, or if its machine is gone run: kubectl label cloudclass {name} \
-         --overwrite {}={}",
-        keys::TRIAL,
-        keys::ABANDONED
+        abandon::is_abandoned(class) || !heartbeat::is_served(cluster, name).await?,
+        "the trial {name} is still running; end that `metes try` with Ctrl-C, and it cleans up by itself"
     );
     let left = end::load_balancers(cluster, name).await?;
     ensure!(
@@ -233,7 +230,7 @@ impl Trial<'_> {
         let starting = Session::start(
             self.cluster.acting_as(service_account::identity(name))?,
             name,
-            CommandLine(self.args.command.clone()),
+            CommandLine::given(self.args.command.clone()),
             None,
         );
         let started = tokio::time::timeout(*timeout, starting)

@@ -111,3 +111,19 @@ async fn doctor_finds_each_kind_of_trouble() {
     assert_found(&found, "UnsafeCleanup", &["ccm-v2", "--cluster-name"]);
     assert_found(&found, "VersionSkew", &["99.0.0", "metes install"]);
 }
+
+#[tokio::test]
+async fn doctor_reports_each_edit_that_an_injected_ccm_has_lost() {
+    let metes = metes().await;
+    let stock = deployment("ccm", json!({"image": "example.com/ccm", "args": ["--cloud-provider=aws"]}));
+    let injected = inject(&metes, &stock, &["--class=a"]).await;
+    let wrong_flags = async |manifest: &str| {
+        kubectl(&metes, &["apply", "-f", "-"], Some(manifest)).await;
+        doctor_findings(&metes).await.into_iter().filter(|(reason, _)| reason == "WrongFlags").collect::<Vec<_>>()
+    };
+    assert_eq!(wrong_flags(&injected).await, []);
+    let edited = injected.replace("--kubeconfig=/var/run/metes/kubeconfig", "--master=https://example.com");
+    let found = wrong_flags(&edited).await;
+    assert_found(&found, "WrongFlags", &["deployment/kube-system/ccm-a", "--kubeconfig=/var/run/metes/kubeconfig"]);
+    assert_found(&found, "WrongFlags", &["--master"]);
+}

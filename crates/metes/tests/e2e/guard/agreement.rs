@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client};
 use metes_api::CloudClass;
 use metes_client::Slim;
@@ -37,19 +36,7 @@ async fn start(kind: &str) -> (Metes, Client, Classes) {
 }
 
 fn shape(node: Value) -> Shape {
-    let node: Node = serde_json::from_value(node).unwrap();
-    let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
-    let (network, others): (Vec<_>, Vec<_>) =
-        status.conditions.unwrap_or_default().into_iter().partition(|it| it.type_ == "NetworkUnavailable");
-    Shape {
-        labels: node.metadata.labels.unwrap_or_default(),
-        annotations: node.metadata.annotations.unwrap_or_default(),
-        provider_id: spec.provider_id.unwrap_or_default(),
-        taints: spec.taints.into_iter().flatten().map(|it| [it.key, it.value.unwrap_or_default(), it.effect]).collect(),
-        network: vec![format!("{:?} {network:?}", spec.pod_cidrs)],
-        recorded: others.iter().any(|it| it.type_ == "metes.dev/Stamp"),
-        rest: vec![format!("{:?} {:?} {others:?}", node.metadata.finalizers, status.addresses)],
-    }
+    metes_gateway::node_shape(&node).unwrap()
 }
 
 /// Sends a write as the rogue in a dry run, and checks the guard's verdict, word for word, against `expected`.

@@ -97,3 +97,27 @@ async fn too_few_rights_or_no_provider_change_nothing() {
     assert!(metes.writes()[earlier..].iter().all(|write| write.resource.ends_with("reviews")
         || write.resource == "clusterrolebindings" && write.name.starts_with("grant")));
 }
+
+#[tokio::test]
+async fn routes_that_it_turns_off_come_back_with_the_command_in_its_warning() {
+    let metes = metes().await;
+    let cloud = Cloud::start(&metes, "alpha", "a").await;
+    let args = [command(&cloud, &["--hybrid-cloud"]), vec!["--cluster-cidr=10.244.0.0/16".into()]].concat();
+    let start = || metes.spawn("hybrid", &metes.admin_kubeconfig(), &as_strs(&args));
+    let first = start();
+    cloud.add_machine("w-1").await;
+    metes.join(NewNode::named("w-1").ready().pod_cidr("10.244.1.0/24")).await;
+    metes.node_initialized("w-1", "alpha").await;
+    first.signal(Signal::TERM);
+    first.wait().await;
+    assert!(cloud.routes().await.is_empty());
+    // A command that has ended says so, and its successor need not wait for its heartbeat to expire.
+    let lease = get(&metes.admin(), "/apis/coordination.k8s.io/v1/namespaces/metes-system/leases/alpha.gateway").await;
+    assert!(lease.ok()["spec"]["renewTime"].is_null());
+
+    let log = first.log();
+    let advice = log.split_once("kubectl ").unwrap().1.split(" class=").next().unwrap();
+    kubectl(&metes, &as_strs(&shlex::split(advice).unwrap()), None).await;
+    let _second = start();
+    wait::for_("a route", async || cloud.routes().await.iter().any(|route| route.node == "w-1")).await;
+}

@@ -68,6 +68,37 @@ async fn it_keeps_the_users_flags_but_for_those_that_bypass_or_collide() {
 }
 
 #[tokio::test]
+async fn a_ccm_behind_a_shell_or_a_wrapper_gets_every_flag() {
+    let metes = with_class().await;
+    let cloud = Cloud::start(&metes, "alpha", "a").await;
+    let ccm = [cloud.ccm_command(), vec!["--secure-port=0".into(), "--leader-elect=false".into()]].concat();
+    let script = format!("exec {} \"$@\"", shlex::try_join(as_strs(&ccm)).unwrap());
+    // `env --` stands for `tini --`.
+    for (node, command) in
+        [("shell", vec!["sh", "-c", &script]), ("wrapped", [vec!["env", "--"], as_strs(&ccm)].concat())]
+    {
+        let args = [vec!["run", "--class=a", "--"], command].concat();
+        let _run = metes.spawn(node, &metes.kubeconfig_as(&identity("a"), &[]), &args);
+        join_machine(&metes, &cloud, node).await;
+        metes.node_initialized(node, "a").await;
+    }
+}
+
+#[tokio::test]
+async fn a_ccm_that_loses_the_race_for_its_port_is_started_again_on_another() {
+    let metes = with_class().await;
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let (flag, folder) = (format!("--secure-port={port}"), tempfile::tempdir().unwrap());
+    let taken = folder.path().join("taken");
+    let fail_once_taken = format!("echo started; until [ -e {} ]; do sleep 0.1; done; exit 1", taken.display());
+    let run = script(&metes, &format!("case \"$*\" in *{flag}*) {fail_once_taken};; *) exit 7;; esac"), &[&flag]);
+    run.wait_for_log("started\n").await;
+    let _rival = TcpListener::bind(("127.0.0.1", port)).unwrap();
+    std::fs::write(taken, "").unwrap();
+    assert_eq!(run.wait().await.code(), Some(7));
+}
+
+#[tokio::test]
 async fn it_passes_on_signals_and_the_exit_code() {
     let metes = with_class().await;
     assert_eq!(script(&metes, "exit 7", &[]).wait().await.code(), Some(7));

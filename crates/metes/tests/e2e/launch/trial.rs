@@ -170,9 +170,18 @@ async fn after_kill_9_the_class_is_abandoned_and_cleanup_finishes() {
     metes.create_service(NewService::named("e2e").class("metes.dev/t")).await;
     cloud.balances("e2e", &[]).await;
     metes.condition("t", "Connected", "Connected").await;
-    assert_mentions(&metes.fails(&["try", "--name=t", "--cleanup"]).await, &["kubectl label cloudclass t"]);
+    assert_mentions(&metes.fails(&["try", "--name=t", "--cleanup"]).await, &["Ctrl-C"]);
+
+    // As the controller does after an outage. A trial that is still running takes that back.
+    kubectl(&metes, &["label", "--overwrite", "cloudclass", "t", "metes.dev/trial=abandoned"], None).await;
+    wait::for_("the label", async || metes.classes().get("t").await.unwrap().labels()["metes.dev/trial"] == "running")
+        .await;
 
     trial.signal(Signal::KILL);
+    trial.wait().await;
+    let expired = json!({"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}});
+    let heartbeat = "/apis/coordination.k8s.io/v1/namespaces/metes-system/leases/t.gateway";
+    send(&metes.admin(), "PATCH", heartbeat, MERGE, expired).await.ok();
     assert_mentions(&metes.condition("t", "Connected", "Abandoned").await, &["metes try --name t --cleanup"]);
     metes.create_service(NewService::named("late").class("metes.dev/t")).await;
     assert_mentions(&metes.event("Service", "late", "RequestRefused").await, &[&Ineligible::Abandoned.to_string()]);

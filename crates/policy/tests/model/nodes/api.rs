@@ -71,14 +71,14 @@ impl Stored {
     }
 
     pub(super) fn shape(&self) -> Shape {
-        let taint = self.tainted.then(|| [UNINITIALIZED_TAINT, "true", "NoSchedule"].map(Into::into));
-        Shape {
-            labels: self.labels.clone(),
-            provider_id: self.id().unwrap_or_default(),
-            taints: taint.into_iter().collect(),
-            recorded: self.record.is_some(),
-            ..Shape::default()
+        let mut shape = Shape::new(self.labels.clone(), Default::default(), self.id().unwrap_or_default());
+        if self.tainted {
+            shape.add_taint(UNINITIALIZED_TAINT.into(), "true".into(), "NoSchedule".into());
         }
+        if self.record.is_some() {
+            shape.add_condition(metes_api::keys::STAMP_CONDITION.into(), Default::default());
+        }
+        shape
     }
 
     pub(super) fn facts(&self) -> Node {

@@ -1,55 +1,42 @@
 //! Turns off the controllers that a CCM's class has no duty for.
 
 use metes_api::Duty;
-use metes_gateway::Serving;
 use metes_policy::{
+    Class, Classes,
     controllers::{LIFECYCLE, NODE, Names, ROUTE, SERVICE, is_chosen},
     routes::{self, NoRoutes},
 };
 
-use super::help;
-use crate::launch::command_line::CommandLine;
+use super::command_line::CommandLine;
 
 /// What a class's CCM is to do.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Duties {
-    initialises: bool,
+pub(crate) struct Duties {
+    initializes: bool,
     deletes: bool,
-    routes: Result<(), NoRoutes>,
+    pub(crate) routes: Result<(), NoRoutes>,
     /// Whether the vendor's own controllers, such as AWS's tagging, stay off too.
     library_only: bool,
 }
 
 impl Duties {
-    pub(super) fn of(Serving { class, classes }: &Serving, cluster_cidr: Option<&str>) -> Self {
+    pub(crate) fn of(class: &Class, classes: &Classes, line: &CommandLine) -> Self {
         Self {
-            initialises: classes.has_duty(&class.name, Duty::Initialize),
+            initializes: classes.has_duty(&class.name, Duty::Initialize),
             deletes: classes.has_duty(&class.name, Duty::Lifecycle),
-            routes: routes::check(class, cluster_cidr),
+            routes: routes::check(class, line.get("cluster-cidr")),
             library_only: class.trial,
         }
     }
 
-    pub(super) async fn impose(&self, command: &mut CommandLine) {
-        if let Err(why) = &self.routes {
-            if *why != NoRoutes::Disabled {
-                tracing::warn!("the CCM starts without its route controller: {why}");
-            }
-            command.set("configure-cloud-routes", "false", &why.to_string());
-        }
-        // The route controller has a flag of its own, so the usual class needs no names.
-        let needs_names = !self.initialises || !self.deletes || self.library_only;
-        let known = if needs_names { listed_controllers(&help::ask(command).await) } else { Vec::new() };
-        let given = command.list("controllers");
-        let wanted = self.controllers(&given, &known);
-        if wanted != given {
-            command.set("controllers", &wanted.join(","), "the class has no duty for the others");
-        }
+    /// Whether any controller must be turned off by name. The route controller has a flag of its own.
+    pub(crate) fn needs_names(&self) -> bool {
+        !self.initializes || !self.deletes || self.library_only
     }
 
     /// The value of `--controllers`, from the one that the user has `given` and the names that the build knows.
-    fn controllers(&self, given: &[String], known: &[String]) -> Vec<String> {
-        let off: Vec<_> = [(NODE, self.initialises), (LIFECYCLE, self.deletes)]
+    pub(super) fn controllers(&self, given: &[String], known: &[String]) -> Vec<String> {
+        let off: Vec<_> = [(NODE, self.initializes), (LIFECYCLE, self.deletes)]
             .into_iter()
             .filter(|(_, on)| !on)
             .map(|it| it.0)
@@ -70,14 +57,15 @@ impl Duties {
             wanted.push("*".into());
         }
         if wanted.iter().any(|word| word == "*") {
-            wanted.extend(off.iter().filter_map(name).map(|name| format!("-{name}")));
+            let still_on: Vec<_> = off.iter().filter(|names| is_chosen(&wanted, *names)).filter_map(name).collect();
+            wanted.extend(still_on.into_iter().map(|name| format!("-{name}")));
         }
         wanted
     }
 }
 
 /// The names that the CCM's `--help` lists. An unknown name would be fatal to it.
-fn listed_controllers(help: &str) -> Vec<String> {
+pub(crate) fn listed_controllers(help: &str) -> Vec<String> {
     let list = help.split_once("All controllers:").map_or("", |(_, rest)| rest);
     let mut names = Vec::new();
     // The list can be wrapped over lines, and ends with the first name that has no comma after it.
@@ -96,8 +84,8 @@ mod tests {
 
     #[test]
     fn controllers_are_only_ever_turned_off_and_by_a_name_that_the_build_knows() {
-        let duties = |initialises, deletes, library_only| Duties {
-            initialises,
+        let duties = |initializes, deletes, library_only| Duties {
+            initializes,
             deletes,
             routes: Err(NoRoutes::Disabled),
             library_only,
@@ -110,6 +98,7 @@ mod tests {
             (duties(false, false, false), "*,-service", old, "*,-service,-cloud-node,-cloud-node-lifecycle"),
             (duties(true, false, false), "cloud-node-lifecycle,cloud-node", "", "cloud-node"),
             (duties(true, false, false), "", "All controllers: cloud-node-controller (default [*])", "*"),
+            (duties(false, true, false), "*,-cloud-node", "", "*,-cloud-node"),
             (duties(false, false, true), "", old, "service"),
             (
                 duties(true, true, true),

@@ -1,0 +1,154 @@
+//! The fields that metes reads of any object, as the API server sends them. [`Facts`](crate::Facts) picks from these.
+//!
+//! Bulky fields, such as a Node's images, are skipped. So is every time that a client can write: Kubernetes stores times
+//! that no date type holds, and one such object would fail a whole list.
+
+#![allow(missing_docs, reason = "the fields are those of the Kubernetes API")]
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::ByteString;
+use metes_policy::Labels;
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Object {
+    pub metadata: Metadata,
+    pub spec: Spec,
+    pub status: Status,
+    /// Of a ConfigMap.
+    pub data: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: String,
+    pub namespace: Option<String>,
+    pub uid: String,
+    pub resource_version: Option<String>,
+    pub creation_timestamp: Option<jiff::Timestamp>,
+    pub deletion_timestamp: Option<IgnoredAny>,
+    pub labels: Labels,
+    pub annotations: BTreeMap<String, String>,
+    pub finalizers: Vec<String>,
+    managed_fields: Vec<ManagedFields>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ManagedFields {
+    manager: Option<String>,
+    fields_v1: Option<Box<FieldSet>>,
+}
+
+/// One level of a set of managed fields. Only the path to a Service's addresses is followed.
+#[derive(Deserialize)]
+struct FieldSet {
+    #[serde(rename = "f:status")]
+    status: Option<Box<Self>>,
+    #[serde(rename = "f:loadBalancer")]
+    load_balancer: Option<Box<Self>>,
+    #[serde(rename = "f:ingress")]
+    ingress: Option<IgnoredAny>,
+}
+
+impl Metadata {
+    /// The field manager of a Service's `status.loadBalancer.ingress`, which is usually the writer's program name.
+    pub fn address_writer(&self) -> Option<&str> {
+        self.managed_fields.iter().find_map(|entry| {
+            entry.fields_v1.as_ref()?.status.as_ref()?.load_balancer.as_ref()?.ingress?;
+            entry.manager.as_deref()
+        })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    // Of a Node.
+    #[serde(rename = "providerID")]
+    pub provider_id: String,
+    pub taints: Vec<Taint>,
+    #[serde(rename = "podCIDRs")]
+    pub pod_cidrs: Vec<String>,
+    // Of a Service.
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub load_balancer_class: Option<Box<str>>,
+    // Of a CertificateSigningRequest.
+    pub request: ByteString,
+    pub signer_name: String,
+    pub username: Option<String>,
+    pub groups: Option<Vec<String>>,
+}
+
+/// A taint that can be written back as it came.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Taint {
+    pub key: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    pub effect: String,
+    #[serde(flatten)]
+    pub rest: BTreeMap<String, serde_json::Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub conditions: Vec<Condition>,
+    /// Of a Node.
+    pub addresses: Vec<Address>,
+    /// Of a Service.
+    pub load_balancer: LoadBalancer,
+    /// Of a CertificateSigningRequest.
+    pub certificate: Option<ByteString>,
+}
+
+impl Status {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.condition("Ready").is_some_and(|condition| condition.status == "True")
+    }
+
+    /// The signed copy of a Node's stamp.
+    pub fn stamp_record(&self) -> Option<Box<str>> {
+        self.condition(metes_api::keys::STAMP_CONDITION).map(|condition| condition.message.as_str().into())
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Address {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub address: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct LoadBalancer {
+    pub ingress: Vec<Ingress>,
+}
+
+#[derive(Deserialize)]
+pub struct Ingress {
+    pub ip: Option<String>,
+    pub hostname: Option<String>,
+}

@@ -1,0 +1,29 @@
+//! Finds out whether a process is serving a class.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Api;
+use metes_api::{ClassName, keys};
+use metes_client::{
+    heartbeat::{Heartbeat, VALIDITY},
+    timed,
+};
+
+use super::{
+    connect::{Cluster, plain},
+    wait,
+};
+
+/// A process that was just killed has left a fresh heartbeat, so this waits until the heartbeat is renewed or expires.
+pub(crate) async fn is_served(cluster: &Cluster, class: &ClassName) -> Result<bool> {
+    let leases = Api::<Lease>::namespaced(cluster.client.clone(), keys::NAMESPACE);
+    let fresh = async || {
+        let lease = timed(leases.get_opt(&keys::heartbeat_lease(class))).await.map_err(plain)?;
+        anyhow::Ok(lease.and_then(|lease| Heartbeat::read(&lease).fresh(Timestamp::now())))
+    };
+    let Some(first) = fresh().await? else { return Ok(false) };
+    tracing::info!(%class, "the class has a recent heartbeat; waiting up to {VALIDITY:?} to see whether it is renewed");
+    let changed = async || Ok(Some(fresh().await?).filter(|latest| *latest != Some(first)));
+    Ok(wait::until(2 * VALIDITY, "the heartbeat to be renewed or to expire", changed).await?.is_some())
+}

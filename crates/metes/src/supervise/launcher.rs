@@ -1,0 +1,125 @@
+//! Starts a CCM as a child process, with the edits that it needs on this host.
+
+use std::{ffi::OsStr, net::SocketAddr, process::Stdio, time::Duration};
+
+use anyhow::Result;
+use metes_api::ClassName;
+use metes_gateway::Serving;
+use metes_policy::routes::NoRoutes;
+
+use super::{child_process::ChildProcess, lease, ports};
+use crate::{
+    cluster::connect::Cluster,
+    launch::{
+        command_line::CommandLine,
+        duties::{Duties, listed_controllers},
+        edits::{Invocation, Placement, Purpose, edits},
+        presets::{self, Server},
+    },
+};
+
+const HELP_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) struct Launcher {
+    class: ClassName,
+    pub(super) given: Invocation,
+    pub(super) duties: Duties,
+    servers: Vec<Server>,
+    kubeconfig: String,
+    keeps_lease: bool,
+}
+
+/// A CCM that has been started.
+pub(super) struct Launched {
+    pub(super) process: ChildProcess,
+    /// The addresses that were free at its start, and on which it may listen.
+    addresses: Vec<SocketAddr>,
+}
+
+impl Launched {
+    /// After the CCM has ended: whether another process has one of its ports, having been faster to bind it.
+    pub(super) fn lost_a_port(&self) -> bool {
+        self.addresses.iter().copied().any(ports::is_taken)
+    }
+}
+
+impl Launcher {
+    pub(super) async fn new(
+        cluster: &Cluster,
+        serving: &Serving,
+        line: CommandLine,
+        kubeconfig: String,
+    ) -> Result<Self> {
+        let (class, duties) = (serving.class.name.clone(), Duties::of(&serving.class, &serving.classes, &line));
+        if let (Err(why), Some(range)) = (&duties.routes, line.route_range()) {
+            let patch = serde_json::json!({"spec": {"controller": {"routes": "Enabled"}}});
+            let fix = (*why == NoRoutes::Disabled && !serving.class.trial).then(|| {
+                format!(". To turn routes on, run this and restart the CCM: kubectl patch cloudclass {class} --type merge -p '{patch}'")
+            });
+            tracing::warn!(%class, "the CCM will manage no routes in {range}, because {why}{}", fix.unwrap_or_default());
+        }
+        let servers = presets::preset(line.provider().unwrap_or_default())?.servers;
+        let keeps_lease = lease::may_keep(&line, cluster, &class).await;
+        let variables =
+            std::env::vars_os().filter_map(|(key, value)| Some((key.into_string().ok()?, value.into_string().ok()?)));
+        Ok(Self {
+            class,
+            given: Invocation { line, environment: variables.collect() },
+            duties,
+            servers,
+            kubeconfig,
+            keeps_lease,
+        })
+    }
+
+    fn placement(&self) -> Placement<'_> {
+        Placement { kubeconfig: &self.kubeconfig, keeps_lease: self.keeps_lease, ..Placement::default() }
+    }
+
+    /// What the CCM prints for `--help`, or nothing if that fails. Builds differ in their flags and controller names.
+    async fn help(&self) -> String {
+        // A program that ignores --help must not reach the API server except through the gateway.
+        let mut ccm = self.given.clone();
+        let edits = edits(&self.class, &self.duties, &self.given, &self.placement());
+        edits.iter().filter(|edit| edit.purpose == Purpose::Gateway).for_each(|edit| ccm.apply(edit));
+        ccm.line.set("help", Some("true"));
+        let [program, arguments @ ..] = &ccm.line.0[..] else { return String::new() };
+        let mut command = tokio::process::Command::new(program);
+        command.args(arguments).envs(ccm.environment).stdin(Stdio::null()).kill_on_drop(true);
+        match tokio::time::timeout(HELP_TIMEOUT, command.output()).await {
+            Ok(Ok(output)) => String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned(),
+            _ => String::new(),
+        }
+    }
+
+    pub(super) async fn launch(&self) -> Result<Launched> {
+        let (mut moved, mut addresses) = (Vec::new(), Vec::new());
+        for server in &self.servers {
+            let wanted = ports::addresses(&self.given, server);
+            match wanted.iter().find(|(address, _)| ports::is_taken(*address)) {
+                None => addresses.extend(wanted.iter().map(|(address, _)| *address)),
+                Some((taken, is_certain)) if *is_certain || self.help().await.contains(&server.setting.to_string()) => {
+                    let free = ports::free_on(taken.ip())?;
+                    tracing::info!(class = %self.class, "port {} is taken, so the CCM will use port {free}", taken.port());
+                    moved.push((server, free));
+                    addresses.push((taken.ip(), free).into());
+                }
+                Some(_) => {}
+            }
+        }
+        let names = if self.duties.needs_names() { listed_controllers(&self.help().await) } else { Vec::new() };
+        let placement = Placement { ports: &moved, controller_names: &names, ..self.placement() };
+        let mut ccm = self.given.clone();
+        for edit in edits(&self.class, &self.duties, &self.given, &placement) {
+            if let Some(given) = self.given.get(&edit.setting) {
+                tracing::info!(class = %self.class, given, "metes will {edit}, because {}", edit.purpose.why());
+            }
+            ccm.apply(&edit);
+        }
+        let environment: Vec<_> =
+            ccm.environment.iter().map(|(key, value)| (key.as_str(), OsStr::new(value))).collect();
+        let process = ChildProcess::spawn(&ccm.line.0, &environment)?;
+        tracing::info!(class = %self.class, pid = process.child.id(), "started the CCM");
+        Ok(Launched { process, addresses })
+    }
+}
