@@ -16,7 +16,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use metes_client::log;
 use tracing::level_filters::LevelFilter;
 
-use crate::{cluster::connect::Connection, commands::Command};
+use crate::{cluster::Connection, commands::Command};
 
 /// Lets any number of cloud controller managers (CCMs) share one Kubernetes cluster.
 #[derive(Parser)]
@@ -24,10 +24,10 @@ use crate::{cluster::connect::Connection, commands::Command};
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// Log more, such as each request to a gateway
+    /// Log more detail, such as each request to a gateway
     #[arg(short, long, global = true)]
     verbose: bool,
-    /// How to write the log
+    /// The log format
     #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
     log_format: log::Format,
     #[command(flatten)]
@@ -48,7 +48,7 @@ fn main() -> ExitCode {
 
 fn execute(Cli { command, verbose, log_format, log_levels, connection }: Cli) -> anyhow::Result<ExitCode> {
     log_levels.start(log_format, verbose, LevelFilter::OFF);
-    // One thread is enough for every part, and keeps a sidecar small.
+    // One thread is enough for every command, and keeps the sidecar's memory low.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(command.execute(connection, Cli::command))
 }

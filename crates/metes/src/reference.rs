@@ -1,4 +1,4 @@
-//! Holds the manual to the code: the references are generated, and every documented command must parse.
+//! Keeps the docs consistent with the code: generates the reference pages, and parses every documented command.
 
 use std::{
     fmt::Write,

@@ -1,27 +1,30 @@
 //! Sets the label by which a Node or a Service asks for a class.
 
+use anyhow::Result;
 use kube::{
     Api,
     api::{ObjectMeta, Patch, PatchParams},
 };
 use metes_api::ClassName;
-use metes_client::{Facts, Slim, timed};
+use metes_client::{Facts, Slim};
 use serde_json::json;
 
-/// The field manager of the labels that are set here, by which `uninstall` knows them.
+use super::send;
+
+/// The field manager of these labels. `uninstall` removes only the labels that this manager has set.
 pub(crate) const MANAGER: &str = "metes-assign";
 
 pub(crate) fn as_manager() -> PatchParams {
     PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() }
 }
 
-/// Sets the label `key`, by which an object asks for a class. With the UID, a new object of the same name is refused.
+/// Sets the label `key` to `class`. The patch has the UID, so it fails on a new object of the same name.
 pub(crate) async fn request<F: Facts>(
     api: &Api<Slim<F>>,
     object: &ObjectMeta,
     key: &str,
     class: &ClassName,
-) -> kube::Result<()> {
+) -> Result<()> {
     let patch = Patch::Merge(json!({"metadata": {"uid": object.uid, "labels": {key: class}}}));
-    timed(api.patch(object.name.as_deref().unwrap_or_default(), &as_manager(), &patch)).await.map(drop)
+    send(api.patch(object.name.as_deref().unwrap_or_default(), &as_manager(), &patch)).await.map(drop)
 }

@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
-use kube::{Api, Client, Config, api::ListParams, config::KubeConfigOptions};
+use kube::{Api, Client, Config, Resource, api::ListParams, config::KubeConfigOptions, core::NamespaceResourceScope};
 use metes_api::{ClassName, CloudClass, keys};
 use metes_client::{code, describe, stamp_key, timed};
 use metes_policy::Classes;
+
+use super::api_error;
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Connection")]
@@ -14,42 +16,37 @@ pub(crate) struct Connection {
     /// The kubeconfig file [default: $KUBECONFIG, then ~/.kube/config, then the pod's ServiceAccount]
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context to use
+    /// The kubeconfig context to use
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
-    /// The kubeconfig's cluster to use
+    /// The kubeconfig cluster to use
     #[arg(long, global = true, value_name = "NAME")]
     cluster: Option<String>,
-    /// The kubeconfig's user to use
+    /// The kubeconfig user to use
     #[arg(long, global = true, value_name = "NAME")]
     user: Option<String>,
     /// The API server's address
     #[arg(short, long, global = true, value_name = "URL")]
     pub(crate) server: Option<String>,
-    /// The API user to act as
+    /// The user to impersonate
     #[arg(long = "as", global = true, value_name = "USER")]
     impersonate: Option<String>,
-    /// A group to act as; can be repeated
+    /// A group to impersonate. Can be repeated
     #[arg(long = "as-group", global = true, value_name = "GROUP", requires = "impersonate")]
     impersonate_groups: Vec<String>,
 }
 
-/// An API server that has answered.
+/// A connection to an API server that has accepted the credentials.
 pub(crate) struct Cluster {
     pub(crate) config: Config,
     pub(crate) client: Client,
-    /// Who it takes these credentials for.
+    /// The user name that the API server sees.
     pub(crate) user: String,
 }
 
-/// The API server's own words, without the client library's dump of the whole `Status`.
-pub(crate) fn plain(error: kube::Error) -> anyhow::Error {
-    anyhow!(describe(&error))
-}
-
 impl Connection {
-    /// Whether a program that is given the same kubeconfig reaches the same cluster.
-    pub(crate) fn is_whole_kubeconfig(&self) -> bool {
+    /// Whether the kubeconfig alone selects the cluster, so that a child process with that file reaches the same one.
+    pub(crate) fn uses_only_kubeconfig(&self) -> bool {
         [&self.context, &self.cluster, &self.user, &self.server].iter().all(|flag| flag.is_none())
     }
 
@@ -69,12 +66,15 @@ impl Connection {
 
     pub(crate) async fn open(&self) -> Result<Cluster> {
         let config = self.config().await?;
-        let client = Client::try_from(config.clone()).map_err(plain).context("cannot use the credentials")?;
+        let client = Client::try_from(config.clone())
+            .map_err(api_error)
+            .context("cannot create an API client from the kubeconfig")?;
         let url = &config.cluster_url;
         let user = metes_client::whoami(&client).await.map_err(|error| match code(&error) {
-            Some(401 | 403) => anyhow!("the API server at {url} does not accept these credentials; renew them"),
+            Some(401 | 403) => anyhow!("the API server at {url} rejected your credentials; renew them"),
             _ => anyhow!(
-                "cannot reach the API server at {url}: {}; check that it is up, and the address in the kubeconfig",
+                "cannot reach the API server at {url}: {}; check that it is running and that the kubeconfig has its \
+                 address",
                 describe(&error)
             ),
         })?;
@@ -83,36 +83,45 @@ impl Connection {
 }
 
 impl Cluster {
-    /// The same server, as a ServiceAccount. Unlike one of its tokens, this never expires.
-    pub(crate) fn acting_as(&self, user: String) -> Result<Self> {
+    pub(crate) fn all<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
+        Api::all(self.client.clone())
+    }
+
+    pub(crate) fn namespaced<K>(&self, namespace: &str) -> Api<K>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+    {
+        Api::namespaced(self.client.clone(), namespace)
+    }
+    /// A connection that impersonates `user`. Unlike a ServiceAccount token, impersonation never expires.
+    pub(crate) fn acting_as(&self, user: String, groups: Option<Vec<String>>) -> Result<Self> {
         let mut config = self.config.clone();
-        (config.auth_info.impersonate, config.auth_info.impersonate_groups) = (Some(user.clone()), None);
-        Ok(Self { client: Client::try_from(config.clone()).map_err(plain)?, config, user })
+        (config.auth_info.impersonate, config.auth_info.impersonate_groups) = (Some(user.clone()), groups);
+        Ok(Self { client: Client::try_from(config.clone()).map_err(api_error)?, config, user })
     }
 
     /// `None` if metes is not installed.
     async fn read_classes(&self) -> Result<Option<Vec<CloudClass>>> {
-        let error = match timed(Api::<CloudClass>::all(self.client.clone()).list(&ListParams::default())).await {
+        let error = match timed(self.all().list(&ListParams::default())).await {
             Ok(classes) => return Ok(Some(classes.items)),
             Err(error) if code(&error) == Some(404) => return Ok(None),
             Err(error) => error,
         };
-        // Without metes, most users get 403 and not 404. Anybody may ask which APIs there are.
+        // Without metes, most users get 403 instead of 404. API discovery is open to everyone, so it tells which.
         match timed(self.client.list_api_group_resources(keys::API_VERSION)).await {
             Err(error) if code(&error) == Some(404) => Ok(None),
-            _ => Err(plain(error).context("cannot read the CloudClasses")),
+            _ => Err(api_error(error).context("cannot read the CloudClasses")),
         }
     }
 
     /// Every class, or an error that says to install metes.
     pub(crate) async fn classes(&self) -> Result<Vec<CloudClass>> {
-        self.read_classes()
-            .await?
-            .context("this cluster has no CloudClass CRD; run `metes install` as an administrator")
+        let classes = self.read_classes().await?;
+        classes.context("metes is not installed (there is no CloudClass CRD); run `metes install` as an administrator")
     }
 
-    /// These classes as the controller decides by them. Whoever may not read the stamp key is shown no restored stamps.
-    pub(crate) async fn deciding_by(&self, classes: &[CloudClass]) -> Classes {
+    /// The classes as the controller sees them. A user who may not read the stamp key sees no restored stamps.
+    pub(crate) async fn resolve_classes(&self, classes: &[CloudClass]) -> Classes {
         Classes::new(classes, None).with_key(stamp_key::read(&self.client).await.ok().flatten())
     }
 
@@ -121,21 +130,11 @@ impl Cluster {
     }
 }
 
-/// The class of this name, or an error that says which there are.
+/// The class of this name, or an error that lists the existing classes.
 pub(crate) fn find_class<'a>(classes: &'a [CloudClass], name: &ClassName) -> Result<&'a CloudClass> {
     let names = || classes.iter().filter_map(|class| class.metadata.name.as_deref());
     classes.iter().find(|class| class.metadata.name.as_deref() == Some(name.as_str())).with_context(|| {
         let others = if classes.is_empty() { "none".into() } else { metes_policy::list(names()) };
-        format!(
-            "there is no CloudClass {name} (classes: {others}); create it with `kubectl apply`, or correct the name"
-        )
+        format!("there is no CloudClass {name} (classes: {others}); correct the name, or `kubectl apply` the class")
     })
-}
-
-/// What has gone in the meantime needs nothing.
-pub(crate) fn unless_gone<T>(outcome: kube::Result<T>) -> Result<()> {
-    match outcome {
-        Err(error) if code(&error) != Some(404) => Err(plain(error)),
-        _ => Ok(()),
-    }
 }

@@ -3,23 +3,16 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::Api;
 use metes_api::{ClassName, keys};
-use metes_client::{
-    heartbeat::{Heartbeat, VALIDITY},
-    timed,
-};
+use metes_client::heartbeat::{Heartbeat, VALIDITY};
 
-use super::{
-    connect::{Cluster, plain},
-    wait,
-};
+use super::{Cluster, send, wait};
 
-/// A process that was just killed has left a fresh heartbeat, so this waits until the heartbeat is renewed or expires.
+/// The heartbeat of a process that was just killed is still fresh, so this waits until it is renewed or expires.
 pub(crate) async fn is_served(cluster: &Cluster, class: &ClassName) -> Result<bool> {
-    let leases = Api::<Lease>::namespaced(cluster.client.clone(), keys::NAMESPACE);
+    let leases = cluster.namespaced::<Lease>(keys::NAMESPACE);
     let fresh = async || {
-        let lease = timed(leases.get_opt(&keys::heartbeat_lease(class))).await.map_err(plain)?;
+        let lease = send(leases.get_opt(&keys::heartbeat_lease(class))).await?;
         anyhow::Ok(lease.and_then(|lease| Heartbeat::read(&lease).fresh(Timestamp::now())))
     };
     let Some(first) = fresh().await? else { return Ok(false) };

@@ -1,12 +1,18 @@
 //! Connects to the cluster, reads its state, and waits for changes.
 
 pub(crate) mod assign;
-pub(crate) mod background;
-pub(crate) mod connect;
+mod connect;
+pub(crate) mod diagnostics;
 pub(crate) mod heartbeat;
 pub(crate) mod loan;
-pub(crate) mod snapshot;
+mod request;
+mod snapshot;
 pub(crate) mod target;
 pub(crate) mod wait;
 pub(crate) mod workloads;
 pub(crate) mod writers;
+
+pub(crate) use connect::{Cluster, Connection, find_class};
+pub(crate) use diagnostics::Diagnostics;
+pub(crate) use request::{api_error, ignore_not_found, merge_patch, send};
+pub(crate) use snapshot::{Namespaces, Snapshot, list};

@@ -1,4 +1,4 @@
-//! The cluster as the decisions see it, read once.
+//! A one-time read of every object that ownership decisions depend on.
 
 use std::collections::BTreeMap;
 
@@ -13,35 +13,46 @@ use metes_policy::{
     service::{self, Service},
 };
 
-use super::connect::{Cluster, plain};
+use super::{Cluster, api_error};
 
 /// Larger than the controller's pages: a command is short-lived, and each page is a round trip.
-pub(crate) const PAGE_SIZE: u32 = 1000;
+const PAGE_SIZE: u32 = 1000;
 
 /// Every object that `api` and `selector` cover.
 pub(crate) async fn list<F: Facts>(api: Api<Slim<F>>, selector: Option<&str>) -> Result<Vec<Slim<F>>> {
     let params = ListParams { label_selector: selector.map(Into::into), ..ListParams::default() }.limit(PAGE_SIZE);
     let mut objects = Vec::new();
     let listed = list_pages(&api, params, |object| objects.push(object)).await;
-    let failed = |error| if code(&error) == Some(403) { Forbidden(describe(&error)).into() } else { plain(error) };
+    let failed = |error| if code(&error) == Some(403) { Forbidden(describe(&error)).into() } else { api_error(error) };
     listed.map_err(failed).with_context(|| format!("cannot list the {}", Slim::<F>::plural(&())))?;
     Ok(objects)
 }
 
-/// The API server's refusal of a list.
+impl Cluster {
+    /// Every object of one kind that matches `selector`, in all namespaces.
+    pub(crate) async fn list<F: Facts>(&self, selector: Option<&str>) -> Result<Vec<Slim<F>>> {
+        list(self.all(), selector).await
+    }
+
+    /// Every object of one kind, without its metadata.
+    pub(crate) async fn facts<F: Facts>(&self) -> Result<Vec<F>> {
+        Ok(self.list(None).await?.into_iter().map(|object| object.facts).collect())
+    }
+}
+
+/// A list request that RBAC has denied.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct Forbidden(String);
 
-/// All that the decisions read.
 pub(crate) struct Snapshot {
     pub(crate) class_objects: Vec<CloudClass>,
     pub(crate) classes: Classes,
     pub(crate) nodes: Vec<Node>,
-    /// Those that have anything to do with load balancers.
+    /// Only the Services that want a load balancer or still have one.
     pub(crate) services: Vec<Service>,
-    /// When each of them that lacks its address was created, by its reference.
-    pub(crate) unaddressed: BTreeMap<String, Timestamp>,
+    /// The creation time of each Service that is waiting for an address, by `Service::reference`.
+    pub(crate) awaiting_address: BTreeMap<String, Timestamp>,
     pub(crate) namespaces: Namespaces,
 }
 
@@ -54,34 +65,32 @@ impl Snapshot {
         namespaces: Namespaces,
     ) -> Self {
         let waiting = services.iter().filter(|it| it.facts.wants_load_balancer() && !it.facts.has_address);
-        let unaddressed = waiting.filter_map(|it| Some((it.facts.reference(), it.creation_timestamp()?.0))).collect();
+        let awaiting_address =
+            waiting.filter_map(|it| Some((it.facts.reference(), it.creation_timestamp()?.0))).collect();
         let services = services.into_iter().map(|service| service.facts).filter(Service::is_relevant).collect();
-        Self { class_objects, classes, nodes, services, unaddressed, namespaces }
+        Self { class_objects, classes, nodes, services, awaiting_address, namespaces }
     }
 
     pub(crate) async fn read(cluster: &Cluster, class_objects: Vec<CloudClass>) -> Result<Self> {
-        let (nodes, services, namespaces) = tokio::try_join!(
-            list::<Node>(Api::all(cluster.client.clone()), None),
-            list::<Service>(Api::all(cluster.client.clone()), None),
-            Namespaces::read(cluster)
-        )?;
-        let (classes, nodes) = (cluster.deciding_by(&class_objects).await, nodes.into_iter().map(|node| node.facts));
-        Ok(Self::new(class_objects, classes, nodes.collect(), services, namespaces))
+        let (nodes, services, namespaces) =
+            tokio::try_join!(cluster.facts(), cluster.list(None), Namespaces::read(cluster))?;
+        let classes = cluster.resolve_classes(&class_objects).await;
+        Ok(Self::new(class_objects, classes, nodes, services, namespaces))
     }
 
-    /// Also for a user who may not list the Nodes or the Services. Then both are left out, and the flag is false.
+    /// If the user may not list Nodes or Services, this leaves both out and returns `false`.
     pub(crate) async fn read_if_allowed(cluster: &Cluster, class_objects: Vec<CloudClass>) -> Result<(Self, bool)> {
         match Self::read(cluster, class_objects.clone()).await {
             Err(error) if error.is::<Forbidden>() => {
                 let (classes, namespaces) =
-                    (cluster.deciding_by(&class_objects).await, Namespaces::read(cluster).await?);
+                    (cluster.resolve_classes(&class_objects).await, Namespaces::read(cluster).await?);
                 Ok((Self::new(class_objects, classes, Vec::new(), Vec::new(), namespaces), false))
             }
             read => Ok((read?, true)),
         }
     }
 
-    /// What the controller decides about `service`, by these classes.
+    /// What the controller would decide about `service` if these were the classes.
     pub(crate) fn decide(&self, service: &Service, classes: &Classes) -> service::Decision {
         let decision = service::decide(service, self.namespaces.labels(&service.namespace), classes);
         decision.unless_copy(service, classes, self.services.iter())
@@ -97,11 +106,9 @@ pub(crate) struct Namespaces {
 
 impl Namespaces {
     pub(crate) async fn read(cluster: &Cluster) -> Result<Self> {
-        let namespaces = list::<Namespace>(Api::all(cluster.client.clone()), None).await?;
-        Ok(Self {
-            labels: namespaces.into_iter().map(|it| (it.name_any(), it.facts.labels)).collect(),
-            none: Labels::default(),
-        })
+        let namespaces = cluster.list::<Namespace>(None).await?;
+        let labels = namespaces.into_iter().map(|it| (it.name_any(), it.facts.labels)).collect();
+        Ok(Self { labels, none: Labels::default() })
     }
 
     pub(crate) fn labels(&self, namespace: &str) -> &Labels {

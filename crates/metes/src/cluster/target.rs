@@ -5,7 +5,6 @@ use std::str::FromStr;
 use anyhow::{Result, anyhow, bail};
 use metes_api::ClassName;
 
-/// Objects as the command line names them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Target {
     Node(String),
@@ -13,12 +12,12 @@ pub(crate) enum Target {
         namespace: String,
         name: String,
     },
-    /// Those that the selector matches.
+    /// The Nodes that match `--selector`.
     Nodes,
     Services,
 }
 
-/// The objects, and the class that follows them.
+/// Parses `OBJECT... CLASS`.
 pub(crate) fn parse(words: &[String]) -> Result<(Vec<Target>, ClassName)> {
     let [targets @ .., class] = words else { bail!("name the objects, then the class") };
     if targets.is_empty() || class.contains('/') {
@@ -28,13 +27,13 @@ pub(crate) fn parse(words: &[String]) -> Result<(Vec<Target>, ClassName)> {
     Ok((targets.collect::<Result<_>>()?, class.parse()?))
 }
 
-/// Names go into a URL, so only what Kubernetes allows in them passes.
+/// Validates an object's name, because the name becomes part of a URL.
 pub(crate) fn name(text: &str) -> Result<String, String> {
     let allowed = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.');
     if text.starts_with(char::is_alphanumeric) && text.bytes().all(allowed) {
         Ok(text.into())
     } else {
-        Err(format!("{text:?} is not a Kubernetes name"))
+        Err(format!("{text:?} is not a valid Kubernetes name"))
     }
 }
 
@@ -51,7 +50,7 @@ impl FromStr for Target {
             ("service" | "services" | "svc", [namespace, service]) => {
                 Ok(Self::Service { namespace: name(namespace)?, name: name(service)? })
             }
-            _ => Err("write node/NAME or service/NAMESPACE/NAME".into()),
+            _ => Err("expected node/NAME or service/NAMESPACE/NAME".into()),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Waiting for the cluster.
+//! Polls the cluster until a condition holds.
 
 use std::time::{Duration, Instant};
 
@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 const INTERVAL: Duration = Duration::from_millis(50);
 
-/// Asks `probe` until it gives a value or fails. `what` follows "waiting for" in the error.
+/// Calls `probe` until it returns a value or fails. `what` follows "waiting for" in the timeout error.
 pub(crate) async fn until<T>(
     limit: Duration,
     what: &str,
@@ -17,8 +17,8 @@ pub(crate) async fn until<T>(
         if let Some(value) = probe().await? {
             return Ok(value);
         }
-        ensure!(began.elapsed() < limit, "gave up after {limit:.0?} of waiting for {what}");
-        // The longer it has taken, the less a further moment matters.
+        ensure!(began.elapsed() < limit, "timed out after {limit:.0?} waiting for {what}");
+        // Poll less often as the wait grows.
         tokio::time::sleep((began.elapsed() / 10).clamp(INTERVAL, Duration::from_secs(1))).await;
     }
 }

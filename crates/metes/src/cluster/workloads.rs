@@ -1,14 +1,13 @@
-//! Lists the workloads among which CCMs are looked for.
+//! Lists the workloads that may contain a CCM.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use kube::{
     Api,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
 };
-use metes_client::timed;
 use serde_json::{Value, json};
 
-use super::connect::{Cluster, plain};
+use super::{Cluster, send};
 
 /// The cluster's Deployments, DaemonSets and StatefulSets, and the static pods of its control plane.
 pub(crate) async fn read(cluster: &Cluster) -> Result<Vec<Value>> {
@@ -19,10 +18,8 @@ pub(crate) async fn read(cluster: &Cluster) -> Result<Vec<Value>> {
             "Pod" => Api::namespaced_with(cluster.client.clone(), "kube-system", &resource),
             _ => Api::all_with(cluster.client.clone(), &resource),
         };
-        let listed = timed(api.list(&ListParams::default()))
-            .await
-            .map_err(|error| plain(error).context(format!("cannot list {}", resource.plural)))?;
-        for object in listed {
+        let listed = send(api.list(&ListParams::default())).await;
+        for object in listed.with_context(|| format!("cannot list {}", resource.plural))? {
             let is_managed =
                 kind == "Pod" && object.metadata.owner_references.iter().flatten().any(|owner| owner.kind != "Node");
             if !is_managed && object.data["spec"]["replicas"] != 0 {

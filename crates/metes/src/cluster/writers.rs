@@ -1,13 +1,13 @@
-//! Which program wrote each Service's address.
+//! Finds out which program wrote each Service's load balancer address.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Service;
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use metes_client::{Facts, wire};
 
-use super::{connect::Cluster, snapshot::list};
+use super::Cluster;
 
 #[derive(Clone, Debug)]
 struct AddressWriter(Option<String>);
@@ -21,7 +21,9 @@ impl Facts for AddressWriter {
 }
 
 /// The field manager that last wrote each Service's address, by `namespace/name`.
-pub(crate) async fn address_writers(cluster: &Cluster) -> Result<BTreeMap<String, String>> {
-    let services = list::<AddressWriter>(Api::all(cluster.client.clone()), None).await?.into_iter();
+pub(crate) type Writers = BTreeMap<String, String>;
+
+pub(crate) async fn address_writers(cluster: &Cluster) -> Result<Writers> {
+    let services = cluster.list::<AddressWriter>(None).await?.into_iter();
     Ok(services.filter_map(|it| Some((format!("{}/{}", it.namespace()?, it.name_any()), it.facts.0?))).collect())
 }

@@ -10,26 +10,20 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
-use kube::{
-    Api,
-    api::{Patch, PatchParams},
-};
+use kube::Api;
 use metes_api::keys;
 use metes_attest::{Evidence, Reason, Report, digest, workload_api};
-use metes_client::{Slim, timed};
+use metes_client::Slim;
 use metes_policy::node::Node;
 use serde_json::json;
 use tokio::io::AsyncReadExt;
 
 use crate::{
-    cluster::{
-        connect::{Connection, plain},
-        wait,
-    },
-    supervise::signals::Signals,
+    cluster::{Connection, merge_patch, send, wait},
+    supervise::Signals,
 };
 
-/// Far more than any evidence, so that text around PEM does no harm.
+/// Much larger than any evidence, to leave room for text around a PEM block.
 const INPUT_LIMIT: u64 = 1 << 20;
 const AUDIENCE_VARIABLE: &str = "METES_AUDIENCE";
 
@@ -44,16 +38,16 @@ pub(crate) struct Args {
     /// The socket of the SPIFFE Workload API, for x509 and jwt
     #[arg(long, value_name = "PATH")]
     spiffe_socket: Option<String>,
-    /// The SVID to take from the Workload API [default: the first]
+    /// The SPIFFE ID of the SVID to fetch from the Workload API [default: the first]
     #[arg(long, value_name = "ID", conflicts_with_all = ["files", "command"])]
     spiffe_id: Option<String>,
-    /// The class's jwt.audience
+    /// The audience that the class sets in jwt.audience
     #[arg(long, default_value = keys::DEFAULT_AUDIENCE)]
     audience: String,
-    /// How long to wait for the Node, the evidence and the verdict together
+    /// The total time to wait for the Node to register, for the evidence, and for its verification
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = metes_client::duration)]
     timeout: Duration,
-    /// Keep running once the Node is attested, as a DaemonSet's container must
+    /// Keep running after the Node is attested, as a container in a DaemonSet must
     #[arg(long)]
     stay: bool,
     /// A command that prints the evidence. The variable METES_AUDIENCE holds the audience that a token must have
@@ -65,7 +59,7 @@ pub(crate) struct Args {
 enum Kind {
     /// A certificate chain and its private key, in PEM. The key stays on the machine
     X509,
-    /// A token
+    /// A JSON Web Token
     Jwt,
     /// An AWS instance identity document, followed by its signature in base64
     Aws,
@@ -74,13 +68,16 @@ enum Kind {
 pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     ensure!(
         args.spiffe_socket.is_none() || !matches!(args.kind, Kind::Aws),
-        "--spiffe-socket gives x509 or jwt evidence; for aws, give --file or a command"
+        "--spiffe-socket provides only x509 or jwt evidence; for aws, use --file or a command"
     );
     let cluster = connection.open().await?;
     let name = cluster.user.strip_prefix("system:node:").with_context(|| {
-        format!("these credentials are {:?}'s, not a kubelet's; pass the kubelet's --kubeconfig", cluster.user)
+        format!(
+            "these credentials belong to {:?}, which is not a kubelet; pass the kubelet's --kubeconfig",
+            cluster.user
+        )
     })?;
-    let class = attest(&args, &Api::all(cluster.client.clone()), name).await?;
+    let class = attest(&args, &cluster.all(), name).await?;
     let signals = args.stay.then(Signals::catch_shutdown).transpose()?;
     eprintln!("Node {name} is attested for class {class}.");
     if let Some(mut signals) = signals {
@@ -93,25 +90,23 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
 async fn attest(args: &Args, nodes: &Api<Slim<Node>>, name: &str) -> Result<String> {
     let began = Instant::now();
     let left = || args.timeout.saturating_sub(began.elapsed());
-    let read = async || timed(nodes.get_opt(name)).await.map_err(plain).context("cannot read the Node");
+    let read = async || send(nodes.get_opt(name)).await.context("cannot read the Node");
     let node = wait::until(left(), &format!("the kubelet to register Node {name}"), read).await?.facts;
     if let Some(class) = node.attested() {
         return Ok(class.into());
     }
 
     let evidence = tokio::time::timeout(left(), gather(args, &node)).await;
-    let evidence = evidence.map_err(|_| anyhow!("{} gave nothing within --timeout", args.source()))??;
-    // With the UID, a new Node of the same name is refused.
-    let patch = Patch::Merge(json!({"metadata": {"uid": node.uid, "annotations": {keys::EVIDENCE: evidence}}}));
-    timed(nodes.patch(name, &PatchParams::default(), &patch))
-        .await
-        .map_err(plain)
-        .context("cannot annotate the Node")?;
+    let evidence = evidence.map_err(|_| anyhow!("{} returned no evidence within --timeout", args.source()))??;
+    // The patch has the UID, so it fails on a new Node of the same name.
+    let patch = json!({"metadata": {"uid": node.uid, "annotations": {keys::EVIDENCE: evidence}}});
+    send(merge_patch(nodes, name, patch)).await.context("cannot annotate the Node")?;
 
     let (presented, mut last) = (Some(digest(&evidence)), None);
     let verdict = async || {
         let now = read().await?.filter(|now| now.facts.uid == node.uid);
-        let Slim { facts, metadata } = now.with_context(|| format!("Node {name} was deleted; run this again"))?;
+        let Slim { facts, metadata } =
+            now.with_context(|| format!("Node {name} was deleted; run this command again"))?;
         last = Report::read(&facts, &metadata.annotations.unwrap_or_default()).filter(|it| it.evidence == presented);
         match (facts.attested(), &last) {
             (Some(class), _) => Ok(Some(class.to_owned())),
@@ -125,13 +120,16 @@ async fn attest(args: &Args, nodes: &Api<Slim<Node>>, name: &str) -> Result<Stri
     outcome.map_err(|error| match last {
         Some(report) => anyhow!("{error:#}. {}", report.message),
         None => {
-            anyhow!("{error:#}. The evidence stays; check that the controller runs, and that a class has attestors")
+            anyhow!(
+                "{error:#}. The evidence stays on the Node. Check that the controller is running and that a class has \
+                 attestors"
+            )
         }
     })
 }
 
 impl Args {
-    /// Where the evidence comes from, as an error names it.
+    /// The source of the evidence, for error messages.
     fn source(&self) -> String {
         match (&self.spiffe_socket, self.command.first()) {
             (Some(socket), _) => format!("the Workload API at {socket}"),
@@ -141,11 +139,11 @@ impl Args {
     }
 }
 
-/// The value of the annotation.
+/// Collects the evidence, and encodes it for the Node's annotation.
 async fn gather(args: &Args, node: &Node) -> Result<String> {
     let (name, uid, now) = (&node.name, &node.uid, Timestamp::now());
     let (audience, id) = (metes_attest::audience(&args.audience, name, uid), args.spiffe_id.as_deref());
-    // As SPIFFE_ENDPOINT_SOCKET has it, or as a path.
+    // Accept a path, or the URL form that SPIFFE_ENDPOINT_SOCKET uses.
     let socket = args.spiffe_socket.as_deref().map(|at| Path::new(at.strip_prefix("unix://").unwrap_or(at)));
     let evidence = match (args.kind, socket) {
         (Kind::X509, Some(socket)) => workload_api::x509(socket, id, name, uid, now).await,
@@ -157,7 +155,7 @@ async fn gather(args: &Args, node: &Node) -> Result<String> {
     evidence.and_then(|evidence| evidence.encode()).with_context(|| format!("no evidence from {}", args.source()))
 }
 
-/// What the command prints, or the files one after another.
+/// The command's output, or the concatenated files.
 async fn input(args: &Args, audience: &str) -> Result<String> {
     let Some((program, arguments)) = args.command.split_first() else {
         let read = |path: &PathBuf| {
@@ -172,16 +170,16 @@ async fn input(args: &Args, audience: &str) -> Result<String> {
         let mut command = tokio::process::Command::new(program);
         command.args(arguments).env(AUDIENCE_VARIABLE, audience).stdin(Stdio::null()).stdout(Stdio::piped());
         let (mut child, mut bytes) = (command.kill_on_drop(true).spawn()?, Vec::new());
-        child.stdout.take().context("it has no output")?.take(INPUT_LIMIT + 1).read_to_end(&mut bytes).await?;
+        child.stdout.take().context("the command has no stdout")?.take(INPUT_LIMIT + 1).read_to_end(&mut bytes).await?;
         let output = text(&bytes)?;
         let status = child.wait().await?;
-        ensure!(status.success(), "it ended with {status}");
+        ensure!(status.success(), "the command failed with {status}");
         Ok(output)
     };
     run.await.with_context(|| format!("no evidence from {}", args.source()))
 }
 
 fn text(bytes: &[u8]) -> Result<String> {
-    ensure!(bytes.len() as u64 <= INPUT_LIMIT, "it is over 1 MiB, which no evidence is");
+    ensure!(bytes.len() as u64 <= INPUT_LIMIT, "the input is over 1 MiB, which is too large to be evidence");
     Ok(encoding_rs::UTF_8.decode(bytes).0.into_owned())
 }

@@ -12,9 +12,9 @@ use metes_policy::node::PENDING_WARNING;
 use tokio::net::TcpListener;
 
 use crate::{
-    cluster::connect::Connection,
+    cluster::Connection,
     install::deployment::HEALTH_PORT,
-    supervise::{controller::own_client, signals::Signals},
+    supervise::{Signals, controller::client_without_retries},
 };
 
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ pub(crate) struct Args {
     /// Where to serve /healthz, /readyz and /metrics [default: 127.0.0.1:10271, or a free port if that is taken]
     #[arg(long, value_name = "IP:PORT")]
     health_address: Option<SocketAddr>,
-    /// How long a Node may be Pending before a warning says what to do [default: 2m]
+    /// How long a Node may stay Pending before the controller warns about it [default: 2m]
     #[arg(long, value_name = "DURATION", value_parser = metes_client::duration)]
     pending_warning: Option<Duration>,
 }
@@ -40,7 +40,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let health = listen(args.health_address).await?;
     let mut signals = Signals::catch_shutdown()?;
     tracing::info!("health is served on http://{}", health.local_addr()?);
-    let client = own_client(&cluster);
+    let client = client_without_retries(&cluster);
     let pending_warning = args.pending_warning.unwrap_or(PENDING_WARNING);
     let options = Options { user: cluster.user, identity: process_identity(), health: Some(health), pending_warning };
     metes_controller::run(client, options, async { _ = signals.next().await }).await;

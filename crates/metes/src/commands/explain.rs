@@ -1,31 +1,25 @@
 //! `metes explain`.
 
-use std::{collections::BTreeMap, fmt::Write};
+use std::{collections::BTreeMap, fmt::Display};
 
 use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::Event;
-use kube::{
-    Api, Client,
-    api::{ListParams, ObjectMeta},
-};
+use kube::api::{ListParams, ObjectMeta};
 use metes_api::{ClassName, keys};
 use metes_attest::Report;
-use metes_client::{Slim, timed};
+use metes_client::Slim;
 use metes_policy::{
     Classes, Finding, Labels, list,
     node::{self, IGNORE_LABELS, Node, State},
     rights::{Action, Grant, Rights},
+    routes,
     service::{self, Service},
 };
 use serde::Serialize;
 
 use crate::{
-    cluster::{
-        connect::{Connection, plain},
-        snapshot::{self, Namespaces},
-        target::Target,
-    },
-    report::output::{Format, Tone, print},
+    cluster::{Cluster, Connection, Namespaces, send, target::Target},
+    report::{Format, Tone, print},
 };
 
 #[derive(clap::Args)]
@@ -33,7 +27,7 @@ pub(crate) struct Args {
     /// node/NAME or service/NAMESPACE/NAME
     #[arg(value_name = "OBJECT")]
     target: Target,
-    /// Print it for a program to read
+    /// Print the explanation in this format
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
 }
@@ -44,7 +38,7 @@ struct Explanation {
     object: String,
     state: &'static str,
     owner: Option<ClassName>,
-    /// Whether the stamp on the object is already the one explained.
+    /// Whether the controller has already written this decision to the object.
     stamped: bool,
     step: u8,
     reason: &'static str,
@@ -53,12 +47,12 @@ struct Explanation {
     evidence: BTreeMap<String, String>,
     other_classes: BTreeMap<ClassName, String>,
     duties: BTreeMap<&'static str, Vec<ClassName>>,
-    /// While it waits for its CCM: the latest message for each reason among its Events.
+    /// The latest Warning Event for each reason. Only filled in while the object is waiting for its CCM.
     warnings: BTreeMap<String, String>,
     next: String,
 }
 
-fn labelled<'a>(labels: &'a Labels, keys: &'a [&str]) -> impl Iterator<Item = (String, String)> + 'a {
+fn label_values<'a>(labels: &'a Labels, keys: &'a [&str]) -> impl Iterator<Item = (String, String)> + 'a {
     keys.iter().filter_map(|key| Some((format!("label {key}"), labels.get(key)?.to_owned())))
 }
 
@@ -70,16 +64,18 @@ fn next(object: &str, stamped: bool, finding: &Finding) -> String {
     }
 }
 
-/// What came of the Node's evidence, as the controller has recorded it.
+/// The result of the Node's attestation, as the controller has recorded it.
 fn attestation(node: &Node, annotations: &BTreeMap<String, String>) -> Vec<(String, String)> {
     let (report, presented) = (Report::read(node, annotations), annotations.get(keys::EVIDENCE));
-    let is_unjudged = node.attested().is_none()
+    let is_unverified = node.attested().is_none()
         && presented
             .is_some_and(|it| report.as_ref().is_none_or(|report| report.evidence != Some(metes_attest::digest(it))));
     let summary = match &report {
-        _ if is_unjudged => "It has presented evidence that the controller has not judged yet.",
+        _ if is_unverified => "The Node has presented evidence that the controller has not verified yet.",
         Some(report) => &report.message,
-        None if node.labels.get(keys::ATTESTATION_DIGEST).is_some() => "Somebody has changed the controller's report.",
+        None if node.labels.get(keys::ATTESTATION_DIGEST).is_some() => {
+            "The controller's report on this Node has been edited or removed."
+        }
         None => return Vec::new(),
     };
     let facts = report.iter().flat_map(|report| &report.facts).flat_map(|facts| facts.iter());
@@ -92,38 +88,22 @@ fn for_node(Slim { facts: node, metadata }: &Slim<Node>, classes: &Classes) -> E
     let stamp = &decision.stamp;
     let finding = decision.finding_at(node, classes, node::PENDING_WARNING, jiff::Timestamp::now());
     let mut evidence: BTreeMap<_, _> =
-        labelled(&node.labels, &[keys::REQUESTED_CLASS, keys::CLOUD_PROVIDER, keys::CLAIMED_BY]).collect();
-    evidence.extend(labelled(&node.labels, &IGNORE_LABELS));
-    evidence.extend(labelled(&node.labels, &[keys::ATTESTED_CLASS, keys::ATTESTATION_REFUSED]));
+        label_values(&node.labels, &[keys::REQUESTED_CLASS, keys::CLOUD_PROVIDER, keys::CLAIMED_BY]).collect();
+    evidence.extend(label_values(&node.labels, &IGNORE_LABELS));
+    evidence.extend(label_values(&node.labels, &[keys::ATTESTED_CLASS, keys::ATTESTATION_REFUSED]));
     evidence.extend(attestation(node, metadata.annotations.as_ref().unwrap_or(&BTreeMap::new())));
     evidence.insert("providerID".into(), node.provider_id.as_deref().map_or("none".into(), |id| format!("{id:?}")));
     evidence.insert("initialised".into(), (!node.uninitialized).to_string());
     let holders = |columns: Vec<Rights>| {
         stamp.rights.iter().filter(|(_, rights)| columns.contains(rights)).map(|it| it.0.clone()).collect()
     };
+    let initializing = [Grant::Yes, Grant::Unclaimed].map(|grant| Action::Initialize.columns(grant)).concat();
+    let has_routes = |name: &&ClassName| classes.get(name.as_str()).is_some_and(|it| routes::check(it, None).is_ok());
     let duties = [
-        (
-            "initialize",
-            holders(
-                [Grant::Yes, Grant::Unclaimed]
-                    .into_iter()
-                    .flat_map(|grant| Action::Initialize.columns(grant))
-                    .collect(),
-            ),
-        ),
+        ("initialize", holders(initializing)),
         ("lifecycle", holders(Action::Delete.columns(Grant::Yes))),
         ("observe", holders(vec![Rights::Observe])),
-        (
-            "routes",
-            stamp
-                .owner
-                .iter()
-                .filter(|it| {
-                    classes.get(it.as_str()).is_some_and(|class| metes_policy::routes::check(class, None).is_ok())
-                })
-                .cloned()
-                .collect(),
-        ),
+        ("routes", stamp.owner.iter().filter(has_routes).cloned().collect()),
     ];
     let stamped = decision.changes(node).is_empty();
     Explanation {
@@ -148,7 +128,7 @@ fn for_service(service: &Service, namespace: &Labels, classes: &Classes, others:
     let decision = service::decide(service, namespace, classes).unless_copy(service, classes, others);
     let (finding, stamped) = (decision.finding(service), decision.stamp == service.stamp);
     let owner = decision.stamp.as_ref().map(|stamp| stamp.owner.clone());
-    let mut evidence: BTreeMap<_, _> = labelled(&service.labels, &[keys::CLASS]).collect();
+    let mut evidence: BTreeMap<_, _> = label_values(&service.labels, &[keys::CLASS]).collect();
     evidence.extend(service.class.iter().map(|class| ("loadBalancerClass".into(), class.to_string())));
     evidence.insert("has an address".into(), service.has_address.to_string());
     evidence.insert("has a cleanup finalizer".into(), service.has_cleanup().to_string());
@@ -175,39 +155,35 @@ fn for_service(service: &Service, namespace: &Labels, classes: &Classes, others:
     }
 }
 
+/// A heading and its indented entries, or nothing if there are no entries.
+fn section(heading: &str, entries: impl IntoIterator<Item = (impl Display, impl Display)>) -> String {
+    let lines: String = entries.into_iter().map(|(key, value)| format!("  {key}: {value}\n")).collect();
+    if lines.is_empty() { lines } else { format!("\n{heading}:\n{lines}") }
+}
+
 impl Explanation {
-    fn text(&self) -> Result<String> {
-        let tone = if self.needs_attention { Tone::Warning } else { Tone::Good };
-        let mut text =
-            format!("{} is {}.\n\nStep {}: {}\n", self.object, tone.paint(self.state), self.step, self.message);
+    fn text(&self) -> String {
+        let state = if self.needs_attention { Tone::Warning } else { Tone::Good }.paint(self.state);
+        let mut text = format!("{} is {state}.\n\nStep {}: {}\n", self.object, self.step, self.message);
         if !self.stamped {
-            text.push_str("The controller has not stamped that on it yet.\n");
+            text += "The controller has not written this decision to the object yet.\n";
         }
-        let mut section = |heading: &str, lines: Vec<(String, String)>| {
-            if !lines.is_empty() {
-                writeln!(text, "\n{heading}:")?;
-            }
-            lines.iter().try_for_each(|(key, value)| writeln!(text, "  {key}: {value}"))
-        };
-        section("Evidence", self.evidence.clone().into_iter().collect())?;
-        section(
-            "Other classes",
-            self.other_classes.iter().map(|(class, why)| (class.to_string(), why.clone())).collect(),
-        )?;
         let holders = |classes: &[ClassName]| if classes.is_empty() { "nobody".into() } else { list(classes) };
-        section("Duties", self.duties.iter().map(|(duty, classes)| (duty.to_string(), holders(classes))).collect())?;
-        section("Recent warnings", self.warnings.clone().into_iter().collect())?;
-        Ok(format!("{text}\nNext: {}\n", self.next))
+        text += &section("Evidence", &self.evidence);
+        text += &section("Other classes", &self.other_classes);
+        text += &section("Duties", self.duties.iter().map(|(duty, classes)| (duty, holders(classes))));
+        text += &section("Recent warnings", &self.warnings);
+        format!("{text}\nNext: {}\n", self.next)
     }
 }
 
-/// What others than the controller have reported about an object. The rest is worth having without it.
-async fn warnings(client: Client, object: &ObjectMeta) -> BTreeMap<String, String> {
+/// The object's Warning Events, except the controller's. An error is shown in their place, and is not fatal.
+async fn warnings(cluster: &Cluster, object: &ObjectMeta) -> BTreeMap<String, String> {
     let fields = format!("type=Warning,involvedObject.uid={}", object.uid.as_deref().unwrap_or_default());
-    let events = Api::<Event>::namespaced(client, object.namespace.as_deref().unwrap_or("default"));
-    let mut events = match timed(events.list(&ListParams::default().fields(&fields))).await {
+    let events = cluster.namespaced::<Event>(object.namespace.as_deref().unwrap_or("default"));
+    let mut events = match send(events.list(&ListParams::default().fields(&fields))).await {
         Ok(list) => list.items,
-        Err(error) => return [("Unknown".into(), format!("cannot list its Events: {}", plain(error)))].into(),
+        Err(error) => return [("Unknown".into(), format!("cannot list the Events: {error}"))].into(),
     };
     events.retain(|it| it.source.as_ref().and_then(|it| it.component.as_deref()) != Some(metes_controller::COMPONENT));
     events.sort_by_key(|event| event.last_timestamp.clone());
@@ -217,17 +193,16 @@ async fn warnings(client: Client, object: &ObjectMeta) -> BTreeMap<String, Strin
 
 pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let cluster = connection.open().await?;
-    let (client, classes) = (cluster.client.clone(), cluster.deciding_by(&cluster.classes().await?).await);
+    let classes = cluster.resolve_classes(&cluster.classes().await?).await;
     let (mut explanation, waiting) = match &args.target {
         Target::Node(name) => {
-            let node = timed(Api::<Slim<Node>>::all(client).get(name)).await.map_err(plain)?;
+            let node = send(cluster.all::<Slim<Node>>().get(name)).await?;
             (for_node(&node, &classes), node.facts.uninitialized.then_some(node.metadata))
         }
         Target::Service { namespace, name } => {
-            let Slim { facts, metadata } =
-                timed(Api::<Slim<Service>>::namespaced(client, namespace).get(name)).await.map_err(plain)?;
+            let Slim { facts, metadata } = send(cluster.namespaced::<Slim<Service>>(namespace).get(name)).await?;
             let others = match facts.stamp.is_none() && facts.balancer_names.iter().next().is_some() {
-                true => snapshot::list(Api::all(cluster.client.clone()), None).await?,
+                true => cluster.list(None).await?,
                 false => Vec::new(),
             };
             let explanation =
@@ -237,7 +212,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
         Target::Nodes | Target::Services => bail!("name one object: node/NAME or service/NAMESPACE/NAME"),
     };
     if let Some(object) = waiting {
-        explanation.warnings = warnings(cluster.client.clone(), &object).await;
+        explanation.warnings = warnings(&cluster, &object).await;
     }
-    print(&args.output.map_or_else(|| explanation.text(), |format| format.render(&explanation))?)
+    print(&args.output.map_or_else(|| Ok(explanation.text()), |format| format.render(&explanation))?)
 }

@@ -9,10 +9,10 @@ use metes_policy::routes;
 use tokio::sync::watch;
 
 use crate::{
-    cluster::connect::Connection,
+    cluster::Connection,
     supervise::{
+        Signals,
         gateway::{listen, start},
-        signals::Signals,
     },
 };
 
@@ -21,16 +21,17 @@ pub(crate) struct Args {
     /// The CCM's CloudClass
     #[arg(long, value_name = "CLASS")]
     class: ClassName,
-    /// Where to write the kubeconfig for the CCM. FILE.state beside it lets a restarted gateway keep its port and token
+    /// Where to write the CCM's kubeconfig. The gateway also writes FILE.state, to keep its port and token across
+    /// restarts
     #[arg(long, value_name = "FILE")]
     write_kubeconfig: PathBuf,
-    /// Let every user read that file, for a volume that only the CCM's container shares
+    /// Make the kubeconfig world-readable. Use this only on a volume that is shared with the CCM's container alone
     #[arg(long)]
     readable_by_all: bool,
     /// Where to serve /healthz, /readyz and /metrics [default: nowhere]
     #[arg(long, value_name = "IP:PORT")]
     health_address: Option<SocketAddr>,
-    /// The CCM's own --cluster-cidr, if it keeps routes. /readyz then waits until the class may keep them
+    /// The CCM's --cluster-cidr, if it manages routes. /readyz then fails until the class may manage those routes
     #[arg(long, value_name = "RANGES")]
     cluster_cidr: Option<String>,
 }
@@ -39,7 +40,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let cluster = connection.open().await?;
     let mut signals = Signals::catch_shutdown()?;
     let health = listen(args.health_address).await?;
-    // The start can wait for a port.
+    // Starting can block until the gateway's former port is free, so it must be interruptible.
     let mut gateway = tokio::select! {
         gateway = start(&cluster, &args.class, &args.write_kubeconfig) => gateway?,
         _ = signals.next() => return Ok(()),
@@ -56,7 +57,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let (serves, may_start) = (gateway.until(|_| true), gateway.until(move |serving| routes(serving).is_ok()));
     let readiness = async {
         if let Err(why) = routes(&*serves.await) {
-            tracing::warn!(class = %args.class, reason = %why, "the CCM may not start, because it would manage routes");
+            tracing::warn!(class = %args.class, reason = %why, "the gateway stays unready, because the CCM would manage routes and its class may not");
         }
         may_start.await;
         ready.send_replace(true);

@@ -4,34 +4,33 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::{Api, ResourceExt, api::ListParams};
-use metes_api::{CloudClass, ControllerType, keys};
-use metes_client::timed;
+use kube::{ResourceExt, api::ListParams};
+use metes_api::{CloudClass, ControllerType};
 use metes_policy::{Classes, list, node, service};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
     cluster::{
-        connect::{Connection, plain},
-        snapshot::Snapshot,
-        writers::address_writers,
+        Connection, Snapshot, send, workloads,
+        writers::{Writers, address_writers},
     },
+    install::manifest,
     launch::{
         presets,
         workload::{Ccm, ccms},
     },
-    report::output::{Format, print, yaml_documents},
+    report::{Format, print, yaml_documents},
 };
 
 const NO_CLOUD: &str = "on-premises";
-/// Stands where only the user can know the class.
+/// The placeholder for a class that the user must fill in.
 const UNKNOWN: &str = "CLASS";
 const OBJECTS_PER_COMMAND: usize = 50;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Print the classes, commands and notes as one object, for a program to read [default: a manifest with comments]
+    /// Print the classes, commands and notes as one object in this format [default: a manifest with comments]
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
 }
@@ -41,9 +40,9 @@ struct Proposal {
     classes: Vec<Value>,
     commands: Vec<String>,
     notes: Vec<String>,
-    /// For each class with a workload, the words by which its CCM's field manager is known.
+    /// For each proposed class with a CCM, the words that may appear in the name of that CCM's field manager.
     #[serde(skip)]
-    marks: BTreeMap<String, Vec<String>>,
+    manager_hints: BTreeMap<String, Vec<String>>,
 }
 
 impl Proposal {
@@ -55,32 +54,27 @@ impl Proposal {
         let is_free = |name: &String| {
             snapshot.classes.get(name).is_none() && self.classes.iter().all(|it| it["metadata"]["name"] != *name)
         };
-        let name = std::iter::once(stem.into())
-            .chain((2..).map(|number| format!("{stem}-{number}")))
-            .find(is_free)
-            .unwrap_or_default();
-        self.classes.push(
-            json!({"apiVersion": keys::API_VERSION, "kind": "CloudClass", "metadata": {"name": name}, "spec": spec}),
-        );
+        let numbered = (2..).map(|number| format!("{stem}-{number}"));
+        let name = std::iter::once(stem.into()).chain(numbered).find(is_free).unwrap_or_default();
+        self.classes.push(manifest::class(&name, spec));
         name
     }
 
     fn add_workload(&mut self, snapshot: &Snapshot, ccm: &Ccm<'_>) -> Result<()> {
         let Some(vendor) = ccm.vendor()? else {
-            self.notes
-                .push(format!("{} looks like a CCM, but shows no provider; write its class yourself.", ccm.label()));
+            self.notes.push(format!(
+                "{} looks like a CCM, but metes cannot tell its provider. Write its class yourself.",
+                ccm.label()
+            ));
             return Ok(());
         };
-        let mut spec = vendor.class_spec(&[]);
-        spec["controller"]["identities"] = json!(ccm.identities()[..1]);
-        ccm.add_routes(&mut spec);
-        let name = self.add(snapshot, &vendor.provider, spec);
+        let name = self.add(snapshot, &vendor.provider, ccm.class_spec(&vendor, &[], &ccm.identities()[0]));
         self.notes.push(format!(
-            "Class {name} is for {}. Put that behind a gateway: metes inject --class {name} -f ITS_MANIFEST",
+            "Class {name} is for {}. Put that CCM behind a gateway: metes inject --class {name} -f ITS_MANIFEST",
             ccm.label()
         ));
         let program = ccm.line.program();
-        self.marks.insert(name, program.map(Into::into).into_iter().chain([vendor.provider]).collect());
+        self.manager_hints.insert(name, program.map(Into::into).into_iter().chain([vendor.provider]).collect());
         Ok(())
     }
 
@@ -89,7 +83,7 @@ impl Proposal {
         Ok(Classes::new(snapshot.class_objects.iter().chain(&proposed), None))
     }
 
-    /// Nodes with a vendor's providerIDs and no workload of that vendor: its CCM runs where it cannot be seen.
+    /// Adds a Direct class for each CCM that has Nodes and a Lease but no workload, as on a managed control plane.
     fn add_managed(&mut self, snapshot: &Snapshot, leases: &[String]) -> Result<()> {
         let classes = self.classes(snapshot)?;
         let unmatched = snapshot.nodes.iter().filter(|node| node::decide(node, &classes).why == node::Why::NoMatch);
@@ -97,18 +91,18 @@ impl Proposal {
         for id in unmatched.filter_map(|node| node.provider_id.as_deref()) {
             let is_new = seen.insert(id.split(['/', '.', '-']).next());
             let Some(vendor) = is_new.then(|| presets::by_provider_id(id)).transpose()?.flatten() else { continue };
-            // With no Lease either, the providerIDs are only the kubelets' own.
-            let is_lone =
+            // Without a Lease there is no CCM, and the kubelets have set the providerIDs themselves.
+            let has_spare_lease =
                 leases.len() > self.classes.len() + snapshot.classes.iter().filter(|it| it.is_direct()).count();
-            if is_lone || leases.iter().any(|lease| lease.contains(&vendor.provider)) {
+            if has_spare_lease || leases.iter().any(|lease| lease.contains(&vendor.provider)) {
                 let mut spec = vendor.class_spec(&[]);
-                json_patch::merge(
-                    &mut spec,
-                    &json!({"controller": {"type": ControllerType::Direct, "enforcement": "Audit", "identities": [vendor.identity]}}),
-                );
+                spec["controller"]["type"] = json!(ControllerType::Direct);
+                spec["controller"]["enforcement"] = "Audit".into();
+                spec["controller"]["identities"] = json!([vendor.identity]);
                 let name = self.add(snapshot, &vendor.provider, spec);
-                self.notes.push(format!("Class {name} is for a CCM with a Lease and no workload. Its identity is a guess: check the audit log, then enforce it."));
-                self.marks.insert(name, vec![vendor.provider]);
+                self.notes.push(format!("Class {name} is for a CCM that has a Lease but no visible workload. Its identity is a guess: confirm \
+                 it in the audit log, and then set enforcement: Enforce."));
+                self.manager_hints.insert(name, vec![vendor.provider]);
             }
         }
         Ok(())
@@ -118,45 +112,35 @@ impl Proposal {
         for (class, objects) in wanted {
             if class == UNKNOWN {
                 self.notes.push(format!(
-                    "Nothing shows which CCM has served {}. Put its class in place of {UNKNOWN}.",
+                    "metes cannot tell which CCM has served {}. Replace {UNKNOWN} in the commands below with that CCM's \
+                 class.",
                     list(&objects)
                 ));
             }
-            self.commands.extend(
-                objects.chunks(OBJECTS_PER_COMMAND).map(|some| format!("metes assign {} {class}", some.join(" "))),
-            );
+            for chunk in objects.chunks(OBJECTS_PER_COMMAND) {
+                self.commands.push(format!("metes assign {} {class}", chunk.join(" ")));
+            }
         }
     }
 
-    fn new(
-        snapshot: &Snapshot,
-        workloads: &[Value],
-        leases: &[String],
-        writers: &BTreeMap<String, String>,
-    ) -> Result<Self> {
+    fn new(snapshot: &Snapshot, workloads: &[Value], leases: &[String], writers: &Writers) -> Result<Self> {
         let mut proposal = Self::default();
-        ccms(workloads)
-            .iter()
-            .filter(|ccm| ccm.class_in(&snapshot.classes).is_none())
-            .try_for_each(|ccm| proposal.add_workload(snapshot, ccm))?;
+        for ccm in ccms(workloads).iter().filter(|ccm| ccm.class_in(&snapshot.classes).is_none()) {
+            proposal.add_workload(snapshot, ccm)?;
+        }
         proposal.add_managed(snapshot, leases)?;
-        // A lone CCM has served every Service so far, and should go on doing so.
-        let lone = proposal
-            .marks
-            .keys()
-            .next()
-            .filter(|_| proposal.marks.len() == 1 && snapshot.classes.iter().all(|it| !it.has_ccm()))
-            .cloned();
-        if let (Some(_), Some(class)) = (&lone, proposal.classes.first_mut()) {
+        // If there is only one CCM, it has served every Service so far, so its class becomes the default.
+        let has_one_ccm = proposal.manager_hints.len() == 1 && snapshot.classes.iter().all(|it| !it.has_ccm());
+        let only_class = proposal.manager_hints.keys().next().filter(|_| has_one_ccm).cloned();
+        if let (Some(_), Some(class)) = (&only_class, proposal.classes.first_mut()) {
             class["spec"]["services"] = json!({"default": true});
         }
 
         let (classes, mut wanted) = (proposal.classes(snapshot)?, BTreeMap::<String, Vec<String>>::new());
-        proposal.notes.extend(
-            classes.iter().filter_map(|it| {
-                Some(format!("Class {}: {}. `metes inject` does that.", it.name, it.conflict.as_ref()?))
-            }),
-        );
+        for class in classes.iter() {
+            let Some(conflict) = &class.conflict else { continue };
+            proposal.notes.push(format!("Class {}: {conflict}. `metes inject` does that for you.", class.name));
+        }
         let mut no_cloud = None;
         for node in &snapshot.nodes {
             let decision = node::decide(node, &classes);
@@ -172,16 +156,16 @@ impl Proposal {
         }
         for service in &snapshot.services {
             let decision = service::decide(service, snapshot.namespaces.labels(&service.namespace), &classes);
-            // With no finalizer, the address is not a CCM's.
+            // An address without a cleanup finalizer was not written by a CCM.
             if matches!(decision.why, service::Why::Preexisting(_)) && service.has_cleanup() {
                 let key = format!("{}/{}", service.namespace, service.name);
-                let wrote = |marks: &[String]| {
-                    writers.get(&key).is_some_and(|manager| marks.iter().any(|mark| manager.contains(mark)))
-                };
+                let wrote = |hint: &String| writers.get(&key).is_some_and(|manager| manager.contains(hint));
                 let served: Vec<_> =
-                    proposal.marks.iter().filter(|(_, marks)| wrote(marks)).map(|(class, _)| class.clone()).collect();
-                let class =
-                    lone.clone().or(served.first().filter(|_| served.len() == 1).cloned()).unwrap_or(UNKNOWN.into());
+                    proposal.manager_hints.iter().filter(|(_, hints)| hints.iter().any(wrote)).collect();
+                let class = match (&only_class, &served[..]) {
+                    (Some(class), _) | (None, &[(class, _)]) => class.clone(),
+                    _ => UNKNOWN.into(),
+                };
                 wanted.entry(class).or_default().push(format!("service/{key}"));
             }
         }
@@ -196,32 +180,18 @@ impl Proposal {
         let commented = |lines: &[String]| {
             lines.iter().flat_map(|text| text.split(['\n', '\r'])).map(|line| format!("# {line}\n")).collect::<String>()
         };
-        let commands = if self.commands.is_empty() {
-            String::new()
-        } else {
-            format!("# Once the classes are applied, run:\n{}", commented(&self.commands))
-        };
-        Ok(commented(&self.notes) + &yaml_documents(&self.classes)? + &commands)
+        let heading = if self.commands.is_empty() { "" } else { "# After you apply these classes, run:\n" };
+        Ok(commented(&self.notes) + &yaml_documents(&self.classes)? + heading + &commented(&self.commands))
     }
 }
 
 pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let cluster = connection.open().await?;
     let snapshot = Snapshot::read(&cluster, cluster.classes_if_installed().await?).await?;
-    let leases =
-        timed(Api::<Lease>::namespaced(cluster.client.clone(), "kube-system").list_metadata(&ListParams::default()))
-            .await;
-    let leases: Vec<_> = leases
-        .map_err(plain)?
-        .iter()
-        .map(ResourceExt::name_any)
-        .filter(|name| name.contains("cloud-controller") || name == "ccm")
-        .collect();
-    let proposal = Proposal::new(
-        &snapshot,
-        &crate::cluster::workloads::read(&cluster).await?,
-        &leases,
-        &address_writers(&cluster).await?,
-    )?;
+    let leases = send(cluster.namespaced::<Lease>("kube-system").list_metadata(&ListParams::default())).await?;
+    let is_ccm_lease = |name: &String| name.contains("cloud-controller") || name == "ccm";
+    let leases: Vec<_> = leases.iter().map(ResourceExt::name_any).filter(is_ccm_lease).collect();
+    let workloads = workloads::read(&cluster).await?;
+    let proposal = Proposal::new(&snapshot, &workloads, &leases, &address_writers(&cluster).await?)?;
     print(&args.output.map_or_else(|| proposal.manifest(), |format| format.render(&proposal))?)
 }

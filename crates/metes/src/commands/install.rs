@@ -4,23 +4,23 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::{
-    cluster::connect::Connection,
+    cluster::Connection,
     install::{
-        self, Object, Purpose,
-        deployment::{self, Placement},
+        self, Mode, Object,
+        deployment::{self, PodArgs},
         manifest, preflight,
     },
-    report::output::{Format, print},
+    report::{Format, print},
 };
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Install no Deployment: you run `metes controller` yourself
+    /// Do not install the controller's Deployment. You must then run `metes controller` yourself
     #[arg(long)]
     no_workloads: bool,
     #[command(flatten)]
-    placement: Placement,
-    /// How many controllers to run, each on a Node of its own
+    pod: PodArgs,
+    /// The number of controller replicas. Each needs a separate Node
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..))]
     replicas: u16,
     /// Print the objects, and change nothing
@@ -35,10 +35,11 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let workloads = if args.no_workloads {
         Vec::new()
     } else {
-        let image = args.placement.image.as_deref().context(
-            "give the image of metes with --image or METES_IMAGE (docs/start/install.md says how to build one), or use --no-workloads",
+        let image = args.pod.image.as_deref().context(
+            "set the metes image with --image or METES_IMAGE (docs/start/install.md says how to build one), or \
+                 use --no-workloads",
         )?;
-        deployment::objects(image, args.placement.api_server.as_ref(), args.replicas)
+        deployment::objects(image, args.pod.api_server.as_ref(), args.replicas)
     };
     let all: Vec<Value> = [manifest::objects(), workloads.clone()].concat();
     let rendered = args.output.unwrap_or(Format::Yaml).manifest(&all)?;
@@ -49,9 +50,8 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let cluster = connection.open().await?;
     preflight::check(&cluster, &[preflight::INSTALL, if args.no_workloads { &[] } else { preflight::WORKLOADS }])
         .await?;
-    let mut applied = install::install(&cluster, Purpose::Install).await?;
-    for manifest in workloads {
-        let object = Object::new(&cluster.client, manifest)?;
+    let mut applied = install::install(&cluster, Mode::Install).await?;
+    for object in Object::all(&cluster.client, workloads)? {
         object.apply().await?;
         applied.push(object.label());
     }
@@ -59,8 +59,6 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
         return print(&rendered);
     }
     let next = if args.no_workloads { "start the controller with `metes controller`, and run" } else { "run" };
-    print(&format!(
-        "{} applied\n\nNext, {next} `metes init` to see the classes that this cluster needs.\n",
-        applied.join(" applied\n")
-    ))
+    let applied = applied.join(" applied\n");
+    print(&format!("{applied} applied\n\nNext, {next} `metes init` to see the classes that this cluster needs.\n"))
 }

@@ -19,49 +19,49 @@ mod uninstall;
 
 use std::process::ExitCode;
 
-use crate::{cluster::connect::Connection, report::output, supervise::child_process::Helper};
+use crate::{cluster::Connection, report::print, supervise::Helper};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Install or upgrade metes
     Install(install::Args),
-    /// Remove metes, with every stamp, finalizer and policy
+    /// Remove metes, including its stamps, finalizers and admission policies
     Uninstall(uninstall::Args),
-    /// Propose the classes that keep everything with its present owner
+    /// Propose CloudClasses that keep every Node and Service with the CCM that serves it now
     Init(init::Args),
-    /// Show what a file of classes would change. Exits with 0 if nothing, 1 if something, and 2 on an error
+    /// Show what applying a file of classes would change. Exits with 0 for no changes, 1 for changes, and 2 on an error
     Plan(plan::Args),
     /// Rewrite a vendor's manifest to run its CCM behind a gateway
     Inject(inject::Args),
-    /// Run the controller, which stamps each object with its owner and keeps the guard
+    /// Run the controller, which records each object's owner and maintains the admission policies
     Controller(controller::Args),
-    /// Run a CCM behind a gateway, so that it sees only what is its own
+    /// Run a CCM behind a gateway, so that it sees only the Nodes and Services of its class
     Run(run::Args),
-    /// Run a gateway alone, as a CCM's sidecar
+    /// Run only a gateway, as the sidecar of a CCM
     Gateway(gateway::Args),
-    /// Run the built-in CCM, for machines that no cloud knows
+    /// Run the built-in CCM, which serves bare-metal machines from an inventory file
     Ccm(Box<ccm::Args>),
-    /// Run a CCM under test beside the production one, and clean up after it
+    /// Test a CCM build beside the production CCM, and clean up afterwards
     Try(trial::Args),
-    /// Limit one CCM to deleting Nodes with its own providerIDs, with one admission policy and nothing else
+    /// Stop a CCM from deleting Nodes with other providerIDs. This installs only one admission policy
     Protect(protect::Args),
     /// Show the classes, what they own, and what needs attention
     Status(status::Args),
-    /// Show why a Node or a Service has the owner that it has
+    /// Explain which class owns a Node or a Service, and why
     Explain(explain::Args),
-    /// Look for trouble, and fail if there is any
+    /// Check the cluster for problems, and exit with 1 if there are any
     Doctor(doctor::Args),
-    /// Prove where this machine comes from, by attaching evidence to its Node
+    /// Prove which class this machine belongs to, by attaching evidence to its Node
     Attest(attest::Args),
-    /// Print a completion script
+    /// Print a shell completion script
     Completions {
         /// The shell
         shell: clap_complete::Shell,
     },
-    /// Give Nodes or Services to a class
+    /// Assign Nodes or Services to a class
     Assign(assign::Args),
-    #[command(hide = true, subcommand)]
-    Tether(Helper),
+    #[command(name = "tether", hide = true, subcommand)]
+    Helper(Helper),
 }
 
 impl Command {
@@ -79,7 +79,7 @@ impl Command {
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut cli(), "metes", &mut script);
-                output::print(&String::from_utf8_lossy(&script))?;
+                print(&String::from_utf8_lossy(&script))?;
             }
             Self::Controller(args) => controller::execute(args, &connection).await?,
             Self::Gateway(args) => gateway::execute(args, &connection).await?,
@@ -89,7 +89,7 @@ impl Command {
             Self::Run(args) => return run::execute(args, connection).await,
             Self::Try(args) => return trial::execute(args, &connection).await,
             Self::Protect(args) => protect::execute(args, &connection).await?,
-            Self::Tether(helper) => helper.execute()?,
+            Self::Helper(helper) => helper.execute()?,
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -20,21 +20,21 @@ use metes_policy::{
 use serde::Serialize;
 
 use crate::{
-    cluster::{connect::Connection, snapshot::Snapshot},
+    cluster::{Connection, Snapshot},
     input::Manifest,
-    report::output::{Format, Tone, print},
+    report::{Format, Tone, print},
 };
 
-/// As `kubectl diff` has them.
+/// The exit codes are those of `kubectl diff`.
 const DIFFERENT: u8 = 1;
 const FAILED: u8 = 2;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A file with CloudClasses, which replace those of the same names; - is standard input. Can be repeated
+    /// A file of CloudClasses, or - for standard input. They replace the classes of the same names. Can be repeated
     #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// Print every change, for a program to read
+    /// Print every change in this format
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
 }
@@ -45,7 +45,7 @@ struct Plan {
     /// The classes that are new or edited.
     classes: BTreeMap<String, &'static str>,
     changes: Vec<Change>,
-    /// What would have no owner, whether or not it has one now.
+    /// The objects that would have no owner, including those that have none now.
     unclaimed: Vec<String>,
     warnings: Vec<String>,
 }
@@ -59,7 +59,7 @@ struct Change {
     address_changes: bool,
 }
 
-/// The cluster's classes with those of the files, each as it is once the controller has made it `Ready`.
+/// Merges the `given` classes into the `live` ones, and marks them `Ready` as the controller would.
 fn merged(live: &[CloudClass], given: Vec<CloudClass>, plan: &mut Plan) -> Vec<CloudClass> {
     let mut all: BTreeMap<_, _> = live.iter().map(|class| (class.name_any(), class.clone())).collect();
     for mut class in given {
@@ -89,7 +89,7 @@ fn merged(live: &[CloudClass], given: Vec<CloudClass>, plan: &mut Plan) -> Vec<C
     all.into_values().collect()
 }
 
-/// Who has a Node, and who else has a duty on it.
+/// Describes a Node's owner, and any other class with rights on the Node.
 fn holders(stamp: &Stamp) -> String {
     let rights = || list(stamp.rights.iter().map(|(class, rights)| format!("{class}: {}", rights.as_str())));
     match (stamp.state, &stamp.owner) {
@@ -116,16 +116,11 @@ impl Plan {
         }
     }
 
-    fn add_service(
-        &mut self,
-        service: &Service,
-        snapshot: &Snapshot,
-        classes: &Classes,
-        serving: &mut BTreeSet<ClassName>,
-    ) {
+    /// Returns the classes that have a load balancer for the Service, or may have one.
+    fn add_service(&mut self, service: &Service, snapshot: &Snapshot, classes: &Classes) -> Vec<ClassName> {
         let object = service.reference();
         let decision = snapshot.decide(service, classes);
-        serving.extend(decision.possible_makers(service).iter().cloned());
+        let mut serving = decision.possible_makers(service).to_vec();
         serving.extend(decision.stamp.iter().filter(|_| service.has_load_balancer()).map(|it| it.owner.clone()));
         let owner =
             |stamp: &Option<service::Stamp>| stamp.as_ref().map_or("nobody".into(), |stamp| stamp.owner.to_string());
@@ -136,14 +131,11 @@ impl Plan {
         if decision.state() == "Unclaimed" {
             self.unclaimed.push(object.clone());
         }
-        if owner(&service.stamp) != to {
-            self.changes.push(Change {
-                object,
-                from: owner(&service.stamp),
-                to,
-                address_changes: moves && service.has_address,
-            });
+        let from = owner(&service.stamp);
+        if from != to {
+            self.changes.push(Change { object, from, to, address_changes: moves && service.has_address });
         }
+        serving
     }
 
     fn new(snapshot: &Snapshot, given: Vec<CloudClass>) -> Self {
@@ -152,9 +144,10 @@ impl Plan {
         let classes = Classes::new(&merged(&snapshot.class_objects, given, &mut plan), None)
             .with_key(snapshot.classes.key().cloned())
             .with_adoption_by(|name| !has_started(name));
-        let (mut waits, mut serving) = (BTreeMap::new(), BTreeSet::new());
+        let mut waits = BTreeMap::new();
         snapshot.nodes.iter().for_each(|node| plan.add_node(node, &classes, &mut waits));
-        snapshot.services.iter().for_each(|service| plan.add_service(service, snapshot, &classes, &mut serving));
+        let serving: BTreeSet<_> =
+            snapshot.services.iter().flat_map(|it| plan.add_service(it, snapshot, &classes)).collect();
         plan.warnings.extend(classes.doubt_about_defaults());
         for class in classes.iter() {
             let name = &class.name;
@@ -162,13 +155,13 @@ impl Plan {
                 class.conflict.as_ref().map(|conflict| format!("Class {name} would not be Accepted: {conflict}.")),
             );
             if let Err(conflict @ NoRoutes::Conflict(_)) = routes::check(class, None) {
-                plan.warnings.push(format!("Class {name} could keep no routes: {conflict}."));
+                plan.warnings.push(format!("Class {name} would not be allowed to manage routes: {conflict}."));
             }
             let needs_every_node = serving.contains(name) || routes::check(class, None).is_ok();
             if let Some(objects) =
                 waits.get(name).filter(|_| class.is_scoped() && needs_every_node && !has_started(name))
             {
-                plan.warnings.push(format!("Class {name} would wait until you assign {}.", list(objects)));
+                plan.warnings.push(format!("The CCM of class {name} would wait until you assign {}.", list(objects)));
             }
         }
         plan
@@ -181,11 +174,8 @@ impl Plan {
     fn text(&self) -> Result<String> {
         let mut text = String::new();
         for (class, change) in &self.classes {
-            writeln!(
-                text,
-                "{} cloudclass/{class} ({change})",
-                Tone::Good.paint(if *change == "new" { "+" } else { "~" })
-            )?;
+            let sign = Tone::Good.paint(if *change == "new" { "+" } else { "~" });
+            writeln!(text, "{sign} cloudclass/{class} ({change})")?;
         }
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for change in &self.changes {
@@ -208,24 +198,18 @@ impl Plan {
 
 async fn differs(args: Args, connection: &Connection) -> Result<bool> {
     let mut given = Vec::<CloudClass>::new();
-    for manifest in Manifest::read_all(&args.files)? {
-        let classes = manifest.classes()?;
-        // What `init` prints for a cluster that needs nothing has no objects at all.
-        ensure!(!classes.is_empty() || manifest.objects.is_empty(), "{} has no CloudClass", manifest.name);
+    for manifest in args.files.iter().map(|path| Manifest::read(path)).collect::<Result<Vec<_>>>()? {
+        let (file, classes) = (&manifest.name, manifest.classes()?);
+        // An empty file is allowed, because `init` prints no objects if the cluster needs no classes.
+        ensure!(!classes.is_empty() || manifest.objects.is_empty(), "{file} has no CloudClass");
         for class in classes {
-            let controller = &class.spec.controller;
+            let (name, controller) = (class.name_any(), &class.spec.controller);
             ensure!(
                 controller.identities.is_empty() == (controller.kind == ControllerType::None),
-                "{}: class {}: spec.controller.identities must list the CCM's API user, and be absent with type None",
-                manifest.name,
-                class.name_any()
+                "{file}: class {name}: spec.controller.identities must list the CCM's API user, or be absent if the \
+                 type is None"
             );
-            ensure!(
-                given.iter().all(|other| other.metadata.name != class.metadata.name),
-                "{}: class {} is given twice",
-                manifest.name,
-                class.name_any()
-            );
+            ensure!(given.iter().all(|other| other.name_any() != name), "{file}: class {name} is defined twice");
             given.push(class);
         }
     }

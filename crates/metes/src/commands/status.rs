@@ -9,15 +9,8 @@ use metes_policy::{list, node::Stamp};
 use serde::Serialize;
 
 use crate::{
-    cluster::{
-        background::Background,
-        connect::{Cluster, Connection},
-        snapshot::Snapshot,
-    },
-    report::{
-        findings::{self, Finding, SHOWN},
-        output::{Format, print, table},
-    },
+    cluster::{Cluster, Connection, Diagnostics, Snapshot},
+    report::{Finding, Format, findings, print, table},
 };
 
 #[derive(clap::Args)]
@@ -25,10 +18,10 @@ pub(crate) struct Args {
     /// Also list every Node and LoadBalancer Service, and every finding
     #[arg(short, long)]
     all: bool,
-    /// Keep looking, and print it again whenever it changes
+    /// Keep running, and print the status again whenever it changes
     #[arg(short, long)]
     watch: bool,
-    /// Print everything, for a program to read
+    /// Print the full status in this format
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
 }
@@ -85,7 +78,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
                 shown = text;
             }
         }
-        // Each look lists the cluster, so a large one is looked at less often.
+        // Each poll lists the whole cluster, so a large cluster is polled less often.
         tokio::time::sleep((began.elapsed() * 9).clamp(Duration::from_secs(1), Duration::from_secs(30))).await;
     }
 }
@@ -94,7 +87,7 @@ impl Report {
     async fn read(cluster: &Cluster) -> Result<Self> {
         let snapshot = Snapshot::read(cluster, cluster.classes().await?).await?;
         let attention =
-            findings::collect(&snapshot, &Background::read(cluster, &snapshot).await?, jiff::Timestamp::now());
+            findings::collect(&snapshot, &Diagnostics::read(cluster, &snapshot).await?, jiff::Timestamp::now());
         let nodes = snapshot.nodes.iter().map(|node| {
             let stamp = Stamp::read(node.labels.iter());
             ObjectRow { namespace: None, name: node.name.to_string(), state: stamp.state_name(), owner: stamp.owner }
@@ -111,14 +104,8 @@ impl Report {
                 rows.iter().filter(|row| row.owner.as_ref().is_some_and(|owner| owner.as_str() == name)).count()
             };
             let connected = (kind == ControllerType::Scoped).then(|| class.is(ConditionType::Connected));
-            ClassRow {
-                kind,
-                ready: class.is(ConditionType::Ready),
-                connected,
-                nodes: owned(&nodes),
-                services: owned(&services),
-                name,
-            }
+            let ready = class.is(ConditionType::Ready);
+            ClassRow { kind, ready, connected, nodes: owned(&nodes), services: owned(&services), name }
         });
         Ok(Self { classes: classes.collect(), nodes, services, attention })
     }
@@ -130,7 +117,7 @@ impl Report {
             [row.name.clone(), kind, yes_no(Some(row.ready)), yes_no(row.connected), nodes, services]
         });
         let mut text = match self.classes.len() {
-            0 => "There are no CloudClasses. `metes init` proposes some.\n".to_owned(),
+            0 => "There are no CloudClasses. Run `metes init` to see which ones this cluster needs.\n".to_owned(),
             _ => table(["CLASS", "TYPE", "READY", "CONNECTED", "NODES", "SERVICES"], rows),
         };
         text.push('\n');
@@ -142,11 +129,7 @@ impl Report {
             }
         }
         let heading = if self.attention.is_empty() { "" } else { "\nNeeds attention:\n" };
-        format!(
-            "{}\n{heading}{}",
-            text.trim_end(),
-            findings::text(&self.attention, if all { usize::MAX } else { SHOWN })
-        )
+        format!("{}\n{heading}{}", text.trim_end(), findings::text(&self.attention, all))
     }
 }
 

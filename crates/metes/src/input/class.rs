@@ -1,4 +1,4 @@
-//! The CloudClasses in a file, checked against the CRD's own schema, since there may be no API server that knows it.
+//! Validates the CloudClasses in a file against the CRD's schema, because the CRD may not be installed yet.
 
 use anyhow::{Context, Result, anyhow, bail};
 use kube::CustomResourceExt;
@@ -8,22 +8,20 @@ use serde_json::{Value, json};
 
 use super::Manifest;
 
-/// Where a class is wrong, and how.
-struct Fault {
+/// An invalid field of a class.
+struct FieldError {
     path: Vec<String>,
     problem: String,
 }
 
 fn nearest<'a>(word: &str, names: impl Iterator<Item = &'a str>) -> String {
     let likeness = |name: &&str| strsim::normalized_damerau_levenshtein(&word.to_lowercase(), &name.to_lowercase());
-    names
-        .max_by(|one, other| likeness(one).total_cmp(&likeness(other)))
-        .map(|name| format!("; did you mean {name}?"))
-        .unwrap_or_default()
+    let nearest = names.max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
+    nearest.map(|name| format!("; did you mean {name}?")).unwrap_or_default()
 }
 
-fn check(value: &Value, schema: &Value, path: &mut Vec<String>) -> Result<(), Fault> {
-    let fault = |path: &[String], problem| Err(Fault { path: path.to_vec(), problem });
+fn check(value: &Value, schema: &Value, path: &mut Vec<String>) -> Result<(), FieldError> {
+    let invalid = |path: &[String], problem| Err(FieldError { path: path.to_vec(), problem });
     let beyond = |bound: &str, size: usize| schema[bound].as_u64().filter(|limit| size as u64 > *limit);
     let is_right_type = match schema["type"].as_str() {
         Some("object") => value.is_object(),
@@ -34,16 +32,16 @@ fn check(value: &Value, schema: &Value, path: &mut Vec<String>) -> Result<(), Fa
         _ => true,
     };
     if !is_right_type && !value.is_null() {
-        return fault(path, format!("must be of type {}, not {value}", schema["type"].as_str().unwrap_or_default()));
+        return invalid(path, format!("must be of type {}, not {value}", schema["type"].as_str().unwrap_or_default()));
     }
     let parts: Vec<(String, &Value, &Value)> = match value {
         Value::String(text) => {
             let allowed = || schema["enum"].as_array().into_iter().flatten().filter_map(Value::as_str);
             if allowed().next().is_some() && !allowed().any(|name| name == text) {
-                return fault(path, format!("cannot be {text:?}{}", nearest(text, allowed())));
+                return invalid(path, format!("cannot be {text:?}{}", nearest(text, allowed())));
             }
             return beyond("maxLength", text.chars().count())
-                .map_or(Ok(()), |limit| fault(path, format!("is longer than {limit}")));
+                .map_or(Ok(()), |limit| invalid(path, format!("is longer than {limit} characters")));
         }
         Value::Array(items) => {
             items.iter().enumerate().map(|(index, item)| (index.to_string(), item, &schema["items"])).collect()
@@ -55,15 +53,13 @@ fn check(value: &Value, schema: &Value, path: &mut Vec<String>) -> Result<(), Fa
         _ => return Ok(()),
     };
     if let Some(limit) = beyond("maxItems", parts.len()) {
-        return fault(path, format!("has more than {limit} entries"));
+        return invalid(path, format!("has more than {limit} entries"));
     }
     for (name, part, part_schema) in parts {
         path.push(name.clone());
         if let (Value::Null, Some(known)) = (part_schema, schema["properties"].as_object()) {
-            return fault(
-                path,
-                format!("is no field of a CloudClass{}", nearest(&name, known.keys().map(String::as_str))),
-            );
+            let hint = nearest(&name, known.keys().map(String::as_str));
+            return invalid(path, format!("is not a field of a CloudClass{hint}"));
         }
         check(part, part_schema, path)?;
         path.pop();
@@ -84,7 +80,7 @@ fn without_nulls(value: &mut Value) {
 }
 
 impl Manifest {
-    /// Its CloudClasses. Other objects are passed over.
+    /// The manifest's CloudClasses. Other objects are skipped.
     pub(crate) fn classes(&self) -> Result<Vec<CloudClass>> {
         let mut schema = json!(CloudClass::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
         for common in ["apiVersion", "kind", "metadata", "status"] {
@@ -100,7 +96,7 @@ impl Manifest {
                 bail!("{}: {name} must have apiVersion: metes.dev/v1alpha1 and kind: CloudClass", self.name);
             }
             name.parse::<ClassName>().with_context(|| format!("{}: metadata.name", self.name))?;
-            if let Err(Fault { path, problem }) = check(object, &schema, &mut Vec::new()) {
+            if let Err(FieldError { path, problem }) = check(object, &schema, &mut Vec::new()) {
                 let line = self.line_of(name, &path).map(|line| format!(":{line}")).unwrap_or_default();
                 bail!("{}{line}: class {name}: {} {problem}", self.name, path.join("."));
             }
@@ -111,7 +107,7 @@ impl Manifest {
         self.objects.iter().filter(is_ours).map(read).collect()
     }
 
-    /// Reads the file again with positions, which is worth its cost only for an error.
+    /// Parses the file again with line numbers. That is slow, so it is done only for an error.
     fn line_of(&self, class: &str, path: &[String]) -> Option<u64> {
         let documents = self.file.documents::<Located>().ok()?;
         let mut pending: Vec<_> = documents.iter().collect();
@@ -137,11 +133,11 @@ mod tests {
         for (rest, expected) in [
             (
                 "  nodes:\n    providerIds: [x]\n",
-                "f:12: class a: spec.nodes.providerIds is no field of a CloudClass; did you mean providerIDs?",
+                "f:12: class a: spec.nodes.providerIds is not a field of a CloudClass; did you mean providerIDs?",
             ),
             (
                 "  nodes:\n    match:\n    - name: a\n    - nmae: b\n",
-                "f:14: class a: spec.nodes.match.1.nmae is no field of a CloudClass; did you mean name?",
+                "f:14: class a: spec.nodes.match.1.nmae is not a field of a CloudClass; did you mean name?",
             ),
             (
                 "  nodes: {discovery: disabled}\n",

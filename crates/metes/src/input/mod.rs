@@ -1,22 +1,19 @@
-//! Reads manifests: objects one after another, or in a `kind: List`.
+//! Reads manifests, either as a stream of YAML documents or as a `kind: List`.
 
 mod class;
 
-use std::{
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::{io::Read, path::Path};
 
 use anyhow::{Context, Result, bail};
 use metes_yaml::{File, Limits};
 use serde_json::Value;
 
-/// Far more values than any real manifest has, and few enough to refuse within a second.
+/// Far above any real manifest, but low enough that an oversized file is rejected within a second.
 const LIMITS: Limits = Limits { mebibytes: 16, values: 250_000 };
 
 /// A file of Kubernetes objects.
 pub(crate) struct Manifest {
-    /// As an error names it.
+    /// The file's name, for error messages.
     pub(crate) name: String,
     file: File,
     pub(crate) objects: Vec<Value>,
@@ -25,17 +22,11 @@ pub(crate) struct Manifest {
 impl Manifest {
     /// `-` is standard input.
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let (name, source): (_, Box<dyn Read>) = if path == Path::new("-") {
-            ("standard input".to_owned(), Box::new(std::io::stdin()))
-        } else {
-            let file = std::fs::File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
-            (path.display().to_string(), Box::new(file))
-        };
-        Self::parse(name, source)
-    }
-
-    pub(crate) fn read_all(paths: &[PathBuf]) -> Result<Vec<Self>> {
-        paths.iter().map(|path| Self::read(path)).collect()
+        if path == Path::new("-") {
+            return Self::parse("standard input".into(), std::io::stdin());
+        }
+        let file = std::fs::File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+        Self::parse(path.display().to_string(), file)
     }
 
     fn parse(name: String, source: impl Read) -> Result<Self> {
@@ -59,7 +50,7 @@ fn flatten(mut document: Value, objects: &mut Vec<Value>) -> Result<()> {
         object if object["kind"].is_string() && object["apiVersion"].is_string() && object["metadata"].is_object() => {
             objects.push(object)
         }
-        _ => bail!("it is no Kubernetes object: it needs apiVersion, kind and metadata"),
+        _ => bail!("not a Kubernetes object, because apiVersion, kind or metadata is missing"),
     }
     Ok(())
 }
@@ -119,7 +110,7 @@ mod tests {
             (deepening, "aliases"),
             ("a: 1\n\0".into(), "UTF-8"),
             ("kind: A\nkind: B\n".into(), "f:2"),
-            ("just text".into(), "no Kubernetes object"),
+            ("just text".into(), "not a Kubernetes object"),
         ] {
             let error = format!("{:#}", parse(&input).unwrap_err());
             assert!(error.contains(expected), "{:.40}: {error}", input);

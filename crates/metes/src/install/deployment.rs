@@ -1,11 +1,11 @@
-//! The controller's Deployment, with its identity and rights. `charts/metes` gives the same objects.
+//! The controller's Deployment, ServiceAccount and RBAC. `charts/metes` must render the same objects.
 
 use std::str::FromStr;
 
 use metes_api::keys;
 use serde_json::{Value, json};
 
-use super::manifest::{RBAC, binding, role, rule};
+use super::manifest::{ADMISSION, RBAC, binding, role, rule, service_account};
 
 /// The labels of the controller's pods.
 pub(crate) const CONTROLLER_LABELS: [(&str, &str); 2] =
@@ -17,11 +17,11 @@ const ROLE: &str = "metes:controller";
 
 /// Where pods of metes get their image and find the API server.
 #[derive(clap::Args)]
-pub(crate) struct Placement {
-    /// The image of metes. None is published: docs/start/install.md says how to build one
+pub(crate) struct PodArgs {
+    /// The metes container image. None is published, so build one as docs/start/install.md describes
     #[arg(long, env = "METES_IMAGE", value_name = "IMAGE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub(crate) image: Option<String>,
-    /// The API server's own address, for a cluster whose Service network does not work yet
+    /// The API server's direct address, for a cluster whose Service network does not work yet
     #[arg(long, value_name = "HOST:PORT")]
     pub(crate) api_server: Option<ApiServer>,
 }
@@ -36,7 +36,7 @@ impl FromStr for ApiServer {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const FORM: &str = "write HOST:PORT, such as 10.0.0.1:6443 or [fd00::1]:6443";
+        const FORM: &str = "expected HOST:PORT, such as 10.0.0.1:6443 or [fd00::1]:6443";
         let (host, port) = text.trim_start_matches("https://").trim_end_matches('/').rsplit_once(':').ok_or(FORM)?;
         let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
         let host = bracketed.or(Some(host).filter(|host| !host.contains(':'))).ok_or(FORM)?;
@@ -52,7 +52,7 @@ pub(crate) fn api_server_variables(server: &ApiServer) -> Vec<Value> {
     ]
 }
 
-/// A container's security context, as the restricted Pod Security Standard wants it.
+/// A container security context that meets the restricted Pod Security Standard.
 pub(crate) fn restricted() -> Value {
     json!({
         "allowPrivilegeEscalation": false,
@@ -65,56 +65,49 @@ pub(crate) fn restricted() -> Value {
     })
 }
 
-fn rights() -> Vec<Value> {
-    const KEEP: &[&str] = &["get", "list", "watch", "create", "update", "delete"];
-    let account = json!({"kind": "ServiceAccount", "name": NAME, "namespace": keys::NAMESPACE});
+fn rbac() -> Vec<Value> {
+    const MANAGE: &[&str] = &["get", "list", "watch", "create", "update", "delete"];
+    let (account, subject) = service_account(keys::NAMESPACE, NAME);
     let mut may_bind = rule(RBAC, &["clusterroles"], &["bind"]);
     may_bind["resourceNames"] = json!([keys::GATEWAY_ROLE]);
-    let policies = |verbs| {
-        rule(
-            "admissionregistration.k8s.io",
-            &["validatingadmissionpolicies", "validatingadmissionpolicybindings"],
-            verbs,
-        )
-    };
+    let policies =
+        |verbs| rule(ADMISSION, &["validatingadmissionpolicies", "validatingadmissionpolicybindings"], verbs);
     let mut own_policies = policies(&["get", "update", "delete"]);
     own_policies["resourceNames"] = json!([keys::GUARD_POLICIES, keys::AUDIT_POLICIES].concat());
-    let everywhere = [
-        // It creates a Node only in a dry run, to see that the guard is in force.
+    let cluster_rules = [
+        // The controller creates a Node only in a dry run, to check that the guard is in force.
         rule("", &["nodes"], &["get", "list", "watch", "patch", "create"]),
         rule("", &["services", "namespaces"], &["list", "watch"]),
         rule("", &["nodes/status", "services/status"], &["patch"]),
         rule("", &["events"], &["create"]),
-        // It marks a request that has attested a Node. It cannot approve or sign one.
+        // The controller marks a CSR that has attested a Node. It cannot approve or sign CSRs.
         rule("certificates.k8s.io", &["certificatesigningrequests"], &["list", "watch", "patch"]),
         rule(keys::GROUP, &["cloudclasses"], &["list", "watch", "patch"]),
         rule(keys::GROUP, &["cloudclasses/status"], &["patch"]),
         policies(&["list", "watch", "create"]),
         own_policies,
-        rule(RBAC, &["clusterrolebindings"], KEEP),
+        rule(RBAC, &["clusterrolebindings"], MANAGE),
         may_bind,
     ];
-    let at_home = [
-        rule("coordination.k8s.io", &["leases"], &[KEEP, &["patch"]].concat()),
-        rule(RBAC, &["roles", "rolebindings"], KEEP),
+    let namespace_rules = [
+        rule("coordination.k8s.io", &["leases"], &[MANAGE, &["patch"]].concat()),
+        rule(RBAC, &["roles", "rolebindings"], MANAGE),
         rule("", &["services"], &["create"]),
         rule("", &["configmaps"], &["list", "watch"]),
     ];
-    let (mut local_role, mut local_binding) = (role(ROLE, &at_home), binding(ROLE, ROLE, account.clone()));
+    let (mut local_role, mut local_binding) = (role(ROLE, &namespace_rules), binding(ROLE, ROLE, subject.clone()));
     (local_role["kind"], local_binding["kind"], local_binding["roleRef"]["kind"]) =
         ("Role".into(), "RoleBinding".into(), "Role".into());
     for object in [&mut local_role, &mut local_binding] {
         object["metadata"]["namespace"] = keys::NAMESPACE.into();
     }
-    let identity =
-        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": NAME, "namespace": keys::NAMESPACE}});
-    vec![identity, role(ROLE, &everywhere), binding(ROLE, ROLE, account), local_role, local_binding]
+    vec![account, role(ROLE, &cluster_rules), binding(ROLE, ROLE, subject), local_role, local_binding]
 }
 
 pub(crate) fn objects(image: &str, api_server: Option<&ApiServer>, replicas: u16) -> Vec<Value> {
     let labels = json!(std::collections::BTreeMap::from(CONTROLLER_LABELS));
     let metadata = json!({"name": NAME, "namespace": keys::NAMESPACE});
-    // On a Node that is not initialised yet, the pod has no address.
+    // A host-network pod has no IP address until its Node is initialized.
     let probe = |path| json!({"httpGet": {"host": "127.0.0.1", "path": path, "port": HEALTH_PORT}});
     let mut container = json!({
         "name": "controller",
@@ -138,7 +131,7 @@ pub(crate) fn objects(image: &str, api_server: Option<&ApiServer>, replicas: u16
     ];
     let mut tolerations: Vec<_> = tolerated.iter().map(|key| json!({"key": key, "operator": "Exists"})).collect();
     tolerations.push(json!({"key": "node.kubernetes.io/not-ready", "operator": "Exists", "effect": "NoSchedule"}));
-    // On day zero every Node is tainted, and there is no pod network and no DNS.
+    // In a new cluster every Node is tainted, and there is no pod network or DNS yet.
     let pod = json!({
         "serviceAccountName": NAME,
         "priorityClassName": "system-cluster-critical",
@@ -155,9 +148,9 @@ pub(crate) fn objects(image: &str, api_server: Option<&ApiServer>, replicas: u16
         "template": {"metadata": {"labels": labels}, "spec": pod},
     });
     let budget = json!({"maxUnavailable": 1, "selector": {"matchLabels": labels}});
-    let mut objects = rights();
+    let mut objects = rbac();
     objects.push(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": deployment}));
     objects
         .push(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": budget}));
-    super::manifest::labelled(objects)
+    super::manifest::labeled(objects)
 }

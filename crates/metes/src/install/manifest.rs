@@ -4,9 +4,10 @@ use kube::CustomResourceExt;
 use metes_api::{CloudClass, keys};
 use serde_json::{Value, json};
 
-pub(super) const RBAC: &str = "rbac.authorization.k8s.io";
+pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
+pub(crate) const ADMISSION: &str = "admissionregistration.k8s.io";
 const READER_ROLE: &str = "metes:class-reader";
-/// For the ServiceAccounts that `try`, `run --hybrid-cloud` and `inject` make.
+/// The ClusterRole for the ServiceAccounts that `try`, `run --hybrid-cloud` and `inject` create.
 pub(crate) const CCM_ROLE: &str = "metes:ccm";
 
 pub(super) fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
@@ -27,12 +28,23 @@ pub(crate) fn binding(name: &str, role: &str, subject: Value) -> Value {
     })
 }
 
+/// A ServiceAccount, and the subject by which a binding refers to it.
+pub(crate) fn service_account(namespace: &str, name: &str) -> (Value, Value) {
+    let account =
+        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name, "namespace": namespace}});
+    (account, json!({"kind": "ServiceAccount", "name": name, "namespace": namespace}))
+}
+
+pub(crate) fn class(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": keys::API_VERSION, "kind": "CloudClass", "metadata": {"name": name}, "spec": spec})
+}
+
 pub(crate) fn objects() -> Vec<Value> {
     let mut crd = json!(CloudClass::crd());
     crd["metadata"]["annotations"] = json!({keys::VERSION: env!("CARGO_PKG_VERSION")});
-    // The controller must run on the host's network.
+    // The namespace is privileged because the controller runs on the host network.
     let namespace = json!({"name": keys::NAMESPACE, "labels": {"pod-security.kubernetes.io/enforce": "privileged"}});
-    labelled(vec![
+    labeled(vec![
         json!({"apiVersion": "v1", "kind": "Namespace", "metadata": namespace}),
         // The controller binds this to each class's identities.
         role(
@@ -44,7 +56,7 @@ pub(crate) fn objects() -> Vec<Value> {
                 rule("coordination.k8s.io", &["leases"], &["get"]),
             ],
         ),
-        // What the library's controllers and the vendors' own do. It has no Secrets.
+        // The permissions that upstream's and the vendors' controllers need, except for access to Secrets.
         role(
             CCM_ROLE,
             &[
@@ -57,15 +69,15 @@ pub(crate) fn objects() -> Vec<Value> {
                 rule("discovery.k8s.io", &["endpointslices"], &["get", "list", "watch"]),
             ],
         ),
-        // A class holds no secret. Whoever writes a Service needs its name, and a CCM with the wrong identity needs to
-        // be told so.
+        // Every user may read classes, which hold no secrets. Service authors need their names, and a gateway must read
+        // its class to report that it has the wrong identity.
         role(READER_ROLE, &[rule(keys::GROUP, &["cloudclasses"], &["get", "list", "watch"])]),
         binding(READER_ROLE, READER_ROLE, json!({"apiGroup": RBAC, "kind": "Group", "name": "system:authenticated"})),
         crd,
     ])
 }
 
-pub(super) fn labelled(mut objects: Vec<Value>) -> Vec<Value> {
+pub(super) fn labeled(mut objects: Vec<Value>) -> Vec<Value> {
     for object in &mut objects {
         object["metadata"]["labels"]["app.kubernetes.io/name"] = "metes".into();
     }

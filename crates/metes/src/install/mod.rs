@@ -1,4 +1,4 @@
-//! Putting metes into a cluster, and taking it out.
+//! Installs and removes metes.
 
 pub(crate) mod deployment;
 pub(crate) mod manifest;
@@ -11,14 +11,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::{Api, ResourceExt};
+use kube::{ResourceExt, api::DynamicObject};
 use metes_api::keys;
-use metes_client::timed;
 
-use crate::cluster::{
-    connect::{Cluster, plain, unless_gone},
-    wait,
-};
+use crate::cluster::{Cluster, api_error, ignore_not_found, wait};
 
 pub(crate) use object::Object;
 
@@ -26,37 +22,33 @@ const SETTLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Why metes is installed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Purpose {
-    /// `install`: everything is brought to this version.
+pub(crate) enum Mode {
+    /// `install`: updates every object to this version.
     Install,
-    /// `run --hybrid-cloud`: what is missing is added for good.
-    Lasting,
-    /// `try`: what is missing is added until the last trial ends.
+    /// `run --hybrid-cloud`: adds the missing objects permanently.
+    Permanent,
+    /// `try`: adds the missing objects until the last trial ends.
     Trial,
 }
 
 /// Installs metes, and returns the names of the objects that it applied.
-pub(crate) async fn install(cluster: &Cluster, purpose: Purpose) -> Result<Vec<String>> {
+pub(crate) async fn install(cluster: &Cluster, mode: Mode) -> Result<Vec<String>> {
     let mut applied = Vec::new();
-    for manifest in manifest::objects() {
-        let mut object = Object::new(&cluster.client, manifest)?;
-        // A trial that has just ended may still be removing it.
-        let settled = async || {
-            Ok(Some(object.get().await?)
-                .filter(|it| it.as_ref().is_none_or(|it| it.metadata.deletion_timestamp.is_none())))
-        };
+    for mut object in Object::all(&cluster.client, manifest::objects())? {
+        // A trial that has just ended may still be deleting the object.
+        let is_settled = |it: &Option<DynamicObject>| it.iter().all(|it| it.metadata.deletion_timestamp.is_none());
+        let settled = async || Ok(Some(object.get().await?).filter(is_settled));
         let present =
-            wait::until(SETTLE_TIMEOUT, &format!("the deletion of {} to end", object.label()), settled).await?;
-        let needed = match (purpose, present) {
-            (Purpose::Install, _) | (_, None) => true,
-            (Purpose::Lasting, Some(present)) => present.labels().contains_key(keys::INSTALLED_FOR_TRIALS),
-            (Purpose::Trial, Some(_)) => false,
+            wait::until(SETTLE_TIMEOUT, &format!("the deletion of {} to finish", object.label()), settled).await?;
+        let needed = match (mode, present) {
+            (Mode::Install, _) | (_, None) => true,
+            (Mode::Permanent, Some(present)) => present.labels().contains_key(keys::INSTALLED_FOR_TRIALS),
+            (Mode::Trial, Some(_)) => false,
         };
         if needed {
-            object
-                .wanted
-                .labels_mut()
-                .extend((purpose == Purpose::Trial).then(|| (keys::INSTALLED_FOR_TRIALS.into(), "true".into())));
+            if mode == Mode::Trial {
+                object.wanted.labels_mut().insert(keys::INSTALLED_FOR_TRIALS.into(), "true".into());
+            }
             object.apply().await?;
             applied.push(object.label());
         }
@@ -66,14 +58,13 @@ pub(crate) async fn install(cluster: &Cluster, purpose: Purpose) -> Result<Vec<S
     Ok(applied)
 }
 
-/// Removes metes if only trials have used it and the last has ended, and tells whether it did.
+/// Uninstalls metes if it was installed only for trials and the last one has ended. Returns whether it did.
 pub(crate) async fn remove_after_trials(cluster: &Cluster) -> Result<bool> {
     if !cluster.classes_if_installed().await?.is_empty() {
         return Ok(false);
     }
     let mut added = Vec::new();
-    for manifest in manifest::objects().into_iter().rev() {
-        let object = Object::new(&cluster.client, manifest)?;
+    for object in Object::all(&cluster.client, manifest::objects())?.into_iter().rev() {
         match object.get().await? {
             Some(present) if present.labels().contains_key(keys::INSTALLED_FOR_TRIALS) => added.push(object),
             Some(_) if object.resource.kind == "CustomResourceDefinition" => return Ok(false),
@@ -81,7 +72,7 @@ pub(crate) async fn remove_after_trials(cluster: &Cluster) -> Result<bool> {
         }
     }
     remove_traces(cluster).await?;
-    // That takes a while. A command that has begun meanwhile keeps metes, and its controller stamps afresh.
+    // Another command may have created a class meanwhile. Then metes stays, and that command restores the stamps.
     if !cluster.classes_if_installed().await?.is_empty() {
         return Ok(false);
     }
@@ -91,13 +82,13 @@ pub(crate) async fn remove_after_trials(cluster: &Cluster) -> Result<bool> {
     Ok(true)
 }
 
-/// Removes all that the controller and `assign` have written. No controller may be running.
+/// Removes everything that the controller and `assign` have written. No controller may be running.
 pub(crate) async fn remove_traces(cluster: &Cluster) -> Result<()> {
     unstamp::nodes(cluster).await?;
     unstamp::services(cluster).await?;
     unstamp::assignments(cluster).await?;
     unstamp::events(cluster).await?;
-    let leases = Api::<Lease>::namespaced(cluster.client.clone(), keys::NAMESPACE);
-    unless_gone(timed(leases.delete(keys::STAMP_KEY_LEASE, &Default::default())).await)?;
-    metes_controller::remove_managed(&cluster.client).await.map_err(plain).context("cannot remove the guard")
+    let leases = cluster.namespaced::<Lease>(keys::NAMESPACE);
+    ignore_not_found(leases.delete(keys::STAMP_KEY_LEASE, &Default::default())).await?;
+    metes_controller::remove_managed(&cluster.client).await.map_err(api_error).context("cannot remove the guard")
 }

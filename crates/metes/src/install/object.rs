@@ -1,4 +1,4 @@
-//! Reads and writes of an object of any kind, given as its manifest.
+//! Reads, applies and deletes an object of any kind, given its manifest.
 
 use anyhow::{Context, Result};
 use kube::{
@@ -8,7 +8,7 @@ use kube::{
 use metes_client::{code, timed};
 use serde_json::Value;
 
-use crate::cluster::connect::plain;
+use crate::cluster::{api_error, send};
 
 pub(crate) struct Object {
     api: Api<DynamicObject>,
@@ -19,9 +19,8 @@ pub(crate) struct Object {
 impl Object {
     pub(crate) fn new(client: &Client, manifest: Value) -> Result<Self> {
         let wanted: DynamicObject = serde_json::from_value(manifest)?;
-        let resource = ApiResource::from_gvk(&GroupVersionKind::try_from(
-            wanted.types.as_ref().context("an object has no kind")?,
-        )?);
+        let types = wanted.types.as_ref().context("an object has no kind")?;
+        let resource = ApiResource::from_gvk(&GroupVersionKind::try_from(types)?);
         let api = match &wanted.metadata.namespace {
             Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
             None => Api::all_with(client.clone(), &resource),
@@ -29,27 +28,32 @@ impl Object {
         Ok(Self { api, wanted, resource })
     }
 
-    /// As kubectl names it.
+    pub(crate) fn all(client: &Client, manifests: impl IntoIterator<Item = Value>) -> Result<Vec<Self>> {
+        manifests.into_iter().map(|manifest| Self::new(client, manifest)).collect()
+    }
+
+    /// `kind/name`, as kubectl prints it.
     pub(crate) fn label(&self) -> String {
         format!("{}/{}", self.resource.kind.to_lowercase(), self.wanted.name_any())
     }
 
     pub(crate) async fn get(&self) -> Result<Option<DynamicObject>> {
-        let stored = timed(self.api.get_opt(&self.wanted.name_any())).await;
-        stored.map_err(plain).with_context(|| format!("cannot read {}", self.label()))
+        send(self.api.get_opt(&self.wanted.name_any())).await.with_context(|| format!("cannot read {}", self.label()))
     }
 
     pub(crate) async fn apply(&self) -> Result<()> {
         let params = PatchParams::apply("metes").force();
-        let applied = timed(self.api.patch(&self.wanted.name_any(), &params, &Patch::Apply(&self.wanted))).await;
-        applied.map(drop).map_err(plain).with_context(|| format!("cannot apply {}", self.label()))
+        let applied = send(self.api.patch(&self.wanted.name_any(), &params, &Patch::Apply(&self.wanted))).await;
+        applied.map(drop).with_context(|| format!("cannot apply {}", self.label()))
     }
 
-    /// Tells whether it was there.
+    /// Returns whether the object existed.
     pub(crate) async fn delete(&self) -> Result<bool> {
         match timed(self.api.delete(&self.wanted.name_any(), &Default::default())).await {
             Err(error) if code(&error) == Some(404) => Ok(false),
-            deleted => deleted.map(|_| true).map_err(plain).with_context(|| format!("cannot delete {}", self.label())),
+            deleted => {
+                deleted.map(|_| true).map_err(api_error).with_context(|| format!("cannot delete {}", self.label()))
+            }
         }
     }
 }

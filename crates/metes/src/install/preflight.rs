@@ -1,31 +1,31 @@
-//! Asks beforehand whether the user may do all that a command will, so that it never stops half done for that reason.
+//! Checks the user's RBAC permissions up front, so that a missing one never leaves a command half done.
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
-use kube::Api;
 use metes_api::keys;
-use metes_client::timed;
 use serde_json::json;
 
-use crate::cluster::connect::{Cluster, plain};
+use super::manifest::{ADMISSION, RBAC};
+use crate::cluster::{Cluster, send};
 
 /// Verbs, an API group and a resource.
-pub(crate) type Right = (&'static [&'static str], &'static str, &'static str);
+pub(crate) type Permission = (&'static [&'static str], &'static str, &'static str);
 
-const RBAC: &str = "rbac.authorization.k8s.io";
-const ADMISSION: &str = "admissionregistration.k8s.io";
 const APPLY: &[&str] = &["get", "create", "patch"];
-const KEEP: &[&str] = &["list", "watch", "create", "update", "patch", "delete"];
+const MANAGE: &[&str] = &["list", "watch", "create", "update", "patch", "delete"];
 
-pub(crate) const INSTALL: &[Right] = &[
+/// The resources that metes needs only in its own namespace.
+const NAMESPACED: [&str; 5] = ["serviceaccounts", "leases", "roles", "rolebindings", "deployments"];
+
+pub(crate) const INSTALL: &[Permission] = &[
     (APPLY, "", "namespaces"),
     (APPLY, "apiextensions.k8s.io", "customresourcedefinitions"),
     (&["get", "create", "patch", "escalate", "bind"], RBAC, "clusterroles"),
     (APPLY, RBAC, "clusterrolebindings"),
 ];
 
-pub(crate) const WORKLOADS: &[Right] = &[
+pub(crate) const WORKLOADS: &[Permission] = &[
     (APPLY, "", "serviceaccounts"),
     (APPLY, RBAC, "roles"),
     (APPLY, RBAC, "rolebindings"),
@@ -33,52 +33,48 @@ pub(crate) const WORKLOADS: &[Right] = &[
     (APPLY, "policy", "poddisruptionbudgets"),
 ];
 
-/// To make a class with a ServiceAccount, act as that, and run the controller.
-pub(crate) const HOST: &[Right] = &[
+/// The permissions to create a class and its ServiceAccount, impersonate that, and run the controller.
+pub(crate) const HOST: &[Permission] = &[
     (&["create", "patch", "delete", "impersonate"], "", "serviceaccounts"),
-    (KEEP, keys::GROUP, "cloudclasses"),
+    (MANAGE, keys::GROUP, "cloudclasses"),
     (&["list", "watch", "create", "patch"], "", "nodes"),
     (&["list", "watch", "create", "patch"], "", "services"),
-    (KEEP, "coordination.k8s.io", "leases"),
+    (MANAGE, "coordination.k8s.io", "leases"),
     (&["get"], "apps", "deployments"),
-    (KEEP, RBAC, "roles"),
-    (KEEP, RBAC, "rolebindings"),
-    (KEEP, ADMISSION, "validatingadmissionpolicies"),
-    (KEEP, ADMISSION, "validatingadmissionpolicybindings"),
+    (MANAGE, RBAC, "roles"),
+    (MANAGE, RBAC, "rolebindings"),
+    (MANAGE, ADMISSION, "validatingadmissionpolicies"),
+    (MANAGE, ADMISSION, "validatingadmissionpolicybindings"),
 ];
 
-/// To write a policy for Nodes, and probe it with a dry run.
-pub(crate) const PROTECT: &[Right] = &[
+/// The permissions to write an admission policy for Nodes, and test it with a dry run.
+pub(crate) const PROTECT: &[Permission] = &[
     (&["create", "patch", "delete"], ADMISSION, "validatingadmissionpolicies"),
     (&["create", "patch", "delete"], ADMISSION, "validatingadmissionpolicybindings"),
     (&["create"], "", "nodes"),
 ];
 
-pub(crate) async fn check(cluster: &Cluster, sets: &[&[Right]]) -> Result<()> {
-    let reviews = Api::<SelfSubjectAccessReview>::all(cluster.client.clone());
+pub(crate) async fn check(cluster: &Cluster, sets: &[&[Permission]]) -> Result<()> {
+    let reviews = cluster.all::<SelfSubjectAccessReview>();
     let ask = async |(verb, group, resource): (&str, &str, &str)| {
-        let namespace = ["serviceaccounts", "leases", "roles", "rolebindings", "deployments"]
-            .contains(&resource)
-            .then_some(keys::NAMESPACE);
+        let namespace = NAMESPACED.contains(&resource).then_some(keys::NAMESPACE);
         let attributes = json!({"verb": verb, "group": group, "resource": resource, "namespace": namespace});
         let review = serde_json::from_value(json!({"metadata": {}, "spec": {"resourceAttributes": attributes}}))?;
-        let answer = timed(reviews.create(&Default::default(), &review))
-            .await
-            .map_err(plain)
-            .context("cannot check your rights")?;
+        let answer =
+            send(reviews.create(&Default::default(), &review)).await.context("cannot check your RBAC permissions")?;
         anyhow::Ok((!answer.status.is_some_and(|status| status.allowed)).then(|| format!("{verb} {resource}")))
     };
-    let mut lacking = Vec::new();
-    // One resource at a time: each request in flight is a connection with its own handshake.
+    let mut missing = Vec::new();
+    // Check one resource at a time, because each concurrent request opens a new TLS connection.
     for (verbs, group, resource) in sets.iter().copied().flatten() {
-        lacking
-            .extend(try_join_all(verbs.iter().map(|verb| ask((verb, group, resource)))).await?.into_iter().flatten());
+        let answers = try_join_all(verbs.iter().map(|verb| ask((verb, group, resource)))).await?;
+        missing.extend(answers.into_iter().flatten());
     }
     ensure!(
-        lacking.is_empty(),
-        "nothing was changed, since {:?} may not {}; use a cluster administrator's --kubeconfig",
+        missing.is_empty(),
+        "nothing was changed, because {:?} may not {}; use a cluster administrator's --kubeconfig",
         cluster.user,
-        metes_policy::list(lacking)
+        metes_policy::list(missing)
     );
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Takes what the controller has written off every Node and Service. No controller may be running.
+//! Removes the controller's labels, conditions, finalizers and Events. No controller may be running.
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -8,22 +8,19 @@ use kube::{
     api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams},
 };
 use metes_api::keys;
-use metes_client::{Slim, timed};
+use metes_client::Slim;
 use metes_policy::{
     node::{ATTESTATION_LABELS, Node, Stamp},
     service::Service,
 };
 use serde_json::json;
 
-use crate::cluster::{
-    connect::{Cluster, plain, unless_gone},
-    snapshot::list,
-};
+use crate::cluster::{Cluster, api_error, assign::MANAGER, ignore_not_found, list, merge_patch, send};
 
 const CONCURRENT_WRITES: usize = 16;
 
 pub(super) async fn nodes(cluster: &Cluster) -> Result<()> {
-    let api = Api::<Slim<Node>>::all(cluster.client.clone());
+    let api = cluster.all::<Slim<Node>>();
     let unstamp = async |node: Slim<Node>| {
         let Node { name, labels, record, .. } = node.facts;
         let mut changes = Stamp::default().changes(&labels);
@@ -36,14 +33,14 @@ pub(super) async fn nodes(cluster: &Cluster) -> Result<()> {
             return Ok(());
         }
         let annotations = json!({keys::EVIDENCE: null, keys::ATTESTATION: null});
-        let status = json!({"conditions": [{"type": keys::STAMP_CONDITION, "$patch": "delete"}]});
+
         let mut patch = json!({"metadata": {"labels": changes, "annotations": annotations}});
         if record.is_some() {
-            patch["status"] = status;
+            patch["status"] = json!({"conditions": [{"type": keys::STAMP_CONDITION, "$patch": "delete"}]});
         }
-        let patch = Patch::Strategic(patch);
-        unless_gone(timed(api.patch_status(&name, &PatchParams::default(), &patch)).await)
-            .with_context(|| format!("cannot unstamp Node {name}"))
+        let patched =
+            ignore_not_found(api.patch_status(&name, &PatchParams::default(), &Patch::Strategic(patch))).await;
+        patched.with_context(|| format!("cannot remove the stamp from Node {name}"))
     };
     stream::iter(list(api.clone(), None).await?).map(Ok).try_for_each_concurrent(CONCURRENT_WRITES, unstamp).await
 }
@@ -57,16 +54,16 @@ pub(super) async fn services(cluster: &Cluster) -> Result<()> {
         if next == service {
             return Ok(());
         }
-        let api = Api::<Slim<Service>>::namespaced(cluster.client.clone(), &service.namespace);
+        let api = cluster.namespaced::<Slim<Service>>(&service.namespace);
         let patch = Patch::Strategic(service.patch_to(&next, jiff::Timestamp::now()));
-        unless_gone(timed(api.patch_status(&service.name, &PatchParams::default(), &patch)).await)
-            .with_context(|| format!("cannot unstamp Service {}/{}", service.namespace, service.name))
+        ignore_not_found(api.patch_status(&service.name, &PatchParams::default(), &patch))
+            .await
+            .with_context(|| format!("cannot remove the stamp from Service {}/{}", service.namespace, service.name))
     };
-    let services = list::<Service>(Api::all(cluster.client.clone()), None).await?;
-    stream::iter(services).map(|service| Ok(service.facts)).try_for_each_concurrent(CONCURRENT_WRITES, unstamp).await
+    stream::iter(cluster.facts().await?).map(Ok).try_for_each_concurrent(CONCURRENT_WRITES, unstamp).await
 }
 
-/// Removes the labels that `assign` has set. Those that a provisioner or a Service's author has set are theirs.
+/// Removes the labels that `assign` has set, but not those that a provisioner or a Service's author has set.
 pub(super) async fn assignments(cluster: &Cluster) -> Result<()> {
     let kinds = [
         (ApiResource::erase::<core::Node>(&()), keys::REQUESTED_CLASS),
@@ -74,18 +71,14 @@ pub(super) async fn assignments(cluster: &Cluster) -> Result<()> {
     ];
     for (kind, key) in kinds {
         let all = Api::<DynamicObject>::all_with(cluster.client.clone(), &kind);
-        for object in timed(all.list_metadata(&ListParams::default().labels(key))).await.map_err(plain)? {
-            if object
-                .managed_fields()
-                .iter()
-                .any(|entry| entry.manager.as_deref() == Some(crate::cluster::assign::MANAGER))
-            {
-                let api = object
-                    .namespace()
-                    .map_or(all.clone(), |namespace| Api::namespaced_with(cluster.client.clone(), &namespace, &kind));
-                let patch = Patch::Merge(json!({"metadata": {"labels": {key: null}}}));
-                unless_gone(timed(api.patch(&object.name_any(), &PatchParams::default(), &patch)).await)?;
+        for object in send(all.list_metadata(&ListParams::default().labels(key))).await? {
+            if !object.managed_fields().iter().any(|entry| entry.manager.as_deref() == Some(MANAGER)) {
+                continue;
             }
+            let namespaced = |namespace: String| Api::namespaced_with(cluster.client.clone(), &namespace, &kind);
+            let api = object.namespace().map_or(all.clone(), namespaced);
+            ignore_not_found(merge_patch(&api, &object.name_any(), json!({"metadata": {"labels": {key: null}}})))
+                .await?;
         }
     }
     Ok(())
@@ -94,11 +87,16 @@ pub(super) async fn assignments(cluster: &Cluster) -> Result<()> {
 pub(super) async fn events(cluster: &Cluster) -> Result<()> {
     for source in [metes_controller::COMPONENT, metes_gateway::COMPONENT] {
         let own = ListParams::default().fields(&format!("source={source}"));
-        let all = timed(Api::<Event>::all(cluster.client.clone()).list_metadata(&own)).await.map_err(plain)?;
+        let all = send(cluster.all::<Event>().list_metadata(&own)).await?;
         for namespace in all.iter().filter_map(ResourceExt::namespace).collect::<std::collections::BTreeSet<_>>() {
-            let events = Api::<Event>::namespaced(cluster.client.clone(), &namespace);
-            unless_gone(events.delete_collection(&Default::default(), &own).await)
-                .context("cannot delete the Events of metes")?;
+            let events = cluster.namespaced::<Event>(&namespace);
+            // This has no timeout, because deleting many Events is slow.
+            match events.delete_collection(&Default::default(), &own).await {
+                Err(error) if metes_client::code(&error) != Some(404) => {
+                    return Err(api_error(error).context("cannot delete the Events of metes"));
+                }
+                _ => {}
+            }
         }
     }
     Ok(())

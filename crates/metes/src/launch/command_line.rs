@@ -7,7 +7,7 @@ use metes_policy::controllers::LeaderLease;
 /// The flags for the namespace and the name of the leader election's Lease.
 pub(super) const LEASE_FLAGS: [&str; 2] = ["leader-elect-resource-namespace", "leader-elect-resource-name"];
 
-/// The flags that are named here and take no separate value.
+/// The boolean flags that metes reads. These never take the next argument as their value.
 const BOOLEAN: [&str; 6] = [
     "allocate-node-cidrs",
     "configure-cloud-routes",
@@ -22,8 +22,8 @@ const BOOLEAN: [&str; 6] = [
 pub(crate) struct CommandLine(pub(crate) Vec<String>);
 
 impl CommandLine {
-    /// A command that a user has given. A shell takes the word after its script as `$0` and does not pass it on, so a
-    /// name is put there if that word is missing or is a flag.
+    /// A command line from the user. `sh -c SCRIPT` consumes the next word as `$0`, so this inserts a placeholder if
+    /// that word is missing or is a flag.
     pub(crate) fn given(words: Vec<String>) -> Self {
         let mut line = Self(words);
         if let Some(script) = line.script_index()
@@ -47,9 +47,9 @@ impl CommandLine {
         self.script_index().map(|index| self.0[index].as_str())
     }
 
-    /// Where the CCM's own flags are: after its name, and up to a `--` or the end.
+    /// The positions of the CCM's own flags: after its program name, and up to a `--` or the end.
     fn flags(&self) -> Range<usize> {
-        // A CCM takes no positional arguments, so a `--` before a word that is no flag must be a wrapper's.
+        // A CCM takes no positional arguments, so a `--` that is followed by a non-flag belongs to a wrapper.
         let wrapped = self.0.windows(2).rposition(|pair| pair[0] == "--" && !pair[1].starts_with('-'));
         let start = wrapped.max(self.script_index()).map_or(1, |before_name| before_name + 2).min(self.0.len());
         let length = self.0[start..].iter().take_while(|word| *word != "--").count();
@@ -61,8 +61,8 @@ impl CommandLine {
         Self(self.0[..self.flags().start.saturating_sub(1)].to_vec())
     }
 
-    /// Each use of the flag: the arguments that it spans, and its value.
-    fn uses(&self, flag: &str) -> Vec<(Range<usize>, &str)> {
+    /// Each occurrence of the flag: the positions of its arguments, and its value.
+    fn occurrences(&self, flag: &str) -> Vec<(Range<usize>, &str)> {
         let arguments = self.flags().map(|index| (index, &self.0[index]));
         let found = arguments.filter_map(|(index, argument)| {
             let text = argument.strip_prefix("--")?;
@@ -75,20 +75,20 @@ impl CommandLine {
                 (None, None) => (index..index + 1, ""),
             })
         });
-        let mut uses: Vec<_> = found.collect();
+        let mut occurrences: Vec<_> = found.collect();
         // In `--flag --flag`, the second is the first's value.
-        uses.dedup_by(|later, earlier| later.0.start < earlier.0.end);
-        uses
+        occurrences.dedup_by(|later, earlier| later.0.start < earlier.0.end);
+        occurrences
     }
 
-    /// The value that counts: the last.
+    /// The flag's value. The last occurrence wins.
     pub(crate) fn get(&self, flag: &str) -> Option<&str> {
-        self.uses(flag).pop().map(|(_, value)| value)
+        self.occurrences(flag).pop().map(|(_, value)| value)
     }
 
-    /// The words of a flag that takes a list, and can be repeated.
+    /// All items of a comma-separated flag that can be repeated.
     pub(crate) fn list(&self, flag: &str) -> Vec<String> {
-        self.uses(flag).into_iter().flat_map(|(_, value)| value.split(',')).map(Into::into).collect()
+        self.occurrences(flag).into_iter().flat_map(|(_, value)| value.split(',')).map(Into::into).collect()
     }
 
     /// Whether a boolean flag is given as false, in any of Go's spellings.
@@ -111,8 +111,8 @@ impl CommandLine {
         self.get("cloud-provider").filter(|name| !name.is_empty() && *name != "external")
     }
 
-    /// The range in which the CCM manages routes. A provider with routes exits without a range, so a CCM that has
-    /// none manages no routes.
+    /// The CIDR in which the CCM manages routes. A CCM that supports routes exits if `--cluster-cidr` is missing, so a
+    /// running CCM without that flag manages none.
     pub(crate) fn route_range(&self) -> Option<&str> {
         self.get("cluster-cidr").filter(|range| !range.is_empty() && !self.is_off("configure-cloud-routes"))
     }
@@ -126,9 +126,9 @@ impl CommandLine {
         (!self.is_off("leader-elect")).then(|| LeaderLease::chosen(given, class.as_ref(), hybrid_provider))
     }
 
-    /// Removes every use of the flag, and with a value adds one after the CCM's other flags.
+    /// Removes every occurrence of the flag. If there is a value, adds the flag after the CCM's other flags.
     pub(crate) fn set(&mut self, flag: &str, value: Option<&str>) {
-        let spans: Vec<_> = self.uses(flag).into_iter().map(|(span, _)| span).collect();
+        let spans: Vec<_> = self.occurrences(flag).into_iter().map(|(span, _)| span).collect();
         for span in spans.into_iter().rev() {
             self.0.drain(span);
         }

@@ -7,15 +7,15 @@ use metes_policy::{
     routes::{self, NoRoutes},
 };
 
-use super::command_line::CommandLine;
+use super::CommandLine;
 
-/// What a class's CCM is to do.
+/// The work that a class's CCM may do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Duties {
     initializes: bool,
     deletes: bool,
     pub(crate) routes: Result<(), NoRoutes>,
-    /// Whether the vendor's own controllers, such as AWS's tagging, stay off too.
+    /// Whether only upstream's controllers run, and not the vendor's own, such as AWS's tagging controller.
     library_only: bool,
 }
 
@@ -34,13 +34,11 @@ impl Duties {
         !self.initializes || !self.deletes || self.library_only
     }
 
-    /// The value of `--controllers`, from the one that the user has `given` and the names that the build knows.
+    /// The new value of `--controllers`. `given` is the user's value, and `known` has the names that this build
+    /// accepts.
     pub(super) fn controllers(&self, given: &[String], known: &[String]) -> Vec<String> {
-        let off: Vec<_> = [(NODE, self.initializes), (LIFECYCLE, self.deletes)]
-            .into_iter()
-            .filter(|(_, on)| !on)
-            .map(|it| it.0)
-            .collect();
+        let duties = [(NODE, self.initializes), (LIFECYCLE, self.deletes)];
+        let off: Vec<_> = duties.into_iter().filter_map(|(names, on)| (!on).then_some(names)).collect();
         let name = |names: &Names| match known {
             [] => Some(names[0]),
             _ => names.iter().copied().find(|name| known.iter().any(|known| known == name)),
@@ -64,7 +62,7 @@ impl Duties {
     }
 }
 
-/// The names that the CCM's `--help` lists. An unknown name would be fatal to it.
+/// The controller names in the CCM's `--help`. A CCM exits if it is given any other name.
 pub(crate) fn listed_controllers(help: &str) -> Vec<String> {
     let list = help.split_once("All controllers:").map_or("", |(_, rest)| rest);
     let mut names = Vec::new();

@@ -4,8 +4,8 @@ use metes_api::ClassName;
 use metes_policy::controllers::LeaderLease;
 
 use super::{
-    command_line::{CommandLine, LEASE_FLAGS},
-    duties::Duties,
+    CommandLine, Duties,
+    command_line::LEASE_FLAGS,
     presets::{Server, Setting},
 };
 
@@ -24,7 +24,7 @@ impl Purpose {
         match self {
             Self::Gateway => "every client in the CCM must go through the gateway",
             Self::Routes => "the class may not manage routes",
-            Self::Duties => "the class has no duty for the other controllers",
+            Self::Duties => "the CCM may run only the controllers that its class has a duty for",
             Self::Lease => "the CCM needs a Lease that it may write and that no other CCM uses",
             Self::Port => "the CCM needs a port that no other process on its host uses",
         }
@@ -48,7 +48,7 @@ impl std::fmt::Display for Edit {
     }
 }
 
-/// A CCM as its user or its vendor would start it.
+/// A CCM's command line and environment.
 #[derive(Clone)]
 pub(crate) struct Invocation {
     pub(crate) line: CommandLine,
@@ -82,23 +82,23 @@ impl Invocation {
     }
 }
 
-/// What depends on the place where the CCM runs.
+/// The settings that depend on where the CCM runs.
 #[derive(Default)]
 pub(crate) struct Placement<'a> {
     /// The path of the gateway's kubeconfig, as the CCM sees it.
     pub(crate) kubeconfig: &'a str,
-    /// Whether a Lease that the user chose may stay. The stock Lease never does.
+    /// Whether the CCM keeps a Lease that the user chose. Upstream's default Lease is always replaced.
     pub(crate) keeps_lease: bool,
-    /// The servers that must move, each with its new port.
+    /// The servers that need another port, each with its new port.
     pub(crate) ports: &'a [(&'a Server, u16)],
-    /// The controllers that this build of the CCM knows. If there are none, the present names are assumed.
+    /// The controller names that this build of the CCM accepts. If empty, upstream's current names are assumed.
     pub(crate) controller_names: &'a [String],
 }
 
 /// The edits that `ccm` still needs in order to serve `class`.
 pub(crate) fn edits(class: &ClassName, duties: &Duties, ccm: &Invocation, placement: &Placement<'_>) -> Vec<Edit> {
     let flag = |name: &str| Setting::Flag(name.into());
-    // The library reads only the flag, and some vendors' own clients read only the variable.
+    // `k8s.io/cloud-provider` reads only the flag, and some vendors' own clients read only the variable.
     let mut wanted = vec![
         (Setting::Env("KUBECONFIG".into()), Some(placement.kubeconfig.to_owned()), Purpose::Gateway),
         (flag("kubeconfig"), Some(placement.kubeconfig.to_owned()), Purpose::Gateway),
@@ -124,7 +124,7 @@ pub(crate) fn edits(class: &ClassName, duties: &Duties, ccm: &Invocation, placem
         let value = if server.is_address { format!("{host}:{port}") } else { port.to_string() };
         wanted.push((server.setting.clone(), Some(value), Purpose::Port));
     }
-    // The uses of --controllers add up, so its last value does not tell whether it needs an edit.
+    // Repeated --controllers flags accumulate, so the last value alone does not show whether an edit is needed.
     wanted.retain(|(setting, value, _)| ccm.get(setting) != value.as_deref() || *setting == flag("controllers"));
     wanted.into_iter().map(|(setting, value, purpose)| Edit { setting, value, purpose }).collect()
 }

@@ -12,24 +12,24 @@ pub(crate) struct Vendor {
     pub(crate) provider: String,
     #[serde(rename = "providerIDs")]
     pub(crate) provider_ids: Vec<String>,
-    /// Whether it can be trusted to say no to a stranger's Node.
+    /// Whether the CCM can take part in discovery, because it rejects a Node whose machine is not in its cloud.
     #[serde(default = "yes")]
     pub(crate) discovers: bool,
-    /// A part of its image's name, for a manifest that does not give the provider.
+    /// A substring of the CCM's image name, which identifies the vendor if the manifest has no `--cloud-provider`.
     image: Option<String>,
     /// The servers that listen in the CCM's process.
     #[serde(default = "library_servers")]
     pub(crate) servers: Vec<Server>,
-    /// Whether the CCM has an IPAM controller, which learns which ranges are taken from the Nodes that it sees.
+    /// Whether the CCM can allocate pod CIDRs. It avoids only the CIDRs of the Nodes that it sees.
     #[serde(default)]
     pub(crate) ipam: bool,
     /// Whether the CCM deletes each load balancer of its cluster name whose Service it does not see.
     #[serde(default)]
     pub(crate) sweeps: bool,
-    /// The likely API user of the CCM where a distribution runs it outside any workload.
+    /// The CCM's likely user name when a distribution or a managed control plane runs it.
     #[serde(default = "usual_identity")]
     pub(crate) identity: String,
-    /// What the user must do that `inject` cannot.
+    /// A manual step or a warning that `inject` prints.
     pub(crate) caution: Option<String>,
     /// For the manual: the vendor's name, how far its CCM has been tested, and what else to know.
     #[serde(default)]
@@ -56,7 +56,7 @@ impl std::fmt::Display for Setting {
 #[derive(Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Server {
-    /// What sets the server's port.
+    /// The flag or variable that sets the server's port.
     pub(crate) setting: Setting,
     /// Whether that setting takes `HOST:PORT`, and not a port alone.
     #[serde(default)]
@@ -87,18 +87,18 @@ fn usual_identity() -> String {
     "system:cloud-controller-manager".into()
 }
 
-/// A load balancer controller that is no CCM, and can take Services that have no `loadBalancerClass`.
+/// A load balancer controller that is not a CCM, and can serve Services that have no `loadBalancerClass`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct LoadBalancerController {
     pub(crate) name: String,
-    /// A part of its image's name, if its container shows whether it takes such Services.
+    /// A substring of the controller's image name. Absent if the container does not show which Services it serves.
     pub(crate) image: Option<String>,
-    /// The setting without which it takes no Services at all.
+    /// The setting that makes the controller serve Services at all.
     pub(crate) enabled_by: Option<Setting>,
-    /// The setting that limits it to its own `loadBalancerClass`.
+    /// The setting that limits the controller to its own `loadBalancerClass`.
     pub(crate) limited_by: Option<Setting>,
-    /// The field manager under which it writes addresses.
+    /// The field manager with which the controller writes addresses.
     pub(crate) manager: String,
     pub(crate) remedy: String,
 }
@@ -108,7 +108,7 @@ pub(crate) fn load_balancer_controllers() -> Result<Vec<LoadBalancerController>>
 }
 
 impl Vendor {
-    /// The spec of a class for it, but for the identities. `provider_ids` replace its own, if there are any.
+    /// The spec of a class for this vendor, without identities. Any `provider_ids` replace the preset's patterns.
     pub(crate) fn class_spec(&self, provider_ids: &[String]) -> Value {
         let patterns = if provider_ids.is_empty() { &self.provider_ids } else { provider_ids };
         let mut spec = json!({"controller": {"provider": self.provider}, "nodes": {"providerIDs": patterns}});
@@ -119,10 +119,12 @@ impl Vendor {
     }
 }
 
-/// A note about a pattern that can fit only one providerID, which is seldom meant.
-pub(crate) fn doubt_about(patterns: &[String]) -> Option<String> {
+/// A note about a pattern without a wildcard, which is usually a mistake.
+pub(crate) fn wildcard_note(patterns: &[String]) -> Option<String> {
     let exact = patterns.iter().find(|pattern| !pattern.contains('*'))?;
-    Some(format!("the pattern {exact:?} has no *, so it fits only exactly that providerID; the usual form is NAME://*"))
+    Some(format!(
+        "the pattern {exact:?} has no *, so it matches only that exact providerID; the usual form is NAME://*"
+    ))
 }
 
 pub(crate) fn by_image(image: &str) -> Result<Option<Vendor>> {
@@ -148,7 +150,7 @@ pub(crate) fn all() -> Result<Vec<Vendor>> {
     Ok(serde_saphyr::from_str(include_str!("vendors.yaml"))?)
 }
 
-/// The preset for `provider`. An unknown one is taken to use its name as its scheme, as most do.
+/// The preset for `provider`. An unknown provider is assumed to write providerIDs of the form `PROVIDER://…`.
 pub(crate) fn preset(provider: &str) -> Result<Vendor> {
     match all()?.into_iter().find(|vendor| vendor.provider == provider) {
         Some(known) => Ok(known),

@@ -6,8 +6,7 @@ use metes_policy::{Class, Classes};
 use serde_json::Value;
 
 use super::{
-    command_line::CommandLine,
-    edits::Invocation,
+    CommandLine, Invocation,
     presets::{self, Vendor},
 };
 
@@ -17,9 +16,9 @@ pub(crate) const SIDECAR: &str = "metes-gateway";
 /// A container that runs a CCM.
 pub(crate) struct Ccm<'a> {
     pub(crate) workload: &'a Value,
-    /// Its place among the pod's containers.
+    /// The container's index in the pod.
     pub(crate) index: usize,
-    /// The command line of its [`invocation`].
+    /// The command line of the container's [`invocation`].
     pub(crate) line: CommandLine,
 }
 
@@ -44,7 +43,8 @@ pub(crate) fn texts(list: &Value) -> Vec<String> {
     items(list).iter().map(|item| item.as_str().map_or_else(|| item.to_string(), Into::into)).collect()
 }
 
-/// A container's command and arguments after a stand-in for the entrypoint, with `$(NAME)` expanded.
+/// A container's command line, with `$(NAME)` expanded, and its environment. An empty first word stands for the image's
+/// entrypoint.
 pub(crate) fn invocation(container: &Value) -> Invocation {
     let variable = |it: &Value| Some((it["name"].as_str()?.to_owned(), it["value"].as_str()?.to_owned()));
     let environment: Vec<_> = items(&container["env"]).iter().filter_map(variable).collect();
@@ -67,15 +67,14 @@ fn is_ccm(container: &Value) -> bool {
 }
 
 pub(crate) fn ccms(objects: &[Value]) -> Vec<Ccm<'_>> {
-    let in_workload = |workload| {
+    let mut found = Vec::new();
+    for workload in objects {
         let containers = items(&pod_spec(workload)["containers"]).iter().enumerate();
-        containers.filter(|(_, container)| is_ccm(container)).map(move |(index, container)| Ccm {
-            workload,
-            index,
-            line: invocation(container).line,
-        })
-    };
-    objects.iter().flat_map(in_workload).collect()
+        for (index, container) in containers.filter(|(_, container)| is_ccm(container)) {
+            found.push(Ccm { workload, index, line: invocation(container).line });
+        }
+    }
+    found
 }
 
 impl Ccm<'_> {
@@ -89,12 +88,8 @@ impl Ccm<'_> {
 
     pub(crate) fn label(&self) -> String {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_lowercase();
-        format!(
-            "{}/{}/{}",
-            text(&self.workload["kind"]),
-            self.namespace().unwrap_or("-"),
-            text(&self.workload["metadata"]["name"])
-        )
+        let (kind, name) = (text(&self.workload["kind"]), text(&self.workload["metadata"]["name"]));
+        format!("{kind}/{}/{name}", self.namespace().unwrap_or("-"))
     }
 
     pub(crate) fn namespace(&self) -> Option<&str> {
@@ -113,17 +108,20 @@ impl Ccm<'_> {
         self.line.is_on("use-service-account-credentials")
     }
 
-    /// Lets the class `spec` keep the routes that it keeps.
-    pub(crate) fn add_routes(&self, spec: &mut Value) {
+    /// The spec of a class for this CCM. Routes are enabled if the CCM manages routes.
+    pub(crate) fn class_spec(&self, vendor: &Vendor, provider_ids: &[String], identity: &str) -> Value {
+        let mut spec = vendor.class_spec(provider_ids);
+        spec["controller"]["identities"] = vec![identity].into();
         if let Some(range) = self.line.route_range() {
             spec["controller"]["routes"] = "Enabled".into();
             if !range.contains("$(") {
                 spec["controller"]["routeCIDRs"] = range.split(',').map(str::trim).collect();
             }
         }
+        spec
     }
 
-    /// The class that names one of its identities.
+    /// The class that lists one of the CCM's identities.
     pub(crate) fn class_in<'a>(&self, classes: &'a Classes) -> Option<&'a Class> {
         let own = self.identities();
         classes.iter().find(|class| own.iter().any(|user| class.spec.controller.identities.contains(user)))
@@ -144,7 +142,7 @@ impl Ccm<'_> {
         self.sidecar().is_some() || self.is_supervised() || self.line.get("class").is_some()
     }
 
-    /// The API users that its writes to Nodes and Services are made as.
+    /// The user names with which the CCM writes to Nodes and Services.
     pub(crate) fn identities(&self) -> Vec<String> {
         let own = format!("system:serviceaccount:{}:{}", self.namespace().unwrap_or_default(), self.service_account());
         let of_controller = |name| format!("system:serviceaccount:kube-system:{name}-controller");
@@ -153,7 +151,7 @@ impl Ccm<'_> {
         std::iter::once(own).chain(others.into_iter().filter(|_| shares)).collect()
     }
 
-    /// Its vendor, by its flag or else by its image.
+    /// The CCM's vendor, from `--cloud-provider` or else from the image name.
     pub(crate) fn vendor(&self) -> Result<Option<Vendor>> {
         match self.line.provider().filter(|name| !name.contains("$(")) {
             Some(provider) => presets::preset(provider).map(Some),

@@ -1,4 +1,4 @@
-//! Asking a person before a step that does harm if it is a mistake.
+//! Asks for confirmation before a harmful step.
 
 use std::io::{IsTerminal, Write, stderr, stdin};
 
@@ -13,6 +13,8 @@ pub(crate) fn confirm(question: &str) -> Result<bool> {
     }
     write!(stderr(), "{question} [y/N] ").context("cannot write to the terminal")?;
     let mut answer = String::new();
-    stdin().read_line(&mut answer).context("cannot read the answer from the terminal; pass --yes to go on")?;
+    stdin()
+        .read_line(&mut answer)
+        .context("cannot read the answer from the terminal; pass --yes to skip the question")?;
     Ok(["y", "yes"].iter().any(|yes| answer.trim().eq_ignore_ascii_case(yes)))
 }

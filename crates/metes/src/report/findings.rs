@@ -1,4 +1,6 @@
-//! What needs attention in the stamps and the classes. `status` shows it, and `doctor` begins with it.
+//! Finds the Nodes, Services and classes that need attention, for `status` and `doctor`.
+
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -12,15 +14,13 @@ use metes_policy::{
 };
 use serde::Serialize;
 
-use crate::cluster::{
-    background::{Background, may_be_orphan},
-    snapshot::Snapshot,
-};
+use super::Tone;
+use crate::cluster::{Diagnostics, Snapshot, diagnostics::may_be_orphan};
 
-/// How many findings of one reason the short form prints.
-pub(crate) const SHOWN: usize = 5;
-/// The patch that says that a class has no CCM any more.
-const GIVE_UP: &str = r#"{"spec":{"controller":{"type":"None","identities":null}}}"#;
+/// How many findings are printed for each reason without `--all`.
+const SHOWN: usize = 5;
+/// The patch that declares that a class no longer has a CCM.
+const NO_CCM_PATCH: &str = r#"{"spec":{"controller":{"type":"None","identities":null}}}"#;
 
 #[derive(Serialize)]
 pub(crate) struct Finding {
@@ -28,7 +28,7 @@ pub(crate) struct Finding {
     pub(crate) reason: String,
     /// What is wrong, and its fix.
     pub(crate) message: String,
-    /// If not, it may be as it should: a Node of no cloud can rightly have no owner.
+    /// Whether `doctor` reports this finding. Some are harmless, such as an unowned Node that is in no cloud.
     #[serde(skip)]
     pub(crate) is_fault: bool,
 }
@@ -43,18 +43,22 @@ fn is_old(created: Option<Timestamp>, now: Timestamp) -> bool {
     created.is_some_and(|created| now.duration_since(created).unsigned_abs() >= PENDING_WARNING)
 }
 
-/// An object whose owner has not done its work. That is no fault of metes.
-fn unserved(object: String, owner: &ClassName, lack: &str) -> Finding {
-    let message = format!("Class {owner} has it, but it {lack}. For its CCM's warnings, run: metes explain {object}");
+/// An object that its owner's CCM has not served yet. The cause is in that CCM, so `doctor` does not fail.
+fn unserved(object: String, owner: &ClassName, missing: &str) -> Finding {
+    let message = format!(
+        "Class {owner} owns this object, but its CCM has not {missing} yet. To see the CCM's warnings, run: \
+                 metes explain {object}"
+    );
     Finding { is_fault: false, ..Finding::new(object, "Unserved", message) }
 }
 
-fn of_node(node: &Node, snapshot: &Snapshot, background: &Background, now: Timestamp) -> Option<Finding> {
+fn of_node(node: &Node, snapshot: &Snapshot, diagnostics: &Diagnostics, now: Timestamp) -> Option<Finding> {
     let (decision, object) = (node::decide(node, &snapshot.classes), || format!("node/{}", node.name));
-    if decision.why == node::Why::NoMatch && may_be_orphan(node) && !background.node_leases.contains(&*node.name) {
+    if decision.why == node::Why::NoMatch && may_be_orphan(node) && !diagnostics.node_leases.contains(&*node.name) {
         let name = &node.name;
         let message = format!(
-            "It has no providerID, Lease or owner, so no CCM will delete it. If its machine is gone: kubectl delete node {name}"
+            "This Node has no providerID, Lease or owner, so no CCM will delete it. If its machine is gone, run: \
+                 kubectl delete node {name}"
         );
         return Some(Finding::new(object(), "Orphan", message));
     }
@@ -62,7 +66,7 @@ fn of_node(node: &Node, snapshot: &Snapshot, background: &Background, now: Times
     let finding = decision.finding_at(node, &snapshot.classes, PENDING_WARNING, now);
     let Some(finding) = finding.if_actionable(&snapshot.classes) else {
         let owner = decision.stamp.owner.as_ref().filter(|_| is_old && node.uninitialized)?;
-        return Some(unserved(object(), owner, "is not initialised"));
+        return Some(unserved(object(), owner, "initialized it"));
     };
     let is_fault = decision.why != node::Why::NoMatch || finding.reason != "Unclaimed";
     Some(Finding { is_fault, ..Finding::new(object(), finding.reason, finding.message) })
@@ -74,98 +78,91 @@ fn of_service(service: &Service, snapshot: &Snapshot, now: Timestamp) -> Option<
     if let Some(finding) = decision.finding(service).if_actionable(&snapshot.classes) {
         return Some(Finding::new(object, finding.reason, finding.message));
     }
-    let stamp =
-        decision.stamp.filter(|it| !it.is_releasing() && is_old(snapshot.unaddressed.get(&object).copied(), now))?;
-    Some(unserved(object, &stamp.owner, "has no address"))
+    let stamp = decision
+        .stamp
+        .filter(|it| !it.is_releasing() && is_old(snapshot.awaiting_address.get(&object).copied(), now))?;
+    Some(unserved(object, &stamp.owner, "given it an address"))
 }
 
-/// What keeps a deleted class, and the ways to end that.
+/// Explains why a terminating class still exists, and how to release it.
 fn terminating(class: &CloudClass, snapshot: &Snapshot) -> String {
     let name = class.name_any();
     let is_own = |service: &&Service| service.stamp.as_ref().is_some_and(|stamp| stamp.owner.as_str() == name);
     let services: Vec<_> = snapshot.services.iter().filter(is_own).map(Service::reference).collect();
     let mut message =
-        String::from("The class is deleted once what it owns is gone, or assigned elsewhere with `metes assign`.");
+        String::from("This class is terminating until its objects are deleted, or moved with `metes assign`.");
     if !services.is_empty() {
         message += &format!(
-            " It owns {}. If its CCM is gone for good, this lets deleted Services go and leaves their load balancers in the \
-             cloud: kubectl patch cloudclass {name} --type merge -p '{GIVE_UP}'",
+            " The class still owns {}. If its CCM is permanently gone, this command lets deleted Services \
+                 disappear, but leaves their load balancers in the cloud: kubectl patch cloudclass {name} --type \
+                 merge -p '{NO_CCM_PATCH}'",
             list(services)
         );
     }
     message
 }
 
-fn of_class(class: &CloudClass, snapshot: &Snapshot, background: &Background, now: Timestamp) -> Vec<(String, String)> {
+fn of_class(class: &CloudClass, snapshot: &Snapshot, diagnostics: &Diagnostics, now: Timestamp) -> Vec<Finding> {
     use ConditionType::{Accepted, Connected, Programmed, RoutesAllowed, Synced};
+    let finding =
+        |reason: &str, message: String| Finding::new(format!("cloudclass/{}", class.name_any()), reason, message);
     let unmet = [Accepted, Programmed, Synced, RoutesAllowed, Connected].into_iter().filter(|kind| !class.is(*kind));
-    let mut found: Vec<_> =
-        unmet.filter_map(|kind| class.condition(kind)).map(|it| (it.reason.clone(), it.message.clone())).collect();
+    let conditions = unmet.filter_map(|kind| class.condition(kind));
+    let mut found: Vec<_> = conditions.map(|it| finding(&it.reason, it.message.clone())).collect();
     if class.metadata.deletion_timestamp.is_some() {
-        found.push(("Terminating".into(), terminating(class, snapshot)));
+        found.push(finding("Terminating", terminating(class, snapshot)));
     }
-    let ledger =
-        class.name_any().parse().ok().and_then(|name| background.lease(&keys::deletions_lease(&name))).map(read_ledger);
-    let held = match ledger {
+    let lease = class.name_any().parse().ok().and_then(|name| diagnostics.lease(&keys::deletions_lease(&name)));
+    let held = match lease.map(read_ledger) {
         Some(Ok(Some(ledger))) if !ledger.held.is_empty() && ledger.is_current(&class.spec.nodes.deletion, now) => {
-            Some(format!(
-                "Its CCM has used this period's {} deletions, and asked for more: {}. If the machines are really gone, wait or raise \
-             spec.nodes.deletion.maxNodes; if not, check the CCM's credentials.",
+            format!(
+                "The CCM has used its budget of {} deletions for this period, so metes is holding back the deletion \
+                 of {}. If those machines are really gone, wait or raise spec.nodes.deletion.maxNodes. If they are \
+                 not, check the CCM's credentials.",
                 ledger.spent,
                 list(&ledger.held)
-            ))
+            )
         }
-        Some(Err(error)) => Some(error.to_string()),
-        _ => None,
+        Some(Err(error)) => error.to_string(),
+        _ => return found,
     };
-    found.extend(held.map(|message| ("DeletionHeld".into(), message)));
+    found.push(finding("DeletionHeld", held));
     found
 }
 
-/// What concerns the controller or a whole class comes first, since it explains much of the rest.
-pub(crate) fn collect(snapshot: &Snapshot, background: &Background, now: Timestamp) -> Vec<Finding> {
+/// Findings about the controller and the classes come first, because they often cause the others.
+pub(crate) fn collect(snapshot: &Snapshot, diagnostics: &Diagnostics, now: Timestamp) -> Vec<Finding> {
     let mut found = Vec::new();
-    if !background.lease(metes_controller::LEASE).is_some_and(|lease| is_held(lease, now)) {
-        let message = "No controller is running, so new Nodes and Services wait. See `kubectl get pods -n metes-system`, or run `metes controller`.";
+    if !diagnostics.lease(metes_controller::LEASE).is_some_and(|lease| is_held(lease, now)) {
+        let message = "No controller is running, so new Nodes and Services get no owner. Check `kubectl get pods -n \
+                 metes-system`, or run `metes controller`.";
         found.push(Finding::new("controller", "NotRunning", message));
     }
-    found.extend(
-        snapshot.classes.doubt_about_defaults().map(|message| Finding::new("cloudclasses", "SeveralDefaults", message)),
-    );
-    for class in &snapshot.class_objects {
-        let object = format!("cloudclass/{}", class.name_any());
-        found.extend(
-            of_class(class, snapshot, background, now)
-                .into_iter()
-                .map(|(reason, message)| Finding::new(&object, &reason, message)),
-        );
+    if let Some(message) = snapshot.classes.doubt_about_defaults() {
+        found.push(Finding::new("cloudclasses", "SeveralDefaults", message));
     }
+    found.extend(snapshot.class_objects.iter().flat_map(|class| of_class(class, snapshot, diagnostics, now)));
     let nodes = snapshot.nodes.iter().map(|node| (&node.uid, format!("node/{}", node.name)));
     for (uid, object) in nodes.chain(snapshot.services.iter().map(|it| (&it.uid, it.reference()))) {
-        found.extend(background.refusals.get(&**uid).map(|message| Finding::new(object, WRITE_REFUSED, message)));
+        found
+            .extend(diagnostics.refused_writes.get(&**uid).map(|message| Finding::new(object, WRITE_REFUSED, message)));
     }
-    found.extend(snapshot.nodes.iter().filter_map(|node| of_node(node, snapshot, background, now)));
+    found.extend(snapshot.nodes.iter().filter_map(|node| of_node(node, snapshot, diagnostics, now)));
     found.extend(snapshot.services.iter().filter_map(|service| of_service(service, snapshot, now)));
     found
 }
 
-/// The findings, with at most `limit` for each reason, so that one common trouble does not bury the others.
-pub(crate) fn text(found: &[Finding], limit: usize) -> String {
-    let mut reasons: Vec<_> = Vec::new();
-    found.iter().for_each(|item| reasons.extend((!reasons.contains(&&item.reason)).then_some(&item.reason)));
-    let mut text = String::new();
-    for reason in reasons {
-        let mut alike = found.iter().filter(|item| item.reason == *reason);
-        text.extend(
-            alike.by_ref().take(limit).map(|item| {
-                format!("  {}: {}\n", crate::report::output::Tone::Warning.paint(&item.object), item.message)
-            }),
-        );
-        text.extend(
-            Some(alike.count())
-                .filter(|more| *more > 0)
-                .map(|more| format!("  and {more} more that are {reason}; --all lists them\n")),
-        );
+/// The findings, grouped by reason. Without `all`, each group is cut short so that it does not bury the others.
+pub(crate) fn text(found: &[Finding], all: bool) -> String {
+    let (mut text, mut seen) = (String::new(), BTreeSet::new());
+    for reason in found.iter().map(|item| &item.reason).filter(|reason| seen.insert(*reason)) {
+        let mut group = found.iter().filter(|item| item.reason == *reason);
+        for item in group.by_ref().take(if all { usize::MAX } else { SHOWN }) {
+            text += &format!("  {}: {}\n", Tone::Warning.paint(&item.object), item.message);
+        }
+        if let more @ 1.. = group.count() {
+            text += &format!("  and {more} more that are {reason}; --all lists them\n");
+        }
     }
     text
 }
@@ -190,7 +187,7 @@ mod tests {
         };
         let (classes, nodes) = (Classes::new(&class_objects, None), (0..1000).map(node).collect());
         let snapshot = Snapshot::new(class_objects, classes, nodes, Vec::new(), Default::default());
-        let shown = |now| text(&collect(&snapshot, &Background::default(), now), 5);
+        let shown = |now| text(&collect(&snapshot, &Diagnostics::default(), now), false);
 
         assert!(!shown(created).contains("node/"));
         let overdue = shown(created + PENDING_WARNING);
@@ -221,7 +218,7 @@ mod tests {
         let nodes = vec![node("stuck", true), node("done", false)];
         let snapshot = Snapshot::new(class_objects, classes, nodes, services, Default::default());
         let unserved = |now| {
-            let found = collect(&snapshot, &Background::default(), now).into_iter();
+            let found = collect(&snapshot, &Diagnostics::default(), now).into_iter();
             found.filter(|it| it.reason == "Unserved" && !it.is_fault).map(|it| it.object).collect::<Vec<_>>()
         };
         assert!(unserved(created).is_empty());

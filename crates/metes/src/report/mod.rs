@@ -1,5 +1,9 @@
 //! What the commands tell the user.
 
-pub(crate) mod confirm;
+mod confirm;
 pub(crate) mod findings;
-pub(crate) mod output;
+mod output;
+
+pub(crate) use confirm::confirm;
+pub(crate) use findings::Finding;
+pub(crate) use output::{Format, Tone, print, table, yaml_documents};

@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
-/// A format for programs.
+/// A machine-readable output format.
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Format {
     Json,
@@ -36,7 +36,7 @@ pub(crate) fn yaml_documents(objects: &[serde_json::Value]) -> Result<String> {
     Ok(objects.iter().map(|object| Format::Yaml.render(object)).collect::<Result<Vec<_>>>()?.join("---\n"))
 }
 
-/// Unlike `print!`, this does not panic when the reader has had enough.
+/// Unlike `print!`, this does not panic on a closed pipe.
 pub(crate) fn print(text: &str) -> Result<()> {
     match std::io::stdout().lock().write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
@@ -54,7 +54,7 @@ pub(crate) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<I
     table.trim_fmt() + "\n"
 }
 
-/// What a word means for the reader.
+/// The color of a highlighted word, as its ANSI code.
 #[derive(Clone, Copy)]
 pub(crate) enum Tone {
     Bad = 31,
@@ -63,7 +63,7 @@ pub(crate) enum Tone {
 }
 
 impl Tone {
-    /// In colour on a terminal, unless `NO_COLOR` is set.
+    /// Colors `text` if stdout is a terminal and `NO_COLOR` is not set.
     pub(crate) fn paint(self, text: &str) -> String {
         let wanted =
             std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());

@@ -1,4 +1,4 @@
-//! Starts the CCM so that it cannot outlive this process, even if that is killed outright.
+//! Starts the CCM so that it cannot outlive metes, even if metes gets SIGKILL.
 
 use std::{
     ffi::OsStr,
@@ -8,16 +8,16 @@ use std::{
     process::Stdio,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal};
 use tokio::process::{Child, Command};
 
-/// What `run` starts itself as.
+/// The hidden subcommands with which metes starts its own helper processes.
 #[derive(clap::Subcommand)]
 pub(crate) enum Helper {
-    /// Kills its process group once its input closes. That reaches what a wrapper script has started.
+    /// Kills its process group when stdin closes. This also kills the processes that a wrapper script has started.
     Watch,
-    /// Becomes the CCM, which on Linux the kernel kills with its parent even if the watcher dies too.
+    /// Executes the CCM. On Linux, the kernel then kills the CCM when metes exits, even if the watcher is dead.
     Exec {
         parent: u32,
         #[arg(last = true, required = true)]
@@ -44,13 +44,14 @@ impl Helper {
     }
 }
 
-/// Fails unless the command's program can be run, so that a typing error shows before any wait.
+/// Checks that the CCM's program can be run, so that a typo is reported before metes waits for anything.
 pub(crate) fn check_program(command: &[String]) -> Result<()> {
     let program = command.first().context("no CCM was given")?;
-    let line = crate::launch::command_line::CommandLine(command.to_vec());
+    let line = crate::launch::CommandLine(command.to_vec());
     ensure!(
         line.shell_script().is_none_or(|script| ["$@", "${@", "$*"].iter().any(|all| script.contains(all))),
-        "this shell script would not pass on the flags that send the CCM to its gateway; give the CCM itself, or end its line with \"$@\""
+        "this shell script would drop the flags that connect the CCM to its gateway; run the CCM directly, or \
+                 end its line in the script with \"$@\""
     );
     let candidates: Vec<PathBuf> = if program.contains('/') {
         vec![program.into()]
@@ -58,29 +59,28 @@ pub(crate) fn check_program(command: &[String]) -> Result<()> {
         std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).map(|dir| dir.join(program)).collect()
     };
     let files: Vec<_> = candidates.iter().filter_map(|path| path.metadata().ok()).filter(|it| it.is_file()).collect();
-    if files.is_empty() {
-        bail!("cannot find the CCM {program:?}; give the path of its binary after `--`, or put it on PATH");
-    }
     ensure!(
-        files.iter().any(|file| file.permissions().mode() & 0o111 != 0),
-        "{program} is not executable; run chmod +x on it"
+        !files.is_empty(),
+        "cannot find the CCM {program:?}; give the path of its binary after `--`, or put it on PATH"
     );
+    let is_executable = files.iter().any(|file| file.permissions().mode() & 0o111 != 0);
+    ensure!(is_executable, "{program} is not executable; run chmod +x on it");
     Ok(())
 }
 
-/// A running command. It and all that it has started are killed when this is dropped.
+/// A running command. Dropping this kills the command and every process that it has started.
 pub(crate) struct ChildProcess {
     pub(crate) child: Child,
-    /// Holds the watcher's input open.
+    /// Holds the watcher's stdin open.
     _watcher: Child,
 }
 
 impl ChildProcess {
     pub(crate) fn spawn(command: &[String], environment: &[(&str, &OsStr)]) -> Result<Self> {
         let metes = std::env::current_exe().context("cannot find metes' own binary")?;
-        // In a group of its own the CCM gets a terminal's Ctrl-C once, from here. A second would cut its shutdown short.
+        // In a separate process group, the CCM gets Ctrl-C only once, from metes. A second would abort its shutdown.
         let watcher = Command::new(&metes).args(["tether", "watch"]).stdin(Stdio::piped()).process_group(0).spawn()?;
-        let group = watcher.id().context("the watcher has ended")?.try_into()?;
+        let group = watcher.id().context("the helper process that watches the CCM has exited")?.try_into()?;
         let child = Command::new(&metes)
             .args(["tether", "exec", &std::process::id().to_string(), "--"])
             .args(command)

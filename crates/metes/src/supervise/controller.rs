@@ -1,4 +1,4 @@
-//! The controller that `try` and `run --hybrid-cloud` run where no other controller does.
+//! The embedded controller, which `try` and `run --hybrid-cloud` run if the cluster has no other.
 
 use std::time::Duration;
 
@@ -11,14 +11,14 @@ use metes_controller::Options;
 use metes_policy::node::PENDING_WARNING;
 use tokio::{sync::oneshot, task::JoinHandle};
 
-use super::takeover::{Look, Takeover};
-use crate::{cluster::connect::Cluster, install::deployment};
+use super::takeover::{Observation, Takeover};
+use crate::{cluster::Cluster, install::deployment};
 
-/// How often an embedded controller looks whether it may run.
-const LOOK_PERIOD: Duration = Duration::from_secs(1);
+/// How often an embedded controller checks whether it may run.
+const CHECK_PERIOD: Duration = Duration::from_secs(1);
 
-/// The client's own retries are silent and wait ever longer, so Nodes would wait long after an outage has ended.
-pub(crate) fn own_client(cluster: &Cluster) -> kube::Client {
+/// A client without kube's retries. Those are silent and back off so far that Nodes would wait long after an outage.
+pub(crate) fn client_without_retries(cluster: &Cluster) -> kube::Client {
     let mut config = cluster.config.clone();
     config.default_retry = false;
     config.try_into().unwrap_or_else(|_| cluster.client.clone())
@@ -33,52 +33,50 @@ pub(crate) async fn is_running(client: &kube::Client) -> bool {
     lease(client).await.is_ok_and(|lease| lease.is_some_and(|lease| is_held(&lease, jiff::Timestamp::now())))
 }
 
-async fn look(client: &kube::Client) -> Look {
+async fn observe(client: &kube::Client) -> Observation {
     let deployments = Api::<Deployment>::namespaced(client.clone(), keys::NAMESPACE);
     let lease = lease(client).await.map_err(|error| describe(&error));
     let deployment = timed(deployments.get_metadata_opt(deployment::NAME)).await.map_err(|error| describe(&error));
-    Look { lease, has_deployment: deployment.map(|found| found.is_some()), now: jiff::Timestamp::now() }
+    Observation { lease, has_deployment: deployment.map(|found| found.is_some()), now: jiff::Timestamp::now() }
 }
 
 /// Returns once the embedded controller may run, and logs why it may not until then.
 async fn until_allowed(client: &kube::Client, takeover: &mut Takeover) {
     let mut logged = None;
-    while let Err(wait) = takeover.decide(&look(client).await) {
+    while let Err(wait) = takeover.decide(&observe(client).await) {
         if logged.as_ref() != Some(&wait) {
-            tracing::info!("{wait}");
+            tracing::info!("this command runs no controller of its own, because {wait}");
         }
         logged = Some(wait);
-        tokio::time::sleep(LOOK_PERIOD).await;
+        tokio::time::sleep(CHECK_PERIOD).await;
     }
 }
 
 /// Returns once the embedded controller must step down.
 async fn until_forbidden(client: &kube::Client, takeover: &mut Takeover) {
-    while takeover.decide(&look(client).await).is_ok() {
-        tokio::time::sleep(LOOK_PERIOD).await;
+    while takeover.decide(&observe(client).await).is_ok() {
+        tokio::time::sleep(CHECK_PERIOD).await;
     }
 }
 
-/// A controller inside another command. It stands for election only while [`Takeover`] allows that.
+/// A controller inside another command. It takes part in leader election only while [`Takeover`] allows that.
 pub(crate) struct Embedded {
     stop: oneshot::Sender<()>,
     task: JoinHandle<()>,
 }
 
 impl Embedded {
-    /// The controller leaves its own identity unguarded, so that must be no CCM's.
+    /// The guard never restricts the controller's own identity, so that identity must not belong to a CCM.
     pub(crate) fn check(cluster: &Cluster, classes: &[CloudClass]) -> Result<()> {
-        match classes.iter().find(|class| class.spec.controller.identities.contains(&cluster.user)) {
-            Some(class) => bail!(
-                "these credentials are those of class {}'s CCM; use an administrator's --kubeconfig",
-                class.name_any()
-            ),
-            None => Ok(()),
+        let class = classes.iter().find(|class| class.spec.controller.identities.contains(&cluster.user));
+        if let Some(name) = class.map(ResourceExt::name_any) {
+            bail!("these credentials belong to the CCM of class {name}; use an administrator's --kubeconfig");
         }
+        Ok(())
     }
 
     pub(crate) fn start(cluster: &Cluster) -> Self {
-        let (client, user) = (own_client(cluster), cluster.user.clone());
+        let (client, user) = (client_without_retries(cluster), cluster.user.clone());
         let (stop, mut stopped) = oneshot::channel();
         let task = tokio::spawn(async move {
             let mut takeover = Takeover::new(&process_identity());
@@ -101,7 +99,7 @@ impl Embedded {
         Self { stop, task }
     }
 
-    /// Returns once it has given up its Lease.
+    /// Returns once the controller has released its Lease.
     pub(crate) async fn stop(self) {
         drop(self.stop);
         let _ = self.task.await;

@@ -7,18 +7,12 @@ use metes_api::ClassName;
 use metes_gateway::Gateway;
 use tokio::net::TcpListener;
 
-use crate::cluster::connect::{Cluster, find_class};
+use crate::cluster::{Cluster, find_class};
 
 pub(crate) async fn start(cluster: &Cluster, name: &ClassName, kubeconfig: &Path) -> Result<Gateway> {
     let classes = cluster.classes().await?;
-    Ok(Gateway::start(
-        cluster.config.clone(),
-        cluster.user.clone(),
-        name.clone(),
-        find_class(&classes, name)?,
-        kubeconfig,
-    )
-    .await?)
+    let class = find_class(&classes, name)?;
+    Ok(Gateway::start(cluster.config.clone(), cluster.user.clone(), name.clone(), class, kubeconfig).await?)
 }
 
 pub(crate) async fn listen(address: Option<SocketAddr>) -> Result<Option<TcpListener>> {

@@ -7,13 +7,11 @@ use metes_api::ClassName;
 use metes_gateway::Serving;
 use metes_policy::routes::NoRoutes;
 
-use super::{child_process::ChildProcess, lease, ports};
+use super::{ChildProcess, lease, ports};
 use crate::{
-    cluster::connect::Cluster,
+    cluster::Cluster,
     launch::{
-        command_line::CommandLine,
-        duties::{Duties, listed_controllers},
-        edits::{Invocation, Placement, Purpose, edits},
+        CommandLine, Duties, Invocation, Placement, Purpose, edits, listed_controllers,
         presets::{self, Server},
     },
 };
@@ -32,12 +30,12 @@ pub(super) struct Launcher {
 /// A CCM that has been started.
 pub(super) struct Launched {
     pub(super) process: ChildProcess,
-    /// The addresses that were free at its start, and on which it may listen.
+    /// The addresses on which the CCM may listen. All were free when it started.
     addresses: Vec<SocketAddr>,
 }
 
 impl Launched {
-    /// After the CCM has ended: whether another process has one of its ports, having been faster to bind it.
+    /// Whether another process has bound one of the CCM's ports. Only meaningful after the CCM has exited.
     pub(super) fn lost_a_port(&self) -> bool {
         self.addresses.iter().copied().any(ports::is_taken)
     }
@@ -54,7 +52,8 @@ impl Launcher {
         if let (Err(why), Some(range)) = (&duties.routes, line.route_range()) {
             let patch = serde_json::json!({"spec": {"controller": {"routes": "Enabled"}}});
             let fix = (*why == NoRoutes::Disabled && !serving.class.trial).then(|| {
-                format!(". To turn routes on, run this and restart the CCM: kubectl patch cloudclass {class} --type merge -p '{patch}'")
+                format!(". To turn routes on, run this and restart the CCM: kubectl patch cloudclass {class} --type merge -p \
+                 '{patch}'")
             });
             tracing::warn!(%class, "the CCM will manage no routes in {range}, because {why}{}", fix.unwrap_or_default());
         }
@@ -62,14 +61,8 @@ impl Launcher {
         let keeps_lease = lease::may_keep(&line, cluster, &class).await;
         let variables =
             std::env::vars_os().filter_map(|(key, value)| Some((key.into_string().ok()?, value.into_string().ok()?)));
-        Ok(Self {
-            class,
-            given: Invocation { line, environment: variables.collect() },
-            duties,
-            servers,
-            kubeconfig,
-            keeps_lease,
-        })
+        let given = Invocation { line, environment: variables.collect() };
+        Ok(Self { class, given, duties, servers, kubeconfig, keeps_lease })
     }
 
     fn placement(&self) -> Placement<'_> {

@@ -1,42 +1,37 @@
 //! Finds out whether a CCM may keep the Lease that its user chose for its leader election.
 
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::{Api, Client, ResourceExt, api::ObjectMeta};
+use kube::{ResourceExt, api::ObjectMeta};
 use metes_api::{ClassName, CloudClass, keys};
 use metes_client::{code, describe, timed};
 use metes_policy::controllers::LeaderLease;
 
-use crate::{cluster::connect::Cluster, install::service_account, launch::command_line::CommandLine};
+use crate::{cluster::Cluster, install::service_account, launch::CommandLine};
 
 pub(super) async fn may_keep(command: &CommandLine, cluster: &Cluster, class: &ClassName) -> bool {
-    // A ServiceAccount that metes has made may write only its class's Lease.
+    // A ServiceAccount that metes has created may write only its class's Lease.
     let is_limited = cluster.user == service_account::identity(class);
     let Some(lease) = command.lease().filter(|lease| *lease != LeaderLease::stock() && !is_limited) else {
         return false;
     };
-    holder(&cluster.client, &lease, class).await.map(|holder| holder == class.as_str()).unwrap_or_else(|error| {
-        tracing::warn!(
-            lease = lease.name,
-            error = describe(&error),
-            "cannot tell whether another class uses the Lease"
-        );
-        true
-    })
+    match reserve(cluster, &lease, class).await.map_err(|error| describe(&error)) {
+        Ok(owner) => owner == class.as_str(),
+        Err(error) => {
+            tracing::warn!(lease = lease.name, error, "keeping the Lease, but cannot tell if another class uses it");
+            true
+        }
+    }
 }
 
-/// The class whose mark the Lease has, after putting `class`'s on it if it has no living class's.
-async fn holder(
-    client: &Client,
-    LeaderLease { namespace, name }: &LeaderLease,
-    class: &ClassName,
-) -> kube::Result<String> {
-    let leases = Api::<Lease>::namespaced(client.clone(), namespace);
+/// The class that the Lease's annotation names. If it names no existing class, this first sets it to `class`.
+async fn reserve(cluster: &Cluster, lease: &LeaderLease, class: &ClassName) -> kube::Result<String> {
+    let (leases, name) = (cluster.namespaced::<Lease>(&lease.namespace), &lease.name);
     let mut conflicts = 0;
     loop {
         let metadata = ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() };
         let mut lease = timed(leases.get_opt(name)).await?.unwrap_or(Lease { metadata, spec: None });
         if let Some(marked) = lease.annotations().get(keys::CLASS).and_then(|text| text.parse::<ClassName>().ok())
-            && timed(Api::<CloudClass>::all(client.clone()).get_opt(marked.as_str())).await?.is_some()
+            && timed(cluster.all::<CloudClass>().get_opt(marked.as_str())).await?.is_some()
         {
             return Ok(marked.to_string());
         }

@@ -4,9 +4,9 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 
 use anyhow::{Context, Result};
 
-use crate::launch::{edits::Invocation, presets::Server};
+use crate::launch::{Invocation, presets::Server};
 
-/// Where `server` will listen, each with whether that is certain. Some defaults exist only in some builds.
+/// The addresses on which `server` may listen. The flag is false for a default port that only some builds have.
 pub(super) fn addresses(ccm: &Invocation, server: &Server) -> Vec<(SocketAddr, bool)> {
     let known = ccm.address(server);
     let host = known.map(|(host, _)| host).or(server.host_flag.as_ref().and_then(|flag| ccm.line.get(flag)));
@@ -22,8 +22,6 @@ pub(super) fn is_taken(address: SocketAddr) -> bool {
 
 pub(super) fn free_on(host: IpAddr) -> Result<u16> {
     let listener = TcpListener::bind((host, 0));
-    Ok(listener
-        .with_context(|| format!("the CCM cannot listen on {host}; correct its bind address"))?
-        .local_addr()?
-        .port())
+    let listener = listener.with_context(|| format!("the CCM cannot listen on {host}; correct its bind address"))?;
+    Ok(listener.local_addr()?.port())
 }

@@ -2,7 +2,6 @@
 
 use std::{
     os::unix::process::ExitStatusExt,
-    path::PathBuf,
     process::{ExitCode, ExitStatus},
 };
 
@@ -18,15 +17,15 @@ use super::{
     launcher::{Launched, Launcher},
 };
 use crate::{
-    cluster::connect::Cluster,
-    launch::{command_line::CommandLine, duties::Duties},
+    cluster::Cluster,
+    launch::{CommandLine, Duties},
 };
 
-/// How often a CCM is started again after another process took its port. Two CCMs that start together both find the
-/// default port free.
+/// How many times a CCM is restarted after another process took its port. That happens when two CCMs start together,
+/// because both find the default port free.
 const RELAUNCHES: u8 = 3;
 
-/// As a shell reports it.
+/// The exit code that a shell reports for a process that was killed by `signal`.
 pub(crate) fn killed_by(signal: i32) -> ExitCode {
     ExitCode::from(128_u8.saturating_add(signal.try_into().unwrap_or(0)))
 }
@@ -38,7 +37,7 @@ pub(crate) fn exit_code(status: ExitStatus) -> ExitCode {
     }
 }
 
-/// Dropping it kills the CCM, and then stops the gateway.
+/// Dropping a session kills the CCM, and then stops the gateway.
 pub(crate) struct Session {
     ccm: Launched,
     pub(crate) gateway: Gateway,
@@ -58,8 +57,9 @@ impl Session {
         health: Option<TcpListener>,
     ) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("metes-").tempdir();
-        let folder = folder.context("cannot make a folder for the CCM's kubeconfig; set TMPDIR to a writable one")?;
-        let kubeconfig: PathBuf = folder.path().join("kubeconfig");
+        let folder =
+            folder.context("cannot create a folder for the CCM's kubeconfig; set TMPDIR to a writable folder")?;
+        let kubeconfig = folder.path().join("kubeconfig");
         let gateway = gateway::start(&cluster, class, &kubeconfig).await?;
         let (ready, is_ready) = watch::channel(false);
         let mut admin = JoinSet::new();
@@ -86,7 +86,7 @@ impl Session {
         self.ccm.process.signal(signal);
     }
 
-    /// Returns when the CCM has ended. Canceling this loses nothing.
+    /// Returns when the CCM has exited. This is cancel safe.
     pub(crate) async fn wait(&mut self) -> Result<ExitStatus> {
         loop {
             let Launcher { duties, given, .. } = &self.launcher;
@@ -104,7 +104,7 @@ impl Session {
             if status.code().is_none_or(|code| code == 0) || self.relaunches_left == 0 || !self.ccm.lost_a_port() {
                 return Ok(status);
             }
-            tracing::warn!("the CCM has exited, and another process has its port, so metes starts the CCM again");
+            tracing::warn!("restarting the CCM, because it has exited and another process has taken its port");
             self.ccm = self.launcher.launch().await?;
             self.relaunches_left -= 1;
         }

@@ -1,4 +1,4 @@
-//! The signals that end a command, or that `run` passes on.
+//! Catches the signals that end a command, or that `run` forwards to its CCM.
 
 use anyhow::Result;
 use futures::future::select_all;

@@ -1,4 +1,4 @@
-//! What an assignment will do, by the controller's own decisions.
+//! Predicts the effect of an assignment, with the same decision functions that the controller uses.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use metes_policy::{
     service::{self, Service},
 };
 
-use crate::cluster::snapshot::Snapshot;
+use crate::cluster::Snapshot;
 
 /// What will happen to one object.
 pub(super) struct Effect {
@@ -19,14 +19,14 @@ pub(super) struct Effect {
     pub(super) stops_traffic: bool,
 }
 
-/// What will happen, or why nothing would.
+/// The effect on one object, or the reason why the object cannot be assigned.
 pub(super) type Forecast = Result<Effect, String>;
 
 fn harmless(text: String) -> Effect {
     Effect { text, stops_traffic: false }
 }
 
-fn asking_for(node: &Node, class: &ClassName) -> Node {
+fn with_request(node: &Node, class: &ClassName) -> Node {
     Node { labels: node.labels.with(keys::REQUESTED_CLASS, Some(class.as_str())), ..node.clone() }
 }
 
@@ -36,37 +36,39 @@ fn balanced_by(node: &Node, classes: &Classes) -> BTreeSet<ClassName> {
     classes.iter().filter(|class| decision.is_backend_of(class, node)).map(|class| class.name.clone()).collect()
 }
 
-/// The Services whose load balancers are `class`'s.
+/// The Services whose load balancers belong to `class`.
 fn served_by(class: &ClassName, cluster: &Snapshot) -> Vec<String> {
     let is_served = |it: &&Service| it.has_address && it.stamp.as_ref().is_some_and(|stamp| stamp.owner == *class);
     cluster.services.iter().filter(is_served).map(Service::reference).collect()
 }
 
-/// The classes whose load balancers have backends once each of the Nodes in `moved` has gone to `class`.
+/// The classes that still have backends after the Nodes in `moved` have gone to `class`.
 pub(super) fn with_backends(moved: &BTreeSet<&str>, class: &ClassName, cluster: &Snapshot) -> BTreeSet<ClassName> {
     let after = |node: &Node| match moved.contains(&*node.name) {
-        true => balanced_by(&asking_for(node, class), &cluster.classes),
+        true => balanced_by(&with_request(node, class), &cluster.classes),
         false => balanced_by(node, &cluster.classes),
     };
     cluster.nodes.iter().flat_map(after).collect()
 }
 
-/// Which CCMs may act on a Node with this stamp.
+/// A clause that says which CCM may delete or initialize a Node with this stamp.
 fn duties(stamp: &node::Stamp, owner: &ClassName, classes: &Classes) -> String {
     let holder = |action: Action| {
         let holders = stamp.rights.iter().filter(|(_, rights)| action.columns(Grant::Yes).contains(rights));
         holders.map(|(class, _)| class).find(|class| classes.get(class.as_str()).is_some_and(Class::has_ccm))
     };
-    let deletes = "may delete it if it goes silent and that cloud does not know it";
+    let deletes = "may delete the Node if it is not Ready and the CCM's cloud has no such machine";
     match (holder(Action::Delete), holder(Action::Initialize)) {
         (Some(deleter), _) if deleter == owner => format!("whose CCM {deletes}"),
         (Some(deleter), _) => format!("which delegates Lifecycle, so the CCM of {deleter} {deletes}"),
-        (None, Some(initialiser)) => format!("so no CCM may delete it, but the CCM of {initialiser} describes it"),
-        (None, None) => "so no CCM will touch it".into(),
+        (None, Some(initializer)) => {
+            format!("so no CCM may delete the Node, but the CCM of {initializer} initializes it")
+        }
+        (None, None) => "so no CCM will change or delete the Node".into(),
     }
 }
 
-/// `with_backends`: the result of [`with_backends`] for the whole assignment.
+/// `with_backends` is the result of [`with_backends`] for the whole assignment.
 pub(super) fn for_node(
     node: &Node,
     class: &Class,
@@ -75,26 +77,30 @@ pub(super) fn for_node(
 ) -> Forecast {
     let (name, classes) = (&class.name, &cluster.classes);
     if class.trial {
-        return Err(format!("class {name} is a trial; lend it Nodes with `metes try --nodes`, which gives them back"));
+        return Err(format!(
+            "class {name} is a trial; lend Nodes to it with `metes try --nodes`, which returns them afterwards"
+        ));
     }
-    let asked = asking_for(node, name);
+    let asked = with_request(node, name);
     let decision = node::decide(&asked, classes);
     match decision.why {
         node::Why::RequestRefused(refusal) => {
             let id = node.provider_id.as_ref().map(|id| format!(" (providerID: {id:?})")).unwrap_or_default();
             return Err(format!("class {name} {refusal}{id}"));
         }
-        node::Why::Ignored(label) => return Err(format!("it has the label {label}; remove that first")),
+        node::Why::Ignored(label) => {
+            return Err(format!("metes ignores this Node because of its label {label}; remove that label first"));
+        }
         _ => {}
     }
     let owner = node::Stamp::read(decision.restored.as_ref().unwrap_or(&node.labels).iter()).owner;
     if owner.as_ref() == Some(name) {
-        return Ok(harmless(format!("stays with {name}, now by request")));
+        return Ok(harmless(format!("stays with {name}, and is now assigned to it explicitly")));
     }
     if let Some(other) = &decision.stamp.route_kept_by {
         return Err(format!(
-            "its pod CIDR {} lies in the controller.routeCIDRs of class {other}, which shares a route table with {name}; \
-             register the Node again with a pod CIDR in the range of {name}",
+            "the Node's pod CIDR {} is within the controller.routeCIDRs of class {other}, which shares a route \
+                 table with {name}; register the Node again with a pod CIDR in the range of {name}",
             list(&node.pod_cidrs)
         ));
     }
@@ -103,7 +109,7 @@ pub(super) fn for_node(
     let mut effect = harmless(match owner {
         Some(owner) if left.contains(&owner) => format!("leaves {owner} and its load balancers, and {goes}"),
         Some(owner) if decision.stamp.rights_of(&owner).is_some() => {
-            format!("leaves {owner}, whose CCM still sees it, and {goes}")
+            format!("leaves {owner}, whose CCM still sees the Node, and {goes}")
         }
         Some(owner) => format!("leaves {owner}, and {goes}"),
         None => goes,
@@ -118,7 +124,7 @@ pub(super) fn for_node(
     Ok(effect)
 }
 
-/// The Service as `assign` leaves it. The approval is a condition, which a namespace's editors cannot write.
+/// The Service after the assignment. The approval is a status condition, which namespace editors cannot write.
 pub(super) fn assigned(service: &Service, name: &ClassName, cluster: &Snapshot) -> Service {
     let decision = cluster.decide(service, &cluster.classes);
     let owner = decision.stamp.map(|stamp| stamp.owner);
@@ -133,7 +139,7 @@ pub(super) fn assigned(service: &Service, name: &ClassName, cluster: &Snapshot) 
     }
 }
 
-/// `with_backends` is `None` if the Nodes are unknown.
+/// `with_backends` is `None` if the user may not list Nodes.
 pub(super) fn for_service(
     service: &Service,
     class: &Class,
@@ -145,35 +151,41 @@ pub(super) fn for_service(
         && given.strip_prefix(keys::LOAD_BALANCER_CLASS_PREFIX) != Some(name.as_str())
         && !class.lists(given)
     {
-        return Err(format!("its loadBalancerClass {given:?} decides, and cannot be changed; create the Service anew"));
+        return Err(format!(
+            "the Service's loadBalancerClass {given:?} decides its owner and is immutable; recreate the Service"
+        ));
     }
     let asked = assigned(service, name, cluster);
     let decision = cluster.decide(&asked, &cluster.classes);
     let owner = decision.stamp.as_ref().map(|stamp| &stamp.owner);
     let mut effect = match (&decision.why, owner) {
-        (service::Why::NoLoadBalancer, _) => return Err("it is not of type LoadBalancer, or is being deleted".into()),
+        (service::Why::NoLoadBalancer, _) => {
+            return Err("the Service is not of type LoadBalancer, or is being deleted".into());
+        }
         (service::Why::Refused(_, refusal), _) => return Err(format!("class {name} {refusal}")),
         (service::Why::Moving(_), Some(owner)) if service.has_load_balancer() => Effect {
             text: format!(
-                "{owner} deletes its load balancer, then {name} makes a new one: the address changes, and traffic stops in between"
+                "{owner} deletes its load balancer, then {name} creates a new one: the address changes, and traffic \
+                 stops in between"
             ),
             stops_traffic: true,
         },
         (service::Why::Moving(_), _) => harmless(format!("goes to {name}")),
         (_, owner) if owner != Some(name) => {
-            return Err(format!("class {name} cannot have it. {}", decision.finding(&asked).message));
+            return Err(format!("class {name} cannot own this Service. {}", decision.finding(&asked).message));
         }
         (service::Why::Kept | service::Why::Restored, _) => return Ok(harmless(format!("stays with {name}"))),
         _ if service.may_have_load_balancer() => harmless(format!(
-            "goes to {name}. If that cloud made its load balancer, the address stays; if not, it changes and the old one leaks"
+            "goes to {name}. If the existing load balancer is in that class's cloud, the address stays. Otherwise \
+                 the address changes, and the old load balancer leaks"
         )),
         _ => harmless(format!("goes to {name}")),
     };
     let own = cluster.services.iter().filter(|it| it.stamp.as_ref().is_some_and(|stamp| stamp.owner == *name));
     if let Some(original) = service.original(own) {
         effect.text += &format!(
-            ". An annotation has the ID of the load balancer of {}, which the CCM of {name} may take over, and delete \
-             with either Service",
+            ". An annotation on this Service has the ID of the load balancer of {}. The CCM of {name} may take \
+                 over that load balancer, and delete it when either Service is deleted",
             original.reference()
         );
         effect.stops_traffic = true;

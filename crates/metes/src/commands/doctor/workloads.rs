@@ -1,4 +1,4 @@
-//! What is wrong in how the CCMs, and other load balancer controllers, are deployed.
+//! Checks how the CCMs and other load balancer controllers are deployed.
 
 use std::{
     collections::BTreeMap,
@@ -10,28 +10,27 @@ use metes_policy::{Class, Classes, is_false, list, routes};
 use serde_json::Value;
 
 use crate::{
-    cluster::snapshot::Snapshot,
+    cluster::{Snapshot, writers::Writers},
     launch::{
-        duties::Duties,
-        edits::{Placement, Purpose, edits},
+        Duties, Placement, Purpose, edits,
         presets::{self, Setting},
         workload::{Ccm, ccms, invocation, items, pod_spec},
     },
-    report::findings::Finding,
+    report::Finding,
 };
 
-/// What no other CCM may share with this one: each kind of thing, and the one that this CCM uses.
-fn claims(ccm: &Ccm<'_>) -> Result<Vec<(&'static str, String)>> {
-    let mut claims: Vec<_> = ccm.identities().into_iter().take(2).map(|user| ("identity", user)).collect();
+/// The identities, Lease and host ports that this CCM must not share with another, each with its kind.
+fn exclusive_resources(ccm: &Ccm<'_>) -> Result<Vec<(&'static str, String)>> {
+    let mut resources: Vec<_> = ccm.identities().into_iter().take(2).map(|user| ("identity", user)).collect();
     if ccm.is_supervised() {
-        return Ok(claims);
+        return Ok(resources);
     }
-    claims.extend(ccm.line.lease().map(|lease| ("Lease", format!("{}/{}", lease.namespace, lease.name))));
+    resources.extend(ccm.line.lease().map(|lease| ("Lease", format!("{}/{}", lease.namespace, lease.name))));
     let started = invocation(ccm.container());
     for server in ccm.vendor()?.iter().flat_map(|vendor| &vendor.servers).filter(|_| ccm.is_on_host_network()) {
-        claims.extend(started.address(server).map(|(_, port)| ("host port", port.to_string())));
+        resources.extend(started.address(server).map(|(_, port)| ("host port", port.to_string())));
     }
-    Ok(claims)
+    Ok(resources)
 }
 
 /// The path at which the CCM's container sees the kubeconfig that its sidecar writes.
@@ -60,77 +59,71 @@ fn missing_edits(ccm: &Ccm<'_>, class: &Class, classes: &Classes) -> Vec<String>
 fn collisions(ccms: &[Ccm<'_>]) -> Result<Vec<Finding>> {
     let mut users = BTreeMap::<_, Vec<_>>::new();
     for ccm in ccms {
-        claims(ccm)?.into_iter().for_each(|claim| users.entry(claim).or_default().push(ccm));
+        exclusive_resources(ccm)?.into_iter().for_each(|resource| users.entry(resource).or_default().push(ccm));
     }
-    // A static pod on each control plane Node is one CCM.
-    users
-        .values_mut()
-        .for_each(|users| users.dedup_by(|one, other| one.workload["kind"] == "Pod" && one.line == other.line));
+    for users in users.values_mut() {
+        // Identical static pods on several control plane Nodes are replicas of one CCM.
+        users.dedup_by(|one, other| one.workload["kind"] == "Pod" && one.line == other.line);
+    }
     let shared = users.into_iter().filter(|(_, users)| users.len() > 1);
     let found = shared.map(|((kind, what), users)| {
-        let message =
-            format!("They have the same {kind}, {what}. Give each its own: metes inject --class CLASS -f ITS_MANIFEST");
+        let message = format!(
+            "These CCMs use the same {kind}, {what}, so they interfere with each other. To give each CCM its own, \
+                 run: metes inject --class CLASS -f ITS_MANIFEST"
+        );
         Finding::new(list(users.iter().map(|ccm| ccm.label())), "Collision", message)
     });
     Ok(found.collect())
 }
 
-fn of_ccm(ccm: &Ccm<'_>, all: &[Ccm<'_>], snapshot: &Snapshot) -> Result<Vec<(&'static str, String)>> {
+fn of_ccm(ccm: &Ccm<'_>, all: &[Ccm<'_>], snapshot: &Snapshot) -> Result<Vec<Finding>> {
+    let finding = |reason, message: String| Finding::new(ccm.label(), reason, message);
     let Some(class) = ccm.class_in(&snapshot.classes) else {
-        let user = ccm.identities().into_iter().next().unwrap_or_default();
-        return Ok(vec![(
-            "NoClass",
-            format!("No class names its identity {user}, so it can delete any Node. `metes init` proposes one."),
-        )]);
+        let user = &ccm.identities()[0];
+        let message = format!(
+            "No class lists this CCM's identity {user}, so the CCM can delete any Node. Run `metes init` to get a \
+                 class for it."
+        );
+        return Ok(vec![finding("NoClass", message)]);
     };
     let (name, vendor) = (&class.name, ccm.vendor()?);
     if !class.is_scoped() {
         return Ok(Vec::new());
     }
     if !ccm.is_scoped() {
-        return Ok(vec![(
-            "NoGateway",
-            format!("Class {name} is Scoped, but it has no gateway. Run: metes inject --class {name} -f ITS_MANIFEST"),
-        )]);
+        let message = format!(
+            "Class {name} is Scoped, but this CCM has no gateway, so it sees every Node and Service. Run: metes \
+                 inject --class {name} -f ITS_MANIFEST"
+        );
+        return Ok(vec![finding("NoGateway", message)]);
     }
-    let mut found: Vec<_> =
-        missing_edits(ccm, class, &snapshot.classes).into_iter().map(|it| ("WrongFlags", it)).collect();
+    let missing = missing_edits(ccm, class, &snapshot.classes);
+    let mut found: Vec<_> = missing.into_iter().map(|message| finding("WrongFlags", message)).collect();
     if let Some(why) = ccm.line.route_range().and_then(|range| routes::check(class, Some(range)).err()) {
-        found.push(("UnsafeRoutes", format!("It keeps routes, but {why}.")));
+        found.push(finding("UnsafeRoutes", format!("This CCM manages routes, but {why}.")));
     }
     if ccm.line.is_on("allocate-node-cidrs") && vendor.as_ref().is_some_and(|vendor| vendor.ipam) {
-        let fix =
-            "Give it a --cluster-cidr that no other Node's pod CIDR lies in, or leave that to kube-controller-manager.";
-        found.push((
-            "UnsafeIPAM",
-            format!("It allocates pod CIDRs, and does not see those of other classes' Nodes. {fix}"),
-        ));
+        let message = "This CCM allocates pod CIDRs, but cannot see those of other classes' Nodes. Give it a --cluster-cidr \
+                 that contains no other Node's pod CIDR, or let kube-controller-manager allocate them.";
+        found.push(finding("UnsafeIPAM", message.into()));
     }
     let cluster_name = |ccm: &Ccm<'_>| ccm.line.get("cluster-name").unwrap_or("kubernetes").to_owned();
-    let is_twin = |other: &Ccm<'_>| {
+    let shares_cluster_name = |other: &Ccm<'_>| {
         other.label() != ccm.label()
             && cluster_name(other) == cluster_name(ccm)
             && other.vendor().is_ok_and(|it| it == vendor)
     };
-    if vendor.as_ref().is_some_and(|vendor| vendor.sweeps) && all.iter().any(is_twin) {
-        let message = "It deletes each load balancer of its --cluster-name whose Service it does not serve, and another CCM of its vendor has the \
-                       same name. If they share a cloud, give the newer another --cluster-name before it makes load balancers.";
-        found.push(("UnsafeCleanup", message.into()));
+    if vendor.as_ref().is_some_and(|vendor| vendor.sweeps) && all.iter().any(shares_cluster_name) {
+        let message = "This CCM deletes every load balancer of its --cluster-name whose Service it does not see, and \
+                 another CCM of the same vendor uses that name. If they share a cloud account, give the newer CCM \
+                 another --cluster-name before it creates load balancers.";
+        found.push(finding("UnsafeCleanup", message.into()));
     }
     Ok(found)
 }
 
-fn second_writers(
-    workloads: &[Value],
-    snapshot: &Snapshot,
-    writers: &BTreeMap<String, String>,
-) -> Result<Vec<Finding>> {
-    let exposed: Vec<_> = snapshot
-        .services
-        .iter()
-        .filter(|service| service.class.is_none())
-        .filter_map(|it| Some((it, it.stamp.as_ref()?)))
-        .collect();
+/// Finds Services whose address is also written by a load balancer controller outside metes.
+fn second_writers(workloads: &[Value], snapshot: &Snapshot, writers: &Writers) -> Result<Vec<Finding>> {
     let containers = || workloads.iter().flat_map(|workload| items(&pod_spec(workload)["containers"]));
     let mut found = Vec::new();
     for other in presets::load_balancer_controllers()? {
@@ -143,14 +136,15 @@ fn second_writers(
                 && !other.limited_by.iter().any(is_set)
         };
         let is_deployed = containers().any(takes_all);
-        for (service, stamp) in
-            exposed.iter().filter(|(_, stamp)| snapshot.classes.get(stamp.owner.as_str()).is_some_and(Class::has_ccm))
-        {
+        for service in snapshot.services.iter().filter(|service| service.class.is_none()) {
+            let owner = service.stamp.as_ref().and_then(|stamp| snapshot.classes.get(stamp.owner.as_str()));
+            let Some(Class { name: owner, .. }) = owner.filter(|class| class.has_ccm()) else { continue };
             let key = format!("{}/{}", service.namespace, service.name);
             if is_deployed || writers.get(&key).is_some_and(|writer| *writer == other.manager) {
-                let (owner, product, remedy) = (&stamp.owner, &other.name, &other.remedy);
+                let (product, remedy) = (&other.name, &other.remedy);
                 let message = format!(
-                    "{product} writes its address too, beside class {owner}. Create it with loadBalancerClass: metes.dev/{owner}, or {remedy}."
+                    "{product} also writes this Service's address, which conflicts with class {owner}. Recreate the \
+                 Service with loadBalancerClass: metes.dev/{owner}, or {remedy}."
                 );
                 found.push(Finding::new(format!("service/{key}"), "SecondWriter", message));
             }
@@ -159,20 +153,11 @@ fn second_writers(
     Ok(found)
 }
 
-/// `writers` has the field manager that last wrote each Service's address.
-pub(super) fn check(
-    workloads: &[Value],
-    snapshot: &Snapshot,
-    writers: &BTreeMap<String, String>,
-) -> Result<Vec<Finding>> {
+pub(super) fn check(workloads: &[Value], snapshot: &Snapshot, writers: &Writers) -> Result<Vec<Finding>> {
     let ccms = ccms(workloads);
     let mut found = collisions(&ccms)?;
     for ccm in &ccms {
-        found.extend(
-            of_ccm(ccm, &ccms, snapshot)?
-                .into_iter()
-                .map(|(reason, message)| Finding::new(ccm.label(), reason, message)),
-        );
+        found.extend(of_ccm(ccm, &ccms, snapshot)?);
     }
     found.extend(second_writers(workloads, snapshot, writers)?);
     Ok(found)

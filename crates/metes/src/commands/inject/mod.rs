@@ -17,8 +17,8 @@ use serde_json::{Value, json};
 
 use crate::{
     input::Manifest,
-    install::deployment::{ApiServer, Placement},
-    report::output::{Format, print},
+    install::deployment::{ApiServer, PodArgs},
+    report::{Format, print},
 };
 
 #[derive(clap::Args)]
@@ -26,33 +26,34 @@ pub(crate) struct Args {
     /// A name for the CCM's CloudClass
     #[arg(long, value_name = "CLASS", required_unless_present = "undo")]
     class: Option<ClassName>,
-    /// The vendor's manifest; - is standard input
+    /// The vendor's manifest, or - for standard input
     #[arg(short = 'f', long = "filename", value_name = "FILE", default_value = "-")]
     file: PathBuf,
     #[command(flatten)]
-    placement: Placement,
-    /// Make the class the default for Services that name none
+    pod: PodArgs,
+    /// Make this the default class, which serves the Services that ask for no class
     #[arg(long)]
     default: bool,
     /// The CCM's --cloud-provider, if the manifest does not show it
     #[arg(long, value_name = "NAME")]
     provider: Option<String>,
-    /// A pattern for the CCM's providerIDs, in place of the vendor's preset. Can be repeated
+    /// A pattern for the CCM's providerIDs, which replaces those of the vendor's preset. Can be repeated
     #[arg(long = "provider-id", value_name = "PATTERN")]
     provider_ids: Vec<String>,
-    /// The namespace that the manifest is applied to, if it names none
+    /// The namespace that you will apply the manifest to, if the manifest does not set one
     #[arg(short, long)]
     namespace: Option<String>,
-    /// The first of the class's ten ports [default: from the class's name, between 11000 and 29990]
+    /// The first of the ten host ports that the class may use [default: derived from the class's name, between 11000
+    /// and 29990]
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1024..=65526))]
     first_port: Option<u16>,
-    /// How to give the result; kustomize writes a folder
+    /// The output format. kustomize writes a folder instead of printing
     #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
     output: Output,
     /// The folder for -o kustomize [default: metes-CLASS]
     #[arg(long, value_name = "FOLDER")]
     folder: Option<PathBuf>,
-    /// Print the manifest as it was before it was injected
+    /// Reverse an earlier inject, and print the original manifest
     #[arg(long)]
     undo: bool,
 }
@@ -75,17 +76,17 @@ struct Settings {
     first_port: u16,
 }
 
-/// Below the node ports. `doctor` reports the rare two classes that get the same.
+/// Stays below the NodePort range. In the rare case that two classes get the same ports, `doctor` reports it.
 fn first_port(class: &ClassName) -> u16 {
     11_000 + 10 * u16::try_from(metes_policy::stable_hash(class.as_str()) % 1900).unwrap_or(0)
 }
 
-/// The vendor's own objects, and what becomes of them.
+/// Returns the vendor's original objects, and their rewritten form.
 fn inject(objects: Vec<Value>, settings: &Settings) -> Result<(Vec<Value>, Rewritten)> {
     let (original, earlier_class) = record::undo(objects)?;
     let earlier_class = earlier_class.filter(|it| it["metadata"]["name"] == settings.class.as_str());
     let mut rewritten = rewrite::rewrite(&original, earlier_class.as_ref(), settings)?;
-    // What the user has edited in the class that an earlier run added outlives this one.
+    // Keep the user's edits to the class that an earlier run added.
     let class = rewritten.added.iter_mut().find(|object| object["kind"] == "CloudClass");
     if let (Some(class), Some(mut earlier)) = (class, earlier_class) {
         let mut kept = json!({"controller": {"identities": class["spec"]["controller"]["identities"]}});
@@ -113,10 +114,11 @@ pub(crate) fn execute(args: Args) -> Result<()> {
     let settings = Settings {
         first_port: args.first_port.unwrap_or_else(|| first_port(&class)),
         class,
-        image: args.placement.image.context(
-            "give the image of metes with --image or METES_IMAGE; docs/start/install.md says how to build one",
-        )?,
-        api_server: args.placement.api_server,
+        image: args
+            .pod
+            .image
+            .context("set the metes image with --image or METES_IMAGE; docs/start/install.md says how to build one")?,
+        api_server: args.pod.api_server,
         default: args.default,
         provider: args.provider,
         provider_ids: args.provider_ids,

@@ -1,4 +1,4 @@
-//! The CCM's pod, with the gateway beside it.
+//! Adds the gateway sidecar to the CCM's pod.
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -7,9 +7,7 @@ use super::Settings;
 use crate::{
     install::deployment::{api_server_variables, restricted},
     launch::{
-        command_line::CommandLine,
-        duties::Duties,
-        edits::{Edit, Placement, edits},
+        CommandLine, Duties, Edit, Placement, edits,
         presets::{Setting, Vendor},
         workload::{Ccm, SIDECAR, invocation, items, texts},
     },
@@ -17,8 +15,8 @@ use crate::{
 
 const FOLDER: &str = "/var/run/metes";
 const KUBECONFIG: &str = "/var/run/metes/kubeconfig";
-/// Within a class's ten ports.
-const GATEWAY_PORT: u16 = 9;
+/// The offset of the gateway's health port within a class's ten ports.
+const GATEWAY_PORT_OFFSET: u16 = 9;
 
 /// Appends to a list that may be absent.
 pub(super) fn push(list: &mut Value, item: Value) {
@@ -36,7 +34,7 @@ fn set_variable(container: &mut Value, name: &str, value: &str) {
     }
 }
 
-/// Takes a flag out of `command` and `args`, and with a value puts it at the end of the command line.
+/// Removes a flag from `command` and `args`. If there is a value, appends the flag to the command line.
 fn set_flag(container: &mut Value, flag: &str, value: Option<&str>) {
     let last = if container["command"].is_array() && items(&container["args"]).is_empty() { "command" } else { "args" };
     for part in ["command", "args"] {
@@ -48,8 +46,8 @@ fn set_flag(container: &mut Value, flag: &str, value: Option<&str>) {
     }
 }
 
-/// Makes the container's declared ports and its probes follow the servers that have moved.
-fn follow_in_container(container: &mut Value, moves: &[(u16, u16)]) {
+/// Updates the container's ports and probes. Each of `moves` is an old port and its replacement.
+fn update_container_ports(container: &mut Value, moves: &[(u16, u16)]) {
     let mut places = vec![];
     for index in 0..items(&container["ports"]).len() {
         places.extend(["containerPort", "hostPort"].map(|field| format!("/ports/{index}/{field}")));
@@ -57,11 +55,11 @@ fn follow_in_container(container: &mut Value, moves: &[(u16, u16)]) {
     for probe in ["livenessProbe", "readinessProbe", "startupProbe"] {
         places.extend(["httpGet", "tcpSocket"].map(|kind| format!("/{probe}/{kind}/port")));
     }
-    places.iter().for_each(|place| follow(container.pointer_mut(place), moves));
+    places.iter().for_each(|place| update_port(container.pointer_mut(place), moves));
 }
 
-/// Changes a port number that has moved.
-pub(super) fn follow(port: Option<&mut Value>, moves: &[(u16, u16)]) {
+/// Replaces `port` if it is one of the old ports in `moves`.
+pub(super) fn update_port(port: Option<&mut Value>, moves: &[(u16, u16)]) {
     if let Some(port) = port
         && let Some((_, new)) = moves.iter().find(|(old, _)| *port == *old)
     {
@@ -70,7 +68,7 @@ pub(super) fn follow(port: Option<&mut Value>, moves: &[(u16, u16)]) {
 }
 
 fn sidecar(ccm: &Ccm<'_>, settings: &Settings) -> Value {
-    let port = settings.first_port + GATEWAY_PORT;
+    let port = settings.first_port + GATEWAY_PORT_OFFSET;
     let mut args = vec![
         "gateway".to_owned(),
         format!("--class={}", settings.class),
@@ -88,7 +86,7 @@ fn sidecar(ccm: &Ccm<'_>, settings: &Settings) -> Value {
     let probe = |path| {
         let mut request = json!({"path": path, "port": port});
         if ccm.is_on_host_network() {
-            // On a Node that is not initialised yet, the pod has no address.
+            // A host-network pod has no IP address until its Node is initialized.
             request["host"] = "127.0.0.1".into();
         }
         request
@@ -96,7 +94,7 @@ fn sidecar(ccm: &Ccm<'_>, settings: &Settings) -> Value {
     json!({
         "name": SIDECAR,
         "image": settings.image,
-        // This makes it a sidecar: the CCM starts once the startup probe passes, which waits for the class.
+        // As a native sidecar, the gateway delays the CCM until the startup probe passes, when the class is Ready.
         "restartPolicy": "Always",
         "args": args,
         "env": variables,
@@ -109,7 +107,7 @@ fn sidecar(ccm: &Ccm<'_>, settings: &Settings) -> Value {
     })
 }
 
-/// Edits `pod`, a copy of `ccm`'s. Returns the ports that have moved.
+/// Edits `pod`, which is a copy of the pod spec of `ccm`. Returns each changed port as (old, new).
 pub(super) fn inject(
     pod: &mut Value,
     ccm: &Ccm<'_>,
@@ -128,19 +126,19 @@ pub(super) fn inject(
     let container = pod["containers"].get_mut(ccm.index).context("the CCM's container is gone")?;
     push(&mut container["volumeMounts"], json!({"name": SIDECAR, "mountPath": FOLDER, "readOnly": true}));
 
-    // A pod with a network of its own shares its ports with no other CCM.
-    let stock = invocation(ccm.container());
-    let servers = vendor.servers.iter().zip(settings.first_port..settings.first_port + GATEWAY_PORT);
+    // Only pods on the host network can collide on ports.
+    let original = invocation(ccm.container());
+    let servers = vendor.servers.iter().zip(settings.first_port..settings.first_port + GATEWAY_PORT_OFFSET);
     let ports: Vec<_> =
-        servers.filter(|(server, _)| ccm.is_on_host_network() && stock.address(server).is_some()).collect();
+        servers.filter(|(server, _)| ccm.is_on_host_network() && original.address(server).is_some()).collect();
     let placement = Placement { kubeconfig: KUBECONFIG, ports: &ports, ..Placement::default() };
-    for Edit { setting, value, .. } in edits(&settings.class, duties, &stock, &placement) {
+    for Edit { setting, value, .. } in edits(&settings.class, duties, &original, &placement) {
         match setting {
             Setting::Flag(name) => set_flag(container, &name, value.as_deref()),
             Setting::Env(name) => set_variable(container, &name, &value.unwrap_or_default()),
         }
     }
-    let moves: Vec<_> = ports.iter().filter_map(|(server, new)| Some((stock.address(server)?.1, *new))).collect();
-    follow_in_container(container, &moves);
+    let moves: Vec<_> = ports.iter().filter_map(|(server, new)| Some((original.address(server)?.1, *new))).collect();
+    update_container_ports(container, &moves);
     Ok(moves)
 }

@@ -1,6 +1,6 @@
-//! What `inject` has changed, kept on each object so that it can be undone, and so done twice.
+//! Records the changes of `inject` in an annotation on each object, so that they can be undone or made again.
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use json_patch::{Patch, PatchOperation, TestOperation};
 use metes_api::keys;
 use serde_json::{Value, json};
@@ -14,14 +14,14 @@ fn annotate(mut object: Value, undo: String) -> Value {
     object
 }
 
-/// Each step first tests its place, so that a later edit makes it fail and not remove something else.
-fn undoing(new: &Value, old: &Value) -> Result<Patch> {
+/// A JSON Patch from `new` to `old`. Each step tests its target first, so the patch fails if that was edited since.
+fn undo_patch(new: &Value, old: &Value) -> Result<Patch> {
     let (mut steps, mut state) = (Vec::new(), new.clone());
     for step in json_patch::diff(new, old).0 {
         if let (PatchOperation::Remove(_) | PatchOperation::Replace(_), Some(value)) =
             (&step, state.pointer(step.path().as_str()))
         {
-            // The sidecar is known by its name, so that its image can be changed.
+            // Test only the sidecar's name, so that the user can change its image.
             let (path, value) = match value.get("name") {
                 Some(name) => (step.path().with_trailing_token("name"), name),
                 None if value[0].get("name").is_some() && value.get(1).is_none() => {
@@ -37,15 +37,12 @@ fn undoing(new: &Value, old: &Value) -> Result<Patch> {
     Ok(Patch(steps))
 }
 
-/// The whole rewritten manifest, with the record of each change.
+/// The rewritten manifest, with the undo annotation on each changed or added object.
 pub(super) fn record(original: &[Value], rewritten: &Rewritten) -> Result<Vec<Value>> {
     let mut objects = Vec::new();
     for (old, new) in original.iter().zip(&rewritten.objects) {
-        objects.push(if old == new {
-            new.clone()
-        } else {
-            annotate(new.clone(), serde_json::to_string(&undoing(new, old)?)?)
-        });
+        let undo = serde_json::to_string(&undo_patch(new, old)?)?;
+        objects.push(if old == new { new.clone() } else { annotate(new.clone(), undo) });
     }
     objects.extend(rewritten.added.iter().map(|object| annotate(object.clone(), ADDED.into())));
     Ok(objects)
@@ -70,17 +67,15 @@ pub(super) fn undo(objects: Vec<Value>) -> Result<(Vec<Value>, Option<Value>)> {
             class = class.or((object["kind"] == "CloudClass").then_some(object));
             continue;
         }
-        let steps = serde_json::from_str::<Patch>(&undo).ok();
-        // `inject` writes no others, and a copy could grow without bound.
-        let steps = steps.filter(|steps| {
-            !steps.iter().any(|step| matches!(step, PatchOperation::Copy(_) | PatchOperation::Move(_)))
-        });
-        let undone = steps
-            .and_then(|steps| json_patch::patch(&mut object, &steps).ok())
-            .filter(|()| object["metadata"].is_object());
-        undone.with_context(|| {
-            format!("{label} has been edited where inject had changed it; start again from the vendor's manifest")
-        })?;
+        // `inject` never writes copy or move steps, and copies could grow the object without bound.
+        let is_unexpected = |step: &PatchOperation| matches!(step, PatchOperation::Copy(_) | PatchOperation::Move(_));
+        let steps = serde_json::from_str::<Patch>(&undo).ok().filter(|steps| !steps.iter().any(is_unexpected));
+        let is_undone = steps.is_some_and(|steps| json_patch::patch(&mut object, &steps).is_ok());
+        ensure!(
+            is_undone && object["metadata"].is_object(),
+            "{label} has been edited in a place that inject had changed; start again from the vendor's original \
+                 manifest"
+        );
         originals.push(object);
     }
     Ok((originals, class))

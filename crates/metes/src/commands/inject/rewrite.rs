@@ -1,8 +1,8 @@
-//! A vendor's manifest, rewritten to run behind a gateway under names that no other class has.
+//! Rewrites a vendor's manifest so that its CCM runs behind a gateway, and its objects have names unique to the class.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::PodSpec;
 use metes_api::{CloudClass, keys};
 use metes_policy::{Classes, routes::NoRoutes};
@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 
 use super::{Settings, pod};
 use crate::{
-    install::manifest::{CCM_ROLE, binding},
+    install::manifest::{self, CCM_ROLE, binding},
     launch::{
-        duties::Duties,
+        Duties,
         presets::{self, Vendor},
         workload::{Ccm, ccms, items, template_path, texts},
     },
@@ -24,7 +24,6 @@ pub(super) struct Rewritten {
     /// The manifest's objects, in their order.
     pub(super) objects: Vec<Value>,
     pub(super) added: Vec<Value>,
-    /// What the user should know.
     pub(super) notes: Vec<String>,
 }
 
@@ -36,28 +35,30 @@ fn is(object: &Value, api_version: &str, kinds: &[&str]) -> bool {
     object["apiVersion"] == api_version && kinds.iter().any(|kind| object["kind"] == *kind)
 }
 
-fn the_ccm(objects: &[Value]) -> Result<Ccm<'_>> {
-    ensure!(!objects.is_empty(), "it is empty; give the vendor's manifest with -f");
+fn only_ccm(objects: &[Value]) -> Result<Ccm<'_>> {
+    ensure!(!objects.is_empty(), "the manifest is empty; pass the vendor's manifest with -f");
     let mut found = ccms(objects);
     ensure!(
         found.len() < 2,
-        "it has several CCMs ({}); split it, and inject each with a class of its own",
+        "the manifest has several CCMs ({}); split it, and inject each CCM with its own class",
         metes_policy::list(found.iter().map(Ccm::label))
     );
-    let ccm = found
-        .pop()
-        .context("it has no CCM: no container has --cloud-provider, or cloud-controller in its image or command")?;
+    let ccm = found.pop().context(
+        "the manifest has no CCM: no container has --cloud-provider, or cloud-controller in its image or \
+                 command",
+    )?;
+    let is_secret = |mount: &Value| {
+        let mut volumes = items(&ccm.pod()["volumes"]).iter().filter(|volume| volume["name"] == mount["name"]);
+        volumes.any(|volume| volume.get("secret").or(volume.get("projected")).is_some())
+    };
     let from_secret = |path: &str| {
-        let mounts = items(&ccm.container()["volumeMounts"])
-            .iter()
-            .filter(|it| it["mountPath"].as_str().is_some_and(|place| path.starts_with(place)));
-        mounts
-            .flat_map(|mount| items(&ccm.pod()["volumes"]).iter().filter(|volume| volume["name"] == mount["name"]))
-            .any(|volume| volume.get("secret").or(volume.get("projected")).is_some())
+        let mut mounts = items(&ccm.container()["volumeMounts"]).iter().filter(|mount| is_secret(mount));
+        mounts.any(|mount| mount["mountPath"].as_str().is_some_and(|folder| path.starts_with(folder)))
     };
     ensure!(
         !ccm.line.get("kubeconfig").is_some_and(from_secret),
-        "{} has its --kubeconfig from a Secret, so it may serve another cluster than the one that it runs in; if it does not, remove that flag",
+        "{} reads its --kubeconfig from a Secret, so it may serve another cluster; if it serves the cluster \
+                 that it runs in, remove that flag",
         ccm.label()
     );
     ensure!(
@@ -65,72 +66,64 @@ fn the_ccm(objects: &[Value]) -> Result<Ccm<'_>> {
         "{}: hostNetwork must be true or false, without quotes",
         ccm.label()
     );
-    if ccm.line.shell_script().is_some() {
-        bail!(
-            "{} starts its CCM through a shell, whose script metes does not edit; put the CCM and its flags in command and args",
-            ccm.label()
-        );
-    }
-    // After this, the fields that are edited are known to have the right types.
+    ensure!(
+        ccm.line.shell_script().is_none(),
+        "{} starts its CCM through a shell, and metes cannot edit a script; move the CCM and its flags to \
+                 command and args",
+        ccm.label()
+    );
+    // Check the types of the fields that are edited later.
     let skeleton =
         ["containers", "initContainers", "volumes"].map(|list| (list.to_owned(), names_only(&ccm.pod()[list])));
     serde_json::from_value::<PodSpec>(Value::Object(skeleton.into_iter().collect()))
-        .with_context(|| format!("{}: its pod is not valid", ccm.label()))?;
+        .with_context(|| format!("{}: the pod spec is not valid", ccm.label()))?;
     Ok(ccm)
 }
 
 fn names_only(list: &Value) -> Value {
-    match list {
-        Value::Array(items) => items
-            .iter()
-            .map(|item| if item.is_object() { json!({"name": item["name"]}) } else { item.clone() })
-            .collect(),
-        other => other.clone(),
-    }
+    let name_only = |item: &Value| if item.is_object() { json!({"name": item["name"]}) } else { item.clone() };
+    list.as_array().map_or_else(|| list.clone(), |items| items.iter().map(name_only).collect())
 }
 
-/// Sets a field within nested objects, making those that are absent.
+/// Sets a nested field, and creates any missing parent objects.
 fn put(object: &mut Value, path: &[&str], value: Value) {
     json_patch::merge(object, &path.iter().rev().fold(value, |inner, key| json!({*key: inner})));
 }
 
 fn class(ccm: &Ccm<'_>, vendor: &Vendor, settings: &Settings, identity: &str) -> Value {
-    let mut spec = vendor.class_spec(&settings.provider_ids);
-    spec["controller"]["identities"] = json!([identity]);
-    ccm.add_routes(&mut spec);
+    let mut spec = ccm.class_spec(vendor, &settings.provider_ids, identity);
     if settings.default {
         spec["services"] = json!({"default": true});
     }
-    json!({"apiVersion": keys::API_VERSION, "kind": "CloudClass", "metadata": {"name": settings.class}, "spec": spec})
+    manifest::class(settings.class.as_str(), spec)
 }
 
-/// The CCM's duties, as far as the classes in the manifest tell. `class` counts if the manifest has none of its name.
+/// The CCM's duties according to the manifest's classes. `class` is used unless the manifest has a class of its name.
 fn duties(ccm: &Ccm<'_>, original: &[Value], class: &Value) -> Result<Duties> {
     let given = original.iter().filter(|object| object["kind"] == "CloudClass");
     let objects: Vec<CloudClass> = serde_json::from_value(std::iter::once(class).chain(given).cloned().collect())?;
     let objects: BTreeMap<_, _> = objects.iter().map(|object| (&object.metadata.name, object)).collect();
     let classes = Classes::new(objects.into_values(), None);
     let mut duties = Duties::of(classes.get(name(class)).context("the class has no valid name")?, &classes, &ccm.line);
-    // Only the cluster knows whether the class may manage routes. The sidecar holds the CCM back until it may.
+    // Whether the class may manage routes depends on the cluster, so the sidecar checks that before the CCM starts.
     duties.routes = ccm.line.route_range().map(drop).ok_or(NoRoutes::Disabled);
     Ok(duties)
 }
 
 /// `earlier_class` is the class that an earlier run added, with the user's edits.
 pub(super) fn rewrite(original: &[Value], earlier_class: Option<&Value>, settings: &Settings) -> Result<Rewritten> {
-    let ccm = the_ccm(original)?;
+    let ccm = only_ccm(original)?;
     let vendor =
         settings.provider.as_deref().map_or_else(|| ccm.vendor(), |provider| presets::preset(provider).map(Some))?;
-    let vendor =
-        vendor.with_context(|| format!("cannot tell which vendor's CCM {} is; give --provider", ccm.label()))?;
+    let vendor = vendor.with_context(|| format!("cannot tell the vendor of {}; pass --provider", ccm.label()))?;
     let namespace = ccm.namespace().or(settings.namespace.as_deref());
     let namespace = namespace.with_context(|| {
-        format!("{} names no namespace, which its identity depends on; give --namespace", ccm.label())
+        format!("{} has no namespace, and the CCM's identity depends on it; pass --namespace", ccm.label())
     })?;
     let own = |name: &str| format!("{name}-{}", settings.class);
     let (old_account, account) = (ccm.service_account(), own(ccm.service_account()));
     let identity = format!("system:serviceaccount:{namespace}:{account}");
-    let is_here = |holder: &Value| holder["namespace"].as_str().is_none_or(|other| other == namespace);
+    let in_namespace = |holder: &Value| holder["namespace"].as_str().is_none_or(|other| other == namespace);
 
     let mut workload = ccm.workload.clone();
     let template =
@@ -144,9 +137,8 @@ pub(super) fn rewrite(original: &[Value], earlier_class: Option<&Value>, setting
         put(&mut workload, &["spec", "selector", "matchLabels", keys::CLASS], json!(settings.class));
     }
     let selects_pod = |selector: &Value| {
-        selector
-            .as_object()
-            .is_some_and(|all| !all.is_empty() && all.iter().all(|(key, value)| pod_labels[key] == *value))
+        let labels = selector.as_object().filter(|labels| !labels.is_empty());
+        labels.is_some_and(|labels| labels.iter().all(|(key, value)| pod_labels[key] == *value))
     };
 
     let (mut has_account, mut is_bound, mut has_class) = (false, false, false);
@@ -154,7 +146,10 @@ pub(super) fn rewrite(original: &[Value], earlier_class: Option<&Value>, setting
     for (object, before) in objects.iter_mut().zip(original) {
         if std::ptr::eq(before, ccm.workload) {
             *object = workload.clone();
-        } else if is(before, "v1", &["ServiceAccount"]) && name(before) == old_account && is_here(&before["metadata"]) {
+        } else if is(before, "v1", &["ServiceAccount"])
+            && name(before) == old_account
+            && in_namespace(&before["metadata"])
+        {
             has_account = true;
             object.pointer_mut("/automountServiceAccountToken").into_iter().for_each(|mounts| *mounts = true.into());
         } else if is(before, RBAC, &["RoleBinding", "ClusterRoleBinding"]) {
@@ -165,7 +160,7 @@ pub(super) fn rewrite(original: &[Value], earlier_class: Option<&Value>, setting
                 object["roleRef"]["name"] = own(name(role)).into();
             }
             for subject in object["subjects"].as_array_mut().into_iter().flatten() {
-                if subject["kind"] == "ServiceAccount" && subject["name"] == old_account && is_here(subject) {
+                if subject["kind"] == "ServiceAccount" && subject["name"] == old_account && in_namespace(subject) {
                     subject["name"] = account.as_str().into();
                     is_bound |= before["kind"] == "ClusterRoleBinding";
                 }
@@ -174,7 +169,7 @@ pub(super) fn rewrite(original: &[Value], earlier_class: Option<&Value>, setting
         } else if is(before, "v1", &["Service"]) && selects_pod(&before["spec"]["selector"]) {
             put(object, &["spec", "selector", keys::CLASS], json!(settings.class));
             for index in 0..items(&before["spec"]["ports"]).len() {
-                pod::follow(object.pointer_mut(&format!("/spec/ports/{index}/targetPort")), &moved);
+                pod::update_port(object.pointer_mut(&format!("/spec/ports/{index}/targetPort")), &moved);
             }
         } else if is(before, "policy/v1", &["PodDisruptionBudget"])
             && selects_pod(&before["spec"]["selector"]["matchLabels"])
@@ -187,41 +182,50 @@ pub(super) fn rewrite(original: &[Value], earlier_class: Option<&Value>, setting
             put(object, &["spec", "controller", "identities"], identities.into());
             continue;
         } else if !is(before, RBAC, &["Role", "ClusterRole"]) {
-            shared.extend(
-                is(before, "v1", &["ConfigMap", "Secret"]).then(|| {
-                    format!("{}/{}", before["kind"].as_str().unwrap_or_default().to_lowercase(), name(before))
-                }),
-            );
+            if is(before, "v1", &["ConfigMap", "Secret"]) {
+                shared.push(format!("{}/{}", before["kind"].as_str().unwrap_or_default().to_lowercase(), name(before)));
+            }
             continue;
         }
         object["metadata"]["name"] = own(name(before)).into();
     }
 
-    let mut added = Vec::new();
-    if !has_account {
-        added.push(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account, "namespace": namespace}}));
-    }
-    // With a ServiceAccount per controller the rights were those accounts'. Behind a gateway the CCM's own needs them.
+    let (service_account, subject) = manifest::service_account(namespace, &account);
+    let mut added = if has_account { Vec::new() } else { vec![service_account] };
+    // With --use-service-account-credentials, each controller had its own permissions. Behind a gateway, the CCM's
+    // ServiceAccount needs them all.
     if ccm.has_account_per_controller() || !is_bound {
-        let subject = json!({"kind": "ServiceAccount", "name": account, "namespace": namespace});
         added.push(binding(&format!("{CCM_ROLE}:{}", settings.class), CCM_ROLE, subject));
     }
     added.extend((!has_class).then_some(class));
 
     let notes = [
-        Some(format!("the workload is now {}; delete {} if it is running", own(name(ccm.workload)), ccm.label())),
-        (!settings.default && !has_class)
-            .then(|| "it serves only Services that name its class; add --default to have it take the others".into()),
-        (!shared.is_empty()).then(|| {
-            format!("not renamed, so a second class from this manifest needs its own: {}", metes_policy::list(&shared))
+        Some(format!(
+            "the workload has been renamed to {}; delete the old {} if it is running",
+            own(name(ccm.workload)),
+            ccm.label()
+        )),
+        (!settings.default && !has_class).then(|| {
+            "the CCM will serve only Services that ask for its class; add --default to serve the others too".into()
         }),
-        (!is_bound)
-            .then(|| format!("the manifest gives {old_account} no rights, so {account} gets those of {CCM_ROLE}")),
-        ccm.line.get("kubeconfig").map(|path| format!("the CCM now uses the pod's ServiceAccount in place of {path}")),
+        (!shared.is_empty()).then(|| {
+            format!(
+                "these objects were not renamed, so a second class from this manifest would share them: {}",
+                metes_policy::list(&shared)
+            )
+        }),
+        (!is_bound).then(|| {
+            format!("the manifest binds no ClusterRole to {old_account}, so {account} is bound to {CCM_ROLE}")
+        }),
+        ccm.line.get("kubeconfig").map(|path| format!("the CCM now uses the pod's ServiceAccount instead of {path}")),
         (ccm.line.get("cloud-provider").filter(|flag| *flag != vendor.provider && *flag != "external"))
             .map(|flag| format!("the class is for {}, but the manifest has --cloud-provider={flag}", vendor.provider)),
-        duties.needs_names().then(|| "--controllers now leaves out the duties that the class delegates; if another class delegates them to this one, add that class to the manifest".into()),
-        presets::doubt_about(&settings.provider_ids),
+        duties.needs_names().then(|| {
+            "--controllers now disables the controllers whose duties the class delegates; if another class \
+                 delegates those duties to this one, add that class to the manifest"
+                .into()
+        }),
+        presets::wildcard_note(&settings.provider_ids),
         vendor.caution.clone(),
     ];
     Ok(Rewritten { objects, added, notes: notes.into_iter().flatten().collect() })

@@ -1,4 +1,4 @@
-//! Each layout that vendors' manifests have.
+//! Tests `inject` on each layout that vendors' manifests use.
 
 use super::*;
 use crate::launch::workload::{ccms, texts};
@@ -94,7 +94,7 @@ fn every_layout_gets_its_flags_in_the_right_place_and_can_be_undone() {
             [command, args]
         );
         assert_eq!(once.last().unwrap()["spec"]["controller"]["provider"], provider);
-        assert_eq!(once[1], original[1], "what it does not understand");
+        assert_eq!(once[1], original[1], "an object of an unknown kind must stay unchanged");
         assert_eq!(injected(once.clone(), &settings("c")).unwrap(), once);
         assert_eq!(injected(injected(original.clone(), &settings("other")).unwrap(), &settings("c")).unwrap(), once);
         assert_eq!(record::undo(once).unwrap().0, original);
@@ -102,7 +102,7 @@ fn every_layout_gets_its_flags_in_the_right_place_and_can_be_undone() {
 }
 
 #[test]
-fn edits_outlive_a_second_run_or_stop_it() {
+fn a_second_run_keeps_the_users_edits_or_fails() {
     let mut once = injected(manifest(json!({"args": ["--cloud-provider=aws"]})), &settings("c")).unwrap();
     once.last_mut().unwrap()["spec"]["priority"] = 5.into();
     once[0]["spec"]["template"]["spec"]["containers"][0]["image"] = "example.test/cloud-controller-manager:2".into();
@@ -128,8 +128,8 @@ fn what_cannot_be_injected_says_why() {
     let aws = || manifest(json!({"args": ["--cloud-provider=aws"]}));
     let node_manager = manifest(json!({"image": "example.test/azure-cloud-node-manager:1"}));
     assert!(injected([aws(), node_manager.clone()].concat(), &settings("c")).is_ok());
-    let mut homeless = aws();
-    homeless[0]["metadata"] = json!({"name": "ccm"});
+    let mut without_namespace = aws();
+    without_namespace[0]["metadata"] = json!({"name": "ccm"});
     let mut broken = aws();
     broken[0]["spec"]["template"]["spec"]["volumes"] = "none".into();
     let mount = json!([{"name": "tenant", "mountPath": "/tenant"}]);
@@ -141,13 +141,13 @@ fn what_cannot_be_injected_says_why() {
     for (objects, expected) in [
         (hosted, "may serve another cluster"),
         (quoted, "without quotes"),
-        (Vec::new(), "it is empty"),
-        (node_manager, "it has no CCM"),
+        (Vec::new(), "is empty"),
+        (node_manager, "has no CCM"),
         ([aws(), aws()].concat(), "several CCMs"),
-        (manifest(json!({})), "give --provider"),
+        (manifest(json!({})), "pass --provider"),
         (manifest(json!({"command": ["/bin/sh", "-c", "ccm --cloud-provider=aws"]})), "through a shell"),
-        (homeless, "give --namespace"),
-        (broken, "its pod is not valid"),
+        (without_namespace, "pass --namespace"),
+        (broken, "pod spec is not valid"),
     ] {
         assert!(injected(objects, &settings("c")).unwrap_err().to_string().contains(expected), "{expected}");
     }

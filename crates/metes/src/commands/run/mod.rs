@@ -10,32 +10,27 @@ use metes_api::ClassName;
 use rustix::process::Signal;
 
 use crate::{
-    cluster::connect::Connection,
+    cluster::Connection,
     install::service_account,
-    launch::command_line::CommandLine,
-    supervise::{
-        child_process::check_program,
-        controller::Embedded,
-        session::{Session, exit_code, killed_by},
-        signals::Signals,
-    },
+    launch::CommandLine,
+    supervise::{Embedded, Session, Signals, check_program, exit_code, killed_by},
 };
 
-const PASSED_ON: [Signal; 6] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2];
+const FORWARDED: [Signal; 6] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The CCM's CloudClass [default with --hybrid-cloud: its --cloud-provider]
     #[arg(long, value_name = "CLASS", required_unless_present = "hybrid_cloud")]
     class: Option<ClassName>,
-    /// Need no YAML: install what is missing, make a lasting class with a ServiceAccount, and run a controller if none
-    /// runs. Needs a cluster administrator's credentials
+    /// Set everything up without YAML: install metes, create a permanent class and ServiceAccount, and run a controller
+    /// if none is running. Needs a cluster administrator's credentials
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", action = ArgAction::Set)]
     hybrid_cloud: Option<bool>,
     /// Where to serve the gateway's /healthz, /readyz and /metrics [default: nowhere]
     #[arg(long, value_name = "IP:PORT")]
     health_address: Option<std::net::SocketAddr>,
-    /// The CCM and its flags. If metes is given no --kubeconfig, it uses the CCM's
+    /// The CCM's command line. If metes has no --kubeconfig of its own, it uses the CCM's
     #[arg(last = true, required = true, value_name = "CCM ARGS")]
     command: Vec<String>,
     #[command(flatten)]
@@ -45,7 +40,7 @@ pub(crate) struct Args {
 pub(crate) async fn execute(args: Args, mut connection: Connection) -> Result<ExitCode> {
     check_program(&args.command)?;
     let command = CommandLine::given(args.command);
-    // So that putting `metes run --class C --` before a working command line is all it takes.
+    // Use the CCM's own connection flags, so that any working command line works after `metes run --class C --`.
     if connection.kubeconfig.is_none() {
         connection.kubeconfig = command.get("kubeconfig").map(Path::new).filter(|path| path.exists()).map(Into::into);
         connection.server = connection.server.or(command.get("master").filter(|url| !url.is_empty()).map(Into::into));
@@ -54,12 +49,12 @@ pub(crate) async fn execute(args: Args, mut connection: Connection) -> Result<Ex
     let (class, cluster, controller) = if args.hybrid_cloud == Some(true) {
         let class = hybrid::prepare(&cluster, &args.hybrid, args.class, &command).await?;
         let controller = Embedded::start(&cluster);
-        (class.clone(), cluster.acting_as(service_account::identity(&class))?, Some(controller))
+        (class.clone(), cluster.acting_as(service_account::identity(&class), None)?, Some(controller))
     } else {
         (args.class.context("name the CCM's class with --class, or use --hybrid-cloud")?, cluster, None)
     };
 
-    let mut signals = Signals::catch(&PASSED_ON)?;
+    let mut signals = Signals::catch(&FORWARDED)?;
     let health = crate::supervise::gateway::listen(args.health_address).await?;
     let outcome = async {
         let mut session = tokio::select! {

@@ -2,31 +2,27 @@
 
 use std::convert::Infallible;
 
-use kube::{
-    Api, ResourceExt,
-    api::{Patch, PatchParams},
-};
+use kube::ResourceExt;
 use metes_api::{CloudClass, keys};
-use metes_client::{describe, heartbeat, timed};
+use metes_client::{heartbeat, timed};
 use serde_json::json;
 
-use crate::cluster::connect::Cluster;
+use crate::cluster::{Cluster, merge_patch, send};
 
 pub(super) fn is_abandoned(class: &CloudClass) -> bool {
     class.labels().get(keys::TRIAL).is_some_and(|state| state == keys::ABANDONED)
 }
 
 pub(super) async fn mark(cluster: &Cluster, class: &CloudClass, state: &str) {
-    let patch = Patch::Merge(json!({"metadata": {"uid": class.uid(), "labels": {keys::TRIAL: state}}}));
-    let (classes, name) = (Api::<CloudClass>::all(cluster.client.clone()), class.name_any());
-    if let Err(error) = timed(classes.patch(&name, &PatchParams::default(), &patch)).await {
-        tracing::warn!(class = name, error = describe(&error), "cannot label the trial as {state}");
+    let (name, patch) = (class.name_any(), json!({"metadata": {"uid": class.uid(), "labels": {keys::TRIAL: state}}}));
+    if let Err(error) = send(merge_patch(&cluster.all::<CloudClass>(), &name, patch)).await {
+        tracing::warn!(class = name, error = error.to_string(), "cannot label the trial as {state}");
     }
 }
 
-/// The controller labels a trial as abandoned when its heartbeats stop. After a mere outage, this takes that back.
+/// The controller labels a trial as abandoned when its heartbeat stops. If that was only an outage, this reverts it.
 pub(super) async fn keep_running(cluster: &Cluster, class: &CloudClass) -> Infallible {
-    let classes = Api::<CloudClass>::all(cluster.client.clone());
+    let classes = cluster.all::<CloudClass>();
     loop {
         tokio::time::sleep(heartbeat::PERIOD).await;
         if timed(classes.get(&class.name_any())).await.is_ok_and(|now| is_abandoned(&now)) {

@@ -1,29 +1,29 @@
-//! What a loan of Nodes would take from the other classes, worked out before anything is changed.
+//! Predicts what other classes lose by lending Nodes to a trial, before anything is changed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use metes_api::{ClassName, keys};
+use anyhow::{Result, ensure};
+use metes_api::keys;
+use metes_client::Slim;
 use metes_policy::{
     Classes, list,
     node::{Decision, Node, decide},
     service::Service,
 };
 
-pub(super) struct Forecast {
-    /// For each lender, a sentence that names the Nodes which it lends.
-    pub(super) borrowed: Vec<String>,
-    /// A sentence for each class that would be left with no Nodes, or whose load balancers would have no backends.
-    pub(super) harms: Vec<String>,
-}
+use super::Args;
+use crate::{cluster::Cluster, report::confirm};
 
-/// The outcome of lending the Nodes that `is_lent` to `trial`, which must be among `classes`.
-pub(super) fn forecast(
-    trial: &ClassName,
-    classes: &Classes,
-    nodes: &[Node],
-    services: &[Service],
-    is_lent: impl Fn(&Node) -> bool,
-) -> Forecast {
+/// Logs what the trial would borrow, and asks for confirmation if a class would lose all its Nodes or backends.
+/// `classes` must include the trial's.
+pub(super) async fn approve(args: &Args, cluster: &Cluster, classes: &Classes, to_lend: &[Slim<Node>]) -> Result<()> {
+    if to_lend.is_empty() {
+        tracing::info!("--nodes matches no Node yet, so the trial gets only the Nodes that join with those labels");
+        return Ok(());
+    }
+    let (trial, nodes, services) = (&args.name, cluster.facts::<Node>().await?, cluster.facts::<Service>().await?);
+    let lent_names: BTreeSet<_> = to_lend.iter().map(|node| &node.facts.name).collect();
+    let is_lent = |node: &Node| lent_names.contains(&node.name);
     let decide_if_lent = |node: &Node| {
         let labels = node.labels.with(keys::REQUESTED_CLASS, Some(trial.as_str()));
         decide(&Node { labels, ..node.clone() }, classes)
@@ -37,10 +37,10 @@ pub(super) fn forecast(
     for node in nodes.iter().filter(|node| is_lent(node)) {
         lent.entry(node.labels.get(keys::OWNER).unwrap_or_default()).or_default().push(&node.name);
     }
-    let borrowed = lent.iter().map(|(lender, names)| {
+    for (lender, names) in lent {
         let owned = nodes.iter().filter(|node| node.labels.get(keys::OWNER) == Some(lender)).count();
-        format!("--nodes borrows {} of the {owned} Nodes of class {lender}: {}", names.len(), list(names))
-    });
+        tracing::info!("--nodes borrows {} of the {owned} Nodes of class {lender}: {}", names.len(), list(&names));
+    }
 
     let mut harms = Vec::new();
     for class in classes.iter().filter(|class| class.name != *trial) {
@@ -60,5 +60,10 @@ pub(super) fn forecast(
             ));
         }
     }
-    Forecast { borrowed: borrowed.collect(), harms }
+    harms.iter().for_each(|harm| tracing::warn!("{harm}. To avoid that, narrow --nodes"));
+    ensure!(
+        harms.is_empty() || args.yes || confirm("Borrow these Nodes anyway?")?,
+        "nothing was changed. Narrow --nodes, or pass --yes to borrow those Nodes"
+    );
+    Ok(())
 }

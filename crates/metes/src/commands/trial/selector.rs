@@ -1,4 +1,4 @@
-//! A label selector, from the text that kubectl takes.
+//! Parses a label selector in kubectl's syntax.
 
 use anyhow::{Result, bail};
 use metes_api::{LabelSelector, Operator, Requirement};
@@ -22,23 +22,21 @@ fn requirement(term: &str) -> Result<Requirement> {
         (_, Some((key, value)), _) => made(key, Operator::In, &[value]),
         (.., Some(key)) => made(key, Operator::DoesNotExist, &[]),
         _ if term.is_empty() || term.contains(['<', '>']) => {
-            bail!("{term:?} is no requirement on a label that a class can hold")
+            bail!("{term:?} is not a label requirement that a CloudClass supports")
         }
         _ => made(term, Operator::Exists, &[]),
     })
 }
 
-/// Keys and values are left for the API server to judge.
+/// The API server validates the keys and values.
 pub(super) fn parse(text: &str) -> Result<LabelSelector> {
     let mut in_set = false;
     let terms = text.split(|character| {
         in_set = character == '(' || (in_set && character != ')');
         character == ',' && !in_set
     });
-    Ok(LabelSelector {
-        match_expressions: terms.map(|term| requirement(term.trim())).collect::<Result<_>>()?,
-        ..Default::default()
-    })
+    let match_expressions = terms.map(|term| requirement(term.trim())).collect::<Result<_>>()?;
+    Ok(LabelSelector { match_expressions, ..Default::default() })
 }
 
 #[cfg(test)]
