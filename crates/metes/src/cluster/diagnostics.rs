@@ -10,7 +10,7 @@ use metes_client::{Bare, timed};
 use metes_controller::{COMPONENT, WRITE_REFUSED};
 use metes_policy::node::{self, Node, State};
 
-use super::{Cluster, Snapshot, send, snapshot};
+use super::{Cluster, Snapshot, list, send};
 
 #[derive(Default)]
 pub(crate) struct Diagnostics {

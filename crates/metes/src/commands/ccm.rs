@@ -19,8 +19,7 @@ pub(crate) async fn execute(Args { check, options }: Args, connection: &Connecti
     let provider = options.cloud_provider().unwrap_or(NAME);
     ensure!(
         provider == NAME,
-        "the only built-in --cloud-provider is {NAME}; for {provider:?}, start the vendor's CCM with `metes \
-                 run`"
+        "the only built-in --cloud-provider is {NAME}; for {provider:?}, start the vendor's CCM with `metes run`"
     );
     let file = options.cloud_config().context("pass the inventory file with --cloud-config")?;
     let source = Source::open(file).map_err(|error| anyhow!("{error}"))?;

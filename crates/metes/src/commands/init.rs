@@ -112,8 +112,8 @@ impl Proposal {
         for (class, objects) in wanted {
             if class == UNKNOWN {
                 self.notes.push(format!(
-                    "metes cannot tell which CCM has served {}. Replace {UNKNOWN} in the commands below with that CCM's \
-                 class.",
+                    "metes cannot tell which CCM has served {}. Replace {UNKNOWN} in the commands below with that \
+                     CCM's class.",
                     list(&objects)
                 ));
             }

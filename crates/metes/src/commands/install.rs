@@ -36,8 +36,8 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
         Vec::new()
     } else {
         let image = args.pod.image.as_deref().context(
-            "set the metes image with --image or METES_IMAGE (docs/start/install.md says how to build one), or \
-                 use --no-workloads",
+            "set the metes image with --image or METES_IMAGE (docs/start/install.md says how to build one), or use \
+             --no-workloads",
         )?;
         deployment::objects(image, args.pod.api_server.as_ref(), args.replicas)
     };

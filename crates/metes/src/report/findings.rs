@@ -46,8 +46,8 @@ fn is_old(created: Option<Timestamp>, now: Timestamp) -> bool {
 /// An object that its owner's CCM has not served yet. The cause is in that CCM, so `doctor` does not fail.
 fn unserved(object: String, owner: &ClassName, missing: &str) -> Finding {
     let message = format!(
-        "Class {owner} owns this object, but its CCM has not {missing} yet. To see the CCM's warnings, run: \
-                 metes explain {object}"
+        "Class {owner} owns this object, but its CCM has not {missing} yet. To see the CCM's warnings, run: metes \
+         explain {object}"
     );
     Finding { is_fault: false, ..Finding::new(object, "Unserved", message) }
 }
@@ -58,7 +58,7 @@ fn of_node(node: &Node, snapshot: &Snapshot, diagnostics: &Diagnostics, now: Tim
         let name = &node.name;
         let message = format!(
             "This Node has no providerID, Lease or owner, so no CCM will delete it. If its machine is gone, run: \
-                 kubectl delete node {name}"
+             kubectl delete node {name}"
         );
         return Some(Finding::new(object(), "Orphan", message));
     }
@@ -93,9 +93,9 @@ fn terminating(class: &CloudClass, snapshot: &Snapshot) -> String {
         String::from("This class is terminating until its objects are deleted, or moved with `metes assign`.");
     if !services.is_empty() {
         message += &format!(
-            " The class still owns {}. If its CCM is permanently gone, this command lets deleted Services \
-                 disappear, but leaves their load balancers in the cloud: kubectl patch cloudclass {name} --type \
-                 merge -p '{NO_CCM_PATCH}'",
+            " The class still owns {}. If its CCM is permanently gone, this command lets deleted Services disappear, \
+             but leaves their load balancers in the cloud: kubectl patch cloudclass {name} --type merge -p \
+             '{NO_CCM_PATCH}'",
             list(services)
         );
     }
@@ -135,7 +135,7 @@ pub(crate) fn collect(snapshot: &Snapshot, diagnostics: &Diagnostics, now: Times
     let mut found = Vec::new();
     if !diagnostics.lease(metes_controller::LEASE).is_some_and(|lease| is_held(lease, now)) {
         let message = "No controller is running, so new Nodes and Services get no owner. Check `kubectl get pods -n \
-                 metes-system`, or run `metes controller`.";
+                       metes-system`, or run `metes controller`.";
         found.push(Finding::new("controller", "NotRunning", message));
     }
     if let Some(message) = snapshot.classes.doubt_about_defaults() {

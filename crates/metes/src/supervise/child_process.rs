@@ -50,8 +50,8 @@ pub(crate) fn check_program(command: &[String]) -> Result<()> {
     let line = crate::launch::CommandLine(command.to_vec());
     ensure!(
         line.shell_script().is_none_or(|script| ["$@", "${@", "$*"].iter().any(|all| script.contains(all))),
-        "this shell script would drop the flags that connect the CCM to its gateway; run the CCM directly, or \
-                 end its line in the script with \"$@\""
+        "this shell script would drop the flags that connect the CCM to its gateway; run the CCM directly, or end its \
+         line in the script with \"$@\""
     );
     let candidates: Vec<PathBuf> = if program.contains('/') {
         vec![program.into()]

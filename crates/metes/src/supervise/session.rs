@@ -96,7 +96,8 @@ impl Session {
                 status = self.ccm.process.child.wait() => status?,
                 () = self.gateway.failed() => bail!("the gateway has crashed, so its CCM was stopped"),
                 _ = outdated, if !self.has_warned_of_duties => {
-                    tracing::warn!("the class's duties or routes have changed; restart this command to change the CCM's controllers");
+                    tracing::warn!("the class's duties or routes have changed; restart this command to change the \
+                                    CCM's controllers");
                     self.has_warned_of_duties = true;
                     continue;
                 }

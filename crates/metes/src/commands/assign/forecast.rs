@@ -99,8 +99,8 @@ pub(super) fn for_node(
     }
     if let Some(other) = &decision.stamp.route_kept_by {
         return Err(format!(
-            "the Node's pod CIDR {} is within the controller.routeCIDRs of class {other}, which shares a route \
-                 table with {name}; register the Node again with a pod CIDR in the range of {name}",
+            "the Node's pod CIDR {} is within the controller.routeCIDRs of class {other}, which shares a route table \
+             with {name}; register the Node again with a pod CIDR in the range of {name}",
             list(&node.pod_cidrs)
         ));
     }
@@ -176,16 +176,16 @@ pub(super) fn for_service(
         }
         (service::Why::Kept | service::Why::Restored, _) => return Ok(harmless(format!("stays with {name}"))),
         _ if service.may_have_load_balancer() => harmless(format!(
-            "goes to {name}. If the existing load balancer is in that class's cloud, the address stays. Otherwise \
-                 the address changes, and the old load balancer leaks"
+            "goes to {name}. If the existing load balancer is in that class's cloud, the address stays. Otherwise the \
+             address changes, and the old load balancer leaks"
         )),
         _ => harmless(format!("goes to {name}")),
     };
     let own = cluster.services.iter().filter(|it| it.stamp.as_ref().is_some_and(|stamp| stamp.owner == *name));
     if let Some(original) = service.original(own) {
         effect.text += &format!(
-            ". An annotation on this Service has the ID of the load balancer of {}. The CCM of {name} may take \
-                 over that load balancer, and delete it when either Service is deleted",
+            ". An annotation on this Service has the ID of the load balancer of {}. The CCM of {name} may take over \
+             that load balancer, and delete it when either Service is deleted",
             original.reference()
         );
         effect.stops_traffic = true;

@@ -84,8 +84,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let (snapshot, is_complete) = Snapshot::read_if_allowed(&cluster, class_objects).await?;
     if !is_complete {
         eprintln!(
-            "You may not list all Nodes and Services, so metes cannot tell whether a load balancer loses its \
-                 backends."
+            "You may not list all Nodes and Services, so metes cannot tell whether a load balancer loses its backends."
         );
     }
     let class = snapshot.classes.get(name.as_str()).context("the class has just been deleted")?;
@@ -135,7 +134,8 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
             while let Some(step) = object.pending_step(&cluster, name, connected).await? {
                 ensure!(
                     began.elapsed() < args.timeout,
-                    "{} is still waiting for {step}; the assignment remains in effect, so follow it with `metes status`",
+                    "{} is still waiting for {step}; the assignment remains in effect, so follow it with `metes \
+                     status`",
                     object.label()
                 );
                 tokio::time::sleep(metes_client::backoff(0)).await;

@@ -21,8 +21,8 @@ const PROBE: &str = "metes-doctor-probe";
 
 pub(super) async fn guard(cluster: &Cluster) -> Option<Finding> {
     let message = "The guard's admission policies are not in force, so a CCM that bypasses its gateway can delete any \
-                 Node. Start the controller, which recreates them. If the controller is running, enable the \
-                 ValidatingAdmissionPolicy admission plugin. This check also fails if you may not create Nodes.";
+                   Node. Start the controller, which recreates them. If the controller is running, enable the \
+                   ValidatingAdmissionPolicy admission plugin. This check also fails if you may not create Nodes.";
     (!metes_controller::is_guard_in_force(&cluster.client).await)
         .then(|| Finding::new("guard", "GuardNotInForce", message))
 }

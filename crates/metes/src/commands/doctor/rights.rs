@@ -90,7 +90,7 @@ async fn review(cluster: &Cluster, classes: &Classes) -> Result<Vec<Finding>> {
     if !token_creators.is_empty() {
         eprintln!(
             "note: the CCMs of {} may create a token for any ServiceAccount, including the controller's. Behind a \
-                 gateway a CCM does not need that permission, and the ClusterRole metes:ccm omits it.",
+             gateway a CCM does not need that permission, and the ClusterRole metes:ccm omits it.",
             list(token_creators)
         );
     }

@@ -69,7 +69,7 @@ fn collisions(ccms: &[Ccm<'_>]) -> Result<Vec<Finding>> {
     let found = shared.map(|((kind, what), users)| {
         let message = format!(
             "These CCMs use the same {kind}, {what}, so they interfere with each other. To give each CCM its own, \
-                 run: metes inject --class CLASS -f ITS_MANIFEST"
+             run: metes inject --class CLASS -f ITS_MANIFEST"
         );
         Finding::new(list(users.iter().map(|ccm| ccm.label())), "Collision", message)
     });
@@ -82,7 +82,7 @@ fn of_ccm(ccm: &Ccm<'_>, all: &[Ccm<'_>], snapshot: &Snapshot) -> Result<Vec<Fin
         let user = &ccm.identities()[0];
         let message = format!(
             "No class lists this CCM's identity {user}, so the CCM can delete any Node. Run `metes init` to get a \
-                 class for it."
+             class for it."
         );
         return Ok(vec![finding("NoClass", message)]);
     };
@@ -93,7 +93,7 @@ fn of_ccm(ccm: &Ccm<'_>, all: &[Ccm<'_>], snapshot: &Snapshot) -> Result<Vec<Fin
     if !ccm.is_scoped() {
         let message = format!(
             "Class {name} is Scoped, but this CCM has no gateway, so it sees every Node and Service. Run: metes \
-                 inject --class {name} -f ITS_MANIFEST"
+             inject --class {name} -f ITS_MANIFEST"
         );
         return Ok(vec![finding("NoGateway", message)]);
     }
@@ -103,8 +103,9 @@ fn of_ccm(ccm: &Ccm<'_>, all: &[Ccm<'_>], snapshot: &Snapshot) -> Result<Vec<Fin
         found.push(finding("UnsafeRoutes", format!("This CCM manages routes, but {why}.")));
     }
     if ccm.line.is_on("allocate-node-cidrs") && vendor.as_ref().is_some_and(|vendor| vendor.ipam) {
-        let message = "This CCM allocates pod CIDRs, but cannot see those of other classes' Nodes. Give it a --cluster-cidr \
-                 that contains no other Node's pod CIDR, or let kube-controller-manager allocate them.";
+        let message = "This CCM allocates pod CIDRs, but cannot see those of other classes' Nodes. Give it a \
+                       --cluster-cidr that contains no other Node's pod CIDR, or let kube-controller-manager allocate \
+                       them.";
         found.push(finding("UnsafeIPAM", message.into()));
     }
     let cluster_name = |ccm: &Ccm<'_>| ccm.line.get("cluster-name").unwrap_or("kubernetes").to_owned();
@@ -115,8 +116,8 @@ fn of_ccm(ccm: &Ccm<'_>, all: &[Ccm<'_>], snapshot: &Snapshot) -> Result<Vec<Fin
     };
     if vendor.as_ref().is_some_and(|vendor| vendor.sweeps) && all.iter().any(shares_cluster_name) {
         let message = "This CCM deletes every load balancer of its --cluster-name whose Service it does not see, and \
-                 another CCM of the same vendor uses that name. If they share a cloud account, give the newer CCM \
-                 another --cluster-name before it creates load balancers.";
+                       another CCM of the same vendor uses that name. If they share a cloud account, give the newer \
+                       CCM another --cluster-name before it creates load balancers.";
         found.push(finding("UnsafeCleanup", message.into()));
     }
     Ok(found)
@@ -144,7 +145,7 @@ fn second_writers(workloads: &[Value], snapshot: &Snapshot, writers: &Writers) -
                 let (product, remedy) = (&other.name, &other.remedy);
                 let message = format!(
                     "{product} also writes this Service's address, which conflicts with class {owner}. Recreate the \
-                 Service with loadBalancerClass: metes.dev/{owner}, or {remedy}."
+                     Service with loadBalancerClass: metes.dev/{owner}, or {remedy}."
                 );
                 found.push(Finding::new(format!("service/{key}"), "SecondWriter", message));
             }

@@ -74,7 +74,7 @@ pub(super) fn undo(objects: Vec<Value>) -> Result<(Vec<Value>, Option<Value>)> {
         ensure!(
             is_undone && object["metadata"].is_object(),
             "{label} has been edited in a place that inject had changed; start again from the vendor's original \
-                 manifest"
+             manifest"
         );
         originals.push(object);
     }

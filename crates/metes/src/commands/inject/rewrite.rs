@@ -44,8 +44,7 @@ fn only_ccm(objects: &[Value]) -> Result<Ccm<'_>> {
         metes_policy::list(found.iter().map(Ccm::label))
     );
     let ccm = found.pop().context(
-        "the manifest has no CCM: no container has --cloud-provider, or cloud-controller in its image or \
-                 command",
+        "the manifest has no CCM: no container has --cloud-provider, or cloud-controller in its image or command",
     )?;
     let is_secret = |mount: &Value| {
         let mut volumes = items(&ccm.pod()["volumes"]).iter().filter(|volume| volume["name"] == mount["name"]);
@@ -57,8 +56,8 @@ fn only_ccm(objects: &[Value]) -> Result<Ccm<'_>> {
     };
     ensure!(
         !ccm.line.get("kubeconfig").is_some_and(from_secret),
-        "{} reads its --kubeconfig from a Secret, so it may serve another cluster; if it serves the cluster \
-                 that it runs in, remove that flag",
+        "{} reads its --kubeconfig from a Secret, so it may serve another cluster; if it serves the cluster that it \
+         runs in, remove that flag",
         ccm.label()
     );
     ensure!(
@@ -68,8 +67,8 @@ fn only_ccm(objects: &[Value]) -> Result<Ccm<'_>> {
     );
     ensure!(
         ccm.line.shell_script().is_none(),
-        "{} starts its CCM through a shell, and metes cannot edit a script; move the CCM and its flags to \
-                 command and args",
+        "{} starts its CCM through a shell, and metes cannot edit a script; move the CCM and its flags to command and \
+         args",
         ccm.label()
     );
     // Check the types of the fields that are edited later.
@@ -221,8 +220,8 @@ pub(super) fn rewrite(original: &[Value], earlier_class: Option<&Value>, setting
         (ccm.line.get("cloud-provider").filter(|flag| *flag != vendor.provider && *flag != "external"))
             .map(|flag| format!("the class is for {}, but the manifest has --cloud-provider={flag}", vendor.provider)),
         duties.needs_names().then(|| {
-            "--controllers now disables the controllers whose duties the class delegates; if another class \
-                 delegates those duties to this one, add that class to the manifest"
+            "--controllers now disables the controllers whose duties the class delegates; if another class delegates \
+             those duties to this one, add that class to the manifest"
                 .into()
         }),
         presets::wildcard_note(&settings.provider_ids),

@@ -88,8 +88,8 @@ pub(super) async fn prepare(
 
 fn second_account_advice(name: &ClassName) -> String {
     format!(
-        "If this CCM serves another cloud account, add --class with a new name. If it serves the same \
-                 account, add --class {name}"
+        "If this CCM serves another cloud account, add --class with a new name. If it serves the same account, add \
+         --class {name}"
     )
 }
 
@@ -98,8 +98,8 @@ fn check_is_same_ccm(class: &CloudClass, name: &ClassName, provider: &str, confi
     let controller = &class.spec.controller;
     ensure!(
         controller.identities.contains(&service_account::identity(name)) && !class.labels().contains_key(keys::TRIAL),
-        "class {name} was not created by --hybrid-cloud; remove that flag and run as one of the class's \
-                 identities, or choose another --class"
+        "class {name} was not created by --hybrid-cloud; remove that flag and run as one of the class's identities, \
+         or choose another --class"
     );
     ensure!(
         controller.provider.as_deref() == Some(provider),

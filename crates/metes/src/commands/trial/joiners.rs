@@ -58,8 +58,8 @@ pub(super) async fn report(cluster: &Cluster, joiners: &[String]) -> Result<()> 
         match &stamp.owner {
             _ if stamp.state == Some(State::Ignored) || stamp.is_settled() => {}
             Some(owner) => tracing::warn!(
-                "Node {name} joined during the trial and went to class {owner}. Another class matches the Node too, so \
-                 no CCM may delete it until you confirm its owner: metes assign node/{name} {owner}"
+                "Node {name} joined during the trial and went to class {owner}. Another class matches the Node too, \
+                 so no CCM may delete it until you confirm its owner: metes assign node/{name} {owner}"
             ),
             None => tracing::warn!(
                 "Node {name} joined during the trial and now has no owner, so no load balancer uses the Node and no \

@@ -18,8 +18,8 @@ pub(super) async fn choose(cluster: &Cluster, selector: &str, classes: &Classes)
     const WHY: &str = "metes can keep a CCM away from a lent Node only if that CCM has a class";
     ensure!(
         classes.iter().any(|class| class.has_ccm() && class.is_ready() && !class.trial),
-        "--nodes needs a Ready CloudClass for the production CCM, because {WHY}; create one (with \
-                 controller.type: Direct, the CCM needs no changes), or omit --nodes"
+        "--nodes needs a Ready CloudClass for the production CCM, because {WHY}; create one (with controller.type: \
+         Direct, the CCM needs no changes), or omit --nodes"
     );
     let nodes = cluster.list::<Node>(Some(selector)).await?;
     for node in &nodes {
@@ -27,7 +27,7 @@ pub(super) async fn choose(cluster: &Cluster, selector: &str, classes: &Classes)
         ensure!(
             stamp.owner.is_none() || stamp.is_settled(),
             "Node {name} cannot be lent, because it is ignored or its owner is not confirmed; see: metes explain \
-                 node/{name}"
+             node/{name}"
         );
         let owner =
             stamp.owner.filter(|_| stamp.state == Some(State::Owned)).and_then(|owner| classes.get(owner.as_str()));
@@ -37,7 +37,7 @@ pub(super) async fn choose(cluster: &Cluster, selector: &str, classes: &Classes)
         ensure!(
             is_enforced,
             "class {} has enforcement: Audit, so its CCM could still change Node {name}; set enforcement: Enforce \
-                 first",
+             first",
             owner.name
         );
         ensure!(!owner.trial, "Node {name} is already lent to the trial {}; narrow --nodes", owner.name);

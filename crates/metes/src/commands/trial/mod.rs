@@ -73,8 +73,8 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<ExitC
     }
     ensure!(
         args.exec.is_none() || connection.uses_only_kubeconfig(),
-        "the --exec command would not inherit --context, --cluster, --user or --server, so it could reach \
-                 another cluster; instead, set KUBECONFIG to a file that selects this cluster"
+        "the --exec command would not inherit --context, --cluster, --user or --server, so it could reach another \
+         cluster; instead, set KUBECONFIG to a file that selects this cluster"
     );
     let cluster = connection.open().await?;
     preflight::check(&cluster, &[preflight::INSTALL, preflight::HOST]).await?;
@@ -116,8 +116,8 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<ExitC
         abandon::mark(&cluster, &trial.class, keys::ABANDONED).await;
         let cause = outcome.err().map(|cause| format!("{cause:#}; then ")).unwrap_or_default();
         bail!(
-            "{cause}the cleanup did not finish: {error:#}. To finish it, run: metes try --name {name} --cleanup \
-                 -- CCM ARGS"
+            "{cause}the cleanup did not finish: {error:#}. To finish it, run: metes try --name {name} --cleanup -- \
+             CCM ARGS"
         );
     }
     let uninstalled = install::remove_after_trials(&cluster).await?;
@@ -136,8 +136,8 @@ struct Plan {
 
 fn name_taken(name: &ClassName) -> anyhow::Error {
     anyhow!(
-        "a trial named {name} already exists; choose another name or, if that trial was killed, run: metes \
-                 try --name {name} --cleanup"
+        "a trial named {name} already exists; choose another name or, if that trial was killed, run: metes try --name \
+         {name} --cleanup"
     )
 }
 
@@ -184,8 +184,8 @@ async fn resume(args: &Args, cluster: &Cluster, classes: &[CloudClass]) -> Resul
     let left = end::load_balancers(cluster, name).await?;
     ensure!(
         left.is_empty() || !args.command.is_empty(),
-        "nothing was changed, because only the trial's CCM can delete the load balancers of {}. Run: metes \
-                 try --name {name} --cleanup -- CCM ARGS",
+        "nothing was changed, because only the trial's CCM can delete the load balancers of {}. Run: metes try --name \
+         {name} --cleanup -- CCM ARGS",
         metes_policy::list(left)
     );
     Ok(class.clone())

@@ -53,21 +53,20 @@ pub(super) fn risks(snapshot: &Snapshot, protections: &[String], legacy: &[Strin
     if running.len() > 1 {
         block(format!(
             "The CCMs of {} are still running (metes assumes that a Direct class's CCM is), and would delete each \
-                 other's Nodes. Stop all but one.",
+             other's Nodes. Stop all but one.",
             list(&running)
         ));
     }
     if !leaks.is_empty() {
         block(format!(
-            "The load balancers of {} would leak. Delete those Services, or assign them to the CCM that keeps \
-                 running.",
+            "The load balancers of {} would leak. Delete those Services, or assign them to the CCM that keeps running.",
             list(leaks)
         ));
     }
     if !legacy.is_empty() {
         block(format!(
-            "A gateway or native CCM of release 0.1 is renewing {}. That process cannot confirm that it has \
-                 stopped, and could delete load balancers if it missed the uninstall. Stop it or upgrade it.",
+            "A gateway or native CCM of release 0.1 is renewing {}. That process cannot confirm that it has stopped, \
+             and could delete load balancers if it missed the uninstall. Stop it or upgrade it.",
             list(legacy)
         ));
     }

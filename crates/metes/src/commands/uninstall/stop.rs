@@ -33,8 +33,8 @@ pub(super) async fn controller(cluster: &Cluster, workloads: &[Object]) -> Resul
     let deployment =
         workloads.iter().find(|object| object.resource.kind == "Deployment").context("there is no Deployment")?;
     if !deployment.delete().await? && !has_pods(cluster).await? {
-        let advice = "nothing was changed, because a controller is running outside the Deployment; first stop any `metes \
-                 controller`, `try` or `run --hybrid-cloud`";
+        let advice = "nothing was changed, because a controller is running outside the Deployment; first stop any \
+                      `metes controller`, `try` or `run --hybrid-cloud`";
         ensure!(!controller::is_running(&cluster.client).await, advice);
         return Ok(());
     }
