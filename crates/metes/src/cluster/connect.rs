@@ -66,15 +66,12 @@ impl Connection {
 
     pub(crate) async fn open(&self) -> Result<Cluster> {
         let config = self.config().await?;
-        let client = Client::try_from(config.clone())
-            .map_err(api_error)
-            .context("cannot create an API client from the kubeconfig")?;
+        let client = Client::try_from(config.clone()).map_err(api_error).context("cannot create an API client")?;
         let url = &config.cluster_url;
         let user = metes_client::whoami(&client).await.map_err(|error| match code(&error) {
             Some(401 | 403) => anyhow!("the API server at {url} rejected your credentials; renew them"),
             _ => anyhow!(
-                "cannot reach the API server at {url}: {}; check that it is running and that the kubeconfig has its \
-                 address",
+                "cannot reach the API server at {url}: {}; check that it is running, and the kubeconfig's address",
                 describe(&error)
             ),
         })?;
@@ -93,6 +90,7 @@ impl Cluster {
     {
         Api::namespaced(self.client.clone(), namespace)
     }
+
     /// A connection that impersonates `user`. Unlike a ServiceAccount token, impersonation never expires.
     pub(crate) fn acting_as(&self, user: String, groups: Option<Vec<String>>) -> Result<Self> {
         let mut config = self.config.clone();

@@ -21,7 +21,6 @@ pub(crate) async fn give_back(cluster: &Cluster, trial: &ClassName) -> Result<us
             keys::REQUESTED_CLASS: labels.get(keys::LENT_REQUEST), keys::OWNER: owner, keys::rights(trial): "Observe",
             keys::LENT_BY: null, keys::LENT_REQUEST: null, keys::MOVES: moves(labels).saturating_add(1).to_string(),
         });
-
         let returned = ignore_not_found(merge_patch(&api, name, json!({"metadata": {"labels": labels}}))).await;
         returned.with_context(|| format!("cannot return Node {name} to its owner"))?;
         tracing::info!(class = owner, node = &**name, "gave the Node back to its owner");

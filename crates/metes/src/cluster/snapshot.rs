@@ -65,10 +65,9 @@ impl Snapshot {
         namespaces: Namespaces,
     ) -> Self {
         let waiting = services.iter().filter(|it| it.facts.wants_load_balancer() && !it.facts.has_address);
-        let awaiting_address =
-            waiting.filter_map(|it| Some((it.facts.reference(), it.creation_timestamp()?.0))).collect();
+        let created = waiting.filter_map(|it| Some((it.facts.reference(), it.creation_timestamp()?.0))).collect();
         let services = services.into_iter().map(|service| service.facts).filter(Service::is_relevant).collect();
-        Self { class_objects, classes, nodes, services, awaiting_address, namespaces }
+        Self { class_objects, classes, nodes, services, awaiting_address: created, namespaces }
     }
 
     pub(crate) async fn read(cluster: &Cluster, class_objects: Vec<CloudClass>) -> Result<Self> {

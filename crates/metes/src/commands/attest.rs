@@ -71,12 +71,10 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
         "--spiffe-socket provides only x509 or jwt evidence; for aws, use --file or a command"
     );
     let cluster = connection.open().await?;
-    let name = cluster.user.strip_prefix("system:node:").with_context(|| {
-        format!(
-            "these credentials belong to {:?}, which is not a kubelet; pass the kubelet's --kubeconfig",
-            cluster.user
-        )
-    })?;
+    let name = cluster
+        .user
+        .strip_prefix("system:node:")
+        .with_context(|| format!("user {:?} is not a kubelet; pass the kubelet's --kubeconfig", cluster.user))?;
     let class = attest(&args, &cluster.all(), name).await?;
     let signals = args.stay.then(Signals::catch_shutdown).transpose()?;
     eprintln!("Node {name} is attested for class {class}.");
@@ -105,8 +103,7 @@ async fn attest(args: &Args, nodes: &Api<Slim<Node>>, name: &str) -> Result<Stri
     let (presented, mut last) = (Some(digest(&evidence)), None);
     let verdict = async || {
         let now = read().await?.filter(|now| now.facts.uid == node.uid);
-        let Slim { facts, metadata } =
-            now.with_context(|| format!("Node {name} was deleted; run this command again"))?;
+        let Slim { facts, metadata } = now.with_context(|| format!("Node {name} was deleted; run attest again"))?;
         last = Report::read(&facts, &metadata.annotations.unwrap_or_default()).filter(|it| it.evidence == presented);
         match (facts.attested(), &last) {
             (Some(class), _) => Ok(Some(class.to_owned())),
@@ -119,12 +116,9 @@ async fn attest(args: &Args, nodes: &Api<Slim<Node>>, name: &str) -> Result<Stri
     let outcome = wait::until(left(), &format!("a class to accept the evidence of Node {name}"), verdict).await;
     outcome.map_err(|error| match last {
         Some(report) => anyhow!("{error:#}. {}", report.message),
-        None => {
-            anyhow!(
-                "{error:#}. The evidence stays on the Node. Check that the controller is running and that a class has \
-                 attestors"
-            )
-        }
+        None => anyhow!(
+            "{error:#}. The evidence stays on the Node. Check that a controller runs, and that a class has attestors"
+        ),
     })
 }
 

@@ -73,9 +73,7 @@ fn attestation(node: &Node, annotations: &BTreeMap<String, String>) -> Vec<(Stri
     let summary = match &report {
         _ if is_unverified => "The Node has presented evidence that the controller has not verified yet.",
         Some(report) => &report.message,
-        None if node.labels.get(keys::ATTESTATION_DIGEST).is_some() => {
-            "The controller's report on this Node has been edited or removed."
-        }
+        None if node.labels.get(keys::ATTESTATION_DIGEST).is_some() => "The attestation report has been altered.",
         None => return Vec::new(),
     };
     let facts = report.iter().flat_map(|report| &report.facts).flat_map(|facts| facts.iter());

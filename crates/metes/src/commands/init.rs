@@ -62,10 +62,8 @@ impl Proposal {
 
     fn add_workload(&mut self, snapshot: &Snapshot, ccm: &Ccm<'_>) -> Result<()> {
         let Some(vendor) = ccm.vendor()? else {
-            self.notes.push(format!(
-                "{} looks like a CCM, but metes cannot tell its provider. Write its class yourself.",
-                ccm.label()
-            ));
+            self.notes
+                .push(format!("{} looks like a CCM of an unknown provider. Write its class yourself.", ccm.label()));
             return Ok(());
         };
         let name = self.add(snapshot, &vendor.provider, ccm.class_spec(&vendor, &[], &ccm.identities()[0]));
@@ -100,8 +98,10 @@ impl Proposal {
                 spec["controller"]["enforcement"] = "Audit".into();
                 spec["controller"]["identities"] = json!([vendor.identity]);
                 let name = self.add(snapshot, &vendor.provider, spec);
-                self.notes.push(format!("Class {name} is for a CCM that has a Lease but no visible workload. Its identity is a guess: confirm \
-                 it in the audit log, and then set enforcement: Enforce."));
+                self.notes.push(format!(
+                    "Class {name} is for a CCM that has a Lease but no visible workload. Its identity is a guess: \
+                     confirm it in the audit log, and then set enforcement: Enforce."
+                ));
                 self.manager_hints.insert(name, vec![vendor.provider]);
             }
         }
@@ -112,8 +112,7 @@ impl Proposal {
         for (class, objects) in wanted {
             if class == UNKNOWN {
                 self.notes.push(format!(
-                    "metes cannot tell which CCM has served {}. Replace {UNKNOWN} in the commands below with that \
-                     CCM's class.",
+                    "Cannot tell which CCM has served {}. Replace {UNKNOWN} below with that CCM's class.",
                     list(&objects)
                 ));
             }

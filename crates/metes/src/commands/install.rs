@@ -7,7 +7,7 @@ use crate::{
     cluster::Connection,
     install::{
         self, Mode, Object,
-        deployment::{self, PodArgs},
+        deployment::{self, NO_IMAGE, PodArgs},
         manifest, preflight,
     },
     report::{Format, print},
@@ -35,10 +35,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let workloads = if args.no_workloads {
         Vec::new()
     } else {
-        let image = args.pod.image.as_deref().context(
-            "set the metes image with --image or METES_IMAGE (docs/start/install.md says how to build one), or use \
-             --no-workloads",
-        )?;
+        let image = args.pod.image.as_deref().with_context(|| format!("{NO_IMAGE}, or use --no-workloads"))?;
         deployment::objects(image, args.pod.api_server.as_ref(), args.replicas)
     };
     let all: Vec<Value> = [manifest::objects(), workloads.clone()].concat();

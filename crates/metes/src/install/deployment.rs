@@ -13,6 +13,8 @@ pub(crate) const CONTROLLER_LABELS: [(&str, &str); 2] =
 
 pub(crate) const NAME: &str = "metes-controller";
 pub(crate) const HEALTH_PORT: u16 = 10271;
+pub(crate) const NO_IMAGE: &str =
+    "set the metes image with --image or METES_IMAGE (docs/start/install.md says how to build one)";
 const ROLE: &str = "metes:controller";
 
 /// Where pods of metes get their image and find the API server.

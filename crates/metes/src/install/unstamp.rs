@@ -33,7 +33,6 @@ pub(super) async fn nodes(cluster: &Cluster) -> Result<()> {
             return Ok(());
         }
         let annotations = json!({keys::EVIDENCE: null, keys::ATTESTATION: null});
-
         let mut patch = json!({"metadata": {"labels": changes, "annotations": annotations}});
         if record.is_some() {
             patch["status"] = json!({"conditions": [{"type": keys::STAMP_CONDITION, "$patch": "delete"}]});

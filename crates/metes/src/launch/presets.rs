@@ -122,9 +122,7 @@ impl Vendor {
 /// A note about a pattern without a wildcard, which is usually a mistake.
 pub(crate) fn wildcard_note(patterns: &[String]) -> Option<String> {
     let exact = patterns.iter().find(|pattern| !pattern.contains('*'))?;
-    Some(format!(
-        "the pattern {exact:?} has no *, so it matches only that exact providerID; the usual form is NAME://*"
-    ))
+    Some(format!("the pattern {exact:?} has no *, so it matches only one providerID; the usual form is NAME://*"))
 }
 
 pub(crate) fn by_image(image: &str) -> Result<Option<Vendor>> {

@@ -13,8 +13,6 @@ pub(crate) fn confirm(question: &str) -> Result<bool> {
     }
     write!(stderr(), "{question} [y/N] ").context("cannot write to the terminal")?;
     let mut answer = String::new();
-    stdin()
-        .read_line(&mut answer)
-        .context("cannot read the answer from the terminal; pass --yes to skip the question")?;
+    stdin().read_line(&mut answer).context("cannot read from the terminal; pass --yes to skip the question")?;
     Ok(["y", "yes"].iter().any(|yes| answer.trim().eq_ignore_ascii_case(yes)))
 }

@@ -78,9 +78,8 @@ fn of_service(service: &Service, snapshot: &Snapshot, now: Timestamp) -> Option<
     if let Some(finding) = decision.finding(service).if_actionable(&snapshot.classes) {
         return Some(Finding::new(object, finding.reason, finding.message));
     }
-    let stamp = decision
-        .stamp
-        .filter(|it| !it.is_releasing() && is_old(snapshot.awaiting_address.get(&object).copied(), now))?;
+    let is_overdue = is_old(snapshot.awaiting_address.get(&object).copied(), now);
+    let stamp = decision.stamp.filter(|it| is_overdue && !it.is_releasing())?;
     Some(unserved(object, &stamp.owner, "given it an address"))
 }
 
@@ -144,8 +143,8 @@ pub(crate) fn collect(snapshot: &Snapshot, diagnostics: &Diagnostics, now: Times
     found.extend(snapshot.class_objects.iter().flat_map(|class| of_class(class, snapshot, diagnostics, now)));
     let nodes = snapshot.nodes.iter().map(|node| (&node.uid, format!("node/{}", node.name)));
     for (uid, object) in nodes.chain(snapshot.services.iter().map(|it| (&it.uid, it.reference()))) {
-        found
-            .extend(diagnostics.refused_writes.get(&**uid).map(|message| Finding::new(object, WRITE_REFUSED, message)));
+        let refusal = diagnostics.refused_writes.get(&**uid);
+        found.extend(refusal.map(|message| Finding::new(object, WRITE_REFUSED, message)));
     }
     found.extend(snapshot.nodes.iter().filter_map(|node| of_node(node, snapshot, diagnostics, now)));
     found.extend(snapshot.services.iter().filter_map(|service| of_service(service, snapshot, now)));

@@ -53,8 +53,8 @@ impl Launcher {
             let patch = serde_json::json!({"spec": {"controller": {"routes": "Enabled"}}});
             let fix = (*why == NoRoutes::Disabled && !serving.class.trial).then(|| {
                 format!(
-                    ". To turn routes on, run this and restart the CCM: kubectl patch cloudclass {class} --type \
-                         merge -p '{patch}'"
+                    ". To turn routes on, run this and restart the CCM: kubectl patch cloudclass {class} --type merge \
+                     -p '{patch}'"
                 )
             });
             tracing::warn!(%class, "the CCM will manage no routes in {range}, because {why}{}", fix.unwrap_or_default());

@@ -62,7 +62,7 @@ fn duties(stamp: &node::Stamp, owner: &ClassName, classes: &Classes) -> String {
         (Some(deleter), _) if deleter == owner => format!("whose CCM {deletes}"),
         (Some(deleter), _) => format!("which delegates Lifecycle, so the CCM of {deleter} {deletes}"),
         (None, Some(initializer)) => {
-            format!("so no CCM may delete the Node, but the CCM of {initializer} initializes it")
+            format!("so the CCM of {initializer} initializes the Node, and no CCM deletes it")
         }
         (None, None) => "so no CCM will change or delete the Node".into(),
     }
@@ -77,9 +77,7 @@ pub(super) fn for_node(
 ) -> Forecast {
     let (name, classes) = (&class.name, &cluster.classes);
     if class.trial {
-        return Err(format!(
-            "class {name} is a trial; lend Nodes to it with `metes try --nodes`, which returns them afterwards"
-        ));
+        return Err(format!("class {name} is a trial; use `metes try --nodes`, which returns the Nodes afterwards"));
     }
     let asked = with_request(node, name);
     let decision = node::decide(&asked, classes);
@@ -88,9 +86,7 @@ pub(super) fn for_node(
             let id = node.provider_id.as_ref().map(|id| format!(" (providerID: {id:?})")).unwrap_or_default();
             return Err(format!("class {name} {refusal}{id}"));
         }
-        node::Why::Ignored(label) => {
-            return Err(format!("metes ignores this Node because of its label {label}; remove that label first"));
-        }
+        node::Why::Ignored(label) => return Err(format!("the Node is ignored; remove its label {label} first")),
         _ => {}
     }
     let owner = node::Stamp::read(decision.restored.as_ref().unwrap_or(&node.labels).iter()).owner;
@@ -151,17 +147,13 @@ pub(super) fn for_service(
         && given.strip_prefix(keys::LOAD_BALANCER_CLASS_PREFIX) != Some(name.as_str())
         && !class.lists(given)
     {
-        return Err(format!(
-            "the Service's loadBalancerClass {given:?} decides its owner and is immutable; recreate the Service"
-        ));
+        return Err(format!("the immutable loadBalancerClass {given:?} decides the owner; recreate the Service"));
     }
     let asked = assigned(service, name, cluster);
     let decision = cluster.decide(&asked, &cluster.classes);
     let owner = decision.stamp.as_ref().map(|stamp| &stamp.owner);
     let mut effect = match (&decision.why, owner) {
-        (service::Why::NoLoadBalancer, _) => {
-            return Err("the Service is not of type LoadBalancer, or is being deleted".into());
-        }
+        (service::Why::NoLoadBalancer, _) => return Err("the Service is terminating, or not a LoadBalancer".into()),
         (service::Why::Refused(_, refusal), _) => return Err(format!("class {name} {refusal}")),
         (service::Why::Moving(_), Some(owner)) if service.has_load_balancer() => Effect {
             text: format!(

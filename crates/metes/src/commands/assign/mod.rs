@@ -67,10 +67,7 @@ struct Line {
 pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let (targets, name) = target::parse(&args.words)?;
     let by_selector = targets.iter().any(|target| matches!(target, Target::Nodes | Target::Services));
-    ensure!(
-        by_selector == args.selector.is_some(),
-        "`nodes` and `services` require --selector, and --selector requires one of them"
-    );
+    ensure!(by_selector == args.selector.is_some(), "use --selector together with `nodes` or `services`");
     let cluster = connection.open().await?;
     let name = &name;
     let class_objects = cluster.classes().await?;
@@ -107,11 +104,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
             Err(why) => refusals.push(format!("\n  {}: {why}", object.label())),
         }
     }
-    ensure!(
-        refusals.is_empty(),
-        "nothing was changed, because these objects cannot be assigned to {name}:{}",
-        refusals.concat()
-    );
+    ensure!(refusals.is_empty(), "nothing was changed, because {name} cannot own these objects:{}", refusals.concat());
     print(&match args.output {
         Some(format) => format.render(&lines)?,
         None => lines.iter().map(|line| format!("{}: {}\n", line.object, line.effect)).collect(),
@@ -120,10 +113,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
         eprintln!("Nothing was changed (--dry-run).");
         return Ok(());
     }
-    ensure!(
-        !stops_traffic || args.yes || confirm("This stops traffic to a load balancer. Continue?")?,
-        "nothing was changed"
-    );
+    ensure!(!stops_traffic || args.yes || confirm("This stops traffic. Continue?")?, "nothing was changed");
 
     for object in &objects {
         object.request(&cluster, name, &snapshot).await.with_context(|| format!("cannot label {}", object.label()))?;
@@ -134,8 +124,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
             while let Some(step) = object.pending_step(&cluster, name, connected).await? {
                 ensure!(
                     began.elapsed() < args.timeout,
-                    "{} is still waiting for {step}; the assignment remains in effect, so follow it with `metes \
-                     status`",
+                    "{} is still waiting for {step}; the assignment remains in effect, see `metes status`",
                     object.label()
                 );
                 tokio::time::sleep(metes_client::backoff(0)).await;

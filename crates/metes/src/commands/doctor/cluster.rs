@@ -61,9 +61,7 @@ pub(super) async fn skew(cluster: &Cluster, diagnostics: &Diagnostics) -> Result
     let parts = live.map(|lease| (format!("lease/{}", lease.name_any()), lease.annotations()));
     let mut found = Vec::new();
     for (object, annotations) in std::iter::once((format!("crd/{}", crd.name_any()), crd.annotations())).chain(parts) {
-        if let Some(version) =
-            annotations.get(keys::VERSION).filter(|version| minor_version(version) != minor_version(own))
-        {
+        if let Some(version) = annotations.get(keys::VERSION).filter(|it| minor_version(it) != minor_version(own)) {
             let message = format!(
                 "This object was written by metes {version:?}, but this command is version {own}. To upgrade, first \
                  run metes install, and then update each gateway's image."
@@ -74,10 +72,7 @@ pub(super) async fn skew(cluster: &Cluster, diagnostics: &Diagnostics) -> Result
     let server = send(cluster.client.apiserver_version()).await?;
     let minor = server.minor.trim_end_matches('+').parse::<u32>();
     if server.major == "1" && minor.is_ok_and(|minor| minor < OLDEST_KUBERNETES) {
-        let message = format!(
-            "The API server is {}, but the guard needs 1.{OLDEST_KUBERNETES} or later. Upgrade Kubernetes.",
-            server.git_version
-        );
+        let message = format!("The guard needs Kubernetes 1.{OLDEST_KUBERNETES}. Upgrade from {}.", server.git_version);
         found.push(Finding::new("kube-apiserver", "VersionSkew", message));
     }
     Ok(found)

@@ -44,10 +44,7 @@ fn privileges(classes: &Classes) -> Vec<Privilege> {
         ("remove the guard's admission policies", guard.concat()),
         ("edit CloudClasses", [any_of(&["create"], class.clone()), any_of(&remove, class)].concat()),
         ("impersonate another user", identities.concat()),
-        (
-            "grant itself any permission",
-            any_of(&["bind", "escalate"], json!({"group": RBAC, "resource": "clusterroles"})),
-        ),
+        ("escalate its own RBAC", any_of(&["bind", "escalate"], json!({"group": RBAC, "resource": "clusterroles"}))),
         ("edit the ConfigMaps that attestors trust", names.into_iter().flat_map(trusted).collect()),
     ]
 }

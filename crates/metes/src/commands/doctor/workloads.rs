@@ -104,8 +104,7 @@ fn of_ccm(ccm: &Ccm<'_>, all: &[Ccm<'_>], snapshot: &Snapshot) -> Result<Vec<Fin
     }
     if ccm.line.is_on("allocate-node-cidrs") && vendor.as_ref().is_some_and(|vendor| vendor.ipam) {
         let message = "This CCM allocates pod CIDRs, but cannot see those of other classes' Nodes. Give it a \
-                       --cluster-cidr that contains no other Node's pod CIDR, or let kube-controller-manager allocate \
-                       them.";
+                       --cluster-cidr that no other Node uses, or let kube-controller-manager allocate them.";
         found.push(finding("UnsafeIPAM", message.into()));
     }
     let cluster_name = |ccm: &Ccm<'_>| ccm.line.get("cluster-name").unwrap_or("kubernetes").to_owned();

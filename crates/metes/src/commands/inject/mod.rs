@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use crate::{
     input::Manifest,
-    install::deployment::{ApiServer, PodArgs},
+    install::deployment::{ApiServer, NO_IMAGE, PodArgs},
     report::{Format, print},
 };
 
@@ -111,13 +111,11 @@ pub(crate) fn execute(args: Args) -> Result<()> {
     let Some(class) = args.class.filter(|_| !args.undo) else {
         return print(&render(record::undo(objects).context(name)?.0)?);
     };
+    let image = args.pod.image.context(NO_IMAGE)?;
     let settings = Settings {
         first_port: args.first_port.unwrap_or_else(|| first_port(&class)),
         class,
-        image: args
-            .pod
-            .image
-            .context("set the metes image with --image or METES_IMAGE; docs/start/install.md says how to build one")?,
+        image,
         api_server: args.pod.api_server,
         default: args.default,
         provider: args.provider,

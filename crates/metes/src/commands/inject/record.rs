@@ -73,8 +73,7 @@ pub(super) fn undo(objects: Vec<Value>) -> Result<(Vec<Value>, Option<Value>)> {
         let is_undone = steps.is_some_and(|steps| json_patch::patch(&mut object, &steps).is_ok());
         ensure!(
             is_undone && object["metadata"].is_object(),
-            "{label} has been edited in a place that inject had changed; start again from the vendor's original \
-             manifest"
+            "{label} has been edited where inject had changed it; start again from the vendor's original manifest"
         );
         originals.push(object);
     }

@@ -67,8 +67,7 @@ fn only_ccm(objects: &[Value]) -> Result<Ccm<'_>> {
     );
     ensure!(
         ccm.line.shell_script().is_none(),
-        "{} starts its CCM through a shell, and metes cannot edit a script; move the CCM and its flags to command and \
-         args",
+        "{} starts its CCM through a shell script, which metes cannot edit; move the CCM's command line to args",
         ccm.label()
     );
     // Check the types of the fields that are edited later.
@@ -122,7 +121,7 @@ pub(super) fn rewrite(original: &[Value], earlier_class: Option<&Value>, setting
     let own = |name: &str| format!("{name}-{}", settings.class);
     let (old_account, account) = (ccm.service_account(), own(ccm.service_account()));
     let identity = format!("system:serviceaccount:{namespace}:{account}");
-    let in_namespace = |holder: &Value| holder["namespace"].as_str().is_none_or(|other| other == namespace);
+    let is_local = |holder: &Value| holder["namespace"].as_str().is_none_or(|other| other == namespace);
 
     let mut workload = ccm.workload.clone();
     let template =
@@ -145,9 +144,7 @@ pub(super) fn rewrite(original: &[Value], earlier_class: Option<&Value>, setting
     for (object, before) in objects.iter_mut().zip(original) {
         if std::ptr::eq(before, ccm.workload) {
             *object = workload.clone();
-        } else if is(before, "v1", &["ServiceAccount"])
-            && name(before) == old_account
-            && in_namespace(&before["metadata"])
+        } else if is(before, "v1", &["ServiceAccount"]) && name(before) == old_account && is_local(&before["metadata"])
         {
             has_account = true;
             object.pointer_mut("/automountServiceAccountToken").into_iter().for_each(|mounts| *mounts = true.into());
@@ -159,7 +156,7 @@ pub(super) fn rewrite(original: &[Value], earlier_class: Option<&Value>, setting
                 object["roleRef"]["name"] = own(name(role)).into();
             }
             for subject in object["subjects"].as_array_mut().into_iter().flatten() {
-                if subject["kind"] == "ServiceAccount" && subject["name"] == old_account && in_namespace(subject) {
+                if subject["kind"] == "ServiceAccount" && subject["name"] == old_account && is_local(subject) {
                     subject["name"] = account.as_str().into();
                     is_bound |= before["kind"] == "ClusterRoleBinding";
                 }
@@ -200,7 +197,7 @@ pub(super) fn rewrite(original: &[Value], earlier_class: Option<&Value>, setting
 
     let notes = [
         Some(format!(
-            "the workload has been renamed to {}; delete the old {} if it is running",
+            "the workload is renamed to {}; delete {} if it is running",
             own(name(ccm.workload)),
             ccm.label()
         )),
@@ -208,14 +205,9 @@ pub(super) fn rewrite(original: &[Value], earlier_class: Option<&Value>, setting
             "the CCM will serve only Services that ask for its class; add --default to serve the others too".into()
         }),
         (!shared.is_empty()).then(|| {
-            format!(
-                "these objects were not renamed, so a second class from this manifest would share them: {}",
-                metes_policy::list(&shared)
-            )
+            format!("a second class would share these objects, which keep their names: {}", metes_policy::list(&shared))
         }),
-        (!is_bound).then(|| {
-            format!("the manifest binds no ClusterRole to {old_account}, so {account} is bound to {CCM_ROLE}")
-        }),
+        (!is_bound).then(|| format!("{old_account} has no ClusterRoleBinding, so {account} is bound to {CCM_ROLE}")),
         ccm.line.get("kubeconfig").map(|path| format!("the CCM now uses the pod's ServiceAccount instead of {path}")),
         (ccm.line.get("cloud-provider").filter(|flag| *flag != vendor.provider && *flag != "external"))
             .map(|flag| format!("the class is for {}, but the manifest has --cloud-provider={flag}", vendor.provider)),

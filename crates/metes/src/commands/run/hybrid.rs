@@ -51,7 +51,7 @@ pub(super) async fn prepare(
         ensure!(
             named || !heartbeat::is_served(cluster, &name).await?,
             "a CCM of class {name} is already running. {}",
-            second_account_advice(&name)
+            class_advice(&name)
         );
     }
     // List these first, so that an invalid selector fails before anything is changed.
@@ -71,7 +71,7 @@ pub(super) async fn prepare(
     let class = find_class(&classes, &name)?;
     if !created && find_class(&known, &name).is_err() {
         check_is_same_ccm(class, &name, provider, None)?;
-        ensure!(named, "another command has just created class {name}. {}", second_account_advice(&name));
+        ensure!(named, "another command has just created class {name}. {}", class_advice(&name));
     }
     if created {
         tracing::info!(class = %name, "created the CloudClass for the providerIDs {patterns}");
@@ -86,11 +86,8 @@ pub(super) async fn prepare(
     Ok(name)
 }
 
-fn second_account_advice(name: &ClassName) -> String {
-    format!(
-        "If this CCM serves another cloud account, add --class with a new name. If it serves the same account, add \
-         --class {name}"
-    )
+fn class_advice(name: &ClassName) -> String {
+    format!("For another cloud account, add --class with a new name; for the same account, add --class {name}")
 }
 
 /// If two cloud accounts shared a class, each CCM would delete the other's Nodes.
@@ -106,11 +103,7 @@ fn check_is_same_ccm(class: &CloudClass, name: &ClassName, provider: &str, confi
         "class {name} is for another provider; choose another --class"
     );
     if let (Some(config), Some(first)) = (config, class.annotations().get(keys::CLOUD_CONFIG)) {
-        ensure!(
-            config == first,
-            "class {name} was created for --cloud-config={first:?}. {}",
-            second_account_advice(name)
-        );
+        ensure!(config == first, "class {name} was created for --cloud-config={first:?}. {}", class_advice(name));
     }
     Ok(())
 }

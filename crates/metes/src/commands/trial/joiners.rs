@@ -63,8 +63,7 @@ pub(super) async fn report(cluster: &Cluster, joiners: &[String]) -> Result<()> 
             ),
             None => tracing::warn!(
                 "Node {name} joined during the trial and now has no owner, so no load balancer uses the Node and no \
-                 CCM deletes it. Assign it to the class whose cloud account has its machine: metes assign node/{name} \
-                 CLASS"
+                 CCM deletes it. Assign it to the class that has its machine: metes assign node/{name} CLASS"
             ),
         }
     }

@@ -26,8 +26,7 @@ pub(super) async fn choose(cluster: &Cluster, selector: &str, classes: &Classes)
         let (name, stamp) = (&node.facts.name, Stamp::read(node.facts.labels.iter()));
         ensure!(
             stamp.owner.is_none() || stamp.is_settled(),
-            "Node {name} cannot be lent, because it is ignored or its owner is not confirmed; see: metes explain \
-             node/{name}"
+            "cannot lend Node {name}, which is ignored or has no confirmed owner; see: metes explain node/{name}"
         );
         let owner =
             stamp.owner.filter(|_| stamp.state == Some(State::Owned)).and_then(|owner| classes.get(owner.as_str()));
@@ -36,8 +35,7 @@ pub(super) async fn choose(cluster: &Cluster, selector: &str, classes: &Classes)
         let is_enforced = owner.is_scoped() || owner.spec.controller.enforcement == Enforcement::Enforce;
         ensure!(
             is_enforced,
-            "class {} has enforcement: Audit, so its CCM could still change Node {name}; set enforcement: Enforce \
-             first",
+            "class {} has enforcement: Audit, so its CCM could still change Node {name}; set it to Enforce first",
             owner.name
         );
         ensure!(!owner.trial, "Node {name} is already lent to the trial {}; narrow --nodes", owner.name);

@@ -115,16 +115,10 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<ExitC
     if let Err(error) = finished {
         abandon::mark(&cluster, &trial.class, keys::ABANDONED).await;
         let cause = outcome.err().map(|cause| format!("{cause:#}; then ")).unwrap_or_default();
-        bail!(
-            "{cause}the cleanup did not finish: {error:#}. To finish it, run: metes try --name {name} --cleanup -- \
-             CCM ARGS"
-        );
+        bail!("{cause}the cleanup failed: {error:#}. To retry, run: metes try --name {name} --cleanup -- CCM ARGS");
     }
     let uninstalled = install::remove_after_trials(&cluster).await?;
-    tracing::info!(
-        "the trial {name} has been removed{}",
-        if uninstalled { ", and metes has been uninstalled" } else { "" }
-    );
+    tracing::info!("the trial {name} has been removed{}", if uninstalled { ", and so has metes" } else { "" });
     outcome
 }
 
@@ -135,10 +129,7 @@ struct Plan {
 }
 
 fn name_taken(name: &ClassName) -> anyhow::Error {
-    anyhow!(
-        "a trial named {name} already exists; choose another name or, if that trial was killed, run: metes try --name \
-         {name} --cleanup"
-    )
+    anyhow!("trial {name} exists; choose another name, or if it was killed, run: metes try --name {name} --cleanup")
 }
 
 /// Runs every check that needs no change to the cluster.

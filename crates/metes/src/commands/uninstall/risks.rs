@@ -3,11 +3,8 @@
 use std::collections::BTreeSet;
 
 use kube::ResourceExt;
-use metes_api::{CloudClass, ConditionType, ControllerType, keys};
-use metes_policy::{
-    list,
-    node::{Node, Stamp},
-};
+use metes_api::{ClassName, CloudClass, ConditionType, ControllerType, keys};
+use metes_policy::{list, node::Stamp};
 use serde::Serialize;
 
 use crate::cluster::Snapshot;
@@ -33,20 +30,14 @@ pub(super) fn risks(snapshot: &Snapshot, protections: &[String], legacy: &[Strin
         balanced.iter().filter_map(|service| Some(service.stamp.as_ref()?.owner.as_str())).collect();
     // The one remaining CCM will serve every unclassed Service, but knows only its own cloud's load balancers.
     let remaining = running.first().map(String::as_str).or(owners.first().copied().filter(|_| owners.len() == 1));
+    let is_kept = |owner: &ClassName| remaining == Some(owner.as_str());
     let leaks = balanced.iter().filter(|service| {
         service.finalizers.iter().any(|name| name == keys::CLEANUP_FINALIZER)
-            || service
-                .stamp
-                .as_ref()
-                .is_some_and(|stamp| stamp.is_releasing() || Some(stamp.owner.as_str()) != remaining)
+            || service.stamp.as_ref().is_some_and(|stamp| stamp.is_releasing() || !is_kept(&stamp.owner))
     });
     let leaks: Vec<_> = leaks.map(|service| format!("{}/{}", service.namespace, service.name)).collect();
-    let is_exposed = |node: &&Node| {
-        remaining.is_none_or(|remaining| {
-            Stamp::read(node.labels.iter()).owner.is_none_or(|owner| owner.as_str() != remaining)
-        })
-    };
-    let exposed: Vec<_> = snapshot.nodes.iter().filter(is_exposed).map(|node| &node.name).collect();
+    let exposed = snapshot.nodes.iter().filter(|node| !Stamp::read(node.labels.iter()).owner.iter().any(is_kept));
+    let exposed: Vec<_> = exposed.map(|node| &node.name).collect();
 
     let mut found = Vec::new();
     let mut block = |message| found.push(Risk { blocks: true, message });

@@ -40,12 +40,7 @@ pub(super) async fn controller(cluster: &Cluster, workloads: &[Object]) -> Resul
     }
     let stopped =
         async || Ok((!has_pods(cluster).await? && !controller::is_running(&cluster.client).await).then_some(()));
-    wait::until(
-        TIMEOUT,
-        "the controller to stop; stop any controller outside the Deployment, and run this command again",
-        stopped,
-    )
-    .await
+    wait::until(TIMEOUT, "the controller to stop; stop any that runs outside the Deployment, and retry", stopped).await
 }
 
 /// The heartbeats, by Lease name. The Leases outlast the classes, so a second run waits for the same gateways.
@@ -83,7 +78,7 @@ pub(super) async fn gateways(cluster: &Cluster) -> Result<()> {
         }
         Ok(awaited.is_empty().then_some(()))
     };
-    wait::until(TIMEOUT, "the gateways to stop serving", stopped).await.with_context(|| {
-        format!("no stamp was removed; stop the gateways {}, and run this command again", list(&awaited))
-    })
+    wait::until(TIMEOUT, "the gateways to stop serving", stopped)
+        .await
+        .with_context(|| format!("no stamp was removed; stop the gateways {}, and retry", list(&awaited)))
 }
