@@ -3,34 +3,34 @@ groups:
   - name: metes
     rules:
       - alert: MetesNoLeader
-        # Also when no controller is scraped at all.
+        # This also fires when no controller is scraped at all.
         expr: absent(metes_leader == 1)
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No metes controller leads, so new Nodes and Services wait. Read the controller's log.
+          summary: No metes controller is the leader, so new Nodes and Services get no owner. Read the controller's log.
 
-      # The gauges are aggregated so that a change of leader does not make a new alert.
+      # The gauges are aggregated so that a change of leader does not start a new alert.
       - alert: MetesClassNotReady
         expr: max by (class) (metes_class_condition{condition="Ready"}) == 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Class {{ $labels.class }} is not Ready, so its CCM waits. Run metes status.
+          summary: Class {{ $labels.class }} is not Ready, so its CCM cannot start. Run metes status to see why.
 
       - alert: MetesClassNotProgrammed
         expr: max by (class) (metes_class_condition{condition="Programmed"}) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: The guard is not known to be in force for class {{ $labels.class }}. Run metes doctor.
+          summary: metes cannot confirm that the guard restricts the CCM of class {{ $labels.class }}. Run metes doctor.
 
       - alert: MetesClassNotConnected
         expr: max by (class) (metes_class_condition{condition="Connected"}) == 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: No gateway of class {{ $labels.class }} runs. Look at its CCM's pod.
+          summary: No gateway of class {{ $labels.class }} is sending heartbeats, so its CCM is probably down. Check the CCM's pod.
 
       - alert: MetesDeletesHeld
         expr: >-
@@ -38,35 +38,35 @@ groups:
           or sum by (class) (increase(metes_ccm_node_deletions_total{outcome="held"}[10m])) > 0
         labels: {severity: critical}
         annotations:
-          summary: The CCM of class {{ $labels.class }} wants to delete more Nodes than its budget allows. Check its credentials.
+          summary: The CCM of class {{ $labels.class }} is trying to delete more Nodes than its budget allows. If the machines still exist, check the CCM's cloud credentials.
 
       - alert: MetesObjectsWaiting
         expr: sum by (kind, state) (metes_objects{state=~"Pending|Unstamped"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.kind }}s have been {{ $labels.state }} for 15 minutes. Run metes status."
+          summary: "{{ $labels.kind }}s have been {{ $labels.state }} for 15 minutes. Run metes status to see which ones, and why."
 
       - alert: MetesEvidenceRefused
-        # These two are routine: another class's bootstrap token, and the first token after a rotation of keys.
+        # Two results are routine: WrongGroup for another class's bootstrap token, and UnknownKey after a key rotation.
         expr: sum by (result) (increase(metes_attestations_total{result!~"Accepted|WrongGroup|UnknownKey"}[15m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: The evidence of a Node was refused as {{ $labels.result }}. Run metes status.
+          summary: A Node's evidence was refused with the reason {{ $labels.result }}. Run metes status to find the Node.
 
       - alert: MetesWriteErrors
         expr: sum(rate(metes_write_errors_total[5m])) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The controller's writes keep failing. Its log has the API server's answers.
+          summary: The metes controller's writes to the API server keep failing. Read the controller's log for the errors.
 
       - alert: MetesSlowStamps
         expr: histogram_quantile(0.99, sum by (le) (rate(metes_stamp_duration_seconds_bucket[5m]))) > 2.5
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: More than 1 in 100 stamps takes over 2.5 s. Look at the API server's latency.
+          summary: More than 1% of ownership stamps take over 2.5 s to write. Check the API server's latency.
 
       - alert: MetesGatewayErrors
         expr: |
@@ -75,4 +75,4 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Over 5% of the requests of class {{ $labels.class }} end in a server error. Read its gateway's log.
+          summary: Over 5% of the requests to the gateway of class {{ $labels.class }} fail with a server error. Read the gateway's log.

@@ -17,7 +17,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: No metes controller leads, so new Nodes and Services wait. Read the controller's log.
+              summary: No metes controller is the leader, so new Nodes and Services get no owner. Read the controller's log.
 
   - name: no controller is scraped
     interval: 1m
@@ -30,7 +30,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: No metes controller leads, so new Nodes and Services wait. Read the controller's log.
+              summary: No metes controller is the leader, so new Nodes and Services get no owner. Read the controller's log.
 
   - name: each condition has its own alert
     interval: 1m
@@ -62,19 +62,19 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, class: a}
             exp_annotations:
-              summary: Class a is not Ready, so its CCM waits. Run metes status.
+              summary: Class a is not Ready, so its CCM cannot start. Run metes status to see why.
       - eval_time: 6m
         alertname: MetesClassNotProgrammed
         exp_alerts:
           - exp_labels: {severity: critical, class: b}
             exp_annotations:
-              summary: The guard is not known to be in force for class b. Run metes doctor.
+              summary: metes cannot confirm that the guard restricts the CCM of class b. Run metes doctor.
       - eval_time: 6m
         alertname: MetesClassNotConnected
         exp_alerts:
           - exp_labels: {severity: warning, class: c}
             exp_annotations:
-              summary: No gateway of class c runs. Look at its CCM's pod.
+              summary: No gateway of class c is sending heartbeats, so its CCM is probably down. Check the CCM's pod.
 
   - name: one delete held by the budget is enough, and the grace period is routine
     interval: 1m
@@ -96,14 +96,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, class: a}
             exp_annotations:
-              summary: The CCM of class a wants to delete more Nodes than its budget allows. Check its credentials.
+              summary: The CCM of class a is trying to delete more Nodes than its budget allows. If the machines still exist, check the CCM's cloud credentials.
       - {eval_time: 20m, alertname: MetesDeletesHeld, exp_alerts: []}
       - eval_time: 27m
         alertname: MetesDeletesHeld
         exp_alerts:
           - exp_labels: {severity: critical, class: native}
             exp_annotations:
-              summary: The CCM of class native wants to delete more Nodes than its budget allows. Check its credentials.
+              summary: The CCM of class native is trying to delete more Nodes than its budget allows. If the machines still exist, check the CCM's cloud credentials.
 
   - name: objects wait
     interval: 1m
@@ -123,10 +123,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, kind: Node, state: Pending}
             exp_annotations:
-              summary: Nodes have been Pending for 15 minutes. Run metes status.
+              summary: Nodes have been Pending for 15 minutes. Run metes status to see which ones, and why.
           - exp_labels: {severity: warning, kind: Node, state: Unstamped}
             exp_annotations:
-              summary: Nodes have been Unstamped for 15 minutes. Run metes status.
+              summary: Nodes have been Unstamped for 15 minutes. Run metes status to see which ones, and why.
 
   - name: a burst of write errors passes, and lasting ones do not
     interval: 1m
@@ -140,7 +140,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
-              summary: The controller's writes keep failing. Its log has the API server's answers.
+              summary: The metes controller's writes to the API server keep failing. Read the controller's log for the errors.
 
   - name: evidence is refused among routine verdicts
     interval: 1m
@@ -158,7 +158,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, result: OtherNode}
             exp_annotations:
-              summary: The evidence of a Node was refused as OtherNode. Run metes status.
+              summary: A Node's evidence was refused with the reason OtherNode. Run metes status to find the Node.
       - {eval_time: 30m, alertname: MetesEvidenceRefused, exp_alerts: []}
 
   - name: stamps become slow
@@ -177,7 +177,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
-              summary: More than 1 in 100 stamps takes over 2.5 s. Look at the API server's latency.
+              summary: More than 1% of ownership stamps take over 2.5 s to write. Check the API server's latency.
 
   - name: refusals and rare server errors do not count
     interval: 1m
@@ -199,4 +199,4 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, class: a}
             exp_annotations:
-              summary: Over 5% of the requests of class a end in a server error. Read its gateway's log.
+              summary: Over 5% of the requests to the gateway of class a fail with a server error. Read the gateway's log.

@@ -4,5 +4,5 @@ description: Lets any number of cloud controller managers share one Kubernetes c
 type: application
 version: 0.1.0
 appVersion: "0.1.0"
-# The guard is made of ValidatingAdmissionPolicies. The -0 admits versions such as 1.30.2-eks.
+# The guard uses ValidatingAdmissionPolicies, which need 1.30. The -0 allows versions such as 1.30.2-eks.
 kubeVersion: ">=1.30.0-0"

@@ -1,4 +1,4 @@
-# Attests each Node with its kubelet's credentials. The paths are kubeadm's. Put in your own image, and a nodeSelector
+# Attests each Node with its kubelet's credentials. The paths are kubeadm's. Set your own image, and add a nodeSelector
 # for the machines that have this kind of evidence.
 apiVersion: apps/v1
 kind: DaemonSet
@@ -32,7 +32,7 @@ spec:
           resources:
             requests: {cpu: 1m, memory: 16Mi}
           securityContext:
-            # The kubelet's files are root's.
+            # Only root can read the kubelet's files.
             runAsUser: 0
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}

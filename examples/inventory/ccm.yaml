@@ -43,7 +43,7 @@ spec:
     spec:
       serviceAccountName: metes-inventory
       priorityClassName: system-cluster-critical
-      # It must start before any Node is initialised, and so before there is a pod network.
+      # The CCM must start before any Node is initialized, when there is no pod network yet.
       hostNetwork: true
       tolerations:
       - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
@@ -57,7 +57,7 @@ spec:
         - --cloud-provider=inventory
         - --cloud-config=/var/run/metes/inventory.yaml
         - --class=metal
-        # Another CCM on the host may have the port. For metrics, give --health-address.
+        # Another CCM on the host may be using the default port. To serve metrics, set --health-address.
         - --secure-port=0
         resources:
           requests: {cpu: 10m, memory: 32Mi}

@@ -1,4 +1,4 @@
-# kube-vip as the speaker for the class `metal`. It needs kube-vip's own ServiceAccount and RBAC, and your choice of image.
+# kube-vip as the speaker for the class `metal`. Add kube-vip's own ServiceAccount and RBAC, and set the image.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {name: kube-vip, namespace: kube-system}
@@ -26,7 +26,7 @@ spec:
         securityContext:
           capabilities: {add: [NET_ADMIN, NET_RAW]}
 ---
-# Only for `speaker.passwordInAnnotation`: name each Secret that the inventory does.
+# Needed only with `speaker.passwordInAnnotation`. List each Secret that the inventory file names.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: metes-inventory, namespace: kube-system}

@@ -12,12 +12,12 @@ metadata:
   name: metes:controller
   labels: {app.kubernetes.io/name: metes}
 rules:
-  # It creates a Node only in a dry run, to see that the guard is in force.
+  # The controller creates Nodes only as dry runs, to check that the guard is in force.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, create]}
   - {apiGroups: [""], resources: [services, namespaces], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes/status, services/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  # It marks a request that has attested a Node. It cannot approve or sign one.
+  # The controller annotates a CSR that has attested a Node. It cannot approve or sign one.
   - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [list, watch, patch]}
   - {apiGroups: [metes.dev], resources: [cloudclasses], verbs: [list, watch, patch]}
   - {apiGroups: [metes.dev], resources: [cloudclasses/status], verbs: [patch]}

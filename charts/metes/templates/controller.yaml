@@ -15,7 +15,7 @@ spec:
   template:
     metadata:
       labels: {app.kubernetes.io/name: metes, app.kubernetes.io/component: controller}
-    # On day zero every Node is tainted, and there is no pod network and no DNS.
+    # In a new cluster every Node is tainted, and there is no pod network or DNS yet.
     spec:
       serviceAccountName: metes-controller
       priorityClassName: system-cluster-critical
@@ -45,7 +45,7 @@ spec:
           # As a host port, this also keeps two replicas off one Node.
           ports:
             - {name: metes-metrics, containerPort: 10271, hostPort: 10271}
-          # On a Node that is not initialised yet, the pod has no address.
+          # The pod has no IP address until its Node is initialized, so the probes use loopback.
           livenessProbe:
             httpGet: {host: "127.0.0.1", path: /healthz, port: 10271}
           readinessProbe:

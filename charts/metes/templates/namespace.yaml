@@ -1,5 +1,5 @@
 {{- if eq .Release.Namespace "metes-system" }}
-{{- fail "this chart makes the namespace metes-system, so put the release in another: --namespace kube-system" }}
+{{- fail "this chart creates the namespace metes-system, so put the release in another namespace: --namespace kube-system" }}
 {{- end }}
 apiVersion: v1
 kind: Namespace

@@ -1,4 +1,4 @@
-# The controller binds this to each class's identities.
+# The controller binds this role to each class's identities.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -10,7 +10,7 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
 ---
-# For the ServiceAccounts that `try`, `run --hybrid-cloud` and `inject` make.
+# For the ServiceAccounts that `metes try`, `metes run --hybrid-cloud` and `metes inject` create.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -25,7 +25,7 @@ rules:
   - {apiGroups: [""], resources: [endpoints], verbs: [get, list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, list, watch]}
 ---
-# A class holds no secret, and whoever writes a Service needs its name.
+# Every user may read CloudClasses. They hold no secrets, and the author of a Service needs their names.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Attestor, CloudClassStatus, Delegation, Deletion, LabelSelector, MinimumEvidence, Observe};
 
-/// Which cloud controller manager (CCM) this is, and which Nodes and LoadBalancer Services are its own.
+/// Identifies a cloud controller manager (CCM), and the Nodes and LoadBalancer Services that belong to it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, KubeSchema)]
 #[kube(
     group = "metes.dev",
@@ -14,7 +14,7 @@ use crate::{Attestor, CloudClassStatus, Delegation, Deletion, LabelSelector, Min
     kind = "CloudClass",
     status = "CloudClassStatus",
     derive = "PartialEq",
-    doc = "A CloudClass stands for one install of a cloud controller manager (CCM). metes gives each Node and \
+    doc = "A CloudClass represents one installation of a cloud controller manager (CCM). metes gives each Node and \
            LoadBalancer Service to at most one class, and keeps the other CCMs away from it.",
     validation = Rule::new("size(self.metadata.name) <= 63 && !self.metadata.name.contains('.')")
         .message("metadata.name must be a DNS label: at most 63 characters, and no dots"),
@@ -32,36 +32,37 @@ use crate::{Attestor, CloudClassStatus, Delegation, Deletion, LabelSelector, Min
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[x_kube(validation = Rule::new("self.nodes.uninitializedTaint == 'Keep' || self.controller.type == 'None'")
-    .message("Remove needs controller.type None: a CCM lifts the taint itself")
+    .message("Remove is allowed only with controller.type None, because a CCM removes the taint itself")
     .field_path(".nodes.uninitializedTaint"))]
 #[x_kube(
     validation = Rule::new("self.services.foreignNodes == 'Keep' || self.controller.type == 'Direct'")
-        .message("Exclude needs controller.type Direct: a gateway already keeps foreign Nodes out")
+        .message("Exclude is allowed only with controller.type Direct, because a gateway already hides other classes' Nodes")
         .field_path(".services.foreignNodes"),
     validation = Rule::new("!has(self.nodes.observe) || self.controller.type != 'None'")
-        .message("a class of type None has no CCM to observe with: remove it")
+        .message("a class of type None has no CCM that could observe Nodes: remove nodes.observe")
         .field_path(".nodes.observe")
 )]
 #[non_exhaustive]
 pub struct CloudClassSpec {
-    /// Among the classes whose rules match a Node or a Service, the highest priority wins.
+    /// If the rules of several classes match a Node or a Service, the class with the highest priority owns it.
     #[serde(default)]
     #[schemars(range(min = -1_000_000, max = 1_000_000))]
     pub priority: i32,
-    /// If true, the initialised Nodes and the existing load balancers that this class's rules match when it first
-    /// becomes Ready are its own, with no `metes assign`. An object that two such classes match goes to neither.
-    // The default is left out, so that an older CRD still takes the classes that metes itself makes.
+    /// If true, the class adopts the initialized Nodes and the existing load balancers that its rules match when it
+    /// first becomes Ready, so that you need not run `metes assign`. If two adopting classes match an object, neither
+    /// adopts it.
+    // The default is not serialized, so that an older CRD still accepts the classes that metes creates.
     #[serde(rename = "adoptExisting", default, skip_serializing_if = "std::ops::Not::not")]
     #[schemars(extend("default" = false))]
     pub adopt_existing: bool,
-    /// The CCM.
+    /// The CCM that serves this class.
     pub controller: Controller,
-    /// Which Nodes are this class's. With neither providerIDs nor match, it gets only those that ask for it and those
-    /// that its CCM discovers.
+    /// Which Nodes belong to this class. With neither providerIDs nor match, the class gets only the Nodes that request
+    /// it by label and the Nodes that its CCM discovers.
     #[serde(default)]
     pub nodes: Nodes,
-    /// Which LoadBalancer Services are this class's, beyond those that name it by `loadBalancerClass: metes.dev/<name>`
-    /// or by the label `metes.dev/class`.
+    /// Which LoadBalancer Services belong to this class. A Service can also request the class, with `loadBalancerClass:
+    /// metes.dev/<name>` or with the label `metes.dev/class`.
     #[serde(default)]
     pub services: Services,
 }
@@ -77,42 +78,43 @@ pub struct CloudClassSpec {
         .field_path(".identities"),
     validation = Rule::new("self.type == 'Direct' || !has(self.identities) || self.identities.all(user, \
         !(user in ['system:kube-controller-manager', 'system:serviceaccount:kube-system:node-controller']))")
-        .message("only a Direct CCM can share kube-controller-manager's identity: give this one a ServiceAccount of its own")
+        .message("only a Direct CCM can share kube-controller-manager's identity: give this CCM its own ServiceAccount")
         .field_path(".identities")
 )]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Controller {
-    /// Scoped: the CCM runs behind a gateway, or is a native one with --class.
-    /// Direct: it cannot be pointed at one, as in a managed cluster, so only the
-    /// guard holds it. None: no CCM serves these machines, and none may touch them.
+    /// How the CCM reaches the API server. Scoped: the CCM runs behind a gateway, or is a native CCM started with
+    /// --class. Direct: the CCM cannot use a gateway, as in a managed cluster, so only the guard restricts it. None:
+    /// the class has no CCM, and no CCM may change its Nodes.
     #[serde(rename = "type", default)]
     pub kind: ControllerType,
-    /// The CCM's --cloud-provider name. A Node can ask for it with the label node.kubernetes.io/cloud-provider.
+    /// The CCM's --cloud-provider name. A Node can request this provider with the label
+    /// node.kubernetes.io/cloud-provider.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub provider: Option<String>,
-    /// The API user names that the CCM runs as, such as system:serviceaccount:kube-system:ccm-aws-eu. Each belongs to
-    /// one class, and can write only to that class's Nodes and LoadBalancer Services.
+    /// The API user names that the CCM runs as, such as system:serviceaccount:kube-system:ccm-aws-eu. Each identity
+    /// belongs to one class, and can write only to that class's Nodes and LoadBalancer Services.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), inner(length(min = 1, max = 253)), extend("x-kubernetes-list-type" = "set"))]
     #[x_kube(validation = Rule::new(
         "self.all(user, !user.startsWith('system:node:') && !(user in ['system:anonymous', 'system:apiserver']))"
-    ).message("kubelets, the API server and anonymous users are no CCM: give the CCM a ServiceAccount of its own"))]
+    ).message("a CCM cannot run as a kubelet, the API server or the anonymous user: give the CCM its own ServiceAccount"))]
     pub identities: Vec<String>,
-    /// Enforce: the guard refuses the CCM's writes beyond its rights. Audit: it lets them through with a warning and a
-    /// note in the audit log, for a rollout.
+    /// What the guard does with a write that exceeds the CCM's rights. Enforce: the write is refused. Audit: the write
+    /// is allowed, with a warning and an audit log annotation. Use Audit during a rollout.
     #[serde(default)]
     pub enforcement: Enforcement,
-    /// Whether the CCM may run its route controller. That deletes every route in its --cluster-cidr whose Node it does
-    /// not see, so two classes of one provider that enable it need different routeTable names or routeCIDRs.
+    /// Whether the CCM may run its route controller, which deletes every route in --cluster-cidr whose Node it does not
+    /// see. If two classes of one provider enable routes, they need different routeTable names or routeCIDRs.
     #[serde(default = "disabled")]
     pub routes: Switch,
-    /// A name of your choice for the route table that the CCM writes to. Classes with different names cannot conflict.
+    /// Any name for the route table that the CCM writes to. The routes of classes with different names cannot conflict.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub route_table: Option<String>,
-    /// The ranges that the CCM's --cluster-cidr lies within. Classes whose ranges do not overlap cannot conflict.
+    /// The ranges that contain the CCM's --cluster-cidr. The routes of classes with disjoint ranges cannot conflict.
     #[serde(rename = "routeCIDRs", default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), extend("items" = {"type": "string", "format": "cidr", "maxLength": 64}))]
     pub route_cidrs: Vec<String>,
@@ -136,23 +138,23 @@ impl Default for Controller {
     }
 }
 
-/// What the guard does about a write beyond a class's rights.
+/// What the guard does with a write that exceeds a class's rights.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Enforcement {
-    /// It refuses it.
+    /// The guard refuses the write.
     #[default]
     Enforce,
-    /// It warns.
+    /// The guard allows the write, with a warning.
     Audit,
 }
 
-/// How a class's CCM is held to what is its own.
+/// How a class's CCM is restricted to its own objects.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ControllerType {
-    /// It runs behind a gateway.
+    /// The CCM runs behind a gateway, or is a native CCM.
     #[default]
     Scoped,
-    /// It talks to the API server itself, so only the guard holds it.
+    /// The CCM talks to the API server without a gateway, so only the guard restricts it.
     Direct,
     /// There is no CCM.
     None,
@@ -163,38 +165,39 @@ pub enum ControllerType {
 #[serde(rename_all = "camelCase")]
 #[x_kube(validation = Rule::new("!has(self.minimumEvidence) || self.minimumEvidence != 'Attested' \
     || (has(self.attestors) && size(self.attestors) > 0)")
-    .message("minimumEvidence Attested needs an attestor: add one, or ask for Provisioned")
+    .message("minimumEvidence Attested needs an attestor: add one, or set minimumEvidence to Provisioned")
     .field_path(".attestors"))]
 #[non_exhaustive]
 pub struct Nodes {
-    /// Patterns for the only providerIDs that this class may write or own; * matches anything. If there is no match
-    /// list, a Node whose providerID fits matches. Default: any providerID.
+    /// Patterns for the providerIDs that this class may set or own; * matches anything. If match is empty, these
+    /// patterns also select the class's Nodes. Default: any providerID is allowed.
     #[serde(rename = "providerIDs", default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub provider_ids: Vec<Pattern>,
-    /// A Node matches if all the fields of any one entry hold.
+    /// Rules that select the class's Nodes. A Node matches if it satisfies all the fields of any one entry.
     #[serde(rename = "match", default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub matches: Vec<NodeMatch>,
-    /// Enabled: the CCM is shown uninitialised Nodes that no rule settles, and owns those that it finds in its cloud.
-    /// Disabled: for a CCM that would initialise any Node.
+    /// Enabled: the CCM sees the uninitialized Nodes that no rule assigns, and the class owns those that the CCM finds
+    /// in its cloud. Disabled: the CCM does not see them. Use Disabled for a CCM that would initialize any Node.
     #[serde(default)]
     pub discovery: Switch,
-    /// SelfReported: a Node's providerID and labels, and discovery, can make it this class's. Provisioned: only the
-    /// requested-class label or an attestation can. Attested: only an attestation can. Raising it takes no Node away.
-    // The default is left out, so that an older CRD still takes the classes that metes itself makes.
-    #[serde(default, skip_serializing_if = "MinimumEvidence::is_default")]
+    /// The evidence that a Node needs to join this class. SelfReported: its providerID, its labels or discovery.
+    /// Provisioned: the requested-class label or an attestation. Attested: an attestation. If you raise the level, the
+    /// class keeps the Nodes that it already owns.
+    // The default is not serialized, so that an older CRD still accepts the classes that metes creates.
+    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("default" = "SelfReported"))]
     pub minimum_evidence: MinimumEvidence,
-    /// What it accepts as proof of a Node's origin. Any one entry attests a Node, if all of its fields hold.
+    /// The evidence that the class accepts as proof of a Node's origin. A Node must satisfy all fields of one entry.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub attestors: Vec<Attestor>,
-    /// Remove: metes lifts the uninitialized taint from this class's Nodes; only for controller.type None. Keep: it
-    /// does not.
+    /// Remove: metes removes the uninitialized taint from this class's Nodes. This needs controller.type None. Keep:
+    /// metes leaves the taint alone.
     #[serde(default)]
     pub uninitialized_taint: UninitializedTaint,
-    /// Duties on this class's Nodes that pass to other classes' CCMs.
+    /// The duties on this class's Nodes that other classes' CCMs perform.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 4))]
     #[x_kube(validation = Rule::new("self.all(one, self.exists_one(other, other.duty == one.duty))")
@@ -203,12 +206,13 @@ pub struct Nodes {
     /// Other classes' Nodes that the CCM also sees, and can use as load balancer backends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observe: Option<Observe>,
-    /// Limits on the CCM's Node deletions. They hold when its cloud is wrong: a failed login can read as "not found".
+    /// Limits on the CCM's Node deletions. They protect Nodes when the CCM is wrong, for example when it takes a failed
+    /// login for a missing machine.
     #[serde(default)]
     pub deletion: Deletion,
 }
 
-/// One way for a Node to match.
+/// A rule that selects Nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
 #[x_kube(validation = Rule::new("has(self.name) || has(self.labelSelector)")
@@ -228,30 +232,32 @@ pub struct NodeMatch {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Services {
-    /// A new Service that names no class matches if all the fields of any one entry hold.
+    /// Rules that select new Services that name no class. A Service must satisfy all the fields of any one entry.
     #[serde(rename = "match", default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub matches: Vec<ServiceMatch>,
     /// Whether this class takes the new Services that name no class and match no rule.
     #[serde(default)]
     pub default: bool,
-    /// A selector on the labels of the namespaces whose Services this class takes. Default: all, so that whoever can
-    /// create a Service can spend this account's money.
+    /// A selector for the namespaces whose Services this class may serve. Default: all namespaces, so anyone who can
+    /// create a Service can create a load balancer in this cloud account.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allowed_namespaces: Option<LabelSelector>,
-    /// Exclude: metes labels other Nodes node.kubernetes.io/exclude-from-external-load-balancers=metes, which keeps them
-    /// out of this CCM's backends; only for controller.type Direct. MetalLB obeys that label too. Keep: it does not.
+    /// Exclude: metes labels all other Nodes with node.kubernetes.io/exclude-from-external-load-balancers=metes, which
+    /// keeps them out of this CCM's load balancers. This needs controller.type Direct. MetalLB also obeys that label.
+    /// Keep: metes sets no label.
     #[serde(default)]
     pub foreign_nodes: ForeignNodes,
-    /// The vendor's own values of spec.loadBalancerClass. Services with one are this class's, and are shown as they are.
+    /// The vendor's own values of spec.loadBalancerClass. A Service with one of them belongs to this class, and the CCM
+    /// sees the value unchanged.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), inner(length(min = 1, max = 317)))]
     #[x_kube(validation = Rule::new("self.all(name, !name.startsWith('metes.dev/'))")
-        .message("metes.dev/<class> always names that class: list only the vendor's own names"))]
+        .message("metes.dev/<class> is reserved and always selects that class: list only the vendor's own values"))]
     pub load_balancer_classes: Vec<String>,
-    /// Automatic: changing a Service's label metes.dev/class moves it, which deletes its load balancer. RequireApproval:
-    /// a Service that has a load balancer moves from or to this class only by `metes assign`.
-    #[serde(default, skip_serializing_if = "Moves::is_default")]
+    /// Automatic: changing a Service's metes.dev/class label moves the Service, which deletes its load balancer.
+    /// RequireApproval: only `metes assign` moves a Service that has a load balancer to or from this class.
+    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("default" = "Automatic"))]
     pub moves: Moves,
 }
@@ -260,30 +266,28 @@ pub struct Services {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub enum Moves {
-    /// A change of its label.
+    /// A change of the Service's class label.
     #[default]
     Automatic,
     /// An administrator's `metes assign`.
     RequireApproval,
 }
 
-impl Moves {
-    fn is_default(&self) -> bool {
-        *self == Self::default()
-    }
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+*value == T::default()
 }
 
-/// What metes does about the Nodes that a `Direct` CCM would take as backends although they are not its own.
+/// What metes does about other classes' Nodes, which a `Direct` CCM would use as load balancer backends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ForeignNodes {
     /// Nothing.
     #[default]
     Keep,
-    /// It labels them as no backends.
+    /// metes labels those Nodes as excluded from load balancers.
     Exclude,
 }
 
-/// One way for a Service to match.
+/// A rule that selects Services.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
 #[x_kube(validation = Rule::new("has(self.namespaceSelector) || has(self.labelSelector)")
@@ -318,6 +322,6 @@ pub enum UninitializedTaint {
     /// Nothing.
     #[default]
     Keep,
-    /// It lifts the taint.
+    /// metes removes the taint.
     Remove,
 }

@@ -6,19 +6,20 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-/// Limits on the owner's own Node deletions. They hold when the cloud is wrong: a failed login can read as "not found".
+/// Limits on the owner's Node deletions. They protect Nodes when the CCM takes a failed login for a missing machine.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
 pub struct Deletion {
-    /// How long a Node's Lease must have been silent before the Node may be deleted. With no Lease it counts from the
-    /// Node's creation.
+    /// How long after a Node's Lease was last renewed the Node may be deleted. If the Node has no Lease, the time
+    /// counts from the Node's creation.
     #[schemars(range(max = 604_800))]
     pub grace_period_seconds: u32,
-    /// How many Nodes may be deleted in one period: a number, or a percentage of the class's Nodes, which is at least 3.
-    /// Further deletions wait for the next period. Nodes that an autoscaler has marked for removal do not count.
+    /// How many Nodes may be deleted in one period: a number, or a percentage of the class's Nodes. A percentage always
+    /// allows at least 3. Further deletions wait for the next period. Nodes that an autoscaler has marked for removal
+    /// do not count.
     pub max_nodes: NodeBudget,
-    /// The length of a period, which starts with its first deletion.
+    /// The length of a period. A period starts with its first deletion.
     #[schemars(range(min = 1, max = 604_800))]
     pub period_seconds: u32,
 }
@@ -33,9 +34,9 @@ impl Default for Deletion {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "IntOrString", into = "IntOrString")]
 pub enum NodeBudget {
-    /// Exactly so many.
+    /// An exact number.
     Count(u32),
-    /// So many hundredths of the class's Nodes.
+    /// A percentage of the class's Nodes.
     Percent(u8),
 }
 

@@ -1,4 +1,4 @@
-//! What a class demands of a Node before it owns it.
+//! The evidence that a class requires before it owns a Node.
 
 use kube::KubeSchema;
 use schemars::JsonSchema;
@@ -9,19 +9,13 @@ use crate::{Pattern, keys};
 /// How much a class must know about a Node's origin.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum MinimumEvidence {
-    /// The Node's own word, or discovery.
+    /// Values that the kubelet reports, or discovery.
     #[default]
     SelfReported,
     /// The `requested-class` label, which no kubelet can write.
     Provisioned,
-    /// Evidence that one of its attestors has verified.
+    /// Evidence that one of the class's attestors has verified.
     Attested,
-}
-
-impl MinimumEvidence {
-    pub(crate) fn is_default(&self) -> bool {
-        *self == Self::default()
-    }
 }
 
 /// One kind of evidence that a class accepts, and what it must show.
@@ -31,24 +25,24 @@ impl MinimumEvidence {
     validation = Rule::new("[has(self.bootstrapToken), has(self.x509), has(self.jwt), has(self.aws)].exists_one(it, it)")
         .message("give exactly one of bootstrapToken, x509, jwt and aws"),
     validation = Rule::new("!has(self.aws) || (has(self.accounts) && size(self.accounts) > 0)")
-        .message("list your account IDs: AWS signs a document for every customer's instances")
+        .message("list your account IDs: without them, any AWS customer's instance would be accepted")
         .field_path(".accounts"),
     validation = Rule::new("!has(self.jwt) || has(self.jwt.trustDomain) || (has(self.subjects) && size(self.subjects) > 0) \
         || (has(self.accounts) && size(self.accounts) > 0)")
-        .message("give subjects, accounts or jwt.trustDomain: a public issuer signs tokens for anybody")
+        .message("give subjects, accounts or jwt.trustDomain: without them, anybody's token from a public issuer would be accepted")
 )]
 #[non_exhaustive]
 pub struct Attestor {
-    /// The bootstrap token that asked for the kubelet's certificate. Nothing runs on the Node.
+    /// Accepts the bootstrap token that requested the kubelet's certificate. Nothing needs to run on the Node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bootstrap_token: Option<BootstrapTokenAttestor>,
-    /// A certificate, such as an X.509-SVID, with a signature by its key.
+    /// Accepts a certificate, such as an X.509-SVID, with a signature by its private key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub x509: Option<X509Attestor>,
-    /// A token, such as a JWT-SVID or a GCP instance identity token.
+    /// Accepts a token, such as a JWT-SVID or a GCP instance identity token.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub jwt: Option<JwtAttestor>,
-    /// An AWS instance identity document. An instance attests one Node at a time.
+    /// Accepts an AWS instance identity document. An instance can attest only one Node at a time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aws: Option<AwsAttestor>,
     /// Patterns for the verified subject. Default: any.
@@ -67,8 +61,8 @@ pub struct Attestor {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub instances: Vec<Pattern>,
-    /// A pattern that the Node's providerID must fit, in which {subject}, {account}, {region}, {zone} and {instance}
-    /// stand for the verified facts, as in aws:///{zone}/{instance}. Default: the Node may name any machine.
+    /// A pattern that the Node's providerID must match, such as aws:///{zone}/{instance}. The verified values replace
+    /// {subject}, {account}, {region}, {zone} and {instance}. Default: the providerID is not checked.
     #[serde(rename = "providerID", default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     #[x_kube(validation = Rule::new("self.matches('^([^{}]|[{](subject|account|region|zone|instance)[}])*$')")
@@ -80,7 +74,7 @@ pub struct Attestor {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct BootstrapTokenAttestor {
-    /// Patterns, of which one of the token's groups must fit one, such as system:bootstrappers:aws-eu.
+    /// Patterns for the token's groups, such as system:bootstrappers:aws-eu. At least one group must match a pattern.
     #[schemars(length(min = 1, max = 16))]
     pub groups: Vec<Pattern>,
 }
@@ -90,7 +84,7 @@ pub struct BootstrapTokenAttestor {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct X509Attestor {
-    /// The authorities that the chain must lead to, as PEM or as a SPIFFE bundle.
+    /// The CA certificates that the chain must lead to, as PEM or as a SPIFFE bundle.
     pub bundle: ConfigMapKey,
     /// If set, the certificate must have a SPIFFE ID in this trust domain, which is then the subject.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -107,19 +101,19 @@ const TRUST_DOMAIN: &str = "^[a-z0-9._-]+$";
     validation = Rule::new("has(self.keys) != has(self.keysURL)").message("give exactly one of keys and keysURL"),
     validation = Rule::new("has(self.issuer) || has(self.trustDomain)")
         .message("give issuer, or trustDomain for JWT-SVIDs"),
-    validation = Rule::new("!has(self.keysCA) || has(self.keysURL)").message("keysCA goes with keysURL: remove it")
+    validation = Rule::new("!has(self.keysCA) || has(self.keysURL)").message("keysCA is used only with keysURL: remove keysCA")
 )]
 #[non_exhaustive]
 pub struct JwtAttestor {
-    /// What the claim iss must be.
+    /// The required value of the token's iss claim.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub issuer: Option<String>,
-    /// If set, the claim sub must be a SPIFFE ID in this trust domain.
+    /// If set, the token's sub claim must be a SPIFFE ID in this trust domain.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 255), regex(pattern = TRUST_DOMAIN))]
     pub trust_domain: Option<String>,
-    /// The claim aud must hold this, followed by /nodes/NAME/UID for the Node.
+    /// The token's aud claim must contain this value followed by /nodes/NAME/UID, with the Node's name and UID.
     #[serde(default = "audience")]
     #[schemars(length(min = 1, max = 253))]
     pub audience: String,
@@ -130,10 +124,10 @@ pub struct JwtAttestor {
     #[serde(rename = "keysURL", default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024), regex(pattern = "^https://[!-~]+$"))]
     pub keys_url: Option<String>,
-    /// The authorities of keysURL's server, as PEM. Default: those of the controller's system; its image has none.
+    /// The CA certificates of the keysURL server, as PEM. Default: the system's CAs, of which the metes image has none.
     #[serde(rename = "keysCA", default, skip_serializing_if = "Option::is_none")]
     pub keys_ca: Option<ConfigMapKey>,
-    /// Which claims hold the facts other than the subject.
+    /// The claims that hold the account, region, zone and instance.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claims: Option<Claims>,
 }
@@ -142,7 +136,7 @@ fn audience() -> String {
     keys::DEFAULT_AUDIENCE.into()
 }
 
-/// Where a token has its facts.
+/// The claims of a token that describe the machine.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Claims {
@@ -180,13 +174,13 @@ pub struct ConfigMapKey {
     /// The name of a ConfigMap in the namespace metes-system.
     #[schemars(length(min = 1, max = 253))]
     pub config_map: String,
-    /// A key of its data.
+    /// A key in the ConfigMap's data.
     #[schemars(length(min = 1, max = 253))]
     pub key: String,
 }
 
 impl Attestor {
-    /// Every ConfigMap value that it reads.
+    /// Every ConfigMap value that the attestor reads.
     pub fn config_maps(&self) -> impl Iterator<Item = &ConfigMapKey> {
         let of_jwt = self.jwt.iter().flat_map(|jwt| jwt.keys.iter().chain(&jwt.keys_ca));
         of_jwt.chain(self.x509.iter().map(|x509| &x509.bundle)).chain(self.aws.iter().map(|aws| &aws.certificates))

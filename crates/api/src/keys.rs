@@ -4,15 +4,15 @@ use crate::ClassName;
 
 /// Labels with this prefix hold a Node's stamp. NodeRestriction keeps kubelets from writing them.
 pub const STAMP_PREFIX: &str = "metes.node-restriction.kubernetes.io/";
-/// The Node label by which a provisioner, or `metes assign`, asks for a class.
+/// The Node label with which a provisioner, or `metes assign`, requests a class.
 pub const REQUESTED_CLASS: &str = "metes.node-restriction.kubernetes.io/requested-class";
 /// The Node label that holds `Owned`, `Pending`, `Unclaimed` or `Ignored`.
 pub const STATE: &str = "metes.node-restriction.kubernetes.io/state";
-/// The Node label that names its owner.
+/// The Node label that names the Node's owner.
 pub const OWNER: &str = "metes.node-restriction.kubernetes.io/owner";
-/// The Node label that names the first class to set its providerID or lift its uninitialized taint.
+/// The Node label that names the first class to set the providerID or remove the uninitialized taint.
 pub const CLAIMED_BY: &str = "metes.node-restriction.kubernetes.io/claimed-by";
-/// With a class's name after it, the Node label that holds that class's rights.
+/// Followed by a class's name, the Node label that holds that class's rights.
 pub const RIGHTS_PREFIX: &str = "rights.metes.node-restriction.kubernetes.io/";
 
 /// The Node label that names the only class with rights on the Node. Other classes' gateways are not sent such a Node.
@@ -29,38 +29,38 @@ pub const LENT_REQUEST: &str = "metes.node-restriction.kubernetes.io/lent-reques
 /// The type of the Node condition that holds a signed copy of the stamp, from which lost labels are restored.
 pub const STAMP_CONDITION: &str = "metes.dev/Stamp";
 
-/// The Node label that names the class that has accepted its evidence.
+/// The Node label that names the class that accepted the Node's evidence.
 pub const ATTESTED_CLASS: &str = "metes.node-restriction.kubernetes.io/attested-class";
 /// The Node label that holds the UID of the Node that was attested. On any other Node the attestation is void.
 pub const ATTESTED_UID: &str = "metes.node-restriction.kubernetes.io/attested-uid";
-/// The Node label that holds a digest of the instance that attests it, and so can attest no other Node.
+/// The Node label that holds a digest of the attesting instance, so that the instance can attest no other Node.
 pub const ATTESTED_INSTANCE: &str = "metes.node-restriction.kubernetes.io/attested-instance";
-/// The Node label that holds the reason for which its evidence was last refused.
+/// The Node label that holds the reason that the Node's evidence was last refused.
 pub const ATTESTATION_REFUSED: &str = "metes.node-restriction.kubernetes.io/attestation-refused";
 /// The Node label that holds a digest of [`ATTESTATION`], which a kubelet could otherwise rewrite unnoticed.
 pub const ATTESTATION_DIGEST: &str = "metes.node-restriction.kubernetes.io/attestation-digest";
 /// The Node annotation in which `metes attest` presents evidence. The controller removes it once it is accepted.
 pub const EVIDENCE: &str = "metes.dev/evidence";
-/// The Node annotation that tells people what its evidence showed, or why it was refused. No decision reads it.
+/// The Node annotation that reports what the evidence showed, or why it was refused. No decision reads it.
 pub const ATTESTATION: &str = "metes.dev/attestation";
 /// The CertificateSigningRequest annotation that holds the UID of the one Node that it has attested.
 pub const ATTESTED_NODE: &str = "metes.dev/attested-node-uid";
-/// How the audience of a token for a Node begins, unless its class says otherwise.
+/// The prefix of a token's audience, unless the attestor sets another.
 pub const DEFAULT_AUDIENCE: &str = "metes.dev";
 
-/// The Node label that hides it from every CCM, whatever else is set. No kubelet can write it.
+/// The Node label that hides a Node from every CCM, whatever else is set. No kubelet can write it.
 pub const EXCLUDE_NODE: &str = "service.beta.kubernetes.io/exclude-node";
-/// The Node label that hides it from every CCM, unless its value is `false` or a class was requested.
+/// The Node label that hides a Node from every CCM, unless its value is `false` or a class was requested.
 pub const IGNORE: &str = "metes.dev/ignore";
 /// Alibaba's label with the meaning of [`IGNORE`], whatever its value.
 pub const ALIBABA_EXCLUDE_NODE: &str = "service.alibabacloud.com/exclude-node";
 /// The Node label that names a class, or a `--cloud-provider`.
 pub const CLOUD_PROVIDER: &str = "node.kubernetes.io/cloud-provider";
-/// The Node label that keeps it out of load balancers.
+/// The Node label that keeps a Node out of load balancers.
 pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
-/// The value of that label where the controller has set it, for a `Direct` CCM. Gateways mask it off.
+/// The value that the controller gives that label, for a `Direct` CCM. Gateways hide a label with this value.
 pub const EXCLUDED_BY_METES: &str = "metes";
-/// With a class's name after it, the Node annotation that this class sees as the providerID while it only observes.
+/// Followed by a class's name, the Node annotation that an observing class sees as the providerID.
 pub const PROVIDER_ID_ALIAS_PREFIX: &str = "provider-id.metes.dev/";
 
 /// The taint of a Node that waits for a CCM.
@@ -70,12 +70,12 @@ pub const TO_BE_DELETED_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 /// The taint of a Node whose machine is stopped.
 pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
 
-/// The Service label that asks for a class. On objects that the controller keeps, it names the class they serve.
+/// The Service label that requests a class. On objects that the controller manages, it names the class they are for.
 pub const CLASS: &str = "metes.dev/class";
-/// With a class's name after it, the `spec.loadBalancerClass` that asks for that class.
+/// Followed by a class's name, the `spec.loadBalancerClass` that requests that class.
 pub const LOAD_BALANCER_CLASS_PREFIX: &str = "metes.dev/";
-/// With a class's name after it, the type of the Service condition that names its owner, and the key of the label from
-/// which that condition is restored.
+/// Followed by a class's name, the type of the Service condition that names the owner. It is also the key of the label
+/// from which that condition is restored.
 pub const OWNER_CONDITION_PREFIX: &str = "owner.metes.dev/";
 /// The type of the Service condition whose message lists the owner's finalizers, so that a lost one can be put back.
 pub const CLEANUP_OWED_CONDITION: &str = "metes.dev/CleanupOwed";
@@ -85,7 +85,7 @@ pub const MOVE_APPROVED_CONDITION: &str = "metes.dev/MoveApproved";
 pub const FOREIGN_LOAD_BALANCER_CLASS: &str = "metes.dev/Foreign";
 /// The finalizer that a stock CCM puts on a Service.
 pub const STOCK_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
-/// What [`STOCK_FINALIZER`] is stored as on a Service with a `metes.dev/` load balancer class.
+/// The name under which [`STOCK_FINALIZER`] is stored on a Service with a `metes.dev/` load balancer class.
 pub const CLEANUP_FINALIZER: &str = "metes.dev/cleanup";
 
 /// The Service annotation that asks the inventory CCM for one address, or one of each IP family.
@@ -113,10 +113,10 @@ pub const BGP_KEPT_BY_SUFFIX: &str = "/bgp-kept-by";
 pub const GROUP: &str = "metes.dev";
 /// The `apiVersion` of a [`CloudClass`](crate::CloudClass).
 pub const API_VERSION: &str = "metes.dev/v1alpha1";
-/// The annotation on a class that `run --hybrid-cloud` made, with the CCM's `--cloud-config` path. It tells a second
-/// cloud account from a second replica.
+/// The annotation on a class that `run --hybrid-cloud` created, with the CCM's `--cloud-config` path. It distinguishes
+/// a second cloud account from a second replica.
 pub const CLOUD_CONFIG: &str = "metes.dev/cloud-config";
-/// The finalizer that holds a class while it owns something.
+/// The finalizer that keeps a class from being deleted while it owns an object.
 pub const CLASS_FINALIZER: &str = "metes.dev/in-use";
 /// The label of a class that `metes try` has made. Its value is [`RUNNING`] or [`ABANDONED`].
 pub const TRIAL: &str = "metes.dev/trial";
@@ -132,7 +132,7 @@ pub const NAMESPACE: &str = "metes-system";
 pub const STAMP_KEY_LEASE: &str = "stamp-key";
 /// The annotation of that Lease that holds the key.
 pub const STAMP_KEY: &str = "metes.dev/stamp-key";
-/// With a process's ID after it, the annotation of a heartbeat Lease by which a gateway says that it serves.
+/// Followed by a process's ID, the annotation on a heartbeat Lease by which a gateway reports that it is serving.
 pub const GATEWAY_PREFIX: &str = "gateway.metes.dev/";
 /// The label, and its value, on the heartbeat Leases.
 pub const HEARTBEAT: (&str, &str) = ("app.kubernetes.io/component", "heartbeat");
@@ -145,7 +145,7 @@ pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "metes-con
 pub const GUARD_POLICIES: [&str; 2] = ["nodes.guard.metes.dev", "services.guard.metes.dev"];
 /// The admission policies that only warn, for classes with `enforcement: Audit`.
 pub const AUDIT_POLICIES: [&str; 2] = ["nodes.audit.metes.dev", "services.audit.metes.dev"];
-/// How the names of the admission policies of `metes protect` end.
+/// The suffix of the names of the admission policies that `metes protect` creates.
 pub const PROTECT_POLICY_SUFFIX: &str = ".protect.metes.dev";
 /// The annotation on a guard policy that holds a digest of its spec.
 pub const SPEC_DIGEST: &str = "metes.dev/spec-digest";

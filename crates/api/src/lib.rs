@@ -10,17 +10,14 @@
 //! assert_eq!(spec.nodes.deletion.grace_period_seconds, 120);
 //! # Ok::<(), serde_json::Error>(())
 //! ```
+#![allow(unreachable_pub, reason = "KubeSchema derives a private copy of each struct")]
 
-#[allow(unreachable_pub, reason = "KubeSchema derives a private copy of each struct")]
 mod class;
 mod deletion;
-#[allow(unreachable_pub, reason = "KubeSchema derives a private copy of each struct")]
 mod duties;
-#[allow(unreachable_pub, reason = "KubeSchema derives a private copy of each struct")]
 mod evidence;
 pub mod keys;
 mod name;
-#[allow(unreachable_pub, reason = "KubeSchema derives a private copy of each struct")]
 mod selector;
 mod status;
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 const KEY: &str = r"^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 const VALUE: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$";
 
-/// A query on labels. All of its parts must hold; an empty selector matches everything.
+/// A label selector. All of its requirements must be met. An empty selector matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LabelSelector {
@@ -20,7 +20,7 @@ pub struct LabelSelector {
         "additionalProperties" = {"type": "string", "maxLength": 63, "pattern": VALUE}
     ))]
     pub match_labels: BTreeMap<String, String>,
-    /// Further requirements.
+    /// Further requirements, which must all be met.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub match_expressions: Vec<Requirement>,
@@ -46,12 +46,12 @@ pub struct Requirement {
 /// How a label is compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Operator {
-    /// It has one of the values.
+    /// The label has one of the values.
     In,
-    /// It is absent, or has none of the values.
+    /// The label is absent, or has none of the values.
     NotIn,
-    /// It is present.
+    /// The label is present.
     Exists,
-    /// It is absent.
+    /// The label is absent.
     DoesNotExist,
 }

@@ -8,23 +8,23 @@ use serde::{Deserialize, Serialize};
 
 use crate::CloudClass;
 
-/// What the controller has seen of a class.
+/// The state of a class, as the controller last observed it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct CloudClassStatus {
-    /// How many Nodes it owns, ignored ones included.
+    /// The number of Nodes that the class owns, including ignored ones.
     #[serde(default)]
     pub nodes: u32,
-    /// How many Nodes are offered to it for discovery.
+    /// The number of Nodes that are offered to the class for discovery.
     #[serde(default)]
     pub pending_nodes: u32,
-    /// How many Services it owns, those that it is releasing included.
+    /// The number of Services that the class owns, including those that it is releasing.
     #[serde(default)]
     pub services: u32,
-    /// Accepted: in no conflict with an older class. Programmed: the guard is in force for it. Synced: every object has
-    /// been stamped. Ready: these three have held together, so its gateway serves. Connected: its gateway is running.
-    /// RoutesAllowed: no other class's routes can overlap with its own.
+    /// Accepted: the class does not conflict with an older class. Programmed: the guard is in force for the class.
+    /// Synced: every object has been stamped. Ready: those three have all been true, so the gateway serves the CCM.
+    /// Connected: the class's gateway is running. RoutesAllowed: no other class's routes can overlap with this class's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -33,40 +33,40 @@ pub struct CloudClassStatus {
 /// The conditions of a class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ConditionType {
-    /// It is valid, and in no conflict with an older class.
+    /// The class is valid, and does not conflict with an older class.
     Accepted,
-    /// A dry-run write has shown the guard to be in force for it.
+    /// A dry-run write has shown that the guard is in force for the class.
     Programmed,
     /// Every object has been stamped.
     Synced,
-    /// Its gateway's heartbeat is fresh.
+    /// The heartbeat of the class's gateway is recent.
     Connected,
-    /// No other class's routes can overlap with its own. Only where it has routes enabled.
+    /// No other class's routes can overlap with this class's. Present only if the class enables routes.
     RoutesAllowed,
-    /// `Accepted`, `Programmed` and `Synced` have held together. A later edit does not drop it.
+    /// `Accepted`, `Programmed` and `Synced` have all been true at once. A later edit does not reset it.
     Ready,
 }
 
-/// Why a condition of a class is as it is.
+/// The reason of a class's condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     /// `Accepted` is true.
     Accepted,
-    /// `Accepted` is false: an older class, or the controller itself, has one of its identities.
+    /// `Accepted` is false: an older class, or the controller itself, has one of the class's identities.
     IdentityConflict,
-    /// `Accepted` is false: it delegates a duty to a class that does not exist, or has no CCM.
+    /// `Accepted` is false: a duty is delegated to a class that does not exist or has no CCM.
     InvalidDelegation,
     /// `Programmed` is true.
     Programmed,
     /// `Programmed` is false: the API server has not loaded the guard yet.
     Pending,
-    /// `Programmed` is false: the guard, or the gateway's rights, could not be written.
+    /// `Programmed` is false: the guard, or the gateway's RBAC, could not be written.
     WriteFailed,
     /// `Synced` is true.
     Synced,
     /// `Synced` is false: some objects have yet to be stamped.
     Stamping,
-    /// `Synced` is false: something that was there before the class must be assigned first.
+    /// `Synced` is false: objects that existed before the class must be assigned first.
     AdoptionRequired,
     /// `Connected` is true.
     Connected,
@@ -78,7 +78,7 @@ pub enum Reason {
     RoutesAllowed,
     /// `RoutesAllowed` is false: another class may use the same range in the same route table.
     RouteConflict,
-    /// `Ready` is true. While it is false, it has the reason of the first condition that is.
+    /// `Ready` is true. While `Ready` is false, it has the reason of the first false condition.
     Ready,
 }
 

@@ -4,8 +4,8 @@ use std::fmt;
 
 macro_rules! reasons {
     ($($(#[$doc:meta])* $name:ident,)*) => {
-        /// Why evidence is refused. Where several attestors refuse it, the reason that comes last here is given, since
-        /// that attestor came nearest to accepting it.
+        /// Why evidence is refused. If several attestors refuse it, the reason that comes last in this list is
+        /// reported, because that attestor came closest to accepting the evidence.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum Reason { $($(#[$doc])* $name,)* }
 
@@ -17,60 +17,60 @@ macro_rules! reasons {
 }
 
 reasons! {
-    /// The bootstrap token is in none of the groups, or the request was made without one.
+    /// The bootstrap token is in none of the attestor's groups, or the CSR was made without a token.
     WrongGroup,
     /// No class has an attestor for this kind of evidence.
     NoAttestor,
-    /// It is over 32 KiB.
+    /// The evidence is over 32 KiB.
     TooLarge,
     /// The chain has more than 8 certificates.
     ChainTooLong,
-    /// It cannot be read.
+    /// The evidence cannot be parsed.
     Malformed,
-    /// The SPIFFE ID is of another trust domain, or there is none.
+    /// The SPIFFE ID is missing, or is in another trust domain.
     WrongTrustDomain,
     /// The token's issuer, or the chain's root, is not the attestor's.
     UnknownIssuer,
-    /// It is unsigned, or signed with a shared secret or an unknown algorithm.
+    /// The evidence is unsigned, or is signed with a shared secret or an unknown algorithm.
     ForbiddenAlgorithm,
-    /// The issuer has no key of the token's key ID.
+    /// The issuer has no key with the token's key ID.
     UnknownKey,
     /// The key is not of the type that the algorithm needs.
     WrongKeyType,
     /// The signature is wrong.
     BadSignature,
-    /// The certificate is an authority's.
+    /// The certificate is a CA certificate.
     CaAsLeaf,
-    /// The chain breaks a rule of X.509, or is not for clients' signatures.
+    /// The chain breaks a rule of X.509, or is not valid for client signatures.
     BadCertificate,
-    /// The token is for somebody else.
+    /// The token's audience is not a Node.
     WrongAudience,
-    /// The certificate request was not approved, or not signed.
+    /// The CSR was not approved, or not signed.
     NotApproved,
-    /// It is not valid yet.
+    /// The evidence is not valid yet.
     NotYetValid,
-    /// It is valid no more.
+    /// The evidence has expired.
     Expired,
-    /// It was made for another Node, or for an earlier one of this name.
+    /// The evidence was made for another Node, or for an earlier Node with this name.
     OtherNode,
-    /// Tokens of different groups have got certificates for this name.
+    /// Users in different groups got certificates for this Node name.
     RivalRequests,
-    /// It is genuine, and a fact fits none of the attestor's patterns.
+    /// The evidence is genuine, but a fact matches none of the attestor's patterns.
     FactMismatch,
-    /// It is genuine, and the Node's providerID is not the one that follows from it.
+    /// The evidence is genuine, but the Node's providerID does not match it.
     WrongProviderId,
-    /// It is genuine, and the class cannot have the Node.
+    /// The evidence is genuine, but the class cannot own the Node.
     ClassRefuses,
-    /// The attestor's bundle or keys cannot be had.
+    /// The attestor's bundle or keys are unavailable.
     TrustUnavailable,
-    /// Several classes accept it equally.
+    /// Several classes with the same priority accept the evidence.
     Ambiguous,
-    /// The instance attests another Node.
+    /// The instance already attests another Node.
     InstanceTaken,
 }
 
 impl Reason {
-    /// Whether the same evidence may well be accepted in a moment, with nobody's help.
+    /// Whether the same evidence may be accepted shortly, without anybody's help.
     pub fn may_pass(self) -> bool {
         matches!(self, Self::UnknownKey | Self::NotYetValid | Self::TrustUnavailable)
     }
@@ -89,13 +89,13 @@ impl fmt::Display for Reason {
 /// Evidence that is refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EvidenceError {
-    /// Why, for programs.
+    /// The reason, for programs.
     pub reason: Reason,
-    /// Why, and the fix. It does not depend on the time, so that asking again changes nothing.
+    /// The cause and the fix. It does not depend on the current time, so verifying again causes no new write.
     pub message: String,
 }
 
-/// A Node's own text as a message shows it: quoted, on one line, and of bounded length.
+/// Formats text that a Node supplied for a message: quoted, on one line, and of bounded length.
 pub(crate) fn shown(text: impl fmt::Display) -> String {
     const LIMIT: usize = 160;
     let text = text.to_string();

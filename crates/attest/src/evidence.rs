@@ -14,7 +14,7 @@ use crate::{EvidenceError, Reason, error::shown};
 
 const MAX_BYTES: usize = 32 * 1024;
 const MAX_CHAIN: usize = 8;
-/// How long a signature holds: enough for a controller that is down for a while, and for a wrong clock.
+/// How long a signature is valid. It allows for a controller that is down for a while, and for a wrong clock.
 pub(crate) const LIFETIME: SignedDuration = SignedDuration::from_hours(1);
 
 /// The ways to prove possession of a key, by their JOSE names.
@@ -51,28 +51,29 @@ pub(crate) struct Possession {
 }
 
 impl Possession {
-    /// What is signed. Its first line keeps the signature from meaning anything in another protocol.
+    /// The text that is signed. Its first line keeps the signature from being valid in another protocol.
     pub(crate) fn statement(&self) -> String {
         format!("metes.dev/evidence/v1\n{}\n{}\n{}", self.node, self.uid, self.expires.as_second())
     }
 }
 
-/// Input from which no evidence can be made. The message never quotes it, since it can hold a key.
+/// Input from which no evidence can be made. The message never quotes the input, which may contain a key.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Unusable(pub(crate) String);
 
-/// The audience of a token for one Node. `base` is the attestor's.
+/// The audience of a token for one Node. `base` is the attestor's `audience`.
 pub fn audience(base: &str, node: &str, uid: &str) -> String {
     format!("{base}/nodes/{node}/{uid}")
 }
 
 impl Evidence {
-    /// Signs for a Node with the first private key in `pem`, whose certificates are its chain, the leaf first.
+    /// Signs evidence for a Node with the first private key in `pem`. The certificates in `pem` are the chain, leaf
+    /// first.
     pub fn from_pem(pem: &str, node: &str, uid: &str, now: Timestamp) -> Result<Self, Unusable> {
         let chain = crate::certificates(pem).map_err(Unusable)?;
         let key = PrivateKeyDer::from_pem_slice(pem.as_bytes())
-            .map_err(|_| Unusable("it has no unencrypted private key in PEM; give the certificate's key too".into()))?;
+            .map_err(|_| Unusable("no unencrypted PEM private key was found; give the certificate's key too".into()))?;
         Self::signed(chain, key, node, uid, now)
     }
 
@@ -84,15 +85,15 @@ impl Evidence {
         now: Timestamp,
     ) -> Result<Self, Unusable> {
         let unsupported =
-            || Unusable("its key is of an unsupported type; use ECDSA, Ed25519, or RSA of 2048 bits or more".into());
+            || Unusable("the key's type is not supported; use ECDSA, Ed25519, or RSA of 2048 bits or more".into());
         let key = rustls::crypto::aws_lc_rs::sign::any_supported_type(&key).map_err(|_| unsupported())?;
         let pair = CertifiedKey::new(chain, key);
         pair.keys_match().map_err(|error| match error {
             rustls::Error::InconsistentKeys(_) => {
-                Unusable("its key is not that of its first certificate; put the machine's own one first".into())
+                Unusable("the key does not match the first certificate; put the machine's certificate first".into())
             }
             _ => Unusable(
-                "its first certificate is damaged, or not of X.509 version 3; issue it with an extension, such as \
+                "the first certificate is damaged, or is not X.509 version 3; issue it with an extension, such as \
                  extendedKeyUsage=clientAuth"
                     .into(),
             ),
@@ -113,28 +114,28 @@ impl Evidence {
         Ok(Self(Form::X509(possession)))
     }
 
-    /// Takes a token, which its issuer must have made for the Node's [`audience`].
+    /// Wraps a token, which must have been issued for the Node's [`audience`].
     ///
-    /// Whoever can read Nodes will see it, so a token that is good for anything else is not taken.
+    /// Anyone who can read Nodes will see the token, so a token with any other audience is refused.
     pub fn from_token(token: &str, audience: &str) -> Result<Self, Unusable> {
         let token = token.trim();
         let claims = jsonwebtoken::dangerous::insecure_decode_claims(token)
-            .map_err(|_| Unusable("it is not a JWT, which has three parts in base64url with dots between".into()))?;
+            .map_err(|_| Unusable("the input is not a JWT, which has three base64url parts separated by dots".into()))?;
         match crate::attestor::audiences(&claims)[..] {
             [only] if only == audience => Ok(Self(Form::Jwt(token.into()))),
             ref others => Err(Unusable(format!(
-                "its audience is {}; have it issued for {audience} alone",
+                "the token's audience is {}; request a token whose only audience is {audience}",
                 shown(others.join(", "))
             ))),
         }
     }
 
-    /// Takes an instance identity document, byte for byte as AWS gave it, followed by its signature in base64.
+    /// Wraps an instance identity document, exactly as AWS returned it, followed by its signature in base64.
     pub fn from_instance_document(text: &str) -> Result<Self, Unusable> {
         let (document, signature) = text.trim().split_at(text.trim().rfind('}').map_or(0, |end| end + 1));
         let signature: String = signature.split_whitespace().collect();
         if !document.starts_with('{') || signature.is_empty() || BASE64_STANDARD.decode(&signature).is_err() {
-            let form = "it must be instance-identity/document, followed by instance-identity/signature in base64";
+            let form = "the input must be instance-identity/document, followed by instance-identity/signature in base64";
             return Err(Unusable(form.into()));
         }
         Ok(Self(Form::Aws { document: document.into(), signature }))
@@ -147,22 +148,23 @@ impl Evidence {
         Ok(text)
     }
 
-    /// Reads the annotation as far as its outer form.
+    /// Parses the annotation, without verifying the evidence in it.
     pub(crate) fn decode(text: &str) -> Result<Self, EvidenceError> {
         if text.len() > MAX_BYTES {
-            return Err(Reason::TooLarge.because(format!("it has {} bytes, and the limit is {MAX_BYTES}", text.len())));
+            let message = format!("the evidence has {} bytes, and the limit is {MAX_BYTES}", text.len());
+return Err(Reason::TooLarge.because(message));
         }
         match serde_json::from_str(text) {
             Ok(Form::X509(Possession { chain, .. })) if chain.len() > MAX_CHAIN => Err(Reason::ChainTooLong
-                .because(format!("its chain has {} certificates, and the limit is {MAX_CHAIN}", chain.len()))),
+                .because(format!("the chain has {} certificates, and the limit is {MAX_CHAIN}", chain.len()))),
             Ok(form) => Ok(Self(form)),
             Err(error) => {
-                Err(Reason::Malformed.because(format!("it is not what `metes attest` writes: {}", shown(error))))
+                Err(Reason::Malformed.because(format!("the evidence is not in the format of `metes attest`: {}", shown(error))))
             }
         }
     }
 
-    /// The field of the attestors that can verify it.
+    /// The name of the attestor field that can verify this evidence.
     pub(crate) fn kind(&self) -> &'static str {
         match self.0 {
             Form::X509(_) => "x509",

@@ -1,4 +1,4 @@
-//! What evidence shows, and whether a class wants that.
+//! What evidence shows, and whether an attestor allows that.
 
 use metes_api::Attestor;
 use metes_policy::pattern;
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{EvidenceError, Reason, error::shown};
 
-/// What verified evidence shows about a machine. A fact that it does not show is empty, and fits no pattern.
+/// What verified evidence shows about a machine. A fact that the evidence lacks is empty, and matches no pattern.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Facts {
@@ -23,9 +23,9 @@ impl Facts {
         let parts = id.strip_prefix("spiffe://").and_then(|rest| rest.split_once('/'));
         let Some((_, path)) = parts.filter(|(domain, _)| *domain == trust_domain) else {
             return Err(Reason::WrongTrustDomain
-                .because(format!("{} is no SPIFFE ID in the trust domain {trust_domain}", shown(id))));
+                .because(format!("{} is not a SPIFFE ID in the trust domain {trust_domain}", shown(id))));
         };
-        // As the standard has it. With dots or escapes, an ID could fit a pattern for another path.
+        // The SPIFFE standard's rule. With dot segments or escapes, an ID could match a pattern for another path.
         let is_segment = |segment: &str| {
             !["", ".", ".."].contains(&segment)
                 && segment.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-".contains(&it))
@@ -37,7 +37,7 @@ impl Facts {
         Ok(Self { subject: id.into(), account: trust_domain.into(), instance, ..Self::default() })
     }
 
-    /// Each fact that it shows, by name.
+    /// Each fact that is not empty, with its name.
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let Self { subject, account, region, zone, instance } = self;
         [("subject", subject), ("account", account), ("region", region), ("zone", zone), ("instance", instance)]
@@ -47,10 +47,10 @@ impl Facts {
 
     fn get(&self, name: &str) -> Result<&str, EvidenceError> {
         let value = self.iter().find_map(|(candidate, value)| (candidate == name).then_some(value));
-        value.ok_or_else(|| Reason::FactMismatch.because(format!("it shows no {name}, which the attestor asks for")))
+        value.ok_or_else(|| Reason::FactMismatch.because(format!("the attestor needs the {name}, but the evidence has none")))
     }
 
-    /// Whether `wanted` accepts them, for a Node with this providerID.
+    /// Whether the attestor `wanted` allows these facts, for a Node with this providerID.
     pub(crate) fn satisfy(&self, wanted: &Attestor, provider_id: Option<&str>) -> Result<(), EvidenceError> {
         let Attestor { subjects, accounts, regions, instances, .. } = wanted;
         let lists = [("subject", subjects), ("account", accounts), ("region", regions), ("instance", instances)];
@@ -58,21 +58,21 @@ impl Facts {
             let value = self.get(name)?;
             if !pattern::allows(patterns, value) {
                 return Err(Reason::FactMismatch.because(format!(
-                    "its {name} is {}, and {name}s allows {}",
+                    "the verified {name} is {}, but the attestor's {name}s allow only {}",
                     shown(value),
                     pattern::quoted(patterns)
                 )));
             }
         }
         let Some(template) = &wanted.provider_id else { return Ok(()) };
-        // Split before it is filled in, so that a star in a fact stays text.
+        // Split before filling in the facts, so that a `*` in a fact is not a wildcard.
         let parts = template.split('*').map(|part| self.fill(part)).collect::<Result<Vec<_>, _>>()?;
-        // One that is not set yet could be set to anything later. Once set, it cannot change.
+        // An unset providerID is refused, because it could later be set to anything. Once set, it cannot change.
         if provider_id.is_some_and(|id| pattern::matches_parts(parts.iter(), id)) {
             return Ok(());
         }
         Err(Reason::WrongProviderId.because(format!(
-            "the Node's providerID is {}, and must be {}; register it with the kubelet's --provider-id",
+            "the Node's providerID is {}, but must be {}; register the Node with the kubelet's --provider-id",
             provider_id.map_or("not set".into(), shown),
             shown(parts.join("*"))
         )))

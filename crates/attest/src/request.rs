@@ -10,42 +10,42 @@ use crate::digest;
 
 /// The signer of kubelets' client certificates.
 pub const KUBELET_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
-/// How the user of every bootstrap token begins.
+/// The prefix of every bootstrap token's user name.
 pub(crate) const TOKEN_USER: &str = "system:bootstrap:";
 /// The longest name that a Node can have.
 const MAX_NAME: usize = 253;
 
-/// Overlong text gives way to its digest. To drop its request instead would let a rival hide.
+/// Replaces overlong text with its digest. Dropping the CSR instead would hide a competing CSR.
 fn bounded(text: String) -> String {
     if text.len() <= MAX_NAME { text } else { digest(&text) }
 }
 
-/// A request for a kubelet's first certificate. The API server, not its author, has filled in who made it.
+/// A CSR for a kubelet's first certificate. The API server fills in the user and groups, so they can be trusted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Request {
-    /// Its name.
+    /// The CSR's name.
     pub name: String,
-    /// Its resourceVersion.
+    /// The CSR's resourceVersion.
     pub version: String,
     /// The Node that the certificate is for.
     pub node: String,
-    /// The UID of the Node that it has attested.
+    /// The UID of the Node that the CSR has attested.
     pub spent_on: Option<String>,
     pub(crate) created: Timestamp,
     pub(crate) user: String,
     /// Sorted.
     pub(crate) groups: Vec<String>,
-    /// Whether it was approved and signed.
+    /// Whether the CSR was approved and signed.
     pub issued: bool,
 }
 
 impl Request {
-    /// `None` for any other request, such as a kubelet's renewal, and for one that is neither issued nor a token's.
+    /// `None` for any other CSR, such as a kubelet's renewal, and for an unissued CSR that no bootstrap token made.
     pub fn read(object: CertificateSigningRequest) -> Option<Self> {
         let CertificateSigningRequest { metadata, spec, status } = object;
         let der = CertificateSigningRequestDer::from_pem_slice(&spec.request.0).ok()?;
         let (_, request) = X509CertificationRequest::from_der(&der).ok()?;
-        // Of several, Kubernetes takes the last.
+        // If there are several common names, Kubernetes uses the last.
         let kubelet = request.certification_request_info.subject.iter_common_name().last()?.as_str().ok()?;
         let user = spec.username.filter(|user| user != kubelet && spec.signer_name == KUBELET_SIGNER)?;
         let status = status.unwrap_or_default();

@@ -1,4 +1,4 @@
-//! What came of a Node's evidence, and how that is kept on the Node.
+//! The result of verifying a Node's evidence, and how it is stored on the Node.
 
 use std::collections::BTreeMap;
 
@@ -26,32 +26,32 @@ pub struct Attestation {
     pub kind: &'static str,
     /// What the evidence shows.
     pub facts: Facts,
-    /// If the evidence names no Node: a digest of its instance, which must attest no other.
+    /// For evidence that names no Node: a digest of the instance, which must attest no other Node.
     pub instance: Option<String>,
-    /// The requests that must be marked as spent on this Node before it is attested.
+    /// The CSRs that must be marked as used by this Node before the Node is attested.
     pub spends: Vec<Request>,
 }
 
-/// What came of a Node's evidence.
+/// The result of verifying a Node's evidence.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Verdict {
-    /// The [`digest`] of the annotation that was judged, if there was one.
+    /// The [`digest`] of the evidence annotation, if there was one.
     pub evidence: Option<String>,
     /// The outcome.
     pub outcome: Result<Attestation, EvidenceError>,
 }
 
-/// A verdict for people, as the annotation [`keys::ATTESTATION`] holds it.
+/// A verdict as the annotation [`keys::ATTESTATION`] reports it to people.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
     /// `Accepted`, or the [`Reason`] of the refusal.
     pub result: String,
-    /// The same in words.
+    /// The result in words.
     pub message: String,
     /// What accepted evidence has shown.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub facts: Option<Facts>,
-    /// The [`digest`] of the annotation that was judged.
+    /// The [`digest`] of the evidence annotation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evidence: Option<String>,
 }
@@ -75,7 +75,7 @@ fn seal(node: &Node, report: &str) -> String {
 }
 
 impl Verdict {
-    /// The result of a verdict that is no refusal.
+    /// The result if the evidence is accepted.
     pub const ACCEPTED: &str = "Accepted";
 
     /// [`Self::ACCEPTED`], or the reason of the refusal.
@@ -83,24 +83,24 @@ impl Verdict {
         self.outcome.as_ref().map_or_else(|refusal| refusal.reason.to_string(), |_| Self::ACCEPTED.into())
     }
 
-    /// Refuses it after all, since its instance attests the Node `holder`.
+    /// Turns the verdict into a refusal, because the instance already attests the Node `holder`.
     pub fn yield_to(&mut self, holder: &str) {
         self.outcome = Err(Reason::InstanceTaken.because(format!(
-            "its instance already attests Node {holder}. If that Node is stale or false: kubectl delete node {holder}"
+            "the instance already attests Node {holder}; if that Node is stale or fake, `kubectl delete node {holder}`"
         )));
     }
 
-    /// The verdict as an Event gives it.
+    /// The verdict as an Event.
     pub fn finding(&self) -> Finding {
         match &self.outcome {
             Ok(Attestation { class, kind, facts, .. }) => {
                 let facts = metes_policy::list(facts.iter().map(|(name, value)| format!("{name} {}", shown(value))));
-                let message = format!("Class {class} has accepted its {kind} evidence: {facts}.");
+                let message = format!("Class {class} accepted the Node's {kind} evidence: {facts}.");
                 Finding { reason: "Attested", message, needs_attention: false }
             }
             Err(EvidenceError { reason, message }) => Finding {
                 reason: "AttestationRefused",
-                message: format!("Its evidence is refused ({reason}): {message}."),
+                message: format!("The Node's evidence was refused ({reason}): {message}."),
                 needs_attention: true,
             },
         }
@@ -112,7 +112,7 @@ impl Verdict {
         serde_json::json!(Report { result: self.result(), message, facts, evidence: self.evidence.clone() }).to_string()
     }
 
-    /// The labels to set on `node`, and with `None` to remove. There are none once it holds this verdict.
+    /// The label changes that store this verdict on `node`. `None` removes a label.
     pub fn labels(&self, node: &Node) -> BTreeMap<String, Option<String>> {
         let mut labels = BTreeMap::from(ATTESTATION_LABELS.map(|key| (key, None)));
         labels.insert(keys::ATTESTATION_DIGEST, Some(seal(node, &self.report())));
@@ -128,7 +128,7 @@ impl Verdict {
         labels.into_iter().map(|(key, value)| (key.into(), value)).collect()
     }
 
-    /// The annotations to write with [`Self::labels`]. Evidence that has served is removed, so that nobody can copy it.
+    /// The annotations to write with [`Self::labels`]. Accepted evidence is removed, so that nobody can copy it.
     pub fn annotations(&self) -> BTreeMap<String, Option<String>> {
         let served = self.outcome.is_ok().then(|| (keys::EVIDENCE.into(), None));
         served.into_iter().chain([(keys::ATTESTATION.into(), Some(self.report()))]).collect()

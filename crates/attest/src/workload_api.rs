@@ -1,6 +1,6 @@
 //! Evidence from the SPIFFE Workload API.
 //!
-//! Two gRPC calls, made with `h2` and `prost`. A gRPC framework would turn HTTP/2 on in every gateway's client too.
+//! The two gRPC calls use `h2` and `prost`, because a gRPC framework would also enable HTTP/2 in the gateway's client.
 
 use std::path::Path;
 
@@ -16,21 +16,23 @@ use crate::{Evidence, Unusable, error::shown};
 
 const MAX_MESSAGE: usize = 4 << 20;
 
+/// `X509SVIDResponse` or `JWTSVIDResponse`. The fields that are read have the same tags and wire types in both.
 #[derive(Message)]
-struct X509Response {
-    #[prost(message, repeated, tag = "1")]
-    svids: Vec<X509Svid>,
+struct Response {
+#[prost(message, repeated, tag = "1")]
+svids: Vec<Svid>,
 }
 
 #[derive(Message)]
-struct X509Svid {
-    #[prost(string, tag = "1")]
-    id: String,
-    /// DER certificates, one after another.
-    #[prost(bytes = "vec", tag = "2")]
-    chain: Vec<u8>,
-    #[prost(bytes = "vec", tag = "3")]
-    key: Vec<u8>,
+struct Svid {
+#[prost(string, tag = "1")]
+id: String,
+/// Concatenated DER certificates, or a token.
+#[prost(bytes = "vec", tag = "2")]
+document: Vec<u8>,
+/// Meaningful only for an X.509-SVID.
+#[prost(bytes = "vec", tag = "3")]
+key: Vec<u8>,
 }
 
 #[derive(Message)]
@@ -39,21 +41,7 @@ struct JwtRequest {
     audience: Vec<String>,
 }
 
-#[derive(Message)]
-struct JwtResponse {
-    #[prost(message, repeated, tag = "1")]
-    svids: Vec<JwtSvid>,
-}
-
-#[derive(Message)]
-struct JwtSvid {
-    #[prost(string, tag = "1")]
-    id: String,
-    #[prost(string, tag = "2")]
-    token: String,
-}
-
-/// Signs for a Node with the X.509-SVID of this SPIFFE ID, or else the default one.
+/// Signs evidence for a Node with the X.509-SVID that has this SPIFFE ID, or with the default SVID.
 pub async fn x509(
     socket: &Path,
     id: Option<&str>,
@@ -61,9 +49,8 @@ pub async fn x509(
     uid: &str,
     now: Timestamp,
 ) -> Result<Evidence, Unusable> {
-    let response: X509Response = call(socket, "FetchX509SVID", ()).await?;
-    let svid = choose(response.svids, |svid| &svid.id, id)?;
-    let (mut chain, mut rest) = (Vec::new(), &svid.chain[..]);
+    let svid = call(socket, "FetchX509SVID", ()).await?.choose(id)?;
+let (mut chain, mut rest) = (Vec::new(), &svid.document[..]);
     while !rest.is_empty() {
         let (after, _) = X509Certificate::from_der(rest).map_err(failed)?;
         chain.push(CertificateDer::from(rest[..rest.len() - after.len()].to_vec()));
@@ -72,28 +59,30 @@ pub async fn x509(
     Evidence::signed(chain, PrivatePkcs8KeyDer::from(svid.key).into(), node, uid, now)
 }
 
-/// Gets a JWT-SVID for `audience`, of this SPIFFE ID or else the default one.
+/// Gets a JWT-SVID for `audience`, with this SPIFFE ID or the default one.
 pub async fn jwt(socket: &Path, id: Option<&str>, audience: &str) -> Result<Evidence, Unusable> {
-    let response: JwtResponse = call(socket, "FetchJWTSVID", JwtRequest { audience: vec![audience.into()] }).await?;
-    Evidence::from_token(&choose(response.svids, |svid| &svid.id, id)?.token, audience)
+    let svid = call(socket, "FetchJWTSVID", JwtRequest { audience: vec![audience.into()] }).await?.choose(id)?;
+Evidence::from_token(str::from_utf8(&svid.document).map_err(failed)?, audience)
 }
 
-fn choose<T>(svids: Vec<T>, id_of: fn(&T) -> &String, wanted: Option<&str>) -> Result<T, Unusable> {
-    let offered = metes_policy::list(svids.iter().map(|svid| shown(id_of(svid))));
-    let svid = svids.into_iter().find(|svid| wanted.is_none_or(|wanted| id_of(svid) == wanted));
-    svid.ok_or_else(|| Unusable(format!("it offers no such SVID (it has: {offered}); check the registration entries")))
+impl Response {
+fn choose(self, wanted: Option<&str>) -> Result<Svid, Unusable> {
+let offered = metes_policy::list(self.svids.iter().map(|svid| shown(&svid.id)));
+let svid = self.svids.into_iter().find(|svid| wanted.is_none_or(|wanted| svid.id == wanted));
+svid.ok_or_else(|| Unusable(format!("no such SVID (the agent offers: {offered}); check the registration entries")))
+}
 }
 
 fn failed(error: impl std::fmt::Display) -> Unusable {
-    Unusable(format!("it gave no SVID: {error}; check that a SPIFFE agent serves it, and knows this process"))
+    Unusable(format!("cannot get an SVID: {error}; check that a SPIFFE agent serves the socket and knows this process"))
 }
 
 fn refused(headers: &HeaderMap) -> Unusable {
     failed(shown(headers.get("grpc-message").and_then(|text| text.to_str().ok()).unwrap_or("an empty answer")))
 }
 
-/// The first message of the answer. A stream of SVIDs never ends, so the rest is not awaited.
-async fn call<T: Message + Default>(socket: &Path, method: &str, message: impl Message) -> Result<T, Unusable> {
+/// Returns the first message of the response. A stream of SVIDs never ends, so the rest is not awaited.
+async fn call(socket: &Path, method: &str, message: impl Message) -> Result<Response, Unusable> {
     let stream = UnixStream::connect(socket).await.map_err(failed)?;
     let (client, connection) = h2::client::handshake(stream).await.map_err(failed)?;
     let exchange = async {
@@ -115,13 +104,13 @@ async fn call<T: Message + Default>(socket: &Path, method: &str, message: impl M
             let Some(([_compressed, length @ ..], rest)) = received.split_first_chunk::<5>() else { continue };
             match u32::from_be_bytes(*length) as usize {
                 length if length > MAX_MESSAGE => return Err(failed("the answer is too large")),
-                length if let Some(message) = rest.get(..length) => return T::decode(message).map_err(failed),
+                length if let Some(message) = rest.get(..length) => return Response::decode(message).map_err(failed),
                 _ => {}
             }
         }
         Err(refused(&body.trailers().await.map_err(failed)?.unwrap_or(head.headers)))
     };
-    // When the connection ends, so does the exchange, with what it has got.
+    // This only drives the connection. If the connection ends, the exchange reports the result.
     let drive = async {
         let _ = connection.await;
         std::future::pending().await

@@ -1,6 +1,6 @@
 //! Load balancers that are only addresses, handed to kube-vip or MetalLB to announce.
 //!
-//! The Services' own status is the record of who has which, so there is nothing else to store or to lose.
+//! The Services' status records who has which address, so there is no other state to store or to lose.
 
 use std::{
     cell::LazyCell,
@@ -16,17 +16,18 @@ use metes_ccm::{Balancer, Cluster, Error, LoadBalancers, Node, Result, Service, 
 use parking_lot::Mutex;
 
 use crate::{
-    allocate::{AllocationError, Family, Wish, allocate},
+    allocate::{AllocationError, Family, Request, allocate},
     handover::{self, Handover, load_balancer_ip},
     inventory::Current,
 };
 
 /// How soon a Service notices that an address has become free.
-const WAITING: Duration = Duration::from_secs(2);
+const RETRY_AFTER: Duration = Duration::from_secs(2);
 
-/// What this process has given out, which a Service shows only a moment later, and no longer once its type has changed.
+/// The addresses that this process has assigned. A Service's status shows them late, and loses them if its type
+/// changes.
 #[derive(Default)]
-struct Ledger {
+pub(crate) struct Ledger {
     by_uid: HashMap<String, Vec<IpAddr>>,
     given: HashSet<IpAddr>,
 }
@@ -42,25 +43,21 @@ impl Ledger {
 }
 
 pub(crate) struct Pools {
-    current: Current,
-    cluster: Cluster,
-    ledger: Mutex<Ledger>,
+pub(crate) current: Current,
+pub(crate) cluster: Cluster,
+pub(crate) ledger: Mutex<Ledger>,
 }
 
-impl Pools {
-    pub(crate) fn new(current: Current, cluster: Cluster) -> Self {
-        Self { current, cluster, ledger: Mutex::default() }
-    }
+fn refused(message: String) -> Error {
+Error::new(message).reason("AddressRefused")
 }
 
 fn parse(field: &str, text: &str) -> Result<Vec<IpAddr>> {
-    handover::parse(text).ok_or_else(|| {
-        Error::new(format!("{field} is {text:?}; give an IP address, or one of each family with a comma between"))
-            .reason("AddressRefused")
-    })
+    let invalid = || format!("{field} is {text:?}; give one IP address, or one of each family separated by a comma");
+handover::parse(text).ok_or_else(|| refused(invalid()))
 }
 
-fn wish(service: &Service, handover: &Handover<'_>, held: Vec<IpAddr>, former: Vec<IpAddr>) -> Result<Wish> {
+fn read_request(service: &Service, handover: &Handover<'_>, held: Vec<IpAddr>, former: Vec<IpAddr>) -> Result<Request> {
     let (spec, annotation) = (service.spec.as_ref(), |key| service.annotations().get(key));
     let requests = [
         annotation(keys::ADDRESSES).map(|text| (keys::ADDRESSES, text)),
@@ -68,14 +65,13 @@ fn wish(service: &Service, handover: &Handover<'_>, held: Vec<IpAddr>, former: V
         handover.request(),
     ];
     let requested = requests.into_iter().flatten().next().map_or(Ok(Vec::new()), |(field, text)| parse(field, text))?;
-    // A speaker would act on the field by itself.
+    // A speaker would announce spec.loadBalancerIP regardless of the annotation.
     if let Some(other) = load_balancer_ip(service).filter(|ip| !ip.parse().is_ok_and(|ip| requested.contains(&ip))) {
-        let message =
-            format!("spec.loadBalancerIP is {other:?}, which {} does not list; remove one of them", keys::ADDRESSES);
-        return Err(Error::new(message).reason("AddressRefused"));
+        let key = keys::ADDRESSES;
+return Err(refused(format!("spec.loadBalancerIP is {other:?}, which {key} does not list; remove one of them")));
     }
     let family = |name: &String| if name == "IPv6" { Family::IPv6 } else { Family::IPv4 };
-    Ok(Wish {
+    Ok(Request {
         families: spec
             .and_then(|spec| spec.ip_families.as_ref())
             .map_or(vec![Family::IPv4], |all| all.iter().map(family).collect()),
@@ -87,27 +83,27 @@ fn wish(service: &Service, handover: &Handover<'_>, held: Vec<IpAddr>, former: V
     })
 }
 
-fn explain(refusal: AllocationError, wish: &Wish) -> Error {
-    let pools = wish.pool.as_ref().map_or("the address pools".into(), |name| format!("the address pool {name:?}"));
-    let refused = |message: String| Error::new(message).reason("AddressRefused");
+fn explain(refusal: AllocationError, request: &Request) -> Error {
+    let pools = request.pool.as_ref().map_or("the address pools".into(), |name| format!("the address pool {name:?}"));
     match refusal {
         AllocationError::NoSuchPool(name) => {
             refused(format!("the inventory has no address pool {name:?}; correct {}", keys::ADDRESS_POOL))
         }
         AllocationError::WrongFamily(address) => refused(format!(
-            "it asks for {address}, but has room for one address of each family in its spec.ipFamilies; change either"
+            "the Service requests {address}, but can have only one address of each family in its spec.ipFamilies; \
+             change the request or the families"
         )),
         AllocationError::Outside(address) => {
-            refused(format!("it asks for {address}, which is not in {pools}; ask for one that is"))
+            refused(format!("the Service requests {address}, which is not in {pools}; request an address that is"))
         }
         AllocationError::Taken(address) => {
-            refused(format!("it asks for {address}, which another Service has, and waits for that"))
-                .retry_after(WAITING)
+            refused(format!("the Service requests {address}, which another Service has, and will wait until it is free"))
+                .retry_after(RETRY_AFTER)
         }
         AllocationError::Empty(family) => {
             let message =
                 format!("no {family:?} address is free in {pools}; add some to addressPools in the inventory");
-            Error::new(message).reason("AddressPoolEmpty").retry_after(WAITING)
+            Error::new(message).reason("AddressPoolEmpty").retry_after(RETRY_AFTER)
         }
     }
 }
@@ -129,17 +125,17 @@ impl LoadBalancers for Pools {
         let ingress = service.status.as_ref().and_then(|status| status.load_balancer.as_ref()?.ingress.as_ref());
         let mut held: Vec<IpAddr> =
             ingress.into_iter().flatten().filter_map(|it| it.ip.as_ref()?.parse().ok()).collect();
-        // Should two Services show one address, it stays with the one that was given it.
+        // If two Services show the same address, it stays with the one that it was assigned to.
         let was_given = |address: &IpAddr| own.contains(address) || (!is_copy && assigned.contains(address));
         held.retain(|address| !is_anothers(address) && (was_given(address) || !is_taken(*address)));
-        let allocated = wish(service, &handover, held.clone(), [&own[..], &assigned].concat())
-            .and_then(|wish| allocate(&wish, &inventory.pools, is_taken).map_err(|refusal| explain(refusal, &wish)));
+        let allocated = read_request(service, &handover, held.clone(), [&own[..], &assigned].concat())
+            .and_then(|request| allocate(&request, &inventory.pools, is_taken).map_err(|refusal| explain(refusal, &request)));
         let kept = if own.is_empty() { &held } else { &own };
         let addresses = allocated.map_err(|error| match handover.request() {
-            // It is the user's, so it stays.
+            // The user wrote the speaker's annotation, so it is not changed.
             Some((key, text)) if handover::parse(text).is_some_and(|it| it != *kept) => error
-                .context(format!("the speaker may announce what {key} has all the same, so correct or remove that")),
-            _ if handover.misleads(kept) => error.leaving(handover.give(kept)),
+                .context(format!("the speaker may still announce the address in {key}, so correct or remove that annotation")),
+            _ if handover.is_stale(kept) => error.leaving(handover.give(kept)),
             _ => error,
         })?;
         ledger.set(&uid, &addresses);

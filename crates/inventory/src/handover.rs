@@ -23,7 +23,7 @@ pub(crate) fn load_balancer_ip(service: &Service) -> Option<&String> {
     service.spec.as_ref()?.load_balancer_ip.as_ref().filter(|ip| !ip.is_empty())
 }
 
-/// The speakers' annotations that still have what this provider wrote.
+/// The speakers' annotations that still hold the value that this provider wrote.
 fn own_annotations(service: &Service) -> impl Iterator<Item = &'static str> {
     let annotation = |key: &str| service.annotations().get(key);
     [KUBE_VIP, METAL_LB]
@@ -31,7 +31,7 @@ fn own_annotations(service: &Service) -> impl Iterator<Item = &'static str> {
         .filter(move |key| annotation(key).is_some() && annotation(key) == annotation(keys::HANDED_OVER))
 }
 
-/// The annotations that go with the load balancer.
+/// The annotations to remove when the load balancer is deleted.
 pub(crate) fn leftovers(service: &Service) -> Vec<String> {
     let notes = [keys::ASSIGNED_ADDRESSES, keys::ASSIGNED_TO, keys::HANDED_OVER]
         .into_iter()
@@ -50,7 +50,7 @@ impl<'a> Handover<'a> {
         Self { service, key: if speaker == SpeakerKind::MetalLb { METAL_LB } else { KUBE_VIP } }
     }
 
-    /// The addresses that it, or the Service that it is a copy of, was given.
+    /// The addresses that were assigned to the Service, or to the Service that it was copied from.
     pub(crate) fn assigned(&self) -> Vec<IpAddr> {
         self.service.annotations().get(keys::ASSIGNED_ADDRESSES).and_then(|text| parse(text)).unwrap_or_default()
     }
@@ -75,18 +75,19 @@ impl<'a> Handover<'a> {
         }
         set(keys::ASSIGNED_ADDRESSES, Some(&text));
         set(keys::ASSIGNED_TO, self.service.meta().uid.as_ref());
-        // MetalLB refuses a Service that has both that field and its annotation, and the user's own annotation stays theirs.
-        let is_said = (self.key == METAL_LB && load_balancer_ip(self.service).is_some())
+        // MetalLB refuses a Service with both spec.loadBalancerIP and its annotation. A user's annotation is left
+        // alone.
+        let is_already_set = (self.key == METAL_LB && load_balancer_ip(self.service).is_some())
             || self.request().is_some_and(|(_, request)| parse(request).is_some_and(|it| it == addresses));
-        if !is_said {
+        if !is_already_set {
             set(self.key, Some(&text));
             set(keys::HANDED_OVER, Some(&text));
         }
         balancer
     }
 
-    /// Whether the speaker is told other addresses than these in this provider's name, as on a copy of a Service.
-    pub(crate) fn misleads(&self, kept: &[IpAddr]) -> bool {
+    /// Whether an annotation of this provider gives the speaker other addresses than `kept`, as on a copied Service.
+    pub(crate) fn is_stale(&self, kept: &[IpAddr]) -> bool {
         own_annotations(self.service).any(|key| parse(&self.service.annotations()[key]).is_none_or(|it| it != kept))
     }
 }

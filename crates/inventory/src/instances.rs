@@ -12,8 +12,9 @@ impl Instances for Machines {
         let inventory = self.0.read();
         match (inventory.machine_of(node), inventory.machines.get(&node.name), &node.provider_id) {
             (None, Some(namesake), Some(id)) => Err(Error::new(format!(
-                "its providerID is {id:?}, and that of its name in the inventory {:?}, so that entry neither describes nor \
-                 deletes it. A Node's providerID cannot change: correct the file, or delete the Node and let it join anew",
+                "the Node's providerID is {id:?}, but the inventory's machine with that name has {:?}, so that entry \
+                 is ignored. A Node's providerID cannot change: correct the file, or delete the Node and join the \
+                 machine again",
                 namesake.provider_id
             ))
             .reason("ProviderIDMismatch")),
@@ -21,8 +22,8 @@ impl Instances for Machines {
         }
     }
 
-    /// A machine that is missing from the file is not gone: the file may have been cut short. Nor is that of a Node with
-    /// no providerID, which may be a replacement that has come before the file's next edit.
+    /// A machine that is missing from the file is not reported as gone, because the file may be truncated. Neither is
+    /// the machine of a Node with no providerID, which may be a replacement that joined before the file was updated.
     async fn existence(&self, node: &Node) -> Result<Existence> {
         let state = self.0.read().machine_of(node).map(|machine| machine.state);
         Ok(state.filter(|state| *state != Existence::Gone || node.provider_id.is_some()).unwrap_or(Existence::NotMine))

@@ -1,7 +1,7 @@
-//! An inventory that has been checked.
+//! A validated inventory.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     fmt,
     net::IpAddr,
     sync::Arc,
@@ -12,14 +12,14 @@ use parking_lot::RwLock;
 
 use crate::pool::Pool;
 
-/// How the providerID of a machine begins that names none.
+/// The prefix of a machine's default providerID.
 pub(crate) const SCHEME: &str = "inventory://";
 
 /// The last good inventory.
 pub(crate) type Current = Arc<RwLock<Arc<Inventory>>>;
 
 /// The machines and address pools of a file. It displays as a count of them.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, PartialEq)]
 pub struct Inventory {
     pub(crate) machines: HashMap<String, Machine>,
     pub(crate) provider_ids: HashSet<String>,
@@ -66,26 +66,8 @@ pub(crate) enum SpeakerKind {
     MetalLb,
 }
 
-impl Speaker {
-    pub(crate) fn usual(kind: SpeakerKind) -> Self {
-        let namespace = if kind == SpeakerKind::MetalLb { "metallb-system" } else { "kube-system" };
-        Self {
-            kind,
-            namespace: namespace.into(),
-            annotation_prefix: "bgp.metes.dev".into(),
-            password_in_annotation: false,
-        }
-    }
-}
-
-impl Default for Speaker {
-    fn default() -> Self {
-        Self::usual(SpeakerKind::KubeVip)
-    }
-}
-
 impl Inventory {
-    /// The Node's machine. With another providerID, a Node of that name is another cloud's.
+    /// The Node's machine. A Node with the same name but another providerID belongs to another cloud.
     pub(crate) fn machine_of(&self, node: &Node) -> Option<&Machine> {
         self.machines
             .get(&node.name)
@@ -100,14 +82,14 @@ impl Inventory {
 impl Machine {
     pub(crate) fn describe(&self) -> metes_ccm::Machine {
         let mut machine = metes_ccm::Machine::new(&self.provider_id);
-        machine.instance_type.clone_from(&self.instance_type);
-        machine.region.clone_from(&self.region);
-        machine.zone.clone_from(&self.zone);
-        machine.addresses.clone_from(&self.addresses);
-        machine.labels = self.labels.iter().cloned().collect::<BTreeMap<_, _>>();
-        // Whoever edits the file expects the Node to follow.
-        machine.keeps_labels = true;
-        machine
+machine.instance_type.clone_from(&self.instance_type);
+machine.region.clone_from(&self.region);
+machine.zone.clone_from(&self.zone);
+machine.addresses.clone_from(&self.addresses);
+machine.labels = self.labels.iter().cloned().collect();
+// Users expect an edit of the file to reach the Node's labels.
+machine.keeps_labels = true;
+machine
     }
 }
 

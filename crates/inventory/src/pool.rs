@@ -39,16 +39,12 @@ impl FromStr for Range {
 
     fn from_str(text: &str) -> Result<Self, String> {
         if let Ok(net) = text.trim().parse::<IpNet>() {
-            // 192.0.2.20/28 may mean from .16 or from .20, and a guess would hand out somebody's addresses.
-            let range = Self { first: net.network(), last: net.broadcast() };
-            return (net == net.trunc()).then_some(range).ok_or_else(|| {
-                format!(
-                    "{text:?} is not the start of its block; write {}, or {}-{}",
-                    net.trunc(),
-                    net.addr(),
-                    range.last
-                )
-            });
+            // 192.0.2.20/28 may mean from .16 or from .20, and a wrong guess would hand out somebody else's addresses.
+            let (block, first, last) = (net.trunc(), net.addr(), net.broadcast());
+if net != block {
+return Err(format!("{text:?} is not the start of its CIDR block; write {block}, or {first}-{last}"));
+}
+return Ok(Self { first, last });
         }
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         match (first.trim().parse::<IpAddr>(), last.trim().parse::<IpAddr>()) {

@@ -1,4 +1,4 @@
-//! Follows the inventory's file. The last good inventory stays in force.
+//! Reloads the inventory file when it changes. The last valid inventory stays in use.
 
 use std::{
     os::unix::fs::MetadataExt,
@@ -13,16 +13,16 @@ use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 
 use crate::{Inventory, file, inventory::Current};
 
-/// Looking is one `stat`, which follows the links that a mounted ConfigMap swaps and works on any file system.
+/// Each check is one `stat`, which follows the symlinks of a mounted ConfigMap and works on any file system.
 const PERIOD: Duration = Duration::from_millis(250);
 
-/// A failure may be the file system's and pass by itself, so the file is read again after so many periods.
+/// A failure may be a passing file system error, so the file is read again after this many periods.
 const RETRY: u32 = 120;
 
 /// Changes whenever the file does, or is replaced. `None` while it is missing.
-type Mark = Option<(u64, u64, u64, i64, i64)>;
+type Fingerprint = Option<(u64, u64, u64, i64, i64)>;
 
-fn mark(path: &Path) -> Mark {
+fn fingerprint(path: &Path) -> Fingerprint {
     path.metadata().ok().map(|file| (file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
 }
 
@@ -36,26 +36,26 @@ fn read(path: &Path) -> Result<Inventory> {
 /// An inventory file that has been read once.
 pub struct Source {
     path: PathBuf,
-    mark: Mark,
+    fingerprint: Fingerprint,
     inventory: Inventory,
 }
 
 impl Source {
     /// Reads and checks the file. An error names the line.
     pub fn open(path: &Path) -> Result<Self> {
-        Ok(Self { path: path.into(), mark: mark(path), inventory: read(path)? })
+        Ok(Self { path: path.into(), fingerprint: fingerprint(path), inventory: read(path)? })
     }
 
-    /// What it held.
+    /// The inventory that was read.
     pub fn inventory(&self) -> &Inventory {
         &self.inventory
     }
 
     pub(crate) fn follow(self, cluster: Cluster, registry: &mut Registry) -> Current {
-        let Self { path, mark: mut last_read, inventory } = self;
+        let Self { path, fingerprint: mut last_read, inventory } = self;
         let (is_valid, machines) = (Gauge::<i64>::default(), Gauge::<i64>::default());
-        registry.register("metes_inventory_valid", "Whether the file is the inventory in force", is_valid.clone());
-        registry.register("metes_inventory_machines", "The machines of the inventory in force", machines.clone());
+        registry.register("metes_inventory_valid", "Whether the inventory file is valid", is_valid.clone());
+registry.register("metes_inventory_machines", "The number of machines in the inventory in use", machines.clone());
         let report = move |path: &Path, outcome: Result<&Inventory, &Error>| {
             is_valid.set(outcome.is_ok().into());
             match outcome {
@@ -75,17 +75,17 @@ impl Source {
             let (mut last_seen, mut retry_in) = (last_read, None);
             loop {
                 tokio::time::sleep(PERIOD).await;
-                let (before, now) = (last_seen, mark(&path));
+                let (before, now) = (last_seen, fingerprint(&path));
                 last_seen = now;
                 retry_in = retry_in.map(|periods: u32| periods.saturating_sub(1));
-                // A file that is still being written is left until it has been still for a period.
+                // The file may still be being written, so wait until it has not changed for one period.
                 if (now == last_read && retry_in != Some(0)) || now != before {
                     continue;
                 }
                 let file = path.clone();
                 let outcome =
                     tokio::task::spawn_blocking(move || read(&file)).await.unwrap_or_else(|it| Err(it.into()));
-                if mark(&path) != now {
+                if fingerprint(&path) != now {
                     continue;
                 }
                 (last_read, retry_in) = (now, outcome.is_err().then_some(RETRY));

@@ -1,4 +1,4 @@
-//! All the classes of a cluster, with their conflicts settled.
+//! All the classes of a cluster, with the conflicts between them resolved.
 
 use std::collections::BTreeMap;
 
@@ -9,30 +9,30 @@ use metes_api::{
 
 use crate::{StampKey, routes};
 
-/// A class as the decisions see it.
+/// A CloudClass, reduced to what the decisions need.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Class {
-    /// Its name.
+    /// The class's name.
     pub name: ClassName,
-    /// Its rules.
+    /// The class's spec.
     pub spec: CloudClassSpec,
-    /// Since when it has been `Ready`.
+    /// When the class became `Ready`.
     pub ready_since: Option<Timestamp>,
-    /// Whether `metes try` has made it.
+    /// Whether `metes try` created the class.
     pub trial: bool,
-    /// Whether that command has ended without cleaning up.
+    /// Whether that `metes try` exited without cleaning up.
     pub abandoned: bool,
-    /// Whether it has been deleted, and is held by its finalizer.
+    /// Whether the class is being deleted.
     pub terminating: bool,
-    /// Why it is not `Accepted`.
+    /// Why the class is not `Accepted`.
     pub conflict: Option<Conflict>,
-    /// Those of its identities that are not somebody else's.
+    /// The class's identities, without those that belong to another class or to the controller.
     pub identities: Vec<String>,
-    /// The classes that keep routes which may overlap with its own, and had them first.
+    /// The classes that had routes first, and whose routes may overlap with this class's.
     pub route_rivals: Vec<ClassName>,
-    /// Whether a CCM has lately watched Services through its gateway, and so may have begun on any that it was shown.
+    /// Whether the CCM recently watched Services through its gateway, and so may be working on any that it was shown.
     pub watches_services: bool,
-    /// Whether it takes over what exists already, which `adoptExisting` has it do until it first becomes `Ready`.
+    /// Whether the class adopts existing objects now. `adoptExisting` applies until the class first becomes `Ready`.
     pub(crate) is_adopting: bool,
 }
 
@@ -40,83 +40,81 @@ pub struct Class {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Conflict {
     /// Another class had the identity first.
-    #[error("its identity {identity:?} belongs to class {holder}; give this CCM a ServiceAccount of its own")]
+    #[error("the identity {identity:?} already belongs to class {holder}; give this CCM its own ServiceAccount")]
     Identity {
         /// The API user.
         identity: String,
-        /// The class that has it.
+        /// The class that has the identity.
         holder: ClassName,
     },
-    /// Guarding the controller's own identity would stop all stamping.
-    #[error("its identity {0:?} is the metes controller's own; give this CCM a ServiceAccount of its own")]
+    /// The guard would restrict the controller itself, which would stop all stamping.
+    #[error("the identity {0:?} belongs to the metes controller; give this CCM its own ServiceAccount")]
     Controller(String),
-    /// A duty would have no CCM to do it.
+    /// No CCM would perform a delegated duty.
     #[error(
-        "it delegates {duty:?} to class {to}, which does not exist or has no CCM; create that class, or correct \
-         spec.nodes.delegations. Until then its Nodes stay as they are"
+        "the duty {duty:?} is delegated to class {to}, which does not exist or has no CCM, so the rights on this \
+         class's Nodes stay as they are; create class {to}, or correct spec.nodes.delegations"
     )]
     Delegation {
         /// The duty.
         duty: Duty,
-        /// The class that it names.
+        /// The class that the delegation names.
         to: ClassName,
     },
 }
 
-/// Why a class that an object names cannot have it.
+/// Why a class cannot own an object. Each message completes a sentence that begins with "class NAME".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Ineligible {
     /// No class has the name.
     #[error("does not exist")]
     Missing,
-    /// It is in conflict with an older class.
+    /// The class has a [`Conflict`].
     #[error("is not Accepted")]
     NotAccepted,
-    /// It has been deleted.
+    /// The class is being deleted.
     #[error("is being deleted")]
     Terminating,
-    /// Its CCM will never serve again.
-    #[error("is a trial that was killed")]
+    /// The class's CCM will never run again.
+    #[error("is a trial whose `metes try` exited without cleaning up")]
     Abandoned,
-    /// Its CCM could not serve yet.
+    /// The class's CCM cannot serve yet.
     #[error("is not Ready")]
     NotReady,
-    /// The Node's providerID does not fit.
-    #[error("does not allow this providerID in spec.nodes.providerIDs")]
+    /// The Node's providerID matches none of the class's patterns.
+    #[error("does not allow the Node's providerID in spec.nodes.providerIDs")]
     ProviderId,
-    /// The Node's providerID does not fit the class that would check its machine.
-    #[error("delegates Lifecycle to a class that does not allow this providerID in spec.nodes.providerIDs")]
+    /// The Node's providerID matches no pattern of the class that would check its machine.
+    #[error("delegates Lifecycle to a class that does not allow the Node's providerID in spec.nodes.providerIDs")]
     DelegateProviderId,
-    /// Only the Node's own word speaks for it.
-    #[error("takes no Node at its word: it needs the requested-class label or an attestation")]
+    /// The Node matches only by values that its kubelet reports.
+    #[error("requires the requested-class label or an attestation (spec.nodes.minimumEvidence is Provisioned)")]
     NotProvisioned,
-    /// It has accepted no evidence from the Node.
-    #[error("takes only Nodes whose evidence it has accepted (spec.nodes.minimumEvidence is Attested)")]
+    /// The class has accepted no evidence from the Node.
+    #[error("has accepted no evidence from the Node (spec.nodes.minimumEvidence is Attested)")]
     NotAttested,
-    /// The Node is initialised and another's.
-    #[error("takes no running Node from another class for its bootstrap token alone")]
+    /// The Node is initialized and belongs to another class.
+    #[error("cannot take an initialized Node from another class with only a bootstrap token as evidence")]
     Settled,
     /// A `Direct` CCM acts on every unclassed Service and no other, and cannot be shown a release.
-    #[error(
-        "would move it to or from a Direct CCM, which serves every Service with no loadBalancerClass, and no other"
-    )]
+    #[error("cannot take the Service, because a Direct CCM serves exactly the Services without a loadBalancerClass")]
     Direct,
     /// The Service would lose its load balancer and get none.
-    #[error("has no CCM to make a load balancer")]
+    #[error("has no CCM to create a load balancer")]
     NoCcm,
     /// The production CCM would serve the Service too.
     #[error("is a trial, and serves only Services whose loadBalancerClass names it")]
     Trial,
     /// The Service's namespace is not allowed.
-    #[error("does not allow this namespace in spec.services.allowedNamespaces")]
+    #[error("does not allow the Service's namespace in spec.services.allowedNamespaces")]
     Namespace,
     /// A label alone would delete the Service's load balancer.
-    #[error("would replace its load balancer, and spec.services.moves: RequireApproval forbids that for a label alone")]
+    #[error("needs approval to replace the Service's load balancer (spec.services.moves: RequireApproval)")]
     NeedsApproval,
 }
 
 impl Class {
-    /// Whether it takes objects that it does not have yet.
+    /// Whether the class may take objects that it does not own yet.
     pub(crate) fn open(&self) -> Result<(), Ineligible> {
         match self {
             Self { terminating: true, .. } => Err(Ineligible::Terminating),
@@ -126,22 +124,22 @@ impl Class {
         }
     }
 
-    /// Whether its CCM runs behind a gateway.
+    /// Whether the class's CCM runs behind a gateway, or is a native CCM.
     pub fn is_scoped(&self) -> bool {
         self.spec.controller.kind == ControllerType::Scoped
     }
 
-    /// Whether its CCM talks to the API server itself.
+    /// Whether the class's CCM talks to the API server without a gateway.
     pub fn is_direct(&self) -> bool {
         self.spec.controller.kind == ControllerType::Direct
     }
 
-    /// Whether it has a CCM.
+    /// Whether the class has a CCM.
     pub fn has_ccm(&self) -> bool {
         self.spec.controller.kind != ControllerType::None
     }
 
-    /// Whether it has been `Ready`.
+    /// Whether the class has become `Ready`.
     pub fn is_ready(&self) -> bool {
         self.ready_since.is_some()
     }
@@ -150,12 +148,12 @@ impl Class {
         self.trial && self.terminating
     }
 
-    /// The class that has this duty on its Nodes: itself, unless it delegates.
+    /// The class that performs `duty` on this class's Nodes: this class, unless it delegates the duty.
     pub fn holder(&self, duty: Duty) -> &ClassName {
         self.spec.nodes.delegations.iter().find(|it| it.duty == duty).map_or(&self.name, |it| &it.class_name)
     }
 
-    /// Whether a Node's own word is too little for it.
+    /// Whether the class requires more than the values that a kubelet reports.
     pub fn demands_evidence(&self) -> bool {
         self.spec.nodes.minimum_evidence > MinimumEvidence::SelfReported
     }
@@ -164,17 +162,17 @@ impl Class {
         self.has_ccm() && self.spec.nodes.discovery == Switch::Enabled && !self.demands_evidence()
     }
 
-    /// Whether its own CCM looks for Nodes that no rule settles.
+    /// Whether the class's own CCM takes part in discovery.
     pub fn discovers(&self) -> bool {
         self.wants_discovery() && *self.holder(Duty::Initialize) == self.name && self.open().is_ok()
     }
 
-    /// Whether it may initialise Nodes that have no stamp, so that a managed cluster grows while no controller runs.
+    /// Whether the CCM may initialize unstamped Nodes, so that a managed cluster can grow while no controller runs.
     pub fn initialises_unstamped(&self) -> bool {
         self.is_direct() && self.discovers()
     }
 
-    /// Whether it may serve unclassed Services that have no stamp. The controller would give it each of them.
+    /// Whether the CCM may serve unclassed Services that have no stamp. The controller would give it all of them.
     pub fn serves_unstamped(&self) -> bool {
         let services = &self.spec.services;
         self.is_direct() && services.default && services.allowed_namespaces.is_none() && self.open().is_ok()
@@ -185,12 +183,12 @@ impl Class {
         self.spec.services.load_balancer_classes.iter().any(|own| own == load_balancer_class)
     }
 
-    /// How the keys of the annotations begin that it may write on Nodes that it observes.
+    /// The prefixes of the annotations that the CCM may write on Nodes that it observes.
     pub fn annotation_prefixes(&self) -> &[String] {
         self.spec.nodes.observe.as_ref().map_or(&[], |observe| &observe.annotation_prefixes)
     }
 
-    /// Whether it is meant to own Nodes. One that observes, and has no way of finding its own, is not.
+    /// Whether the class is meant to own Nodes. An observer with no rules and no discovery is not.
     fn owns_nodes(&self) -> bool {
         let nodes = &self.spec.nodes;
         let has_rules = !nodes.provider_ids.is_empty() || !nodes.matches.is_empty() || !nodes.attestors.is_empty();
@@ -206,10 +204,10 @@ pub struct Classes {
 }
 
 impl Classes {
-    /// Settles who has each identity. `controller` is the API user that the metes controller runs as, where known.
+    /// Resolves the conflicts between `objects`. `controller` is the metes controller's API user, if known.
     pub fn new<'a>(objects: impl IntoIterator<Item = &'a CloudClass>, controller: Option<&str>) -> Self {
         let mut objects: Vec<_> = objects.into_iter().collect();
-        // Creation times have whole seconds. Within one, the class that already works goes first.
+        // Creation times are in whole seconds. Within the same second, a class that is already Accepted goes first.
         objects.sort_by_key(|object| {
             let created = object.metadata.creation_timestamp.as_ref().map_or(Timestamp::MAX, |time| time.0);
             (created, !object.is(ConditionType::Accepted), &object.metadata.name)
@@ -233,16 +231,13 @@ impl Classes {
             for identity in object.spec.controller.identities.iter().filter(|identity| identities.contains(identity)) {
                 holders.insert(identity, name.clone());
             }
-            let class = Class {
+            let trial = object.metadata.labels.as_ref().and_then(|labels| labels.get(keys::TRIAL));
+let class = Class {
                 name: name.clone(),
                 spec: object.spec.clone(),
                 ready_since: ready_since(object),
-                trial: object.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(keys::TRIAL)),
-                abandoned: object
-                    .metadata
-                    .labels
-                    .iter()
-                    .any(|it| it.get(keys::TRIAL).is_some_and(|state| state == keys::ABANDONED)),
+                trial: trial.is_some(),
+abandoned: trial.is_some_and(|state| state == keys::ABANDONED),
                 terminating: object.metadata.deletion_timestamp.is_some(),
                 conflict,
                 identities,
@@ -252,9 +247,9 @@ impl Classes {
             };
             classes.insert(name, class);
         }
-        let able: Vec<_> = classes.values().filter(|class| class.has_ccm()).map(|class| class.name.clone()).collect();
-        for class in classes.values_mut() {
-            if let Some(broken) = class.spec.nodes.delegations.iter().find(|it| !able.contains(&it.class_name)) {
+        let runs_ccm: Vec<_> = classes.values().filter(|it| it.has_ccm()).map(|it| it.name.clone()).collect();
+for class in classes.values_mut() {
+if let Some(broken) = class.spec.nodes.delegations.iter().find(|it| !runs_ccm.contains(&it.class_name)) {
                 class.conflict = Some(Conflict::Delegation { duty: broken.duty, to: broken.class_name.clone() });
             }
         }
@@ -264,18 +259,18 @@ impl Classes {
         Self { by_name: classes, key: None }
     }
 
-    /// With the key that signs the second record of each owner. Without the key, no such record counts as signed.
+    /// Sets the key that signs second records. Without a key, no record counts as signed.
     pub fn with_key(self, key: Option<StampKey>) -> Self {
         Self { key, ..self }
     }
 
-    /// With [`Class::watches_services`] set for each class of which `watches` holds.
+    /// Sets [`Class::watches_services`] from `watches`.
     pub fn with_watchers(mut self, watches: impl Fn(&ClassName) -> bool) -> Self {
         self.by_name.values_mut().for_each(|class| class.watches_services = watches(&class.name));
         self
     }
 
-    /// As the controller would decide while each class of which `is_new` holds is on its way to `Ready`.
+    /// Treats the classes that `is_new` selects as not yet `Ready`, so that their `adoptExisting` applies.
     pub fn with_adoption_by(mut self, is_new: impl Fn(&ClassName) -> bool) -> Self {
         self.by_name
             .values_mut()
@@ -288,31 +283,29 @@ impl Classes {
         self.key.as_ref()
     }
 
-    /// Whether the CCM of the class `name` has this duty on any class's Nodes, and so should run the controller for it.
+    /// Whether the class `name` has `duty` on any class's Nodes, so that its CCM should run the controller for it.
     pub fn has_duty(&self, name: &ClassName, duty: Duty) -> bool {
         self.iter().any(|class| class.owns_nodes() && class.holder(duty) == name)
     }
 
-    /// What is wrong if a class that is meant as the default for Services would get none by being that.
+    /// A warning if several classes set `services.default`, and one of them would get no Services from that.
     pub fn doubt_about_defaults(&self) -> Option<String> {
         let defaults: Vec<_> = self.iter().filter(|it| it.spec.services.default && it.open().is_ok()).collect();
-        // Those that are for some namespaces only can well stand side by side.
+        // Defaults that are limited to some namespaces can coexist.
         let general = || defaults.iter().copied().filter(|class| class.spec.services.allowed_namespaces.is_none());
         let (direct, best) = (highest(general().filter(|class| class.is_direct())), highest(general()));
         let outcome = match (&direct[..], &best[..]) {
             ([only], _) if defaults.len() > 1 => {
-                format!("{} is Direct, so it gets every new Service that has no loadBalancerClass", only.name)
+                format!("Class {} is Direct, so it gets every new Service that has no loadBalancerClass", only.name)
             }
-            ([], [_, _, ..]) | ([_, _, ..], _) => "a new Service that names no class gets no load balancer".into(),
+            ([], [_, _, ..]) | ([_, _, ..], _) => "They tie, so a Service that names no class gets no load balancer".into(),
             _ => return None,
         };
-        Some(format!(
-            "The classes {} all have services.default: {outcome}. Keep it on one.",
-            crate::list(names(&defaults))
-        ))
+        let names = crate::list(names(&defaults));
+Some(format!("The classes {names} all set services.default. {outcome}. Set it on only one class."))
     }
 
-    /// Whether metes is here only for `metes try`, so that what has no owner is nobody's concern.
+    /// Whether every class is a trial. Objects without an owner are then expected.
     pub(crate) fn are_only_trials(&self) -> bool {
         self.iter().all(|class| class.trial)
     }
@@ -329,7 +322,7 @@ impl Classes {
 }
 
 fn ready_since(object: &CloudClass) -> Option<Timestamp> {
-    // A class that has just become `Scoped` starts afresh: its gateway must wait for the guard, and for adoption.
+    // A class that has just become `Scoped` is not Ready yet: its gateway must wait for the guard and for adoption.
     let retyped =
         object.spec.controller.kind == ControllerType::Scoped && object.condition(ConditionType::Connected).is_none();
     let ready = object.condition(ConditionType::Ready).filter(|_| object.is(ConditionType::Ready) && !retyped);

@@ -2,18 +2,18 @@
 
 use metes_api::{ClassName, keys};
 
-/// A controller's present name, and the one that older builds know. Which of them a build takes is up to its vendor.
+/// A controller's current name, and its name in older builds. The vendor decides which of them a build accepts.
 pub type Names = [&'static str; 2];
-/// The one that initialises Nodes.
+/// The controller that initializes Nodes.
 pub const NODE: Names = ["cloud-node-controller", "cloud-node"];
-/// The one that deletes them.
+/// The controller that deletes Nodes.
 pub const LIFECYCLE: Names = ["cloud-node-lifecycle-controller", "cloud-node-lifecycle"];
-/// The one for load balancers.
+/// The controller for load balancers.
 pub const SERVICE: Names = ["service-lb-controller", "service"];
-/// The one for routes.
+/// The controller for routes.
 pub const ROUTE: Names = ["node-route-controller", "route"];
 
-/// Whether the words of the flag turn on the controller with these names. The first mention decides.
+/// Whether the values of `--controllers` enable the controller with these names. The first mention decides.
 pub fn is_chosen(given: &[String], names: &[&str]) -> bool {
     let mention = given.iter().find(|word| names.contains(&word.strip_prefix('-').unwrap_or(word)));
     mention.map_or_else(|| given.is_empty() || given.iter().any(|word| word == "*"), |word| !word.starts_with('-'))

@@ -1,4 +1,4 @@
-//! The delete lock: owners are wrong too, so their deletions wait for silence and keep to a budget.
+//! The delete lock. A CCM can be wrong about its own Nodes, so its deletions have a grace period and a budget.
 
 use jiff::{SignedDuration, Timestamp};
 use metes_api::{Deletion, NodeBudget};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 const AUTOSCALER_TAINTS: [&str; 3] =
     [metes_api::keys::TO_BE_DELETED_TAINT, "karpenter.sh/disrupted", "karpenter.sh/disruption"];
 
-/// A percentage never allows fewer, so that a small class can still lose a rack.
+/// The smallest budget that a percentage gives, so that a small class can still lose a rack.
 const LEAST_BY_PERCENT: u32 = 3;
 /// Bounds the lists in a [`Ledger`], which is stored in an annotation.
 const REMEMBERED: usize = 64;
@@ -16,20 +16,20 @@ const REMEMBERED: usize = 64;
 /// A Node that its owner wants to delete.
 #[derive(Clone, Debug)]
 pub struct Candidate {
-    /// Its name.
+    /// The Node's name.
     pub name: String,
-    /// Its UID.
+    /// The Node's UID.
     pub uid: String,
-    /// When it was created.
+    /// When the Node was created.
     pub created: Timestamp,
-    /// When its Lease was last renewed.
+    /// When the Node's Lease was last renewed.
     pub last_heartbeat: Option<Timestamp>,
-    /// Whether an autoscaler has marked it for removal, or somebody has already deleted it.
+    /// Whether an autoscaler has marked the Node for removal, or the Node is already being deleted.
     pub expected: bool,
 }
 
 impl Candidate {
-    /// A Node whose Lease has yet to be read. One of unknown age is never old enough.
+    /// A Node whose Lease has not been read yet. Without a creation time, its grace period never ends.
     pub fn new<'a>(
         name: String,
         uid: String,
@@ -48,11 +48,11 @@ impl Candidate {
 pub struct Ledger {
     /// When the period began.
     pub since: Timestamp,
-    /// How many Nodes the class had then. Deletions must not shrink the base of a percentage.
+    /// How many Nodes the class had then. A percentage uses this number, so that deletions do not shrink the budget.
     pub nodes: u32,
     /// How many deletions were allowed.
     pub spent: u32,
-    /// The UIDs of the latest, so that a repeated request spends nothing.
+    /// The UIDs of the latest deleted Nodes, so that a repeated request is not counted twice.
     #[serde(default)]
     pub deleted: Vec<String>,
     /// The names of the first Nodes whose deletion was held.
@@ -63,16 +63,17 @@ pub struct Ledger {
 /// Why a deletion must wait.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Hold {
-    /// The Node has not been silent for long enough.
-    #[error("it has not been silent for {seconds} s yet (spec.nodes.deletion.gracePeriodSeconds)")]
+    /// The Node's last heartbeat is more recent than the grace period.
+    #[error("the Node's last heartbeat was less than {seconds} s ago (spec.nodes.deletion.gracePeriodSeconds)")]
     Grace {
         /// The grace period.
         seconds: u32,
     },
     /// The period's budget is spent.
     #[error(
-        "the class has used its {limit} deletions for this period, which ends at {until:.0}. If the machines are really \
-         gone, wait or raise spec.nodes.deletion.maxNodes; if not, check the CCM's credentials"
+        "the class has used its budget of {limit} deletions for this period, which ends at {until:.0}. If the machines \
+         are really gone, wait or raise spec.nodes.deletion.maxNodes. If they still exist, check the CCM's \
+         credentials"
     )]
     Budget {
         /// How many deletions a period allows.
@@ -95,12 +96,12 @@ pub fn check_grace(rules: &Deletion, node: &Candidate, now: Timestamp) -> Result
 }
 
 impl Ledger {
-    /// A period that begins `now`, for a class with so many Nodes.
+    /// Starts a period at `now`, for a class that has this number of Nodes.
     pub fn open(now: Timestamp, nodes: u32) -> Self {
         Self { since: now, nodes, spent: 0, deleted: Vec::new(), held: Vec::new() }
     }
 
-    /// Whether its period is still running.
+    /// Whether the period is still running.
     pub fn is_current(&self, rules: &Deletion, now: Timestamp) -> bool {
         now < after(self.since, rules.period_seconds)
     }

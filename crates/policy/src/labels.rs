@@ -40,27 +40,24 @@ impl Labels {
         keys.map(|key| (key.to_owned(), next.get(key).map(Into::into))).collect()
     }
 
-    pub(crate) fn satisfy(&self, selector: &LabelSelector) -> bool {
-        selector.match_labels.iter().all(|(key, value)| self.get(key) == Some(value))
-            && selector.match_expressions.iter().all(|requirement| {
-                let value = self.get(&requirement.key);
-                let listed = || value.is_some_and(|value| requirement.values.iter().any(|listed| listed == value));
-                match requirement.operator {
-                    Operator::In => listed(),
-                    Operator::NotIn => !listed(),
-                    Operator::Exists => value.is_some(),
-                    Operator::DoesNotExist => value.is_none(),
-                }
-            })
-    }
-
-    /// An absent selector asks for nothing.
-    pub(crate) fn satisfy_any_given(&self, selector: Option<&LabelSelector>) -> bool {
-        selector.is_none_or(|selector| self.satisfy(selector))
-    }
+    /// Whether these labels match `selector`. With no selector, all labels match.
+pub(crate) fn satisfy(&self, selector: Option<&LabelSelector>) -> bool {
+let Some(selector) = selector else { return true };
+selector.match_labels.iter().all(|(key, value)| self.get(key) == Some(value))
+&& selector.match_expressions.iter().all(|requirement| {
+let value = self.get(&requirement.key);
+let listed = || value.is_some_and(|value| requirement.values.iter().any(|listed| listed == value));
+match requirement.operator {
+Operator::In => listed(),
+Operator::NotIn => !listed(),
+Operator::Exists => value.is_some(),
+Operator::DoesNotExist => value.is_none(),
+}
+})
+}
 }
 
-/// The order does not count. If it did, a label that is set again would look like a change that needs a write.
+/// Ignores the order. Otherwise a label that is set again would look like a change that needs a write.
 impl PartialEq for Labels {
     fn eq(&self, other: &Self) -> bool {
         self.0 == other.0 || (self.0.len() == other.0.len() && self.changes_to(other).is_empty())
@@ -105,7 +102,8 @@ mod tests {
             (requires("empty", "Exists", &[]), true),
             (requires("empty", "DoesNotExist", &[]), false),
         ] {
-            assert_eq!(labels.satisfy(&serde_json::from_value(selector.clone()).unwrap()), matches, "{selector}");
+            let parsed = serde_json::from_value(selector.clone()).unwrap();
+assert_eq!(labels.satisfy(Some(&parsed)), matches, "{selector}");
         }
     }
 }

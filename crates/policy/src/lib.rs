@@ -1,4 +1,4 @@
-//! The decisions of metes as pure functions: who owns, who may, who sees. No client, no async, no clock.
+//! Pure functions that decide who owns, sees and may change each object. There is no client, async code or clock.
 
 mod classes;
 pub mod controllers;
@@ -20,12 +20,12 @@ pub use text::{Finding, is_false, list, stable_hash};
 /// The state of an object that waits for the controller to stamp it.
 const UNSTAMPED: &str = "Unstamped";
 
-/// What the records on a Node or a Service say about one class's view of it.
+/// Whether one class's CCM sees a Node or a Service, according to the object's records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sight {
     /// The class's CCM sees the object.
     Shown,
-    /// A record says that the object is not this class's.
+    /// A record says that the object does not belong to the class.
     Hidden,
     /// The object has no record. That is never a release, so a CCM that has seen the object keeps its view.
     Undecided,

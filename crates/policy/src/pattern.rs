@@ -2,12 +2,12 @@
 
 use metes_api::Pattern;
 
-/// Whether all of `text` fits `pattern`.
+/// Whether all of `text` matches `pattern`.
 pub fn matches(pattern: &Pattern, text: &str) -> bool {
     matches_parts(pattern.0.split('*'), text)
 }
 
-/// Whether all of `text` is these literal parts, with anything between them.
+/// Whether `text` consists of these literal parts in order, with anything between them.
 pub fn matches_parts(mut parts: impl DoubleEndedIterator<Item = impl AsRef<str>>, text: &str) -> bool {
     let Some(mut rest) = parts.next().and_then(|first| text.strip_prefix(first.as_ref())) else { return false };
     let Some(last) = parts.next_back() else { return rest.is_empty() };
@@ -20,26 +20,19 @@ pub fn matches_parts(mut parts: impl DoubleEndedIterator<Item = impl AsRef<str>>
     rest.ends_with(last.as_ref())
 }
 
-/// Whether a class with these `providerIDs` may have this one. No patterns means any.
+/// Whether `provider_id` matches one of a class's `providerIDs`. An empty list allows any providerID.
 pub fn allows(patterns: &[Pattern], provider_id: &str) -> bool {
     patterns.is_empty() || patterns.iter().any(|pattern| matches(pattern, provider_id))
 }
 
 /// The RE2 expression that accepts what [`allows`] does.
 pub fn regex(patterns: &[Pattern]) -> String {
-    let translate = |pattern: &Pattern| {
-        let mut regex = String::new();
-        for character in pattern.0.chars() {
-            match character {
-                '*' => regex.push_str(".*"),
-                '\\' | '.' | '+' | '?' | '(' | ')' | '|' | '[' | ']' | '{' | '}' | '^' | '$' => {
-                    regex.extend(['\\', character]);
-                }
-                _ => regex.push(character),
-            }
-        }
-        regex
-    };
+    let escape = |character: char| match character {
+'*' => ".*".into(),
+'\\' | '.' | '+' | '?' | '(' | ')' | '|' | '[' | ']' | '{' | '}' | '^' | '$' => format!("\\{character}"),
+_ => character.to_string(),
+};
+let translate = |pattern: &Pattern| pattern.0.chars().map(escape).collect::<String>();
     let any = if patterns.is_empty() { vec![".*".to_owned()] } else { patterns.iter().map(translate).collect() };
     format!("(?s)^(?:{})$", any.join("|"))
 }

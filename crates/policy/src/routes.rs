@@ -1,6 +1,6 @@
 //! Which classes may run a route controller.
 //!
-//! Routes are cloud calls, which no guard sees: a CCM deletes each route in its range that has no Node in its view.
+//! The guard cannot see cloud calls, and a CCM deletes every route in its range whose Node it does not see.
 
 use ipnet::IpNet;
 use metes_api::{ClassName, CloudClass, ConditionType, Controller, Switch};
@@ -10,17 +10,18 @@ use crate::{Class, Classes, list};
 /// Why a CCM's route controller must stay off.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NoRoutes {
-    /// Its class has not asked for it.
+    /// The class does not enable routes.
     #[error("the class does not have controller.routes: Enabled")]
     Disabled,
     /// These classes may use the same range in the same route table.
     #[error(
-        "its routes may overlap with those of {}, which had its routes first, and each CCM would delete the other's; give each class a \
-         controller.routeTable or controller.routeCIDRs of its own, or disable the routes of one",
+        "this class's routes may overlap with those of {}, which had routes first, and each CCM would delete the \
+         other's routes; give each class its own controller.routeTable or controller.routeCIDRs, or disable routes on \
+         one class",
         list(.0)
     )]
     Conflict(Vec<ClassName>),
-    /// The CCM's flag reaches past what the class has declared.
+    /// The CCM's `--cluster-cidr` is wider than the ranges that the class declares.
     #[error("--cluster-cidr {0:?} is not within the class's controller.routeCIDRs; correct one of them")]
     Outside(String),
 }
@@ -29,7 +30,7 @@ fn ranges(controller: &Controller) -> Vec<IpNet> {
     controller.route_cidrs.iter().filter_map(|range| range.parse().ok()).collect()
 }
 
-/// What a class leaves unsaid could be anything.
+/// An unset provider or route table could be the same as any other.
 fn may_share_a_table(one: &Controller, other: &Controller) -> bool {
     let differ = |one: &Option<String>, other: &Option<String>| one.is_some() && other.is_some() && one != other;
     !differ(&one.provider, &other.provider) && !differ(&one.route_table, &other.route_table)
@@ -45,9 +46,9 @@ fn may_overlap(one: &Controller, other: &Controller) -> bool {
             || ours.iter().any(|one| theirs.iter().any(|other| one.contains(other) || other.contains(one))))
 }
 
-/// For each class that asks for routes, the classes that go before it and may overlap with it. `objects` are oldest first.
+/// For each class that enables routes, the earlier classes that may overlap with it. `objects` are oldest first.
 ///
-/// A class that is already allowed its routes goes first, so that neither a new class nor an edit takes them away.
+/// A class whose routes are already allowed goes first, so that neither a new class nor an edit disables them.
 pub(crate) fn rivals(mut objects: Vec<&CloudClass>) -> Vec<(ClassName, Vec<ClassName>)> {
     objects.retain(|object| object.spec.controller.routes == Switch::Enabled);
     objects.sort_by_key(|object| {
@@ -67,7 +68,7 @@ pub(crate) fn rivals(mut objects: Vec<&CloudClass>) -> Vec<(ClassName, Vec<Class
     found
 }
 
-/// The other class whose CCM would delete the route that `owner` keeps to one of these pod CIDRs.
+/// Another class whose CCM would delete the route that `owner` has created for one of these pod CIDRs.
 pub(crate) fn stray_in<'a>(pod_cidrs: &[IpNet], owner: &Class, classes: &'a Classes) -> Option<&'a Class> {
     if pod_cidrs.is_empty() || check(owner, None).is_err() {
         return None;
@@ -82,7 +83,7 @@ pub(crate) fn stray_in<'a>(pod_cidrs: &[IpNet], owner: &Class, classes: &'a Clas
     })
 }
 
-/// Whether `class`'s CCM may keep routes. `cluster_cidr` is the value of that flag, where it is known.
+/// Whether the CCM of `class` may manage routes. `cluster_cidr` is the value of `--cluster-cidr`, if known.
 pub fn check(class: &Class, cluster_cidr: Option<&str>) -> Result<(), NoRoutes> {
     let own = &class.spec.controller;
     if own.routes == Switch::Disabled {

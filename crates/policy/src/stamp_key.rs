@@ -1,7 +1,7 @@
 //! The key that signs the second record of each owner.
 //!
-//! A kubelet can write its Node's conditions, and a namespace's editor a Service's labels. The signature tells the
-//! controller's records from theirs, and binds each record to one object's UID.
+//! A kubelet can write its Node's conditions, and a namespace's editor can write a Service's labels. The signature
+//! distinguishes the controller's records from forged ones, and binds each record to one object's UID.
 
 use std::{fmt, sync::Arc};
 

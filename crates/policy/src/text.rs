@@ -1,4 +1,4 @@
-//! What decisions say to people.
+//! Findings, and helpers for text.
 
 use std::fmt::Display;
 
@@ -16,7 +16,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// Itself, if somebody should act. Where metes is only on trial, the real CCM's objects rightly have no owner.
+    /// The finding, if somebody should act on it. If every class is a trial, unclaimed objects are expected.
     pub fn if_actionable(self, classes: &Classes) -> Option<Self> {
         (self.needs_attention && !(self.reason == "Unclaimed" && classes.are_only_trials())).then_some(self)
     }
@@ -40,7 +40,7 @@ pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     }
 }
 
-/// Whether Go reads `text` as false, as a stock CCM does its flags and the exclusion label.
+/// Whether Go parses `text` as false. A stock CCM parses its flags and the exclusion label that way.
 pub fn is_false(text: &str) -> bool {
     matches!(text, "false" | "False" | "FALSE" | "f" | "F" | "0")
 }

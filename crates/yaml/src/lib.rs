@@ -10,7 +10,7 @@ use serde_saphyr::{Error as Failure, Location, Spanned};
 
 const DEPTH_LIMIT: usize = 64;
 
-/// What is wrong with a file, beginning with its name and, where known, the line.
+/// An error in a file. The message begins with the file's name and, if known, the line.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
@@ -18,15 +18,15 @@ pub struct Error(String);
 /// How large a file may be, with its aliases expanded.
 #[derive(Clone, Copy)]
 pub struct Limits {
-    /// Its size.
+    /// The size in MiB.
     pub mebibytes: usize,
-    /// The number of its keys and values.
+    /// The number of keys and values.
     pub values: usize,
 }
 
 /// The text of a file.
 pub struct File {
-    /// As an error names it.
+    /// The file's name in error messages.
     pub name: String,
     text: String,
     limits: Limits,
@@ -45,11 +45,11 @@ impl File {
         if damaged || text.contains('\0') {
             return Err(Error(format!("{name} is neither UTF-8 nor UTF-16 with a byte order mark; save it as UTF-8")));
         }
-        // Files that were joined with `cat` have a mark each.
+        // Files that were joined with `cat` each bring their own byte order mark.
         Ok(Self { text: text.replace("\r\n", "\n").replace("\n\u{feff}", "\n"), name, limits })
     }
 
-    /// Its documents, but for empty ones. JSON is YAML too, so one parser with one set of limits reads both.
+    /// The file's documents, without empty ones. JSON is valid YAML, so one parser reads both.
     pub fn documents<T: DeserializeOwned>(&self) -> Result<Vec<T>, Error> {
         self.parse().map_err(|error| self.fault(error.location().map(|place| place.line()), self.explain(&error)))
     }
@@ -69,7 +69,7 @@ impl File {
                 enforce_alias_anchor_ratio: false,
             },
             alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: values },
-            // As kubectl reads `defaultMode: 0640`.
+            // kubectl reads `defaultMode: 0640` as octal.
             legacy_octal_numbers: true,
             emit_comments: false,
             with_snippet: false,
@@ -86,14 +86,14 @@ impl File {
             | Failure::AliasReplayLimitExceeded { .. }
             | Failure::AliasExpansionLimitExceeded { .. }
             | Failure::AliasReplayStackDepthExceeded { .. } => format!(
-                "with its aliases expanded it is over {mebibytes} MiB or {values} values, or nested deeper than \
-                 {DEPTH_LIMIT}"
+                "with its aliases expanded, the file is over {mebibytes} MiB or {values} values, or is nested deeper \
+                 than {DEPTH_LIMIT} levels"
             ),
             Failure::Unexpected { expected, location } => {
                 let form = match *expected {
-                    "mapping start" => "fields, as in {key: value}",
+                    "mapping start" => "a mapping, as in {key: value}",
                     "sequence start" => "a list, as in [one, two]",
-                    "scalar" | "string scalar" => "a single value",
+                    "scalar" | "string scalar" => "a single value, not a list or a mapping",
                     other => other,
                 };
                 let start = |at: &Location| (at.line(), at.column());
@@ -101,13 +101,13 @@ impl File {
                 let tree = trees.iter().rfind(|tree| start(&tree.defined) <= start(location));
                 let path = tree.map(|tree| tree.value.path_at(start(location))).filter(|path| !path.is_empty());
                 let field = path.map(|path| format!("{}: ", path.trim_start_matches('.'))).unwrap_or_default();
-                format!("{field}it must be {form}")
+                format!("{field}the value must be {form}")
             }
             _ => error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
         }
     }
 
-    /// An error about one of its lines, or about all of it.
+    /// An error about one line, or about the whole file.
     pub fn fault(&self, line: Option<u64>, problem: impl std::fmt::Display) -> Error {
         Error(format!("{}{}: {problem}", self.name, line.map(|line| format!(":{line}")).unwrap_or_default()))
     }

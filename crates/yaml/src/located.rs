@@ -1,4 +1,4 @@
-//! Where in a file each value is. Reading it so is worth its cost only for an error.
+//! The position of each value in a file. This is slow to read, so it is used only to report an error.
 
 use std::fmt;
 
@@ -13,19 +13,19 @@ use serde_saphyr::Spanned;
 pub struct Located {
     text: String,
     is_list: bool,
-    /// Each with its key or number, and its line and column.
+    /// The fields or items, each with its key or index, and its line and column.
     parts: Vec<(String, (u64, u64), Located)>,
 }
 
 impl Located {
-    /// The line and the value at the end of `path`, which has keys, and the numbers of items from 0.
+    /// The line and the value at `path`, which consists of keys and zero-based indexes.
     pub fn find(&self, path: &[impl AsRef<str>]) -> Option<(u64, &Self)> {
         path.iter().try_fold((0, self), |(_, tree), key| {
             tree.parts.iter().find(|(name, ..)| name == key.as_ref()).map(|(_, (line, _), part)| (*line, part))
         })
     }
 
-    /// The way to the value that begins at a line and column, as `.machines[0].name`.
+    /// The path to the value that begins at a line and column, such as `.machines[0].name`.
     pub(crate) fn path_at(&self, place: (u64, u64)) -> String {
         // A mapping without braces begins where its first key does.
         let begun = self.parts.iter().filter(|(_, at, _)| *at < place || (self.is_list && *at == place));
@@ -36,12 +36,12 @@ impl Located {
         }
     }
 
-    /// Its text, if it is a string.
+    /// The value's text, if it is a string.
     pub fn text(&self) -> &str {
         &self.text
     }
 
-    /// Its fields' values, or its items.
+    /// The values of a mapping, or the items of a list.
     pub fn parts(&self) -> impl Iterator<Item = &Self> {
         self.parts.iter().map(|(.., part)| part)
     }

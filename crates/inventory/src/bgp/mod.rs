@@ -1,5 +1,5 @@
-//! The BGP controller: hands each machine's peers to the speaker. It goes by the Node's name, so that it also serves
-//! Nodes whose providerID another CCM has set.
+//! The BGP controller, which passes each machine's peers to the speaker. It finds the machine by the Node's name, so
+//! that it also serves Nodes whose providerID another CCM has set.
 
 mod kube_vip;
 mod metal_lb;
@@ -12,22 +12,20 @@ use crate::inventory::{Current, SpeakerKind};
 pub(crate) struct Peerings {
     pub(crate) current: Current,
     pub(crate) client: Client,
-    /// Tells its annotations from those of another class.
-    pub(crate) keeper: String,
+    /// Distinguishes this class's annotations from those of another class.
+    pub(crate) writer: String,
 }
 
 #[async_trait]
 impl NodeController for Peerings {
     async fn reconcile(&self, node: &Node) -> Result<NodeChange> {
         let inventory = self.current.read().clone();
-        // A file that was cut short must not end anybody's sessions.
+        // A truncated file must not end any BGP session.
         let Some(machine) = inventory.machines.get(&node.name) else { return Ok(NodeChange::default()) };
         let peers = if machine.state == Existence::Gone { &[][..] } else { &machine.peers };
-        let (speaker, mut change) = (&inventory.speaker, kube_vip::clear(node, &inventory.speaker, &self.keeper));
+        let (speaker, mut change) = (&inventory.speaker, kube_vip::clear(node, &inventory.speaker, &self.writer));
         match speaker.kind {
-            SpeakerKind::KubeVip => {
-                kube_vip::annotate(&self.client, speaker, &self.keeper, machine, peers, node, &mut change).await?
-            }
+            SpeakerKind::KubeVip => kube_vip::annotate(self, speaker, machine, peers, node, &mut change).await?,
             SpeakerKind::MetalLb => metal_lb::keep(&self.client, speaker, peers, node).await?,
         }
         Ok(change)

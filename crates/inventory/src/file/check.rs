@@ -1,6 +1,6 @@
-//! Checks what is written, and makes the inventory of it.
+//! Validates the parsed file, and builds the inventory from it.
 
-use std::net::IpAddr;
+use std::{collections::HashMap, net::IpAddr};
 
 use metes_ccm::{Address, AddressType, Existence};
 
@@ -14,7 +14,7 @@ use crate::{
     pool::{Pool, Range},
 };
 
-/// Each peer is an object, or six annotations.
+/// Each peer costs one object or six annotations.
 const PEER_LIMIT: usize = 64;
 
 struct Seen {
@@ -26,16 +26,16 @@ struct Seen {
 
 pub(super) fn inventory(mut documents: Vec<written::Document>) -> Result<Inventory, Fault> {
     let count = documents.iter().flat_map(|document| &document.machines).map(Vec::len).sum();
-    let mut inventory = Inventory { speaker: speaker(&mut documents)?, ..Inventory::default() };
-    inventory.machines.reserve(count);
+    let speaker = speaker(&mut documents)?;
+let (mut machines, mut pools) = (HashMap::with_capacity(count), Vec::new());
     let [names, provider_ids, hosts] = [count, count, 0].map(Unique::with_capacity);
     let mut seen = Seen { names, provider_ids, hosts, ips: Unique::with_capacity(count) };
     let (mut pool_names, mut ranges) = (Unique::with_capacity(0), Vec::new());
     for (document, written) in documents.into_iter().enumerate() {
         for (index, written) in written.machines.into_iter().flatten().enumerate() {
             let place = Place { document, keys: "machines.#", items: [index, 0] };
-            let (name, machine) = machine(written, place, inventory.speaker.kind, &mut seen)?;
-            inventory.machines.insert(name, machine);
+            let (name, machine) = machine(written, place, speaker.kind, &mut seen)?;
+machines.insert(name, machine);
         }
         for (index, written) in written.address_pools.into_iter().flatten().enumerate() {
             let place = Place { document, keys: "addressPools.#.name", items: [index, 0] };
@@ -47,12 +47,12 @@ pub(super) fn inventory(mut documents: Vec<written::Document>) -> Result<Invento
                 pool.ranges.push(range);
                 ranges.push((range, place));
             }
-            inventory.pools.push(pool);
+            pools.push(pool);
         }
     }
     check_overlaps(ranges, &seen.ips)?;
-    inventory.provider_ids = seen.provider_ids.0.into_keys().filter(|id| !id.starts_with(SCHEME)).collect();
-    Ok(inventory)
+    let provider_ids = seen.provider_ids.0.into_keys().filter(|id| !id.starts_with(SCHEME)).collect();
+Ok(Inventory { machines, provider_ids, pools, speaker })
 }
 
 fn check_overlaps(mut ranges: Vec<(Range, Place)>, machines: &Unique<IpAddr>) -> Result<(), Fault> {
@@ -60,7 +60,7 @@ fn check_overlaps(mut ranges: Vec<(Range, Place)>, machines: &Unique<IpAddr>) ->
     ranges.sort_by_key(|(range, _)| *range);
     if let Some([one, other]) = ranges.array_windows().find(|[(one, _), (other, _)]| other.first <= one.last) {
         let (earlier, later) = if order(&one.1) < order(&other.1) { (one, other) } else { (other, one) };
-        let problem = format!("{} overlaps {}; give each address to one pool, once", later.0, earlier.0);
+        let problem = format!("{} overlaps {}; list each address only once", later.0, earlier.0);
         return Err(Fault { earlier: Some(earlier.1), ..later.1.fault(problem) });
     }
     let holder =
@@ -68,7 +68,7 @@ fn check_overlaps(mut ranges: Vec<(Range, Place)>, machines: &Unique<IpAddr>) ->
     let pooled = machines.0.iter().filter_map(|(ip, place)| Some((ip, place, holder(ip)?)));
     match pooled.min_by_key(|(_, place, _)| order(place)) {
         Some((ip, machine, (_, pool))) => {
-            let problem = format!("it has {ip}, which is a machine's; leave that out of the pool");
+            let problem = format!("the range includes {ip}, which is a machine's address; leave it out of the pool");
             Err(Fault { earlier: Some(*machine), ..pool.fault(problem) })
         }
         None => Ok(()),
@@ -79,18 +79,19 @@ fn speaker(documents: &mut [written::Document]) -> Result<Speaker, Fault> {
     let place = |document| Place { document, keys: "speaker", items: [0; 2] };
     let mut all =
         documents.iter_mut().enumerate().filter_map(|(at, document)| Some((place(at), document.speaker.take()?)));
-    let Some((place, written)) = all.next() else { return Ok(Speaker::default()) };
+    let (place, written) = all.next().unwrap_or((place(0), written::Speaker::default()));
     if let Some((second, _)) = all.next() {
-        return Err(Fault { earlier: Some(place), ..second.fault("it is there twice; remove one".into()) });
+        return Err(Fault { earlier: Some(place), ..second.fault("the field appears twice; remove one".into()) });
     }
     let kinds = [("kube-vip", SpeakerKind::KubeVip), ("MetalLB", SpeakerKind::MetalLb)];
     let kind = written.kind.map_or(Ok(SpeakerKind::KubeVip), |text| names::one_of(&text, &kinds));
-    let usual = Speaker::usual(place.at("speaker.type").check(kind)?);
-    let name = |keys, given: Option<String>, usual| place.at(keys).check(given.map_or(Ok(usual), names::object_name));
-    Ok(Speaker {
-        kind: usual.kind,
-        namespace: name("speaker.namespace", written.namespace, usual.namespace)?,
-        annotation_prefix: name("speaker.annotationPrefix", written.annotation_prefix, usual.annotation_prefix)?,
+    let kind = place.at("speaker.type").check(kind)?;
+let namespace = if kind == SpeakerKind::MetalLb { "metallb-system" } else { "kube-system" };
+let name = |keys, given: Option<String>, default: &str| place.at(keys).check(names::object_name(given.unwrap_or(default.into())));
+Ok(Speaker {
+kind,
+namespace: name("speaker.namespace", written.namespace, namespace)?,
+annotation_prefix: name("speaker.annotationPrefix", written.annotation_prefix, "bgp.metes.dev")?,
         password_in_annotation: written.password_in_annotation.unwrap_or_default(),
     })
 }
@@ -168,13 +169,13 @@ fn peers(bgp: written::Bgp, place: Place, speaker: SpeakerKind) -> Result<Vec<Pe
         };
         let is_like = |first: &Peer| *first == Peer { address: first.address, ..peer.clone() };
         let problem = match peers.first() {
-            _ if peers.len() == PEER_LIMIT => format!("a machine can have up to {PEER_LIMIT} peers"),
+            _ if peers.len() == PEER_LIMIT => format!("a machine can have at most {PEER_LIMIT} peers"),
             _ if peers.iter().any(|other| other.address == peer.address) => {
-                format!("{} is there twice; change or remove one", peer.address)
+                format!("{} appears twice; change or remove one", peer.address)
             }
             Some(first) if speaker == SpeakerKind::KubeVip && !is_like(first) => {
-                "kube-vip gives every peer the first one's asn, multiHop and passwordSecret; make them the same, or set \
-                 speaker.type to MetalLB"
+                "kube-vip gives every peer the first one's asn, multiHop and passwordSecret; make them the same, or \
+                 set speaker.type to MetalLB"
                     .into()
             }
             _ => {

@@ -21,12 +21,12 @@ pub(crate) fn read(name: String, source: impl Read) -> Result<Inventory, Error> 
     let file = File::read(name, source, LIMITS)?;
     let documents = file.documents::<written::Document>()?;
     if documents.is_empty() {
-        // It is more likely half written than meant.
-        return Err(file.fault(None, "it is empty; for an inventory with nothing in it, write `machines: []`"));
+        // An empty file is more likely half written than intended.
+        return Err(file.fault(None, "the file is empty; for an empty inventory, write `machines: []`"));
     }
     check::inventory(documents).map_err(|Fault { place, problem, earlier }| {
         let trees = file.documents::<Located>().unwrap_or_default();
-        // A field that is missing, or has come by a merge key, is put at the line of what holds it.
+        // A field that is missing, or comes from a merge key, is reported at the line of its parent.
         let line = |place: &Place| {
             let (tree, path) = (trees.get(place.document)?, place.path());
             (1..=path.len()).rev().find_map(|length| Some(tree.find(&path[..length])?.0))

@@ -1,4 +1,4 @@
-//! The forms of single values. What the API server would refuse is refused here, where the line is known.
+//! Validates single values. What the API server would refuse is refused here, where the line is known.
 
 use std::net::IpAddr;
 
@@ -6,7 +6,7 @@ use metes_ccm::is_reserved_label;
 
 type Checked<T> = Result<T, String>;
 
-/// Whether `text` begins and ends with what `is_edge`, and has only that and `inner` between.
+/// Whether `text` begins and ends with an `is_edge` byte, and has only such bytes and `inner` in between.
 fn is_word(text: &str, is_edge: fn(&u8) -> bool, inner: &[u8]) -> bool {
     let bytes = text.as_bytes();
     bytes.first().is_some_and(is_edge)
@@ -25,18 +25,16 @@ fn is_label_word(text: &str) -> bool {
 
 /// The name of a Node, a Secret or a namespace, or an annotation's prefix.
 pub(super) fn object_name(text: String) -> Checked<String> {
-    match is_subdomain(&text) {
-        true => Ok(text),
-        false => {
-            Err(format!("{text:?} must be up to 253 lower-case letters, digits, dots and dashes, as in Kubernetes"))
-        }
-    }
+    if is_subdomain(&text) {
+return Ok(text);
+}
+Err(format!("{text:?} must be at most 253 lowercase letters, digits, dots and dashes, as in Kubernetes"))
 }
 
 pub(super) fn provider_id(text: String) -> Checked<String> {
     match !text.is_empty() && !text.contains(|it: char| it.is_whitespace() || it.is_control()) {
         true => Ok(text),
-        false => Err(format!("{text:?} must be like metal://rack1-a, with no spaces; leave it out for the default")),
+        false => Err(format!("{text:?} must look like metal://rack1-a, with no spaces; omit it to use the default")),
     }
 }
 
@@ -44,7 +42,7 @@ pub(super) fn label_value(text: String) -> Checked<String> {
     match text.is_empty() || is_label_word(&text) {
         true => Ok(text),
         false => Err(format!(
-            "{text:?} becomes a label's value, so it must be up to 63 letters and digits, with - _ . between"
+            "{text:?} becomes a label's value, so it must be at most 63 letters and digits, with - _ . only in between"
         )),
     }
 }
@@ -52,7 +50,7 @@ pub(super) fn label_value(text: String) -> Checked<String> {
 pub(super) fn label_key(text: &str) -> Checked<()> {
     let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
     if !(prefix.is_none_or(is_subdomain) && is_label_word(name)) {
-        Err(format!("{text:?} is no label's key; write it like rack or example.com/rack"))
+        Err(format!("{text:?} is not a valid label key; write it like rack or example.com/rack"))
     } else if is_reserved_label(text) {
         Err(format!("no CCM may set the label {text:?}; use instanceType, region or zone, or another domain"))
     } else {
@@ -62,7 +60,7 @@ pub(super) fn label_key(text: &str) -> Checked<()> {
 
 pub(super) fn host_name(text: &str) -> Checked<String> {
     let is_valid = is_subdomain(&text.trim_end_matches('.').to_ascii_lowercase());
-    if is_valid { Ok(text.into()) } else { Err(format!("{text:?} is no host name")) }
+    if is_valid { Ok(text.into()) } else { Err(format!("{text:?} is not a valid host name")) }
 }
 
 pub(super) fn ip(text: &str) -> Checked<IpAddr> {
@@ -70,14 +68,11 @@ pub(super) fn ip(text: &str) -> Checked<IpAddr> {
 }
 
 pub(super) fn asn(text: &str) -> Checked<u32> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|asn| *asn > 0)
-        .ok_or_else(|| format!("{text:?} must be a number from 1 to {}", u32::MAX))
+    let asn = text.trim().parse().ok().filter(|asn| *asn > 0);
+asn.ok_or_else(|| format!("{text:?} must be a number from 1 to {}", u32::MAX))
 }
 
-/// The one of `choices` that `text` names, in any case.
+/// The one of `choices` that `text` names, ignoring case.
 pub(super) fn one_of<T: Clone>(text: &str, choices: &[(&str, T)]) -> Checked<T> {
     let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
     found

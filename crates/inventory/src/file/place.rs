@@ -6,7 +6,7 @@ use std::{collections::HashMap, fmt, hash::Hash};
 #[derive(Clone, Copy)]
 pub(super) struct Place {
     pub(super) document: usize,
-    /// The keys, with dots between them and `#` for each number of an item.
+    /// The field path, with `#` in place of each list index.
     pub(super) keys: &'static str,
     pub(super) items: [usize; 2],
 }
@@ -46,11 +46,11 @@ impl fmt::Display for Place {
 pub(super) struct Fault {
     pub(super) place: Place,
     pub(super) problem: String,
-    /// What it is in conflict with.
+    /// The earlier value that this one conflicts with.
     pub(super) earlier: Option<Place>,
 }
 
-/// Values of which no two machines, or no two pools, may have the same.
+/// Values that must be unique among the machines, or among the pools.
 pub(super) struct Unique<K>(pub(super) HashMap<K, Place>);
 
 impl<K: Hash + Eq + fmt::Display> Unique<K> {
@@ -64,7 +64,7 @@ impl<K: Hash + Eq + fmt::Display> Unique<K> {
             Some(earlier) if (earlier.document, earlier.items[0]) == (place.document, place.items[0]) => Ok(()),
             Some(earlier) => Err(Fault {
                 earlier: Some(*earlier),
-                ..place.fault(format!("{value} is there twice; change or remove one"))
+                ..place.fault(format!("{value} appears twice; change or remove one"))
             }),
             None => {
                 self.0.insert(value, place);

@@ -73,20 +73,20 @@ fn an_error_names_the_line_the_field_and_the_fix() {
     for (text, expected) in [
         (
             CLEAN.replace("\"0123\"", "rack1-a"),
-            "f:11: machines[1].name: rack1-a is there twice; change or remove one (see line 2)",
+            "f:11: machines[1].name: rack1-a appears twice; change or remove one (see line 2)",
         ),
-        (second("providerID: metal://rack1-a"), "f:12: machines[1].providerID: metal://rack1-a is there twice"),
+        (second("providerID: metal://rack1-a"), "f:12: machines[1].providerID: metal://rack1-a appears twice"),
         (
             CLEAN.replace("metal://rack1-a", "inventory://0123"),
-            "f:11: machines[1].providerID: inventory://0123 is there twice",
+            "f:11: machines[1].providerID: inventory://0123 appears twice",
         ),
         (
             second("addresses: [{type: InternalIP, address: '2001:db8:0::b'}]"),
-            "f:12: machines[1].addresses[0].address: 2001:db8::b is there",
+            "f:12: machines[1].addresses[0].address: 2001:db8::b appears",
         ),
         (
             format!("---\n---\n{CLEAN}---\nmachines: [{{name: rack1-a}}]"),
-            "f:19: machines[0].name: rack1-a is there twice",
+            "f:19: machines[0].name: rack1-a appears twice",
         ),
         (
             CLEAN.replace("198.51.100.1-198.51.100.9", "192.0.2.0-192.0.2.16"),
@@ -94,20 +94,20 @@ fn an_error_names_the_line_the_field_and_the_fix() {
         ),
         (
             CLEAN.replace("192.0.2.16/28", "10.0.0.0/24"),
-            "f:14: addressPools[0].addresses[0]: it has 10.0.0.11, which is a machine's",
+            "f:14: addressPools[0].addresses[0]: the range includes 10.0.0.11",
         ),
-        (CLEAN.replace("name: rest", "name: public"), "f:15: addressPools[1].name: public is there twice"),
+        (CLEAN.replace("name: rest", "name: public"), "f:15: addressPools[1].name: public appears twice"),
         (CLEAN.replace(".16/28", ".20/28"), "write 192.0.2.16/28, or 192.0.2.20-192.0.2.31"),
         (
             CLEAN.replace("100.1-", "100.10-"),
             "f:15: addressPools[1].addresses[0]: \"198.51.100.10-198.51.100.9\" must go from a lower",
         ),
-        (format!("{CLEAN}---\n- name: b"), "f:17: it must be fields"),
+        (format!("{CLEAN}---\n- name: b"), "f:17: the value must be a mapping"),
         (second("limit: 1"), "f:12: unknown field `limit`"),
-        (second("addresses: [10.0.0.1]"), "f:12: machines[1].addresses[0]: it must be fields"),
-        (second("addresses:\n    type: InternalIP"), "f:13: machines[1].addresses: it must be a list"),
-        (second("zone: [a, b]"), "f:12: machines[1].zone: it must be a single value"),
-        (format!("{CLEAN}---\nmachines:\n- a\n---\nmachines: []"), "f:18: machines[0]: it must be fields"),
+        (second("addresses: [10.0.0.1]"), "f:12: machines[1].addresses[0]: the value must be a mapping"),
+        (second("addresses:\n    type: InternalIP"), "f:13: machines[1].addresses: the value must be a list"),
+        (second("zone: [a, b]"), "f:12: machines[1].zone: the value must be a single value"),
+        (format!("{CLEAN}---\nmachines:\n- a\n---\nmachines: []"), "f:18: machines[0]: the value must be a mapping"),
         (second("stat: Removed"), "f:12: unknown field `stat`"),
         (CLEAN.replace("localASN", "localAsn"), "f:10: unknown field `localAsn`"),
         (CLEAN.replace("- name: \"0123\"\n ", "-"), "f:11: missing field `name`"),
@@ -116,19 +116,19 @@ fn an_error_names_the_line_the_field_and_the_fix() {
         (CLEAN.replace("\"0123\"", "Rack_2"), "f:11: machines[1].name: \"Rack_2\" must be"),
         (second("zone: Frankfurt am Main"), "f:12: machines[1].zone: \"Frankfurt am Main\" becomes a label's value"),
         (second("labels: {node-role.kubernetes.io/worker: ''}"), "f:12: machines[1].labels: no CCM may set the label"),
-        (second("labels: {'a,b': c}"), "f:12: machines[1].labels: \"a,b\" is no label's key"),
+        (second("labels: {'a,b': c}"), "f:12: machines[1].labels: \"a,b\" is not a valid label key"),
         (
             CLEAN.replace("10.0.0.11", "10.0.0.11/24"),
             "f:7: machines[0].addresses[0].address: \"10.0.0.11/24\" must be an IP address",
         ),
         (CLEAN.replace("65000", "4294967296"), "f:10: machines[0].bgp.localASN"),
-        (peers("{address: 10.0.0.1, asn: 65530}"), "f:10: machines[0].bgp.peers[1]: 10.0.0.1 is there twice"),
+        (peers("{address: 10.0.0.1, asn: 65530}"), "f:10: machines[0].bgp.peers[1]: 10.0.0.1 appears twice"),
         (
             peers("{address: 10.0.0.2, asn: 65531}"),
             "f:10: machines[0].bgp.peers[1]: kube-vip gives every peer the first one's asn",
         ),
         (format!("{CLEAN}speaker: {{type: bird}}"), "f:16: speaker.type: \"bird\" must be one of kube-vip, MetalLB"),
-        ("# nothing yet\n".into(), "f: it is empty"),
+        ("# nothing yet\n".into(), "f: the file is empty"),
     ] {
         let error = read(&text).unwrap_err();
         assert!(error.contains(expected), "{expected:?} is not in: {error}");

@@ -60,7 +60,7 @@ pub(super) struct Pool {
     pub(super) addresses: Vec<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Speaker {
     #[serde(rename = "type")]

@@ -1,4 +1,4 @@
-//! The steps that give a Node its owner. `docs/concepts/ownership.md` has them under the same numbers.
+//! The steps that choose a Node's owner, numbered as in `docs/concepts/ownership.md`.
 
 use metes_api::{ClassName, Duty, MinimumEvidence, UninitializedTaint, keys};
 
@@ -11,10 +11,10 @@ use crate::{
     routes,
 };
 
-/// A label that a CCM sets when it initialises a Node, and a kubelet does not.
+/// A label that a CCM sets when it initializes a Node, and a kubelet does not.
 const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 
-/// Decides who has `node`. The first step that applies decides.
+/// Decides who owns `node`. The first step that applies decides.
 pub fn decide(node: &Node, classes: &Classes) -> Decision {
     match node.restored_labels(classes) {
         Some(labels) => {
@@ -35,9 +35,9 @@ fn by_steps(node: &Node, classes: &Classes) -> Decision {
         return case.by_name(requested, Why::Requested, Why::RequestRefused);
     }
     if let Some(attested) = case.attested {
-        return case.by_name(attested, Why::Attested, Why::AttestedInVain);
+        return case.by_name(attested, Why::Attested, Why::AttestedButIneligible);
     }
-    // Nothing that a kubelet can write takes a Node from an owner that does not take its word.
+    // If the owner requires evidence, no label that a kubelet can write takes the Node from that owner.
     if let Some(owner) = case.owner().filter(|owner| owner.demands_evidence()) {
         return case.kept(&owner.name, Why::Kept);
     }
@@ -48,7 +48,7 @@ fn by_steps(node: &Node, classes: &Classes) -> Decision {
         return case.ignored(keys::ALIBABA_EXCLUDE_NODE);
     }
     if let Some(adopter) = case.adopter() {
-        // The claim settles the owner, so that a second account which is added later does not contest the Node.
+        // The claim confirms the owner, so that a second account that is added later does not contest the Node.
         case.present.claimed_by = Some(adopter.name.clone());
         return case.kept(&adopter.name, Why::Adopted);
     }
@@ -57,31 +57,31 @@ fn by_steps(node: &Node, classes: &Classes) -> Decision {
     }
     let candidates = classes.iter().filter(|class| case.eligible(class).is_ok());
     match case.by_rules(candidates.collect(), case.present.claimed_by.as_ref()) {
-        // Priority does not settle which of two adopting classes has been running this machine.
-        Ruling::One(class, Why::Matched) if class.spec.adopt_existing && case.adopters().len() > 1 => {
+        // Priority cannot tell which of two adopting classes has been running this machine.
+        RuleMatch::One(class, Why::Matched) if class.spec.adopt_existing && case.adopters().len() > 1 => {
             case.unclaimed(Why::Tie(names(&case.adopters())))
         }
-        Ruling::One(class, why) => case.kept(&class.name, why),
-        Ruling::UnknownProvider => case.unclaimed(case.unproven().unwrap_or(Why::UnknownProvider)),
-        Ruling::Tie(tied) => case.offered(&tied).unwrap_or_else(|| case.unclaimed(Why::Tie(names(&tied)))),
-        Ruling::NoMatch(all) => {
+        RuleMatch::One(class, why) => case.kept(&class.name, why),
+        RuleMatch::UnknownProvider => case.unclaimed(case.unproven().unwrap_or(Why::UnknownProvider)),
+        RuleMatch::Tie(tied) => case.offered(&tied).unwrap_or_else(|| case.unclaimed(Why::Tie(names(&tied)))),
+        RuleMatch::NoMatch(all) => {
             case.offered(&all).unwrap_or_else(|| case.unclaimed(case.unproven().unwrap_or(Why::NoMatch)))
         }
     }
 }
 
-/// Whether the label is in the domain that NodeRestriction keeps from kubelets.
+/// Whether the label is in the domain that the NodeRestriction admission plugin forbids kubelets to write.
 fn is_restricted(key: &str) -> bool {
     let below = key.split_once('/').and_then(|(domain, _)| domain.strip_suffix("node-restriction.kubernetes.io"));
     below.is_some_and(|below| below.is_empty() || below.ends_with('.'))
 }
 
 /// The outcome of steps 5 to 7.
-enum Ruling<'a> {
+enum RuleMatch<'a> {
     One(&'a Class, Why),
     UnknownProvider,
     Tie(Vec<&'a Class>),
-    /// With the classes that could have the Node.
+    /// Holds the classes that are eligible for the Node.
     NoMatch(Vec<&'a Class>),
 }
 
@@ -94,11 +94,11 @@ pub(super) struct Case<'a> {
 
 impl<'a> Case<'a> {
     pub(super) fn new(node: &'a Node, classes: &'a Classes) -> Self {
-        // A later class of the same name must not inherit what an earlier one accepted and never owned.
-        let stands = |class: &&str| classes.get(class).is_some() || node.labels.get(keys::OWNER) == Some(class);
-        let attested = node.attested().filter(stands);
+        // A new class with the same name must not inherit a Node that the deleted class attested but never owned.
+        let is_current = |class: &&str| classes.get(class).is_some() || node.labels.get(keys::OWNER) == Some(class);
+        let attested = node.attested().filter(is_current);
         let mut case = Self { node, classes, present: Stamp::read(node.labels.iter()), attested };
-        // A trial that ends gives up its Nodes, as though it had never had them.
+        // An ended trial gives up its Nodes as if it had never owned them.
         for class in [&mut case.present.owner, &mut case.present.claimed_by] {
             class.take_if(|name| classes.get(name.as_str()).is_some_and(Class::is_ended_trial));
         }
@@ -108,7 +108,7 @@ impl<'a> Case<'a> {
         case
     }
 
-    /// The `Direct` class that must have initialised the Node. It has no gateway to record its claim.
+    /// The `Direct` class that must have initialized the Node. It has no gateway to record its claim.
     fn direct_claimant(&self) -> Option<&'a Class> {
         let node = self.node;
         if node.uninitialized || node.provider_id.is_none() || node.labels.get(INSTANCE_TYPE).is_none() {
@@ -117,26 +117,26 @@ impl<'a> Case<'a> {
         let fitting = || self.classes.iter().filter(|class| class.has_ccm() && self.eligible(class).is_ok());
         let had_the_right = |class: &Class| match self.present.state {
             Some(State::Pending) => self.present.rights_of(&class.name) == Some(Rights::Claim),
-            // Only if the guard has held every other CCM back for all of the Node's life.
+            // Safe only if the guard has restricted every other CCM since the Node was created.
             None => {
                 class.discovers() && fitting().all(|class| class.ready_since.is_some_and(|it| Some(it) <= node.created))
             }
             Some(_) => false,
         };
-        let mut suspects = fitting().filter(|class| class.is_direct() && had_the_right(class));
-        suspects.next().filter(|class| suspects.next().is_none() && !class.spec.nodes.provider_ids.is_empty())
+        let mut claimants = fitting().filter(|class| class.is_direct() && had_the_right(class));
+        claimants.next().filter(|class| claimants.next().is_none() && !class.spec.nodes.provider_ids.is_empty())
     }
 
-    /// The classes with `adoptExisting` whose rules match the Node, if it was running before them.
+    /// The classes with `adoptExisting` whose rules match the Node, if the Node is initialized and has no claim.
     fn adopters(&self) -> Vec<&'a Class> {
         let is_existing = !self.node.uninitialized && self.present.claimed_by.is_none();
         let matches = |class: &&'a Class| {
-            self.eligible(class).is_ok() && matches!(self.by_rules(vec![class], None), Ruling::One(..))
+            self.eligible(class).is_ok() && matches!(self.by_rules(vec![class], None), RuleMatch::One(..))
         };
         self.classes.iter().filter(|class| is_existing && class.spec.adopt_existing).filter(matches).collect()
     }
 
-    /// The class that takes the Node over now. No class adopts a Node that is another's.
+    /// The class that adopts the Node now. No class adopts a Node that another class owns.
     fn adopter(&self) -> Option<&'a Class> {
         let is_free_for = |class: &Class| self.present.owner.as_ref().is_none_or(|owner| *owner == class.name);
         match self.adopters()[..] {
@@ -149,7 +149,7 @@ impl<'a> Case<'a> {
         self.classes.get(self.present.owner.as_ref()?.as_str())
     }
 
-    /// Step 2: gives it to the class `name`, or leaves it where it is.
+    /// Step 2: gives the Node to the class `name` if that class is eligible. Otherwise the owner does not change.
     fn by_name(&self, name: &str, why: Why, refused: fn(Ineligible) -> Why) -> Decision {
         let class = self.classes.get(name).ok_or(Ineligible::Missing);
         match (class.and_then(|class| self.eligible(class).map(|()| class)), &self.present.owner) {
@@ -159,7 +159,7 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// The best evidence that speaks for `class`.
+    /// The strongest evidence that the Node belongs to `class`.
     fn evidence(&self, class: &Class) -> MinimumEvidence {
         if self.attested == Some(class.name.as_str()) {
             MinimumEvidence::Attested
@@ -170,33 +170,33 @@ impl<'a> Case<'a> {
         }
     }
 
-    fn falls_short(&self, class: &Class) -> Option<MinimumEvidence> {
+    fn unmet_evidence(&self, class: &Class) -> Option<MinimumEvidence> {
         Some(class.spec.nodes.minimum_evidence).filter(|demanded| self.evidence(class) < *demanded)
     }
 
-    /// Why it is unclaimed, if its word would have been enough at a lower level.
+    /// The reason to report if the Node would match a class but for that class's `minimumEvidence`.
     fn unproven(&self) -> Option<Why> {
         let possible = self.classes.iter().filter(|class| class.demands_evidence() && self.possible(class).is_ok());
         match self.by_rules(possible.collect(), None) {
-            Ruling::One(class, _) => Some(Why::Unproven(names(&[class]))),
-            Ruling::Tie(tied) => Some(Why::Unproven(names(&tied))),
-            Ruling::UnknownProvider | Ruling::NoMatch(_) => None,
+            RuleMatch::One(class, _) => Some(Why::Unproven(names(&[class]))),
+            RuleMatch::Tie(tied) => Some(Why::Unproven(names(&tied))),
+            RuleMatch::UnknownProvider | RuleMatch::NoMatch(_) => None,
         }
     }
 
     pub(super) fn eligible(&self, class: &Class) -> Result<(), Ineligible> {
         self.possible(class)?;
-        match self.falls_short(class).filter(|_| self.present.owner.as_ref() != Some(&class.name)) {
+        match self.unmet_evidence(class).filter(|_| self.present.owner.as_ref() != Some(&class.name)) {
             Some(MinimumEvidence::Attested) => Err(Ineligible::NotAttested),
             Some(_) => Err(Ineligible::NotProvisioned),
             None => Ok(()),
         }
     }
 
-    /// Whether `class` could have the Node, evidence aside.
+    /// Whether `class` could own the Node, ignoring `minimumEvidence`.
     pub(super) fn possible(&self, class: &Class) -> Result<(), Ineligible> {
-        let has_it = [&self.present.owner, &self.present.claimed_by].iter().any(|it| it.as_ref() == Some(&class.name));
-        if !has_it {
+        let is_holder = [&self.present.owner, &self.present.claimed_by].iter().any(|it| it.as_ref() == Some(&class.name));
+        if !is_holder {
             class.open()?;
         }
         self.fits(class)
@@ -223,20 +223,20 @@ impl<'a> Case<'a> {
         }
         rules.matches.iter().any(|entry| {
             entry.name.as_ref().is_none_or(|name| pattern::matches(name, &self.node.name))
-                && self.node.labels.satisfy_any_given(entry.label_selector.as_ref())
-        })
+                && self.node.labels.satisfy(entry.label_selector.as_ref())
+})
     }
 
-    fn by_rules(&self, mut candidates: Vec<&'a Class>, claimant: Option<&ClassName>) -> Ruling<'a> {
+    fn by_rules(&self, mut candidates: Vec<&'a Class>, claimant: Option<&ClassName>) -> RuleMatch<'a> {
         let provider = self.node.labels.get(keys::CLOUD_PROVIDER);
         if let Some(provider) = provider {
             if let Some(class) = candidates.iter().find(|class| class.name.as_str() == provider) {
-                return Ruling::One(class, Why::Provider);
+                return RuleMatch::One(class, Why::Provider);
             }
             candidates.retain(|class| class.spec.controller.provider.as_deref() == Some(provider));
             match candidates[..] {
-                [] => return Ruling::UnknownProvider,
-                [only] => return Ruling::One(only, Why::Provider),
+                [] => return RuleMatch::UnknownProvider,
+                [only] => return RuleMatch::One(only, Why::Provider),
                 _ => {}
             }
         }
@@ -246,38 +246,37 @@ impl<'a> Case<'a> {
             if matching.iter().any(delegates) {
                 matching.retain(delegates);
             } else if let Some(class) = candidates.iter().find(|class| class.name == *claimant) {
-                return Ruling::One(class, Why::Claimed);
+                return RuleMatch::One(class, Why::Claimed);
             }
         }
         let best = highest(matching);
         match best[..] {
-            [only] => Ruling::One(only, Why::Matched),
-            [] if provider.is_some() => Ruling::Tie(candidates),
-            [] => Ruling::NoMatch(candidates),
-            _ => Ruling::Tie(best),
+            [only] => RuleMatch::One(only, Why::Matched),
+            [] if provider.is_some() => RuleMatch::Tie(candidates),
+            [] => RuleMatch::NoMatch(candidates),
+            _ => RuleMatch::Tie(best),
         }
     }
 
-    /// Gives it to `owner`, with the right to delete only if no other account may have it.
+    /// Gives the Node to `owner`. If another class may have the machine, the Node is contested and cannot be deleted.
     fn kept(&self, owner: &ClassName, why: Why) -> Decision {
         let Some(class) = self.classes.get(owner.as_str()) else {
             return self.owned(owner, why, Some(Doubt::OwnerMissing));
         };
-        // A class that takes nothing new, or awaits evidence, still stands for an account that may have the machine. A
-        // trial does not.
+        // Any class but a trial may have the machine, even one that takes no new Nodes or still waits for evidence.
         let accounts = self.classes.iter().filter(|class| !class.trial && self.fits(class).is_ok());
-        // Where its word does not count, a kubelet's labels must not cost the owner its right to delete.
+        // If the owner requires evidence, labels that a kubelet can write must not make the Node contested.
         let restricted = class.demands_evidence().then(|| {
             let labels = self.node.labels.iter().filter(|(key, _)| is_restricted(key)).collect();
             Node { labels, ..self.node.clone() }
         });
-        let judged = Case { node: restricted.as_ref().unwrap_or(self.node), present: Stamp::default(), ..*self };
-        let mut rivals = match judged.by_rules(accounts.collect(), None) {
+        let by_rules_only = Case { node: restricted.as_ref().unwrap_or(self.node), present: Stamp::default(), ..*self };
+        let mut rivals = match by_rules_only.by_rules(accounts.collect(), None) {
             _ if class.trial || self.present.claimed_by.as_ref() == Some(owner) => Vec::new(),
             _ if self.evidence(class) == MinimumEvidence::Attested => Vec::new(),
-            Ruling::One(class, _) => vec![class],
-            Ruling::Tie(tied) => tied,
-            Ruling::UnknownProvider | Ruling::NoMatch(_) => Vec::new(),
+            RuleMatch::One(class, _) => vec![class],
+            RuleMatch::Tie(tied) => tied,
+            RuleMatch::UnknownProvider | RuleMatch::NoMatch(_) => Vec::new(),
         };
         let is_delegate =
             |rival: &Class| [Duty::Initialize, Duty::Lifecycle].iter().any(|duty| *class.holder(*duty) == rival.name);
@@ -288,18 +287,14 @@ impl<'a> Case<'a> {
     fn owned(&self, owner: &ClassName, why: Why, doubt: Option<Doubt>) -> Decision {
         let class = self.classes.get(owner.as_str());
         let rights = match class {
-            // A class that is made anew under the name must not inherit the right to delete before it is looked at.
+            // A class that is recreated under this name must not inherit the right to delete before it is evaluated.
             None => vec![(owner.clone(), Rights::Initialize)],
-            // A delegation that names no class must neither take a duty from its holder nor hand it back to the owner.
+            // A broken delegation must neither take a duty from its holder nor return it to the owner.
             Some(Class { conflict: Some(Conflict::Delegation { .. }), .. })
                 if doubt.is_none() && self.present.is_owned_by(owner) =>
             {
-                self.present
-                    .rights
-                    .iter()
-                    .filter(|(class, rights)| class == owner || *rights != Rights::Observe)
-                    .cloned()
-                    .collect()
+                let stays = |(class, rights): &(ClassName, Rights)| class == owner || *rights != Rights::Observe;
+self.present.rights.iter().cloned().filter(stays).collect()
             }
             Some(class) => holders::of_owned(class, doubt.is_some()),
         };
@@ -307,21 +302,21 @@ impl<'a> Case<'a> {
         Decision {
             lift_taint: self.node.uninitialized && class.is_some_and(removes),
             doubt,
-            short_of: class.and_then(|class| self.falls_short(class)),
+            short_of: class.and_then(|class| self.unmet_evidence(class)),
             ..self.decision(State::Owned, Some(owner.clone()), rights, why)
         }
     }
 
     fn offered(&self, candidates: &[&Class]) -> Option<Decision> {
         let searching = candidates.iter().filter(|class| class.wants_discovery());
-        let searchers = searching.filter_map(|class| self.classes.get(class.holder(Duty::Initialize).as_str()));
+        let discoverers = searching.filter_map(|class| self.classes.get(class.holder(Duty::Initialize).as_str()));
         let mut rights: Vec<_> =
-            searchers.filter(|it| it.discovers()).map(|it| (it.name.clone(), Rights::Claim)).collect();
+            discoverers.filter(|it| it.discovers()).map(|it| (it.name.clone(), Rights::Claim)).collect();
         rights.sort();
         rights.dedup();
         (self.node.uninitialized && !rights.is_empty()).then(|| {
             let mut decision = self.decision(State::Pending, None, rights, Why::Offered);
-            // A claim by a class that is no candidate is void, and would keep every candidate from making its own.
+            // Drop a claim by a class that is not a candidate, because it would block every candidate's claim.
             let Stamp { claimed_by, rights, .. } = &mut decision.stamp;
             claimed_by.take_if(|claimant| !rights.contains(&(claimant.clone(), Rights::Claim)));
             decision
@@ -353,8 +348,8 @@ impl<'a> Case<'a> {
             Stamp { state: Some(state), owner, claimed_by: self.present.claimed_by.clone(), rights, route_kept_by };
         let void_attestation = self.attested.is_none() && self.node.labels.get(keys::ATTESTED_CLASS).is_some();
         Decision {
-            lift_shutdown: self.node.shut_down && self.node.ready && holders::none_lifts_shutdown(&stamp, self.classes),
-            clear_no_route: self.node.lacks_route && class.is_some_and(|owner| holders::none_routes(state, owner)),
+            lift_shutdown: self.node.shut_down && self.node.ready && holders::no_ccm_clears_shutdown(&stamp, self.classes),
+            clear_no_route: self.node.lacks_route && class.is_some_and(|owner| holders::no_ccm_routes(state, owner)),
             stamp,
             why,
             doubt: None,

@@ -1,4 +1,4 @@
-//! The outcome of the steps that give a Node its owner.
+//! The result of choosing a Node's owner.
 
 use std::collections::BTreeMap;
 
@@ -10,58 +10,58 @@ use crate::{Class, Ineligible, Labels, rights::Rights};
 /// What should be on a Node, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decision {
-    /// The stamp that it should have.
+    /// The stamp that the Node should have.
     pub stamp: Stamp,
     /// The step that decided.
     pub why: Why,
-    /// What is wrong although it has an owner.
+    /// A problem that the Node has although it has an owner.
     pub doubt: Option<Doubt>,
-    /// The level that its owner demands, if the Node falls short of it. That takes no right away.
+    /// The owner's `minimumEvidence`, if the Node does not meet it. The owner keeps all its rights.
     pub short_of: Option<MinimumEvidence>,
-    /// Whether its labels hold an attestation that was another Node's, or is for a class that is gone.
+    /// Whether the Node's labels hold an attestation of another Node, or for a class that no longer exists.
     pub void_attestation: bool,
-    /// Whether metes itself should lift the uninitialized taint.
+    /// Whether metes itself should remove the uninitialized taint.
     pub lift_taint: bool,
-    /// Whether it should be kept out of a `Direct` CCM's load balancers.
+    /// Whether to keep the Node out of a `Direct` CCM's load balancers.
     pub exclude: bool,
-    /// Whether a former owner's shutdown taint should go, since the Node is Ready and no CCM may lift the taint.
+    /// Whether to remove a former owner's shutdown taint, because the Node is Ready and no CCM may remove it.
     pub lift_shutdown: bool,
-    /// Whether a former owner's `NetworkUnavailable` should go, since no CCM will make the route that it waits for.
+    /// Whether to clear a former owner's `NetworkUnavailable`, because no CCM will create the missing route.
     pub clear_no_route: bool,
-    /// The labels that were decided on, if they had to be restored from the Node's second record.
+    /// The labels that the decision used, if they had to be restored from the Node's second record.
     pub restored: Option<Labels>,
 }
 
 /// The step that decided.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Why {
-    /// Steps 1 and 3: it has this label.
+    /// Steps 1 and 3: the Node has this ignore label.
     Ignored(&'static str),
-    /// Step 2: its `requested-class` label.
+    /// Step 2: the `requested-class` label names the owner.
     Requested,
-    /// Step 2: its `requested-class` label names a class that cannot have it.
+    /// Step 2: the `requested-class` label names a class that cannot own the Node.
     RequestRefused(Ineligible),
-    /// Step 2: this class has accepted its evidence.
+    /// Step 2: the owner has accepted the Node's evidence.
     Attested,
-    /// Step 2: the class that has accepted its evidence cannot have it.
-    AttestedInVain(Ineligible),
-    /// Step 4: it had this owner.
+    /// Step 2: the class that accepted the Node's evidence cannot own the Node.
+    AttestedButIneligible(Ineligible),
+    /// Step 4: the Node keeps its owner.
     Kept,
-    /// Step 5: its `cloud-provider` label.
+    /// Step 5: the `cloud-provider` label names the owner or its provider.
     Provider,
-    /// Step 5: its `cloud-provider` label names no class.
+    /// Step 5: the `cloud-provider` label names no eligible class.
     UnknownProvider,
-    /// Step 6: this class initialised it.
+    /// Step 6: the owner's CCM initialized the Node.
     Claimed,
-    /// Step 4: this class adopts the existing Nodes that its rules match.
+    /// Step 4: the owner adopts the existing Nodes that its rules match.
     Adopted,
-    /// Step 7: this class's rules.
+    /// Step 7: the owner's rules match best.
     Matched,
-    /// Step 8: it is offered for discovery.
+    /// Step 8: the Node is offered for discovery.
     Offered,
-    /// Step 9: these classes have an equal case.
+    /// Step 9: these classes match equally.
     Tie(Vec<ClassName>),
-    /// Step 9: its own word points to these classes, which demand more.
+    /// Step 9: these classes match only by values that the kubelet reports, and require more evidence.
     Unproven(Vec<ClassName>),
     /// Step 9: no rule matches.
     NoMatch,
@@ -70,15 +70,15 @@ pub enum Why {
 /// What is wrong with an owned Node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Doubt {
-    /// Only rules speak for its owner, and they now speak for these classes as well.
+    /// The Node belongs to its owner only by rules, and the rules of these classes now match too.
     Contested(Vec<ClassName>),
-    /// Its owner's class is gone.
+    /// The owner's CloudClass no longer exists.
     OwnerMissing,
 }
 
 impl Decision {
-    /// The classes of which each may be the one that has served this Node so far. Starting without the Node would take it
-    /// out of such a class's load balancers and routes.
+    /// The classes that may have been serving this Node. If one of their CCMs started without the Node, it would remove
+    /// the Node from its load balancers and routes.
     pub fn contenders(&self, node: &Node) -> Vec<ClassName> {
         match (&self.why, &self.doubt) {
             _ if node.uninitialized => Vec::new(),
@@ -100,7 +100,7 @@ impl Decision {
             && is_backend(self.stamp.state.map(State::as_str), node.uninitialized, true)
     }
 
-    /// The labels to set on `node`, and with `None` to remove.
+    /// The label changes to make on `node`. `None` removes a label.
     pub fn changes(&self, node: &Node) -> BTreeMap<String, Option<String>> {
         match &self.restored {
             Some(restored) => node.labels.changes_to(&restored.changed(&self.changes_from(restored))),
@@ -115,7 +115,7 @@ impl Decision {
         }
         let void = ATTESTATION_LABELS.iter().filter(|key| self.void_attestation && labels.get(key).is_some());
         changes.extend(void.map(|key| (key.to_string(), None)));
-        // Any other value of the label is somebody else's.
+        // If the label has any other value, somebody else set it, so it is left alone.
         let exclusion = match (labels.get(keys::EXCLUDE_FROM_LOAD_BALANCERS), self.exclude) {
             (None, true) => Some(keys::EXCLUDED_BY_METES.into()),
             (Some(keys::EXCLUDED_BY_METES), false) => None,

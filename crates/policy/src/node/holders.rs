@@ -1,4 +1,4 @@
-//! Once a Node has its owner: which class may do what to it, and which others see it.
+//! The rights that each class gets on a Node, once the Node's owner is chosen.
 
 use metes_api::{ClassName, Duty, ForeignNodes, Switch};
 
@@ -8,16 +8,16 @@ use crate::{
     rights::{Action, Grant, Rights},
 };
 
-/// The rights on a Node that `owner` has, which are its own but for what it delegates.
+/// The rights on a Node of `owner`. The owner has them all, except for the duties that it delegates.
 ///
-/// `in_doubt`: the Node may be another's, so nobody gets `Lifecycle`.
+/// With `in_doubt`, the Node may belong to another class, so no class gets `Lifecycle`.
 pub(super) fn of_owned(owner: &Class, in_doubt: bool) -> Vec<(ClassName, Rights)> {
-    let initialises = owner.holder(Duty::Initialize);
+    let initializes = owner.holder(Duty::Initialize);
     let deletes = Some(owner.holder(Duty::Lifecycle)).filter(|_| !in_doubt);
-    let mut classes = vec![&owner.name, initialises, owner.holder(Duty::Lifecycle)];
+    let mut classes = vec![&owner.name, initializes, owner.holder(Duty::Lifecycle)];
     classes.sort();
     classes.dedup();
-    let column = |class| match (class == initialises, Some(class) == deletes) {
+    let column = |class| match (class == initializes, Some(class) == deletes) {
         (true, true) => Rights::All,
         (true, false) => Rights::Initialize,
         (false, true) => Rights::Lifecycle,
@@ -46,17 +46,17 @@ pub(super) fn add_observers(
     rights.sort();
 }
 
-/// Whether the Node must be kept out of a `Direct` CCM's backends with a stored label.
+/// Whether the Node needs the label that keeps it out of a `Direct` CCM's load balancers.
 ///
-/// The one label holds for every such CCM, so a Node that one of them owns never gets it.
+/// The label affects every `Direct` CCM, so a Node that an excluding class owns never gets it.
 pub(super) fn is_excluded(state: State, owner: Option<&ClassName>, classes: &Classes) -> bool {
     let mut excluders =
         classes.iter().filter(|class| class.spec.services.foreign_nodes == ForeignNodes::Exclude).peekable();
     excluders.peek().is_some() && excluders.all(|class| state != State::Owned || Some(&class.name) != owner)
 }
 
-/// Whether the Node has an owner, and yet no CCM that may lift its shutdown taint.
-pub(super) fn none_lifts_shutdown(stamp: &Stamp, classes: &Classes) -> bool {
+/// Whether the Node has an owner, but no CCM may remove its shutdown taint.
+pub(super) fn no_ccm_clears_shutdown(stamp: &Stamp, classes: &Classes) -> bool {
     let columns = Action::ClearShutdown.columns(Grant::Yes);
     let may_lift = |(class, rights): &(ClassName, Rights)| {
         columns.contains(rights) && classes.get(class.as_str()).is_some_and(Class::has_ccm)
@@ -64,8 +64,8 @@ pub(super) fn none_lifts_shutdown(stamp: &Stamp, classes: &Classes) -> bool {
     stamp.owner.is_some() && !stamp.rights.iter().any(may_lift)
 }
 
-/// Whether no CCM keeps a route to a Node of `owner`. A `Direct` CCM may keep routes whatever its class says.
-pub(super) fn none_routes(state: State, owner: &Class) -> bool {
+/// Whether no CCM manages the route to a Node of `owner`. A `Direct` CCM may manage routes whatever its class says.
+pub(super) fn no_ccm_routes(state: State, owner: &Class) -> bool {
     state == State::Ignored
         || !owner.has_ccm()
         || (owner.is_scoped() && owner.spec.controller.routes == Switch::Disabled)

@@ -1,11 +1,10 @@
-//! Who owns a Node, and what the others see of it.
+//! Who owns a Node, and what other classes see of it.
 
 mod attested;
 mod decide;
 mod decision;
 mod explain;
 mod holders;
-mod reasoning;
 mod record;
 mod stamp;
 
@@ -18,13 +17,13 @@ pub use stamp::{Stamp, State};
 
 use crate::Labels;
 
-/// Whether this value of a Node's `exclude-from-external-load-balancers` label keeps the Node out of its own class's load
-/// balancers. The value that metes sets does so only for a `Direct` CCM.
+/// Whether this value of the `exclude-from-external-load-balancers` label keeps a Node out of its own class's load
+/// balancers. The value that metes sets affects only a `Direct` CCM.
 pub fn is_excluded_by_choice(value: Option<&str>) -> bool {
     value.is_some_and(|value| value != keys::EXCLUDED_BY_METES && !crate::is_false(value))
 }
 
-/// What the decision reads of a Node.
+/// The fields of a Node that the decision reads.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
     /// Its name.
@@ -39,11 +38,11 @@ pub struct Node {
     pub provider_id: Option<Box<str>>,
     /// Whether it has the uninitialized taint.
     pub uninitialized: bool,
-    /// Whether its `Ready` condition is true. No owner depends on that.
+    /// Whether its `Ready` condition is true. This never affects the choice of owner.
     pub ready: bool,
     /// Whether it has the shutdown taint.
     pub shut_down: bool,
-    /// Whether a route controller has set `NetworkUnavailable`, because it could not make a route.
+    /// Whether a route controller has set `NetworkUnavailable`, because it could not create a route.
     pub lacks_route: bool,
     /// Its pod CIDRs.
     pub pod_cidrs: Box<[ipnet::IpNet]>,
@@ -53,20 +52,20 @@ pub struct Node {
 
 /// Whether a CCM may take this Node as a load balancer backend.
 ///
-/// The providerID arrives before the addresses, and a CCM updates its backends only for the first. Holding the Node
-/// back until it has an IP address makes that the update which counts.
+/// A Node gets its providerID before its addresses, and a CCM updates its backends only when the providerID changes.
+/// Holding the Node back until it has an IP address makes the CCM update them once the Node is usable.
 pub fn is_backend(state_label: Option<&str>, uninitialized: bool, has_ip_address: bool) -> bool {
     state_label != Some(State::Pending.as_str()) && !uninitialized && has_ip_address
 }
 
-/// Whether a class sees a Node only so that its CCM leaves the Node's route alone, given that the Node's `route-kept-by`
-/// label names the class. `rights` is the value of its rights label. Such a Node is not that class's backend.
+/// For the class in a Node's `route-kept-by` label: whether it sees the Node only so that its CCM does not delete the
+/// route. Such a Node is not that class's backend. `rights` is the value of the class's rights label.
 pub fn only_spares_route(rights: Option<&str>, observes: bool) -> bool {
     !observes && rights == Some(crate::rights::Rights::Observe.as_str())
 }
 
-/// The key of the annotation that `class` is shown as the providerID, given the value of its rights label. A kubelet can
-/// write the annotation, so it counts only for a class that can neither change nor delete the Node.
+/// The key of the annotation whose value `class` sees as the providerID. `rights` is the value of its rights label. A
+/// kubelet can write the annotation, so it counts only for a class that can neither change nor delete the Node.
 pub fn alias_key(class: &metes_api::ClassName, rights: Option<&str>) -> Option<String> {
     (rights == Some(crate::rights::Rights::Observe.as_str()))
         .then(|| format!("{}{class}", keys::PROVIDER_ID_ALIAS_PREFIX))
@@ -78,5 +77,5 @@ pub const PENDING_WARNING: std::time::Duration = std::time::Duration::from_secs(
 /// The condition that a route controller writes, and its reason while the Node has no route.
 pub const NO_ROUTE: (&str, &str) = ("NetworkUnavailable", "NoRouteCreated");
 
-/// The labels that take a Node away from every CCM.
+/// The labels that hide a Node from every CCM.
 pub const IGNORE_LABELS: [&str; 3] = [keys::EXCLUDE_NODE, keys::IGNORE, keys::ALIBABA_EXCLUDE_NODE];

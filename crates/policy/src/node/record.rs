@@ -1,20 +1,20 @@
 //! A Node's second record: a signed copy of its protected labels, in a condition.
 //!
-//! `kubectl replace` drops labels and leaves the status. A backup or a patch of the conditions does the opposite.
+//! `kubectl replace` drops labels and keeps the status. Restoring a backup or patching conditions does the opposite.
 
 use metes_api::{ClassName, keys};
 
 use super::{Node, Stamp, State};
 use crate::{Classes, Labels, Sight, rights::Rights};
 
-/// How a rights label's key begins in the record. Other keys stand there without their prefix.
+/// The prefix of a rights label's key in the record. Other keys are stored without their prefix.
 const RIGHTS: &str = "rights/";
-/// The class whose claim is expected. Recording that beforehand spares each joining Node a write.
+/// The class that is expected to claim the Node. Recording it in advance saves one write for each joining Node.
 const EXPECTED_CLAIM: &str = "expected-claim";
 /// Stands for the label `node.kubernetes.io/cloud-provider`. A joining Node that lost it could go to another account.
 const PROVIDER: &str = "cloud-provider";
 const SIGNATURE: &str = " signature=";
-/// These follow from the other labels, or are only for people to read.
+/// These labels are derived from the others, or are only informational.
 const UNRECORDED: [&str; 3] = [keys::SEEN_ONLY_BY, keys::ATTESTATION_REFUSED, keys::ATTESTATION_DIGEST];
 
 fn text(labels: &Labels, expected_claim: Option<&str>) -> String {
@@ -41,14 +41,14 @@ fn parse(text: &str) -> (Labels, Option<&str>) {
     (labels.collect(), words().find(|(short, _)| *short == EXPECTED_CLAIM).map(|(_, class)| class))
 }
 
-/// How often the Node with these labels has left an owner.
+/// How many times the Node with these labels has left an owner.
 pub fn moves(labels: &Labels) -> u32 {
     labels.get(keys::MOVES).and_then(|count| count.parse().ok()).unwrap_or(0)
 }
 
-/// Whether `labels` are what is left of the `recorded` stamp after an accident.
+/// Whether `labels` hold an accidentally damaged version of the `recorded` stamp.
 ///
-/// A whole stamp that differs for a good reason stands: a controller of release 0.1 moves Nodes and keeps no record.
+/// A complete stamp that differs for a valid reason is kept: a 0.1 controller moves Nodes without writing a record.
 fn is_damaged(labels: &Labels, recorded: &Labels) -> bool {
     let (present, earlier) = (Stamp::read(labels.iter()), Stamp::read(recorded.iter()));
     let owner = labels.get(keys::OWNER);
@@ -58,11 +58,11 @@ fn is_damaged(labels: &Labels, recorded: &Labels) -> bool {
     let has_other_owner = earlier.owner.is_some() && present.owner != earlier.owner && !is_asked_for;
     let lacks_a_class = (present.state, &present.owner) == (earlier.state, &earlier.owner)
         && earlier.rights.iter().any(|(class, _)| present.rights_of(class).is_none());
-    !is_given_back && (!present.is_whole() || has_other_owner || lacks_a_class)
+    !is_given_back && (!present.is_complete() || has_other_owner || lacks_a_class)
 }
 
 impl Node {
-    /// Its labels as they were, if its stamp is damaged and the controller has signed its record.
+    /// The Node's labels as they were before its stamp was damaged, if the controller signed the record.
     pub fn restored_labels(&self, classes: &Classes) -> Option<Labels> {
         let (text, signature) = self.record.as_deref()?.rsplit_once(SIGNATURE)?;
         let (recorded, expected_claim) = parse(text);
@@ -78,7 +78,7 @@ impl Node {
         if is_damaged(&self.labels, &recorded) {
             claim = claim.or(expected_claim.filter(|_| !self.uninitialized));
             restored = restored.changed(&Stamp::read(recorded.iter()).changes(&restored));
-            // People set and remove the others, so those come back only if they were lost together with the stamp.
+            // Users set and remove the other labels, so those are restored only if they were lost with the stamp.
             let lost: Vec<_> = recorded.iter().filter(|(key, _)| restored.get(key).is_none()).collect();
             restored = restored.iter().chain(lost).collect();
         }
@@ -90,14 +90,14 @@ impl Node {
         (restored != self.labels && is_signed()).then_some(restored)
     }
 
-    /// The record to write beside `labels`, unless the Node's present record stands for them.
+    /// The record to write with `labels`, or `None` if the Node's current record already covers them.
     pub fn next_record(&self, labels: &Labels, classes: &Classes) -> Option<String> {
         let key = classes.key()?;
         let signed = |text: String| format!("{text}{SIGNATURE}{}", key.sign(&self.uid, &text));
         let is_stored = |record: &str| self.record.as_deref() == Some(record);
         let stamp = Stamp::read(labels.iter());
-        let initialiser = stamp.rights.iter().find(|(_, rights)| matches!(rights, Rights::All | Rights::Initialize));
-        let expected = initialiser.map(|(class, _)| class.as_str()).filter(|class| {
+        let initializer = stamp.rights.iter().find(|(_, rights)| matches!(rights, Rights::All | Rights::Initialize));
+        let expected = initializer.map(|(class, _)| class.as_str()).filter(|class| {
             self.uninitialized && stamp.claimed_by.is_none() && classes.get(class).is_some_and(|it| it.is_scoped())
         });
         let wanted = signed(text(labels, expected));
@@ -105,19 +105,20 @@ impl Node {
         (!is_stored(&wanted) && !labels.get(keys::CLAIMED_BY).is_some_and(was_expected)).then_some(wanted)
     }
 
-    /// Whether it has lost both its stamp and its record, or never had either.
+    /// Whether the Node has lost both its stamp and its second record, or never had either.
     pub fn has_no_record(&self) -> bool {
-        self.record.is_none() && !Stamp::read(self.labels.iter()).is_whole()
+        self.record.is_none() && !Stamp::read(self.labels.iter()).is_complete()
     }
 
     /// Whether `class` sees the Node, and the labels to show if those are not the stored ones.
     ///
-    /// `was_owner` is set if its CCM has the Node in its cache. With both records lost, it then keeps backend and route.
+    /// `was_owner` is `Some` if the CCM has cached the Node. If both records are lost, the CCM then still sees the
+    /// Node, and keeps its route and its place in load balancers.
     pub fn sight(&self, class: &ClassName, classes: &Classes, was_owner: Option<bool>) -> (Sight, Option<Labels>) {
         let restored = self.restored_labels(classes);
         let stamp = Stamp::read(restored.as_ref().unwrap_or(&self.labels).iter());
         match (stamp.rights_of(class), was_owner) {
-            (None, _) if stamp.is_whole() => (Sight::Hidden, restored),
+            (None, _) if stamp.is_complete() => (Sight::Hidden, restored),
             (None, Some(was_owner)) => {
                 let (owner, rights) = (was_owner.then(|| class.clone()), vec![(class.clone(), Rights::Observe)]);
                 let stamp = Stamp { state: Some(State::Owned), owner, rights, ..Stamp::default() };
@@ -129,8 +130,8 @@ impl Node {
     }
 }
 
-/// The label selector that spares `class` the Nodes that are surely another's. A Node with no labels passes it, since
-/// to a watch, a Node that leaves the selector is deleted.
+/// The label selector that filters out the Nodes that only another class sees. A Node with no labels passes it, because
+/// a watch reports a Node that stops matching as deleted.
 pub fn selector(class: &ClassName, classes: &Classes) -> Option<String> {
     let others: Vec<_> = classes.iter().map(|it| it.name.as_str()).filter(|name| *name != class.as_str()).collect();
     (!others.is_empty()).then(|| format!("{} notin ({})", keys::SEEN_ONLY_BY, others.join(",")))

@@ -6,16 +6,16 @@ use metes_api::{ClassName, keys};
 
 use crate::{Labels, rights::Rights};
 
-/// Where a Node stands.
+/// A Node's ownership state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
-    /// One class has it.
+    /// One class owns the Node.
     Owned,
-    /// It is offered to classes that may find it in their clouds.
+    /// The Node is offered for discovery.
     Pending,
-    /// No class has it, and none is asked.
+    /// No class owns the Node, and it is offered to none.
     Unclaimed,
-    /// A label takes it away from every class.
+    /// A label hides the Node from every class.
     Ignored,
 }
 
@@ -35,18 +35,18 @@ impl State {
     }
 }
 
-/// What a Node's labels say about who has it.
+/// What a Node's labels say about its owner and each class's rights.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stamp {
     /// `None` until the controller has seen the Node.
     pub state: Option<State>,
-    /// Its owner, which it keeps while it is ignored.
+    /// The owner, which the Node keeps while it is ignored.
     pub owner: Option<ClassName>,
-    /// The first class to initialise it.
+    /// The first class to initialize the Node.
     pub claimed_by: Option<ClassName>,
-    /// The classes that see it, by name, and what each may do.
+    /// The classes that see the Node, sorted by name, with their rights.
     pub rights: Vec<(ClassName, Rights)>,
-    /// The other class in whose route range its pod CIDR lies.
+    /// Another class whose `routeCIDRs` contain the Node's pod CIDR.
     pub route_kept_by: Option<ClassName>,
 }
 
@@ -80,18 +80,18 @@ impl Stamp {
         self.rights.iter().find_map(|(holder, rights)| (holder == class).then_some(*rights))
     }
 
-    /// Whether `class` owns it, and it is not ignored.
+    /// Whether `class` owns the Node, and the Node is not ignored.
     pub fn is_owned_by(&self, class: &ClassName) -> bool {
         self.state == Some(State::Owned) && self.owner.as_ref() == Some(class)
     }
 
-    /// Whether it has an owner in which there is no doubt, so that some class may delete it.
+    /// Whether the Node's owner is certain, so that some class may delete the Node.
     pub fn is_settled(&self) -> bool {
         self.rights.iter().any(|(_, rights)| matches!(rights, Rights::All | Rights::Lifecycle))
     }
 
-    /// Whether the controller could have written it. If not, somebody has dropped or overwritten one of its labels.
-    pub(super) fn is_whole(&self) -> bool {
+    /// Whether the controller could have written this stamp. If not, one of its labels was removed or overwritten.
+    pub(super) fn is_complete(&self) -> bool {
         let count = |wanted: &[Rights]| self.rights.iter().filter(|(_, rights)| wanted.contains(rights)).count();
         let (observers, claims) = (count(&[Rights::Observe]), count(&[Rights::Claim]));
         match (self.state, &self.owner) {
@@ -105,7 +105,7 @@ impl Stamp {
         }
     }
 
-    /// The labels to set, and with `None` to remove, so that `labels` hold this stamp and no other.
+    /// The label changes that make `labels` hold exactly this stamp. `None` removes a label.
     pub fn changes(&self, labels: &Labels) -> BTreeMap<String, Option<String>> {
         let mut changes: BTreeMap<_, _> = labels
             .iter()

@@ -1,6 +1,6 @@
-//! Judges one write to a Node by the table.
+//! Checks one write to a Node against the rights table.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use metes_api::{ClassName, keys};
 
@@ -11,7 +11,7 @@ use crate::{
     pattern,
 };
 
-/// What the check reads of a Node before and after a write.
+/// The fields of a Node that the check compares before and after a write.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Shape {
     /// Its labels.
@@ -29,7 +29,7 @@ pub struct Shape {
     recorded: bool,
 }
 
-/// The prefixes of the labels that no CCM may write, beside [`IGNORE_LABELS`].
+/// The prefixes of the labels that no CCM may write, in addition to [`IGNORE_LABELS`].
 pub const STAMP_PREFIXES: [&str; 2] = [keys::STAMP_PREFIX, keys::RIGHTS_PREFIX];
 
 fn is_protected(key: &str) -> bool {
@@ -86,23 +86,23 @@ impl Shape {
 /// A write to a Node.
 #[derive(Clone, Copy, Debug)]
 pub enum Write<'a> {
-    /// It is created.
+    /// The Node is created.
     Create,
-    /// It becomes this.
+    /// The Node is changed to this.
     Update(&'a Shape),
-    /// It is deleted.
+    /// The Node is deleted.
     Delete,
 }
 
-/// Whether a write that turns `old` into `new` sets the providerID or lifts the uninitialized taint.
-fn initialises(old: &Shape, new: &Shape) -> bool {
+/// Whether a write that turns `old` into `new` sets the providerID or removes the uninitialized taint.
+fn initializes(old: &Shape, new: &Shape) -> bool {
     old.provider_id != new.provider_id
         || (old.tainted(keys::UNINITIALIZED_TAINT) && !new.tainted(keys::UNINITIALIZED_TAINT))
 }
 
-/// Whether such a write is the Node's first claim, and so must carry the `claimed-by` label.
+/// Whether the write is the first to initialize the Node, and so must carry the `claimed-by` label.
 pub fn is_claim(old: &Shape, new: &Shape) -> bool {
-    initialises(old, new) && !old.labels.contains_key(keys::CLAIMED_BY)
+    initializes(old, new) && !old.labels.contains_key(keys::CLAIMED_BY)
 }
 
 /// The keys whose values differ.
@@ -128,7 +128,7 @@ fn does(action: Action, class: &ClassName, old: &Shape, write: Write<'_>) -> boo
             changed_labels.any(|key| is_protected(key) && !(claims && key == keys::CLAIMED_BY))
                 || old.annotations.get(keys::EVIDENCE) != new.annotations.get(keys::EVIDENCE)
         }
-        Action::Initialize => initialises(old, new),
+        Action::Initialize => initializes(old, new),
         Action::MarkShutdown => {
             new.tainted(keys::SHUTDOWN_TAINT) && old.taints_where(shutdown) != new.taints_where(shutdown)
         }
@@ -149,18 +149,21 @@ fn does(action: Action, class: &ClassName, old: &Shape, write: Write<'_>) -> boo
 }
 
 /// Why a write is refused.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Cause {
     /// The class lacks the right to this action.
-    Lacks(Action),
-    /// The providerID does not fit.
+    #[error("{}", .0.needs())]
+Lacks(Action),
+    /// The providerID matches none of the allowed patterns.
+#[error("the providerID must match {patterns} of class {of}")]
     ProviderId {
         /// The patterns, quoted.
         patterns: String,
-        /// The class that has them.
+        /// The class that has the patterns.
         of: String,
     },
-    /// With `Claim`, initialising without the label would let two classes both do it.
+    /// The write lacks the `claimed-by` label, without which two classes with `Claim` could both initialize the Node.
+#[error("the write does not set the claimed-by label; run the CCM behind its gateway")]
     ClaimMissing,
 }
 
@@ -174,17 +177,7 @@ impl Cause {
     }
 }
 
-impl fmt::Display for Cause {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Lacks(action) => formatter.write_str(&action.needs()),
-            Self::ProviderId { patterns, of } => write!(formatter, "the providerID must fit {patterns} of class {of}"),
-            Self::ClaimMissing => formatter.write_str("the write carries no claim; run the CCM behind its gateway"),
-        }
-    }
-}
-
-/// The words of every refusal. The guard passes placeholders, and fills them in with CEL.
+/// The message of every refusal. The guard passes placeholders, and fills them in with CEL.
 pub fn refusal(class: &str, phrase: &str, node: &str, owner: &str, rights: &str, cause: &str) -> String {
     format!("metes: class {class} may not {phrase} Node {node} (owner: {owner}; rights of {class}: {rights}): {cause}")
 }
@@ -193,16 +186,16 @@ pub fn refusal(class: &str, phrase: &str, node: &str, owner: &str, rights: &str,
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Denied {
-    /// Why.
+    /// Why the write is refused.
     pub cause: Cause,
     message: String,
 }
 
-/// What a `Direct` class that discovers has on a Node that has no stamp and asks for no other class.
+/// The rights of a discovering `Direct` class on an unstamped Node that requests no other class.
 fn unstamped_rights(class: &Class, node: &Shape) -> Option<Rights> {
     let label = |key| node.labels.get(key).map(String::as_str);
     let (name, provider) = (class.name.as_str(), class.spec.controller.provider.as_deref());
-    // A Node that has only lost its labels is still its owner's.
+    // A Node that has only lost its labels still belongs to its owner.
     let free = label(keys::STATE).is_none()
         && !node.recorded
         && IGNORE_LABELS.iter().all(|key| label(key).is_none())
@@ -211,7 +204,7 @@ fn unstamped_rights(class: &Class, node: &Shape) -> Option<Rights> {
     (free && class.initialises_unstamped()).then_some(Rights::Claim)
 }
 
-/// Whether no other class has claimed the Node. A `Direct` CCM leaves no label, only a Node that is initialised.
+/// Whether no other class has claimed the Node. A `Direct` CCM sets no label, so its providerID counts as its claim.
 fn is_unclaimed(class: &Class, node: &Shape) -> bool {
     let fits = !node.provider_id.is_empty() && pattern::allows(&class.spec.nodes.provider_ids, &node.provider_id);
     match node.labels.get(keys::CLAIMED_BY) {
@@ -220,7 +213,7 @@ fn is_unclaimed(class: &Class, node: &Shape) -> bool {
     }
 }
 
-/// Judges `class`'s write to the Node `name`, which is `old` now.
+/// Checks a write by `class` to the Node `name`, whose stored version is `old`.
 pub fn check(class: &Class, classes: &Classes, name: &str, old: &Shape, write: Write<'_>) -> Result<(), Denied> {
     let stamp = old.stamp();
     let rights = stamp.rights_of(&class.name).or_else(|| unstamped_rights(class, old));
@@ -238,25 +231,21 @@ pub fn check(class: &Class, classes: &Classes, name: &str, old: &Shape, write: W
                 }
         })
     };
-    // With no rights at all, a write is refused even if it changes only what `Shape` leaves out.
+    // A class with no rights is refused even if it changes only fields that `Shape` leaves out.
     let needed = |action| does(action, &class.name, old, write) || (action == Action::Describe && rights.is_none());
     let lacking = TABLE.iter().find(|(action, row)| needed(*action) && !granted(row));
 
     // The class that holds `Lifecycle` could never check a machine whose providerID it cannot read.
-    let checkers = stamp.rights.iter().filter(|(_, rights)| *rights == Rights::Lifecycle).take(1);
-    let misfit =
-        (std::iter::once(class).chain(checkers.filter_map(|(name, _)| classes.get(name.as_str())))).find(|it| {
-            old.provider_id != new.provider_id && !pattern::allows(&it.spec.nodes.provider_ids, &new.provider_id)
-        });
+    let lifecycle_holder = stamp.rights.iter().find(|(_, rights)| *rights == Rights::Lifecycle);
+let rejecting = std::iter::once(class).chain(lifecycle_holder.and_then(|(name, _)| classes.get(name.as_str()))).find(|it| {
+old.provider_id != new.provider_id && !pattern::allows(&it.spec.nodes.provider_ids, &new.provider_id)
+});
     let lacks_claim =
-        rights == Some(Rights::Claim) && initialises(old, new) && !new.labels.contains_key(keys::CLAIMED_BY);
+        rights == Some(Rights::Claim) && initializes(old, new) && !new.labels.contains_key(keys::CLAIMED_BY);
 
-    let cause = match (lacking, misfit) {
+    let cause = match (lacking, rejecting) {
         (Some((action, _)), _) => Cause::Lacks(*action),
-        (None, Some(misfit)) => Cause::ProviderId {
-            patterns: pattern::quoted(&misfit.spec.nodes.provider_ids),
-            of: misfit.name.to_string(),
-        },
+        (None, Some(by)) => Cause::ProviderId { patterns: pattern::quoted(&by.spec.nodes.provider_ids), of: by.name.to_string() },
         (None, None) if lacks_claim && !class.is_direct() => Cause::ClaimMissing,
         (None, None) => return Ok(()),
     };

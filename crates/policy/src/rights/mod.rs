@@ -9,13 +9,13 @@ pub use check::{Cause, Denied, STAMP_PREFIXES, Shape, Write, check, is_claim, re
 pub enum Rights {
     /// Everything that a CCM does.
     All,
-    /// Initialise and describe it.
+    /// Initialize and edit the Node.
     Initialize,
-    /// Mark it as shut down, and delete it.
+    /// Set the shutdown taint, and delete the Node.
     Lifecycle,
-    /// Initialise and describe it, until another class has claimed it.
+    /// Initialize and edit the Node, until another class has claimed it.
     Claim,
-    /// See it, and write the annotations that its class names.
+    /// See the Node, and write the annotations in the class's `annotationPrefixes`.
     Observe,
 }
 
@@ -44,21 +44,21 @@ impl Rights {
 pub enum Action {
     /// Create a Node.
     Create,
-    /// Delete it.
+    /// Delete a Node.
     Delete,
     /// Change the stamp, `requested-class`, an ignore label or the evidence, other than by the class's own claim.
     Restamp,
-    /// Set its providerID, or lift its uninitialized taint.
+    /// Set the providerID, or remove the uninitialized taint.
     Initialize,
     /// Set the shutdown taint.
     MarkShutdown,
-    /// Lift the shutdown taint.
+    /// Remove the shutdown taint.
     ClearShutdown,
     /// Write `NetworkUnavailable` or pod CIDRs.
     Route,
-    /// Write its addresses, labels, other taints, or anything else but annotations.
+    /// Write addresses, labels, other taints, or any other field except annotations.
     Describe,
-    /// Write its annotations, other than along with one of [`CARRY_ANNOTATIONS`].
+    /// Write annotations, except as part of one of [`CARRY_ANNOTATIONS`].
     Annotate,
 }
 
@@ -77,7 +77,7 @@ pub enum Grant {
     Prefixes,
 }
 
-/// The rights table. A write is refused for the first row that it needs and lacks.
+/// The rights table. A refusal names the first row that the write needs and the class lacks.
 pub const TABLE: [(Action, [Grant; 5]); 9] = {
     use Grant::{No, Owner, Prefixes, Unclaimed, Yes};
     [
@@ -87,7 +87,7 @@ pub const TABLE: [(Action, [Grant; 5]); 9] = {
         (Action::Restamp, [No, No, No, No, No]),
         (Action::Initialize, [Yes, Yes, No, Unclaimed, No]),
         (Action::MarkShutdown, [Yes, No, Yes, No, No]),
-        // An owner that loses `Lifecycle` while the machine is stopped must not leave the Node tainted for good.
+        // An owner that loses `Lifecycle` while the machine is stopped must not leave the Node tainted forever.
         (Action::ClearShutdown, [Yes, Yes, Yes, No, No]),
         (Action::Route, [Owner, Owner, Owner, Owner, Owner]),
         (Action::Describe, [Yes, Yes, No, Unclaimed, No]),
@@ -95,32 +95,32 @@ pub const TABLE: [(Action, [Grant; 5]); 9] = {
     ]
 };
 
-/// The actions whose write may change annotations too, with no right to [`Action::Annotate`].
+/// The actions whose write may also change annotations, without the right to [`Action::Annotate`].
 ///
-/// The guard sees a write after the mutating webhooks, and cannot tell a webhook's annotation from the CCM's. A class
-/// that may not annotate could otherwise do none of these in a cluster whose webhook annotates each Node update.
+/// The guard sees a write after the mutating webhooks, and cannot tell a webhook's annotation from the CCM's. Without
+/// this exception, a webhook that annotates every Node update would block these actions.
 pub const CARRY_ANNOTATIONS: [Action; 3] = [Action::MarkShutdown, Action::ClearShutdown, Action::Route];
 
-/// The keys of the annotations that metes reads contain this text. They always need the right to annotate.
+/// The keys of the annotations that metes reads contain this text. Writing one always needs the right to annotate.
 pub const OWN_ANNOTATIONS: &str = "metes.dev/";
 
 impl Action {
-    /// The action as a refusal words it, before "Node NAME".
+    /// The verb for the action in a refusal, where "Node NAME" follows it.
     pub fn phrase(self) -> &'static str {
         match self {
             Self::Create => "create",
             Self::Delete => "delete",
             Self::Restamp => "change the ownership labels or evidence of",
-            Self::Initialize => "initialise",
+            Self::Initialize => "initialize",
             Self::MarkShutdown => "set the shutdown taint on",
-            Self::ClearShutdown => "lift the shutdown taint from",
+            Self::ClearShutdown => "remove the shutdown taint from",
             Self::Route => "write the pod CIDRs or NetworkUnavailable of",
             Self::Describe => "edit",
             Self::Annotate => "annotate",
         }
     }
 
-    /// Whether kube-controller-manager never does it, so that it can be judged under an identity that the two share.
+    /// Whether kube-controller-manager never does this, so that the guard can check it even under a shared identity.
     pub fn is_ccm_only(self) -> bool {
         matches!(self, Self::Delete | Self::Restamp | Self::Initialize)
     }
@@ -131,19 +131,19 @@ impl Action {
         row.zip(Rights::COLUMNS).filter_map(|(cell, rights)| (*cell == grant).then_some(rights)).collect()
     }
 
-    /// The right that a refused class lacks, as a refusal words it.
+    /// The part of a refusal that names the missing right.
     pub fn needs(self) -> String {
         let conditions = [
             (Grant::Yes, ""),
-            (Grant::Unclaimed, " before another class claims it"),
+            (Grant::Unclaimed, " before another class claims the Node"),
             (Grant::Prefixes, " within spec.nodes.observe.annotationPrefixes"),
         ];
         let named = |grant| self.columns(grant).iter().map(|rights| rights.as_str()).collect::<Vec<_>>().join(" or ");
         let ways = conditions.into_iter().filter(|(grant, _)| !self.columns(*grant).is_empty());
         match ways.map(|(grant, condition)| named(grant) + condition).collect::<Vec<_>>() {
-            _ if !self.columns(Grant::Owner).is_empty() => "only its owner may".into(),
-            ways if ways.is_empty() => "no CCM may".into(),
-            ways => format!("that needs the right {}", ways.join(", or ")),
+            _ if !self.columns(Grant::Owner).is_empty() => "only the Node's owner may do this".into(),
+ways if ways.is_empty() => "no CCM may do this".into(),
+ways => format!("this needs the right {}", ways.join(", or ")),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Copies of a Service that would take over the original's load balancer.
 //!
-//! Many vendors find a load balancer by a name or an ID in an annotation. A second class in the same account would adopt
-//! the original's, and delete it with the copy.
+//! Many vendors find a load balancer by a name or an ID in an annotation. A second class in the same account would take
+//! over the original's load balancer, and delete it when the copy is deleted.
 
 use super::{Decision, Service, Why};
 use crate::Classes;
@@ -21,11 +21,11 @@ fn identifier(key: &str) -> Option<Identifier> {
         Some(stem) => (stem, Identifier::Id),
         None => (name.strip_suffix("name")?, Identifier::Name),
     };
-    let is_about_one = match stem {
+    let is_load_balancer = match stem {
         "" => letters(domain).starts_with("loadbalancer"),
         stem => stem.ends_with("balancer") || stem.ends_with("elb"),
     };
-    is_about_one.then_some(kind)
+    is_load_balancer.then_some(kind)
 }
 
 /// Whether the annotation with this key holds the name or the ID of a load balancer.
@@ -34,10 +34,10 @@ pub fn names_load_balancer(key: &str) -> bool {
 }
 
 impl Service {
-    /// The first of `others` that has the same load balancer ID, or with `by_name` the same name, and the annotation's key.
+    /// The annotation's key, and the first of `others` with the same load balancer ID or, with `by_name`, name.
     fn sharing<'a>(&self, by_name: bool, mut others: impl Iterator<Item = &'a Self>) -> Option<(&str, &'a Self)> {
-        let is_telling = |(key, _): &(&str, &str)| by_name || identifier(key) == Some(Identifier::Id);
-        let names: Vec<_> = self.balancer_names.iter().filter(is_telling).collect();
+        let is_comparable = |(key, _): &(&str, &str)| by_name || identifier(key) == Some(Identifier::Id);
+        let names: Vec<_> = self.balancer_names.iter().filter(is_comparable).collect();
         if names.is_empty() {
             return None;
         }
@@ -54,11 +54,11 @@ impl Service {
 }
 
 impl Decision {
-    /// This decision, unless `service` has never had an owner and one of `others` has the load balancer that it names.
+    /// Refuses a Service that has never had an owner, if its annotations name the load balancer of one of `others`.
     ///
-    /// Two accounts can each have a load balancer of one name, so a name alone is refused only to a trial. The original's
-    /// own class may have the copy, since some vendors share a load balancer that way. No class may have a copy that is
-    /// being deleted, since all that its CCM could do is delete the original's load balancer.
+    /// Two accounts can use the same load balancer name, so a shared name counts only for a trial. The original's own
+    /// class may own the copy, because some vendors share a load balancer that way. No class may own a copy that is
+    /// being deleted, because its CCM would delete the original's load balancer.
     pub fn unless_copy<'a>(
         self,
         service: &Service,

@@ -1,4 +1,4 @@
-//! The steps that give a Service its owner. `docs/concepts/ownership.md` has them under the same numbers.
+//! The steps that choose a Service's owner, numbered as in `docs/concepts/ownership.md`.
 
 use metes_api::{ClassName, Moves, keys};
 
@@ -20,7 +20,7 @@ fn one_of(best: &[&Class], why: Why) -> Option<Decision> {
     }
 }
 
-/// Decides who has `service`, whose namespace has these labels. The first step that applies decides.
+/// Decides who owns `service`. `namespace` holds its namespace's labels. The first step that applies decides.
 pub fn decide(service: &Service, namespace: &Labels, classes: &Classes) -> Decision {
     if !service.wants_load_balancer() && !service.has_cleanup() {
         return Decision::nobody(Why::NoLoadBalancer);
@@ -42,7 +42,7 @@ pub(super) struct Case<'a> {
 
 impl<'a> Case<'a> {
     fn allows_namespace(&self, class: &Class) -> bool {
-        self.namespace.satisfy_any_given(class.spec.services.allowed_namespaces.as_ref())
+        self.namespace.satisfy(class.spec.services.allowed_namespaces.as_ref())
     }
 
     pub(super) fn eligible(&self, class: &Class) -> Result<(), Ineligible> {
@@ -65,9 +65,9 @@ impl<'a> Case<'a> {
 
     /// Whether the Service still has the vendor's `loadBalancerClass` under which `owner` serves it.
     ///
-    /// That field changes only with the type, which wipes the address. So if the address is there and the owner does not
-    /// list the value, its CloudClass was edited. The library serves no such class: beside its finalizer, the address is
-    /// the next owner's.
+    /// That field changes only with the Service's type, which clears the address. So if the Service has an address and
+    /// the owner does not list the value, the CloudClass was edited. The exception is a Service with only the stock
+    /// finalizer: a stock CCM serves no vendor's class, so that address is the next owner's.
     fn has_kept_vendors_class(&self, owner: &ClassName) -> bool {
         let service = self.service;
         let is_listed = self.classes.get(owner.as_str()).is_some_and(|owner| self.is_listed_by(owner));
@@ -100,26 +100,26 @@ impl<'a> Case<'a> {
                 Some(_) => service.metes_class().is_some() || self.is_listed_by(class),
                 None => !names_another(self.by_direct_default()),
             };
-            // A `metes.dev/` loadBalancerClass outranks the owner label, unless the labelled class has yet to clean up.
+            // A `metes.dev/` loadBalancerClass outranks the owner label, unless the labeled class has yet to clean up.
             let is_decided = |named| named == record.owner.as_str() || !service.has_cleanup();
             if service.metes_class().is_some_and(is_decided) || class.is_ok_and(|class| !could_serve(class)) {
                 return None;
             }
-            // A backup may bring the Service back before its class. Only `metes assign` sends it elsewhere meanwhile, since
-            // its class label may be one that the owner had refused.
+            // A restore may bring the Service back before its class. Until then only `metes assign` moves the Service,
+            // because its class label may be a request that was refused earlier.
             if let Err(refusal) = class.and_then(|class| self.eligible(class)) {
-                let is_sent_on = service.approved.as_ref().is_some_and(|class| *class != record.owner);
-                return (!is_sent_on).then(|| Decision::nobody(Why::NotRestored(record.owner, refusal)));
+                let is_reassigned = service.approved.as_ref().is_some_and(|class| *class != record.owner);
+                return (!is_reassigned).then(|| Decision::nobody(Why::NotRestored(record.owner, refusal)));
             }
         }
         let decision = self.by_owner(&Stamp { owner: record.owner, phase: Phase::Owned })?;
         Some(if decision.why == Why::Kept { Decision { why: Why::Restored, ..decision } } else { decision })
     }
 
-    /// Whether the move from `owner` to `next` would delete a load balancer on the word of a label alone.
+    /// Whether the move to `next` would delete a load balancer only because of a label, and needs approval.
     fn lacks_approval(&self, stamp: &Stamp, next: &str) -> bool {
         let service = self.service;
-        // The class that it goes to counts too. Otherwise the old label in git would undo each approved move.
+        // The target class counts too. Otherwise an old label in git would undo each approved move.
         let requires = |name| self.classes.get(name).is_some_and(|it| it.spec.services.moves == Moves::RequireApproval);
         let is_by_label = service.class.is_none() || self.has_kept_vendors_class(&stamp.owner);
         (requires(stamp.owner.as_str()) || requires(next))
@@ -130,7 +130,7 @@ impl<'a> Case<'a> {
             && service.approved.is_none()
     }
 
-    /// Step 1. `None` if the owner lets go and has nothing to clean up first.
+    /// Step 1. `None` if the owner releases the Service and has nothing to clean up first.
     fn by_owner(&self, stamp: &Stamp) -> Option<Decision> {
         let (service, owner) = (self.service, self.classes.get(stamp.owner.as_str()));
         if owner.is_some_and(|owner| owner.terminating && !owner.has_ccm()) && !service.wants_load_balancer() {
@@ -188,9 +188,9 @@ impl<'a> Case<'a> {
                 stays(Phase::CleanedUp, why).filter(|_| has_successor)
             }
             Some(owner) if owner.is_scoped() && service.has_load_balancer() => stays(Phase::Releasing, why),
-            // A CCM that has failed to add its finalizer tries again. If the Service is gone by then, it deletes.
+            // A CCM that failed to add its finalizer retries, and deletes the load balancer if the Service is gone.
             Some(owner) if owner.watches_services && has_successor && was_shown() => stays(Phase::Releasing, why),
-            // It has seen the change of class for itself, and is done when its finalizer has gone.
+            // A Direct CCM sees the change of class itself, and has finished once its finalizer is gone.
             Some(owner) if owner.is_direct() && service.has_cleanup() => kept(),
             _ => None,
         }
@@ -203,13 +203,13 @@ impl<'a> Case<'a> {
         }
         self.service.class.as_ref()?;
         let listing: Vec<_> = self.candidates().filter(|it| self.is_listed_by(it)).collect();
-        // Between two accounts of the vendor, the label chooses.
-        let labelled = listing.iter().find(|it| self.service.requested() == Some(it.name.as_str()));
-        let best = labelled.map_or_else(|| highest(listing.iter().copied()), |class| vec![*class]);
+        // If two accounts of the vendor list the value, the class label chooses between them.
+        let labeled = listing.iter().find(|it| self.service.requested() == Some(it.name.as_str()));
+        let best = labeled.map_or_else(|| highest(listing.iter().copied()), |class| vec![*class]);
         Some(one_of(&best, Why::Classed).unwrap_or(Decision::nobody(Why::Foreign)))
     }
 
-    /// In place of steps 3 to 5: such a CCM will serve the Service whatever metes decides.
+    /// Replaces steps 3 to 5, because a `Direct` default CCM serves the Service whatever metes decides.
     fn by_direct_default(&self) -> Option<Decision> {
         let mut decision =
             one_of(&highest(self.candidates().filter(|it| it.is_direct() && it.spec.services.default)), Why::Default)?;
@@ -223,13 +223,12 @@ impl<'a> Case<'a> {
 
     /// Step 3.
     fn by_label(&self) -> Option<Decision> {
-        self.service.requested().map(|name| self.named(name, Why::Labelled))
+        self.service.requested().map(|name| self.named(name, Why::Labeled))
     }
 
     pub(super) fn matches(&self, class: &Class) -> bool {
         class.spec.services.matches.iter().any(|entry| {
-            self.namespace.satisfy_any_given(entry.namespace_selector.as_ref())
-                && self.service.labels.satisfy_any_given(entry.label_selector.as_ref())
+            self.namespace.satisfy(entry.namespace_selector.as_ref()) && self.service.labels.satisfy(entry.label_selector.as_ref())
         })
     }
 
@@ -238,14 +237,14 @@ impl<'a> Case<'a> {
         let matches = |class: &&Class| self.matches(class);
         let is_default = |class: &&Class| class.spec.services.default;
         if self.service.may_have_load_balancer() {
-            let suitors: Vec<_> = self.candidates().filter(|class| matches(class) || is_default(class)).collect();
-            return match suitors.iter().filter(|class| class.spec.adopt_existing).collect::<Vec<_>>()[..] {
+            let matching: Vec<_> = self.candidates().filter(|class| matches(class) || is_default(class)).collect();
+            return match matching.iter().filter(|class| class.spec.adopt_existing).collect::<Vec<_>>()[..] {
                 [only] if only.is_adopting => owned(only, Why::Adopted),
-                _ => Decision::nobody(Why::Preexisting(names(&suitors))),
+                _ => Decision::nobody(Why::Preexisting(names(&matching))),
             };
         }
         let best = highest(self.candidates().filter(matches));
-        // An owner is for good, so a class that is closed for a while must not send its Services to another account.
+        // Ownership is sticky, so a class that is briefly unavailable must not lose new Services to another account.
         let closed = self.classes.iter().filter(|class| !class.trial && matches(class) && self.allows_namespace(class));
         let mut closed = closed.filter(|class| best.iter().all(|open| open.spec.priority < class.spec.priority));
         if let Some(waiting) = closed.find_map(|class| Some(Why::Waiting(class.name.clone(), class.open().err()?))) {

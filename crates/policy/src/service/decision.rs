@@ -1,4 +1,4 @@
-//! The outcome of the steps that give a Service its owner.
+//! The result of choosing a Service's owner.
 
 use metes_api::{ClassName, keys};
 
@@ -8,59 +8,59 @@ use crate::{Classes, Ineligible};
 /// What should be on a Service, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decision {
-    /// The stamp that it should have.
+    /// The stamp that the Service should have.
     pub stamp: Option<Stamp>,
     /// The step that decided.
     pub why: Why,
-    /// Whether its owner is `Direct`, and so removes its finalizers with no gateway to tell that from a loss.
+    /// Whether the owner is `Direct`. Without a gateway, a finalizer that the CCM removed looks like a lost one.
     pub(super) direct: bool,
 }
 
 /// The step that decided.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Why {
-    /// It needs no load balancer, and has none to clean up.
+    /// The Service needs no load balancer, and has none to clean up.
     NoLoadBalancer,
-    /// Step 1: it had this owner.
+    /// Step 1: the Service keeps its owner.
     Kept,
-    /// Step 1: its owner condition was lost, and its label names this owner.
+    /// Step 1: the owner condition was lost, and the owner label names the owner.
     Restored,
-    /// Step 1: its label names this former owner, which cannot have it now.
+    /// Step 1: the owner label names this former owner, which cannot own the Service now.
     NotRestored(ClassName, Ineligible),
-    /// Step 1: it is being deleted, and this owner has no CCM any more to delete its load balancer.
+    /// Step 1: the load balancer is due for deletion, but this owner no longer has a CCM to delete it.
     Abandoned(ClassName),
-    /// Step 1: its owner's class is gone.
+    /// Step 1: the owner's CloudClass no longer exists.
     OwnerMissing,
-    /// Step 1: its owner lets go, for this class or `loadBalancerClass`.
+    /// Step 1: the owner is releasing the Service to this class or `loadBalancerClass`.
     Moving(Box<str>),
-    /// Step 1: its owner is a trial that has ended.
+    /// Step 1: the owner is a trial that has ended.
     TrialEnded,
-    /// Steps 1 to 3: it names this class, which cannot have it.
+    /// Steps 1 to 3: the Service requests this class, which cannot own it.
     Refused(Box<str>, Ineligible),
-    /// Step 2: its `loadBalancerClass`.
+    /// Step 2: the `loadBalancerClass` selects the owner.
     Classed,
-    /// Step 2: its `loadBalancerClass` is no class's.
+    /// Step 2: the `loadBalancerClass` belongs to no class.
     Foreign,
-    /// Step 3: its label.
-    Labelled,
-    /// Step 4: it has a load balancer from before. The rules of these classes match it.
+    /// Step 3: the class label, or an approved move, names the owner.
+    Labeled,
+    /// Step 4: the Service had a load balancer before it had an owner. The rules of these classes match it.
     Preexisting(Vec<ClassName>),
-    /// Step 4: this class adopts the existing load balancers that its rules match.
+    /// Step 4: the owner adopts the existing load balancers that its rules match.
     Adopted,
-    /// Steps 2 to 5: it names the load balancer of another class's Service.
+    /// Steps 2 to 5: an annotation names the load balancer of another class's Service.
     Copy {
-        /// The key of the annotation that both have.
+        /// The key of the annotation that both Services have.
         annotation: Box<str>,
-        /// The other Service, as the commands name it.
+        /// The other Service, as `service/NAMESPACE/NAME`.
         original: Box<str>,
     },
-    /// Step 5: the class whose rules match it best takes nothing new for now.
+    /// Step 5: the class whose rules match best takes no new Services for now.
     Waiting(ClassName, Ineligible),
-    /// Step 5: this class's rules.
+    /// Step 5: the owner's rules match best.
     Matched,
     /// Step 5, or in place of steps 3 to 5 for a `Direct` class: the default class.
     Default,
-    /// Steps 2 and 5: these classes have an equal case.
+    /// Steps 2 and 5: these classes match equally.
     Tie(Vec<ClassName>),
     /// Step 5: no rule matches, and there is no default.
     NoMatch,
@@ -71,7 +71,7 @@ impl Decision {
         Self { stamp: None, why, direct: false }
     }
 
-    /// Where the Service stands, in a word.
+    /// The Service's ownership state.
     pub fn state(&self) -> &'static str {
         match (&self.stamp, &self.why) {
             (Some(stamp), _) => stamp.state(),
@@ -81,7 +81,7 @@ impl Decision {
         }
     }
 
-    /// The classes of which one may have made the load balancer of this Service, which has no owner.
+    /// The classes that may have created the load balancer of this unowned Service.
     pub fn possible_makers(&self, service: &Service) -> &[ClassName] {
         match &self.why {
             Why::Preexisting(classes) | Why::Tie(classes) if service.has_cleanup() => classes,
@@ -100,7 +100,7 @@ impl Decision {
             let owner = self.stamp.as_ref().filter(|stamp| stamp.phase != Phase::CleanedUp).map(|stamp| &stamp.owner);
             next.labels = service.labels_with_owner(owner.map(|owner| service.owner_label(owner, key)).as_ref());
         }
-        // The approval lasts until the new load balancer is there, since a label alone moves a Service that has none.
+        // The approval lasts until the new load balancer exists, because a label alone can move a Service without one.
         let has_arrived = |class: &mut ClassName| {
             service.has_address && service.stamp.as_ref().is_some_and(|it| it.owner == *class && !it.is_releasing())
         };
@@ -110,7 +110,7 @@ impl Decision {
             next.finalizers.retain(|name| !service.is_cleanup(name));
         }
         if self.stamp.is_some() {
-            // While a Service wants its load balancer, the library never removes the stock finalizer. Vendors may theirs.
+            // A stock CCM never removes its finalizer while the load balancer is wanted. A vendor may remove its own.
             let is_wanted = service.wants_load_balancer() && service.class.is_none();
             let tracked =
                 service.cleanup().filter(|name| !self.direct || (is_wanted && *name == keys::STOCK_FINALIZER));
@@ -118,7 +118,7 @@ impl Decision {
             let stored =
                 |name: &str| if name == keys::STOCK_FINALIZER && !self.direct { stored } else { name }.to_owned();
             let mut owed: Vec<_> = tracked.map(|name| stored(name)).collect();
-            // A releasing owner is always shown a finalizer. Storing it too makes a deletion of the Service wait for that owner.
+            // A releasing owner always sees a finalizer. Storing it makes a deletion wait for that owner too.
             if owed.is_empty() && self.stamp.as_ref().is_some_and(|stamp| stamp.phase == Phase::Releasing) {
                 owed.push(stored(keys::STOCK_FINALIZER));
             }

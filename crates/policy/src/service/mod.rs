@@ -5,7 +5,6 @@ mod decide;
 mod decision;
 mod explain;
 mod patch;
-mod reasoning;
 mod record;
 mod view;
 mod write;
@@ -19,7 +18,7 @@ pub use write::{Cause, Finalizers, check_create, check_delete, check_update, ref
 
 use crate::Labels;
 
-/// What the decisions read of a Service.
+/// The fields of a Service that the decisions read.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Service {
     /// Its namespace.
@@ -36,7 +35,7 @@ pub struct Service {
     pub class: Option<Box<str>>,
     /// Whether its status has a load balancer address.
     pub has_address: bool,
-    /// Whether it has been deleted, and is held by a finalizer.
+    /// Whether it is being deleted.
     pub terminating: bool,
     /// Its finalizers.
     pub finalizers: Vec<String>,
@@ -52,12 +51,12 @@ pub struct Service {
     pub balancer_names: Labels,
 }
 
-/// What a Service's conditions say about who has it.
+/// What a Service's conditions say about its owner.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stamp {
-    /// Its owner.
+    /// The owner.
     pub owner: ClassName,
-    /// How far the owner has come in letting go.
+    /// How far the owner's release of the Service has progressed.
     pub phase: Phase,
 }
 
@@ -66,10 +65,10 @@ pub struct Stamp {
 pub enum Phase {
     /// The owner serves the Service.
     Owned,
-    /// The owner is to remove its load balancer.
+    /// The owner must delete its load balancer.
     Releasing,
-    /// The owner has done that. The next one waits until the Service has left the owner's cache, since a retry there
-    /// would delete the next owner's load balancer if the two share an account.
+    /// The owner has deleted its load balancer. The next owner waits until the Service has left this owner's cache,
+    /// because a retry from that cache would delete the new load balancer if the two share an account.
     CleanedUp,
 }
 
@@ -85,7 +84,7 @@ impl Phase {
 }
 
 impl Stamp {
-    /// Whether the owner is letting go.
+    /// Whether the owner is releasing the Service.
     pub fn is_releasing(&self) -> bool {
         self.phase != Phase::Owned
     }
@@ -96,8 +95,8 @@ impl Stamp {
     }
 }
 
-/// How the finalizers begin that stand for a load balancer, whoever added them: the stock one, metes', GCP's and
-/// Alibaba's. Any other counts too once an owner has added it through its gateway.
+/// The prefixes of the finalizers that indicate a load balancer, whoever added them: the stock one, and those of metes,
+/// GCP and Alibaba. Any other finalizer counts once an owner has added it through its gateway.
 pub const CLEANUP_FINALIZERS: [&str; 4] =
     [keys::STOCK_FINALIZER, keys::CLEANUP_FINALIZER, "gke.networking.io/l4-", "service.k8s.alibaba/"];
 
@@ -109,7 +108,7 @@ const APPROVED: (&str, &str) = (keys::MOVE_APPROVED_CONDITION, "Assigned");
 const OWED_LIMIT: usize = 16;
 
 impl Service {
-    /// Takes in one of its conditions. Of several owner conditions, the first counts.
+    /// Reads one of the Service's conditions. If there are several owner conditions, the first counts.
     pub fn read_condition(&mut self, kind: &str, reason: &str, message: &str) {
         let owner = kind.strip_prefix(keys::OWNER_CONDITION_PREFIX).and_then(|name| name.parse().ok());
         match ((kind, reason), owner) {
@@ -134,12 +133,12 @@ impl Service {
         })
     }
 
-    /// Whether metes has anything to do with it.
+    /// Whether the Service concerns metes at all.
     pub fn is_relevant(&self) -> bool {
         self.is_load_balancer || self.stamp.is_some() || self.has_cleanup()
     }
 
-    /// Whether its owner's finalizer is gone although no cleanup has ended.
+    /// Whether the owner's finalizer is gone although the owner has not finished a cleanup.
     pub fn lost_finalizer(&self) -> bool {
         self.owed.iter().any(|owed| !self.finalizers.contains(owed))
     }
@@ -149,58 +148,58 @@ impl Service {
             || self.owed.iter().any(|owed| owed == finalizer)
     }
 
-    /// The finalizers that stand for its load balancer: those that it has, then those that it has lost.
+    /// The finalizers that indicate a load balancer: first those that the Service has, then those that it has lost.
     fn cleanup(&self) -> impl Iterator<Item = &String> {
         let present = self.finalizers.iter().filter(|finalizer| self.is_cleanup(finalizer));
         present.chain(self.owed.iter().filter(|owed| !self.finalizers.contains(owed)))
     }
 
-    /// Whether it has, or has lost, a finalizer that stands for a load balancer.
+    /// Whether the Service has, or has lost, a finalizer that indicates a load balancer.
     pub fn has_cleanup(&self) -> bool {
         self.cleanup().next().is_some()
     }
 
-    /// Whether its load balancer was made by the stock service controller, and by none of a vendor's own.
+    /// Whether only the stock service controller, and no vendor's own controller, created the load balancer.
     fn has_only_stock_cleanup(&self) -> bool {
         self.has_cleanup() && self.cleanup().all(|name| view::shown_name(name) == keys::STOCK_FINALIZER)
     }
 
-    /// Whether it has the finalizer of `k8s.io/cloud-provider`, under that name.
+    /// Whether the Service has the finalizer of `k8s.io/cloud-provider` under its original name.
     pub fn has_stock_finalizer(&self) -> bool {
         self.finalizers.iter().any(|name| name == keys::STOCK_FINALIZER)
     }
 
-    /// Whether anything on it shows that a load balancer has been made for it.
+    /// Whether an address or a finalizer shows that the Service has a load balancer.
     pub fn has_load_balancer(&self) -> bool {
         self.has_address || self.has_cleanup()
     }
 
-    /// As the commands name it: `service/NAMESPACE/NAME`.
+    /// The Service's name in commands: `service/NAMESPACE/NAME`.
     pub fn reference(&self) -> String {
         format!("service/{}/{}", self.namespace, self.name)
     }
 
-    /// Whether it should have a load balancer, whoever's.
+    /// Whether the Service should have a load balancer, from any provider.
     pub fn wants_load_balancer(&self) -> bool {
         self.is_load_balancer && !self.terminating
     }
 
-    /// Whether `class` has removed its load balancer, and has yet to let go.
+    /// Whether `class` has deleted its load balancer, but is still named in the stamp.
     pub fn is_cleaned_up_by(&self, class: &ClassName) -> bool {
         self.stamp.as_ref().is_some_and(|stamp| stamp.owner == *class && stamp.phase == Phase::CleanedUp)
     }
 
-    /// The class that it is sent to. An approved move outranks the label, which git may set back at any time.
+    /// The requested class. An approved move outranks the label, which a GitOps tool may revert at any time.
     fn requested(&self) -> Option<&str> {
         self.approved.as_ref().map(ClassName::as_str).or(self.labels.get(keys::CLASS))
     }
 
-    /// The class that its `loadBalancerClass` names, if that is one of metes'.
+    /// The class that a `metes.dev/` `loadBalancerClass` names.
     fn metes_class(&self) -> Option<&str> {
         self.class.as_deref()?.strip_prefix(keys::LOAD_BALANCER_CLASS_PREFIX)
     }
 
-    /// The name under which a finalizer is stored. A CCM without a gateway cleans up whatever has the stock name.
+    /// The name to store `finalizer` under. A CCM without a gateway cleans up any Service that has the stock name.
     pub fn stored_name<'a>(&self, finalizer: &'a str) -> &'a str {
         if finalizer != keys::STOCK_FINALIZER {
             return finalizer;

@@ -25,10 +25,10 @@ impl Service {
             conditions.extend(next.stamp.as_ref().map(|stamp| {
                 let duty = match stamp.phase {
                     Phase::Owned => "serves",
-                    Phase::Releasing => "is removing",
-                    Phase::CleanedUp => "has removed",
-                };
-                let message = format!("Class {} {duty} its load balancer.", stamp.owner);
+                    Phase::Releasing => "is deleting",
+Phase::CleanedUp => "has deleted",
+};
+let message = format!("Class {} {duty} the Service's load balancer.", stamp.owner);
                 set(&keys::owner_condition(&stamp.owner), stamp.phase.reason(), &message)
             }));
         }

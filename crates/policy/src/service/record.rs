@@ -1,7 +1,7 @@
 //! A Service's second record: a label that names its owner.
 //!
-//! A patch of the conditions or a backup drops the owner condition and leaves the labels. `kubectl replace` does the
-//! opposite. A CCM syncs a Service whenever an annotation changes, so only a label can be added with no cloud call.
+//! Patching conditions or restoring a backup drops the owner condition and keeps the labels. `kubectl replace` does the
+//! opposite. The record is a label because a CCM calls its cloud whenever an annotation changes.
 
 use metes_api::{ClassName, keys};
 
@@ -11,7 +11,7 @@ use crate::{Classes, Labels, Sight, StampKey, stable_hash};
 /// What an owner label says.
 pub(super) struct Record {
     pub(super) owner: ClassName,
-    /// Whether it proves the owner. If not, it is only a request, like one that a namespace's editor may make.
+    /// Whether the label proves the owner. If not, it is only a request, which any editor of the namespace may make.
     pub(super) is_proof: bool,
 }
 
@@ -20,22 +20,23 @@ impl Service {
         self.labels.iter().filter(|(key, _)| key.starts_with(keys::OWNER_CONDITION_PREFIX))
     }
 
-    /// How the value of its own owner label begins. A restored Service keeps its name, and a copy does not.
+    /// The prefix of this Service's owner label value. It depends on the name, which a restore keeps and a copy
+    /// changes.
     fn digest(&self) -> String {
         format!("{:016x}-", stable_hash(&format!("{}/{}", self.namespace, self.name)))
     }
 
-    /// Whether it has an owner label, its own or a copied one.
+    /// Whether the Service has an owner label, its own or a copied one.
     pub fn has_owner_label(&self) -> bool {
         self.owner_labels().next().is_some()
     }
 
-    /// Whether it was made from the manifest of a Service with another name, and so has only copies of the finalizers.
+    /// Whether the Service was created from another Service's manifest, so that its finalizers are only copies.
     pub(super) fn is_copy(&self) -> bool {
         !self.has_address && self.has_owner_label() && self.owner_labels().all(|it| !it.1.starts_with(&self.digest()))
     }
 
-    /// Whether a load balancer may exist for it. A restored Service has no address, and a copy has only the finalizer.
+    /// Whether a load balancer may exist. A restored Service has one but no address; a copy has only the finalizer.
     pub fn may_have_load_balancer(&self) -> bool {
         self.has_load_balancer() && !self.is_copy()
     }
@@ -44,8 +45,8 @@ impl Service {
         let read = |(key, value): (&str, &str)| {
             let owner: ClassName = key.strip_prefix(keys::OWNER_CONDITION_PREFIX)?.parse().ok()?;
             let signature = value.strip_prefix(&self.digest())?;
-            // An editor can put an old label back, and must not get round allowedNamespaces with it. No editor can
-            // write an address.
+            // An editor must not bypass allowedNamespaces by putting an old label back. No editor can write an address,
+            // so an address shows that the owner really served the Service.
             let is_open = classes.get(owner.as_str()).is_some_and(|it| it.spec.services.allowed_namespaces.is_none());
             let is_proof = (is_open || self.has_address || self.terminating)
                 && classes.key().is_some_and(|key| key.has_signed(&self.uid, owner.as_str(), signature));
@@ -59,7 +60,7 @@ impl Service {
         (keys::owner_condition(owner), self.digest() + &key.sign(&self.uid, owner.as_str()))
     }
 
-    /// Its labels with this owner label and no other.
+    /// The Service's labels with this owner label and no other.
     pub fn labels_with_owner(&self, label: Option<&(String, String)>) -> Labels {
         let label = label.map(|(key, value)| (key.as_str(), value.as_str()));
         if self.owner_labels().eq(label) {
@@ -68,7 +69,7 @@ impl Service {
         self.labels.iter().filter(|(key, _)| !key.starts_with(keys::OWNER_CONDITION_PREFIX)).chain(label).collect()
     }
 
-    /// Takes its owner from its label, if the condition is lost and the label proves the owner.
+    /// Restores the stamp from the owner label, if the condition is lost and the label proves the owner.
     pub fn restore_stamp(&mut self, classes: &Classes) {
         if self.stamp.is_none() && self.is_relevant() {
             let proof = self.record(classes).filter(|record| record.is_proof);
@@ -76,20 +77,20 @@ impl Service {
         }
     }
 
-    /// Takes `owner` from a gateway's memory, if both records are lost. A release leaves no record either, and the memory may
-    /// be from before that release. So the Service must still have its address or its finalizer, which a release removes.
+    /// Restores `owner` from a gateway's memory, if both records are lost. A release also leaves no record, and the
+    /// memory may predate it. So the Service must still have its address or finalizer, which a release removes.
     pub fn remember_owner(&mut self, owner: &ClassName) {
         if self.sight(owner) == Sight::Undecided && self.has_load_balancer() {
             self.stamp = Some(Stamp { owner: owner.clone(), phase: Phase::Owned });
         }
     }
 
-    /// Whether it has the label of an owner other than `class`.
-    pub(super) fn is_labelled_for_another(&self, class: &ClassName) -> bool {
+    /// Whether the Service has the owner label of a class other than `class`.
+    pub(super) fn is_labeled_for_another(&self, class: &ClassName) -> bool {
         self.owner_labels().any(|(key, _)| key != keys::owner_condition(class))
     }
 
-    /// Itself with the conditions of its `earlier` version, if they are gone although no release had begun.
+    /// The Service with the conditions of its `earlier` version, if they were lost without a completed release.
     pub fn with_conditions_of(&self, earlier: &Self, classes: &Classes) -> Option<Self> {
         let stamp = earlier.stamp.as_ref().filter(|stamp| !stamp.is_releasing() || self.has_cleanup())?;
         let is_lost = self.stamp.is_none()
@@ -101,12 +102,12 @@ impl Service {
         is_lost.then(|| Self { stamp, owed, approved, ..self.clone() })
     }
 
-    /// Whether `class`'s CCM has it in its cache, once its stamp is restored.
+    /// Whether the CCM of `class` should have the Service in its cache. Restore the stamp first.
     pub fn sight(&self, class: &ClassName) -> Sight {
         match self.role(class) {
             Role::Owned | Role::Releasing | Role::Plain => Sight::Shown,
             Role::Foreign if self.stamp.is_some() => Sight::Hidden,
-            // Its cleanup has ended, and only somebody else's finalizer keeps the Service.
+            // The cleanup has ended, and only another controller's finalizer keeps the Service.
             Role::Foreign if self.terminating && !self.has_load_balancer() => Sight::Hidden,
             Role::Foreign => Sight::Undecided,
         }

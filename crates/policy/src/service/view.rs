@@ -4,20 +4,20 @@ use metes_api::{ClassName, keys};
 
 use super::{Phase, Service, distinct};
 
-/// What a Service is to one class.
+/// How a Service relates to one class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// Its own.
+    /// The class owns the Service.
     Owned,
-    /// Its own, until it has removed the load balancer.
+    /// The class owns the Service until it has deleted the load balancer.
     Releasing,
-    /// Another's, or undecided.
+    /// Another class owns the Service, or none does.
     Foreign,
-    /// Nothing to do with load balancers.
+    /// The Service has nothing to do with load balancers.
     Plain,
 }
 
-/// The fields of a Service that a class may see otherwise than they are stored.
+/// The fields of a Service that a gateway may mask.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct View {
     /// If not, a LoadBalancer Service is shown as ClusterIP.
@@ -35,7 +35,7 @@ pub(super) fn shown_name(finalizer: &str) -> &str {
 }
 
 impl Service {
-    /// What it is to `class`.
+    /// How the Service relates to `class`.
     pub fn role(&self, class: &ClassName) -> Role {
         match &self.stamp {
             Some(stamp) if stamp.owner == *class && stamp.phase == Phase::Releasing => Role::Releasing,
@@ -45,11 +45,11 @@ impl Service {
         }
     }
 
-    /// How it is shown to a class for which it has this role.
+    /// What a class with this role sees of the Service.
     pub fn view(&self, role: Role) -> View {
         let own = || self.finalizers.iter().chain(&self.owed).map(|finalizer| shown_name(finalizer));
         match role {
-            // A CCM skips a Service with a class, and deletes its load balancer if it has one.
+            // A stock CCM skips a Service that has a loadBalancerClass, and deletes any load balancer for it.
             Role::Owned | Role::Plain => View {
                 is_load_balancer: self.is_load_balancer,
                 class: self.class.clone().filter(|_| self.metes_class().is_none()),
@@ -62,8 +62,8 @@ impl Service {
                 shows_address: true,
                 finalizers: distinct(own().chain((!self.has_cleanup()).then_some(keys::STOCK_FINALIZER))),
             },
-            // The type stays, since a vendor that sweeps deletes each load balancer that has no LoadBalancer Service.
-            // Every finalizer goes, since any of them may mean "clean up" to some vendor's controller.
+            // The type stays, because some vendors delete every load balancer that has no LoadBalancer Service. All
+            // finalizers are hidden, because a vendor's controller may take any of them as a reason to clean up.
             Role::Foreign => View {
                 is_load_balancer: self.is_load_balancer,
                 class: self.is_load_balancer.then(|| keys::FOREIGN_LOAD_BALANCER_CLASS.into()),

@@ -10,26 +10,26 @@ use crate::Class;
 /// Why a write to a Service is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Cause {
-    /// It is another's, or undecided.
-    #[error("only its owner may")]
+    /// Another class owns the Service, or none does.
+#[error("only the Service's owner may do this")]
     NotOwner,
-    /// The write would make or unmake a load balancer, or hand one to another class.
-    #[error("no CCM may change its type or its loadBalancerClass, or name another class")]
+    /// The write would create or delete a load balancer, or give one to another class.
+#[error("no CCM may change a Service's type or loadBalancerClass, or request another class")]
     Reclass,
-    /// The write changes the owner condition, other than by ending its own cleanup.
-    #[error("no CCM may approve a move, or change its owner condition or label but by ending its own cleanup")]
+    /// The write changes the owner's records, other than by finishing the class's own cleanup.
+    #[error("no CCM may approve a move, or change the owner condition or label except by finishing its own cleanup")]
     Restamp,
-    /// The write ends a cleanup that has been called off. The CCM would make the load balancer again with no finalizer.
-    #[error("it wants its load balancer again, so its cleanup finalizer stays")]
+    /// The write finishes a canceled cleanup. The CCM would then recreate the load balancer without a finalizer.
+    #[error("the Service needs its load balancer again, so the cleanup finalizer must stay")]
     CalledOff,
 }
 
-/// The words of every refusal. The guard passes placeholders, and fills them in with CEL.
+/// The message of every refusal. The guard passes placeholders, and fills them in with CEL.
 pub fn refusal(class: &str, verb: &str, service: &str, owner: &str, cause: Cause) -> String {
     format!("metes: class {class} may not {verb} Service {service} (owner: {owner}): {cause}")
 }
 
-/// Judges `class`'s creation of a Service.
+/// Checks whether `class` may create the Service.
 pub fn check_create(class: &ClassName, new: &Service) -> Result<(), Cause> {
     let asked = [new.metes_class(), new.labels.get(keys::CLASS)];
     if asked.into_iter().flatten().any(|name| name != class.as_str()) {
@@ -38,13 +38,13 @@ pub fn check_create(class: &ClassName, new: &Service) -> Result<(), Cause> {
     if new.has_owner_label() { Err(Cause::Restamp) } else { Ok(()) }
 }
 
-/// Judges `class`'s deletion of a Service.
+/// Checks whether `class` may delete the Service.
 pub fn check_delete(class: &ClassName, old: &Service) -> Result<(), Cause> {
-    if old.role(class) != Role::Foreign || is_fresh_from(class, old) { Ok(()) } else { Err(Cause::NotOwner) }
+    if old.role(class) != Role::Foreign || is_new_from(class, old) { Ok(()) } else { Err(Cause::NotOwner) }
 }
 
-/// Whether it asks for `class` by label and has nothing yet, like one that the class's CCM has just created.
-fn is_fresh_from(class: &ClassName, service: &Service) -> bool {
+/// Whether the Service looks newly created by the class's CCM: it has the class's label, and no stamp or address.
+fn is_new_from(class: &ClassName, service: &Service) -> bool {
     service.stamp.is_none()
         && service.class.is_none()
         && !service.has_address
@@ -52,17 +52,17 @@ fn is_fresh_from(class: &ClassName, service: &Service) -> bool {
         && service.labels.get(keys::CLASS) == Some(class.as_str())
 }
 
-/// Judges `class`'s write that turns the stored Service `old` into `new`.
+/// Checks a write by `class` that turns the stored Service `old` into `new`.
 pub fn check_update(class: &Class, old: &Service, new: &Service) -> Result<(), Cause> {
-    let serves_unstamped = class.serves_unstamped() && !old.is_labelled_for_another(&class.name);
+    let serves_unstamped = class.serves_unstamped() && !old.is_labeled_for_another(&class.name);
     let class = &class.name;
     let allowed = match old.role(class) {
         Role::Owned | Role::Releasing => true,
         Role::Foreign if old.is_cleaned_up_by(class) => new.stamp.is_none() && !new.has_cleanup(),
         Role::Foreign if serves_unstamped && old.stamp.is_none() && old.class.is_none() => true,
         Role::Plain => !new.has_cleanup(),
-        // Until it is stamped, nothing may be made for it: the controller could still refuse its namespace.
-        Role::Foreign => is_fresh_from(class, old) && !new.has_address && !new.has_cleanup(),
+        // No load balancer may be created before the stamp, because the controller could still refuse the namespace.
+        Role::Foreign => is_new_from(class, old) && !new.has_address && !new.has_cleanup(),
     };
     let (old_label, new_label) = (old.labels.get(keys::CLASS), new.labels.get(keys::CLASS));
     if !allowed {
@@ -94,9 +94,9 @@ fn restamps(old: &Service, new: &Service) -> bool {
 pub enum Finalizers {
     /// Nothing is to be stored.
     Unchanged,
-    /// The Service is to become this, in one write. If cleanup has ended, its address and its owner label go too.
+    /// Store this Service, in one write. If the cleanup has ended, the address and the owner label are removed too.
     Become(Box<Service>),
-    /// The owner cleaned up, but the Service wants its load balancer again. It must look again.
+    /// The owner cleaned up, but the Service needs its load balancer again. The CCM must reread the Service.
     Stale,
 }
 
@@ -105,16 +105,17 @@ impl Service {
         !self.wants_load_balancer() || self.stamp.as_ref().is_some_and(Stamp::is_releasing)
     }
 
-    /// Its stamp once its owner's cleanup has ended. Only a move has a next owner that must wait.
+    /// The stamp after the owner's cleanup has ended. Only a move keeps a stamp, so that the next owner waits.
     fn cleaned_up(&self) -> Option<Stamp> {
         let moving = self.stamp.clone().filter(|stamp| stamp.is_releasing() && self.wants_load_balancer());
         moving.map(|stamp| Stamp { phase: Phase::CleanedUp, ..stamp })
     }
 
-    /// Interprets the owner's wish that the finalizers, as it sees them in this role, be `wanted`.
+    /// Interprets a write in which the owner sets the finalizers that it sees in this role to `wanted`.
     ///
-    /// A write that adds or removes one of its own leaves all others: a CCM removes its last one by clearing the list,
-    /// which may have grown since. One that only removes others means those, such as a vendor's from before metes.
+    /// If the write adds or removes one of the owner's finalizers, all others are kept: a CCM removes its last one by
+    /// clearing the list, which may have grown since. If the write removes only other finalizers, such as a vendor's
+    /// from before metes, those are removed.
     pub fn with_finalizers(&self, role: Role, wanted: &[String]) -> Finalizers {
         let view = self.view(role).finalizers;
         let (seen, wanted_set): (BTreeSet<_>, BTreeSet<_>) =

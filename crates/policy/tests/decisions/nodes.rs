@@ -148,7 +148,7 @@ fn a_void_claim_does_not_block_discovery() {
 }
 
 #[test]
-fn only_an_initialised_node_that_ties_holds_its_classes_back() {
+fn only_an_initialized_node_that_ties_holds_its_classes_back() {
     let blocked = |node: Node| decide(&node, &cluster()).contenders(&node).len();
     assert_eq!(blocked(node("n", "aws://1-us", INITIALISED, &[])), 2);
     assert_eq!(blocked(node("n", "aws://1-us", TAINTED, &[])), 0);

@@ -127,7 +127,7 @@ proptest! {
     }
 
     #[test]
-    fn no_edit_of_classes_moves_an_initialised_node_that_asks_for_nothing((all, _) in any_classes(), node in any_node()) {
+    fn no_edit_of_classes_moves_an_initialized_node_that_asks_for_nothing((all, _) in any_classes(), node in any_node()) {
         let labels = node.labels.with(keys::REQUESTED_CLASS, None).with(keys::OWNER, Some("a"));
         let owner = node::decide(&Node { labels, uninitialized: false, ..node }, &classes(&all)).stamp.owner;
         prop_assert_eq!(owner, "a".parse().ok());

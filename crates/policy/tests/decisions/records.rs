@@ -33,9 +33,9 @@ fn without_conditions(service: &Service) -> Service {
 #[test]
 fn each_record_of_a_service_restores_the_other() {
     let whole = with_record("owner=x finalizer address z");
-    let unlabelled = Service { labels: whole.labels_with_owner(None), finalizers: Vec::new(), ..whole.clone() };
-    assert_ne!(unlabelled.labels, whole.labels);
-    for damaged in [without_conditions(&whole), unlabelled] {
+    let unlabeled = Service { labels: whole.labels_with_owner(None), finalizers: Vec::new(), ..whole.clone() };
+    assert_ne!(unlabeled.labels, whole.labels);
+    for damaged in [without_conditions(&whole), unlabeled] {
         assert_eq!(settled(&damaged, &Labels::default(), &cluster()), whole);
     }
 }

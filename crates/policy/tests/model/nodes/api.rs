@@ -23,7 +23,7 @@ pub(super) struct Stored {
 pub(super) enum Request {
     /// Sets the providerID and leaves the taint, as Linode's does.
     SetProviderId,
-    Initialise,
+    Initialize,
     Delete,
 }
 
@@ -40,7 +40,7 @@ impl Stored {
         self.label(keys::OWNER).and_then(Account::named)
     }
 
-    pub(super) fn relabelled(&self, changes: impl IntoIterator<Item = (String, Option<String>)>) -> Self {
+    pub(super) fn relabeled(&self, changes: impl IntoIterator<Item = (String, Option<String>)>) -> Self {
         let mut next = self.clone();
         for (key, value) in changes {
             match value {
@@ -55,7 +55,7 @@ impl Stored {
     pub(super) fn written(&self, account: Account, request: Request, claims: bool) -> Self {
         let mut next = self.clone();
         next.provider_id.get_or_insert(account);
-        if request == Request::Initialise {
+        if request == Request::Initialize {
             next.tainted = false;
             next.labels.insert("node.kubernetes.io/instance-type".into(), "small".into());
         }

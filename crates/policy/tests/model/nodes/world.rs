@@ -16,11 +16,11 @@ use crate::{
     classes::{Account, Editions, deleted},
 };
 
-pub(super) const ONE_HOLDER: &str = "at most one class may delete it, and at most one edit it once it is initialised";
+pub(super) const ONE_HOLDER: &str = "at most one class may delete it, and at most one edit it once it is initialized";
 pub(super) const ONE_CLAIM: &str = "one claim wins";
-pub(super) const STICKY: &str = "an initialised Node leaves its owner only by request";
+pub(super) const STICKY: &str = "an initialized Node leaves its owner only by request";
 pub(super) const NO_FOREIGN_DELETE: &str = "only the class that holds Lifecycle deletes it";
-pub(super) const IN_VIEW: &str = "an accident takes no initialised Node out of its owner's view";
+pub(super) const IN_VIEW: &str = "an accident takes no initialized Node out of its owner's view";
 
 /// A protection that a control does without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,7 +124,7 @@ impl Setting {
     }
 
     fn record(&self, node: &Stored, edition: usize) -> Option<String> {
-        let labels = node.relabelled(self.changes(node, edition)).facts().labels;
+        let labels = node.relabeled(self.changes(node, edition)).facts().labels;
         node.facts().next_record(&labels, &self.editions[edition])
     }
 
@@ -180,12 +180,12 @@ impl State {
 
     fn label(&mut self, setting: &Setting, key: &str, value: Option<&str>) {
         self.budget.edits -= 1;
-        self.store(setting, self.stored.as_ref().map(|node| node.relabelled([(key.into(), value.map(Into::into))])));
+        self.store(setting, self.stored.as_ref().map(|node| node.relabeled([(key.into(), value.map(Into::into))])));
     }
 
     fn stamp(&mut self, setting: &Setting, edition: usize) {
         let (Some(read), Some(old)) = (self.read.take(), &self.stored) else { return };
-        let mut new = old.relabelled(setting.changes(&read, edition));
+        let mut new = old.relabeled(setting.changes(&read, edition));
         new.record = setting.record(&read, edition).or(new.record);
         let former = std::mem::replace(&mut self.owner, new.owner());
         let requested = new.label(REQUESTED_CLASS).and_then(Account::named);
@@ -243,7 +243,7 @@ impl World for State {
         for account in Account::BOTH {
             steps.extend(self.passed[account as usize].map(|_| Step::Arrive(account)));
             if node.tainted && self.machines[account as usize] {
-                steps.extend(self.requests(setting, node, account, &[Request::Initialise]));
+                steps.extend(self.requests(setting, node, account, &[Request::Initialize]));
             }
         }
         steps
@@ -264,7 +264,7 @@ impl World for State {
         if self.budget.edits > 0 {
             steps.extend([Some(Account::A), Some(Account::B), None].map(Step::RequestClass));
             steps.push(Step::ToggleIgnore);
-            // The gateway's and the controller's memory cover the loss of both records, and are not modelled.
+            // The gateway's and the controller's memory cover the loss of both records, and are not modeled.
             if !node.tainted && !setting.would_write(node, self.editions.stored) {
                 steps.extend(
                     ["", RIGHTS_PREFIX, OWNER, CLAIMED_BY].map(Step::DropLabels).into_iter().chain([Step::DropRecord]),
@@ -316,7 +316,7 @@ impl World for State {
         }
     }
 
-    /// It is with the class that was requested; and with no edit at all, initialised by a class that has its machine.
+    /// It is with the class that was requested; and with no edit at all, initialized by a class that has its machine.
     fn is_settled(&self, setting: &Setting) -> bool {
         let Some(node) = &self.stored else { return true };
         let requested = node.label(REQUESTED_CLASS).and_then(Account::named);
@@ -338,7 +338,7 @@ impl World for State {
                     Account::BOTH.iter().all(|it| model.setting.allows(node, *it, next))
                 };
                 state.stored.as_ref().is_none_or(|node| {
-                    let edited = node.relabelled([("zone".into(), Some("z".into()))]);
+                    let edited = node.relabeled([("zone".into(), Some("z".into()))]);
                     !both_may(node, None) && (node.tainted || !both_may(node, Some(&edited)))
                 })
             }),
@@ -346,7 +346,7 @@ impl World for State {
             P::always(IN_VIEW, |_, state| state.broken != Some(IN_VIEW)),
             P::always(STICKY, |_, state| state.broken != Some(STICKY)),
             P::always(NO_FOREIGN_DELETE, |_, state| state.broken != Some(NO_FOREIGN_DELETE)),
-            P::sometimes("both claims are on their way", |_, state| state.passed == [Some(Request::Initialise); 2]),
+            P::sometimes("both claims are on their way", |_, state| state.passed == [Some(Request::Initialize); 2]),
             P::sometimes("it moves", |_, state| {
                 state.claimant == Some(Account::A) && state.stored.as_ref().and_then(Stored::owner) == Some(Account::B)
             }),

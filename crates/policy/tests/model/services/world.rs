@@ -156,7 +156,7 @@ impl Setting {
         let next = edit.applied_to(service);
         let has_record = |it: &Service| it.stamp.is_some() || it.has_owner_label();
         let is_just_restored = service.uid.ends_with('+') && service.stamp.is_none() && service.has_cleanup();
-        // The gateway's and the controller's memory cover the loss of both records, and are not modelled.
+        // The gateway's and the controller's memory cover the loss of both records, and are not modeled.
         (has_record(&next) || !has_record(service))
             && (edit != Edit::ToClusterIp || !is_just_restored || self.off == Some(Off::StampedBeforeRetype))
             && (edit != Edit::Delete || !service.lost_finalizer() || self.off == Some(Off::FinalizerBackBeforeDelete))
