@@ -36,7 +36,7 @@ use crate::{Attestor, CloudClassStatus, Delegation, Deletion, LabelSelector, Min
     .field_path(".nodes.uninitializedTaint"))]
 #[x_kube(
     validation = Rule::new("self.services.foreignNodes == 'Keep' || self.controller.type == 'Direct'")
-        .message("Exclude is allowed only with controller.type Direct, because a gateway already hides other classes' Nodes")
+        .message("Exclude needs controller.type Direct, because a gateway already hides other classes' Nodes")
         .field_path(".services.foreignNodes"),
     validation = Rule::new("!has(self.nodes.observe) || self.controller.type != 'None'")
         .message("a class of type None has no CCM that could observe Nodes: remove nodes.observe")
@@ -100,7 +100,7 @@ pub struct Controller {
     #[schemars(length(max = 8), inner(length(min = 1, max = 253)), extend("x-kubernetes-list-type" = "set"))]
     #[x_kube(validation = Rule::new(
         "self.all(user, !user.startsWith('system:node:') && !(user in ['system:anonymous', 'system:apiserver']))"
-    ).message("a CCM cannot run as a kubelet, the API server or the anonymous user: give the CCM its own ServiceAccount"))]
+    ).message("a CCM cannot run as a kubelet, the API server or the anonymous user: give it its own ServiceAccount"))]
     pub identities: Vec<String>,
     /// What the guard does with a write that exceeds the CCM's rights. Enforce: the write is refused. Audit: the write
     /// is allowed, with a warning and an audit log annotation. Use Audit during a rollout.
@@ -274,7 +274,7 @@ pub enum Moves {
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-*value == T::default()
+    *value == T::default()
 }
 
 /// What metes does about other classes' Nodes, which a `Direct` CCM would use as load balancer backends.

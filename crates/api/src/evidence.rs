@@ -29,7 +29,7 @@ pub enum MinimumEvidence {
         .field_path(".accounts"),
     validation = Rule::new("!has(self.jwt) || has(self.jwt.trustDomain) || (has(self.subjects) && size(self.subjects) > 0) \
         || (has(self.accounts) && size(self.accounts) > 0)")
-        .message("give subjects, accounts or jwt.trustDomain: without them, anybody's token from a public issuer would be accepted")
+        .message("give subjects, accounts or jwt.trustDomain: a public issuer signs tokens for anybody")
 )]
 #[non_exhaustive]
 pub struct Attestor {
@@ -101,7 +101,7 @@ const TRUST_DOMAIN: &str = "^[a-z0-9._-]+$";
     validation = Rule::new("has(self.keys) != has(self.keysURL)").message("give exactly one of keys and keysURL"),
     validation = Rule::new("has(self.issuer) || has(self.trustDomain)")
         .message("give issuer, or trustDomain for JWT-SVIDs"),
-    validation = Rule::new("!has(self.keysCA) || has(self.keysURL)").message("keysCA is used only with keysURL: remove keysCA")
+    validation = Rule::new("!has(self.keysCA) || has(self.keysURL)").message("keysCA needs keysURL: remove keysCA")
 )]
 #[non_exhaustive]
 pub struct JwtAttestor {

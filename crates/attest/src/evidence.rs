@@ -119,8 +119,9 @@ impl Evidence {
     /// Anyone who can read Nodes will see the token, so a token with any other audience is refused.
     pub fn from_token(token: &str, audience: &str) -> Result<Self, Unusable> {
         let token = token.trim();
-        let claims = jsonwebtoken::dangerous::insecure_decode_claims(token)
-            .map_err(|_| Unusable("the input is not a JWT, which has three base64url parts separated by dots".into()))?;
+        let claims = jsonwebtoken::dangerous::insecure_decode_claims(token).map_err(|_| {
+            Unusable("the input is not a JWT, which has three base64url parts separated by dots".into())
+        })?;
         match crate::attestor::audiences(&claims)[..] {
             [only] if only == audience => Ok(Self(Form::Jwt(token.into()))),
             ref others => Err(Unusable(format!(
@@ -135,7 +136,8 @@ impl Evidence {
         let (document, signature) = text.trim().split_at(text.trim().rfind('}').map_or(0, |end| end + 1));
         let signature: String = signature.split_whitespace().collect();
         if !document.starts_with('{') || signature.is_empty() || BASE64_STANDARD.decode(&signature).is_err() {
-            let form = "the input must be instance-identity/document, followed by instance-identity/signature in base64";
+            let form =
+                "the input must be instance-identity/document, followed by instance-identity/signature in base64";
             return Err(Unusable(form.into()));
         }
         Ok(Self(Form::Aws { document: document.into(), signature }))
@@ -152,15 +154,14 @@ impl Evidence {
     pub(crate) fn decode(text: &str) -> Result<Self, EvidenceError> {
         if text.len() > MAX_BYTES {
             let message = format!("the evidence has {} bytes, and the limit is {MAX_BYTES}", text.len());
-return Err(Reason::TooLarge.because(message));
+            return Err(Reason::TooLarge.because(message));
         }
         match serde_json::from_str(text) {
             Ok(Form::X509(Possession { chain, .. })) if chain.len() > MAX_CHAIN => Err(Reason::ChainTooLong
                 .because(format!("the chain has {} certificates, and the limit is {MAX_CHAIN}", chain.len()))),
             Ok(form) => Ok(Self(form)),
-            Err(error) => {
-                Err(Reason::Malformed.because(format!("the evidence is not in the format of `metes attest`: {}", shown(error))))
-            }
+            Err(error) => Err(Reason::Malformed
+                .because(format!("the evidence is not in the format of `metes attest`: {}", shown(error)))),
         }
     }
 

@@ -47,7 +47,9 @@ impl Facts {
 
     fn get(&self, name: &str) -> Result<&str, EvidenceError> {
         let value = self.iter().find_map(|(candidate, value)| (candidate == name).then_some(value));
-        value.ok_or_else(|| Reason::FactMismatch.because(format!("the attestor needs the {name}, but the evidence has none")))
+        value.ok_or_else(|| {
+            Reason::FactMismatch.because(format!("the attestor needs the {name}, but the evidence has none"))
+        })
     }
 
     /// Whether the attestor `wanted` allows these facts, for a Node with this providerID.

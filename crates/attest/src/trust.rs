@@ -40,7 +40,7 @@ impl Trust {
     /// Parses a ConfigMap value. The error names the ConfigMap and the key.
     pub fn read<T>(&self, place: &ConfigMapKey, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, EvidenceError> {
         let text = self.values.get(place).ok_or("the ConfigMap or the key does not exist; create it".to_owned());
-text.and_then(|text| parse(text)).map_err(|problem| {
+        text.and_then(|text| parse(text)).map_err(|problem| {
             let ConfigMapKey { config_map, key, .. } = place;
             let namespace = keys::NAMESPACE;
             Reason::TrustUnavailable
@@ -54,8 +54,9 @@ text.and_then(|text| parse(text)).map_err(|problem| {
         }
         let served = KeyServer::of(attestor).and_then(|server| self.served.get(&server)).cloned();
         let text = served.unwrap_or_else(|| Err("the server has not answered yet".into()));
-let url = attestor.keys_url.as_deref().unwrap_or_default();
-text.and_then(|text| signing_keys(&text)).map_err(|problem| Reason::TrustUnavailable.because(format!("keysURL {url}: {problem}")))
+        let url = attestor.keys_url.as_deref().unwrap_or_default();
+        text.and_then(|text| signing_keys(&text))
+            .map_err(|problem| Reason::TrustUnavailable.because(format!("keysURL {url}: {problem}")))
     }
 }
 

@@ -17,7 +17,7 @@ use crate::{
 pub struct Verifier {
     classes: Classes,
     /// The attestors of each class, in the order of `classes`.
-attestors: Vec<Vec<Attestor>>,
+    attestors: Vec<Vec<Attestor>>,
 }
 
 /// What one attestor, or one class, says.
@@ -80,13 +80,13 @@ impl Verifier {
     }
 
     /// The answer of one class: that of its first attestor that accepts, or else the closest refusal.
-fn ask(&self, class: &Class, attestors: &[Attestor], inputs: &Inputs<'_>) -> Option<Answer> {
+    fn ask(&self, class: &Class, attestors: &[Attestor], inputs: &Inputs<'_>) -> Option<Answer> {
         let (node, name) = (inputs.node, &class.name);
         let mut refusals = Vec::new();
         for (index, (spec, attestor)) in class.spec.nodes.attestors.iter().zip(attestors).enumerate() {
             let Some(verified) = attestor.verify(name, inputs) else { continue };
-let outcome = verified
-.and_then(|it| it.facts.satisfy(spec, node.provider_id.as_deref()).map(|()| it))
+            let outcome = verified
+                .and_then(|it| it.facts.satisfy(spec, node.provider_id.as_deref()).map(|()| it))
                 .map_err(|EvidenceError { reason, message }| {
                     reason.because(format!("class {name}, spec.nodes.attestors[{index}]: {message}"))
                 });

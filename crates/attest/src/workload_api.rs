@@ -19,20 +19,20 @@ const MAX_MESSAGE: usize = 4 << 20;
 /// `X509SVIDResponse` or `JWTSVIDResponse`. The fields that are read have the same tags and wire types in both.
 #[derive(Message)]
 struct Response {
-#[prost(message, repeated, tag = "1")]
-svids: Vec<Svid>,
+    #[prost(message, repeated, tag = "1")]
+    svids: Vec<Svid>,
 }
 
 #[derive(Message)]
 struct Svid {
-#[prost(string, tag = "1")]
-id: String,
-/// Concatenated DER certificates, or a token.
-#[prost(bytes = "vec", tag = "2")]
-document: Vec<u8>,
-/// Meaningful only for an X.509-SVID.
-#[prost(bytes = "vec", tag = "3")]
-key: Vec<u8>,
+    #[prost(string, tag = "1")]
+    id: String,
+    /// Concatenated DER certificates, or a token.
+    #[prost(bytes = "vec", tag = "2")]
+    document: Vec<u8>,
+    /// Meaningful only for an X.509-SVID.
+    #[prost(bytes = "vec", tag = "3")]
+    key: Vec<u8>,
 }
 
 #[derive(Message)]
@@ -50,7 +50,7 @@ pub async fn x509(
     now: Timestamp,
 ) -> Result<Evidence, Unusable> {
     let svid = call(socket, "FetchX509SVID", ()).await?.choose(id)?;
-let (mut chain, mut rest) = (Vec::new(), &svid.document[..]);
+    let (mut chain, mut rest) = (Vec::new(), &svid.document[..]);
     while !rest.is_empty() {
         let (after, _) = X509Certificate::from_der(rest).map_err(failed)?;
         chain.push(CertificateDer::from(rest[..rest.len() - after.len()].to_vec()));
@@ -62,15 +62,17 @@ let (mut chain, mut rest) = (Vec::new(), &svid.document[..]);
 /// Gets a JWT-SVID for `audience`, with this SPIFFE ID or the default one.
 pub async fn jwt(socket: &Path, id: Option<&str>, audience: &str) -> Result<Evidence, Unusable> {
     let svid = call(socket, "FetchJWTSVID", JwtRequest { audience: vec![audience.into()] }).await?.choose(id)?;
-Evidence::from_token(str::from_utf8(&svid.document).map_err(failed)?, audience)
+    Evidence::from_token(str::from_utf8(&svid.document).map_err(failed)?, audience)
 }
 
 impl Response {
-fn choose(self, wanted: Option<&str>) -> Result<Svid, Unusable> {
-let offered = metes_policy::list(self.svids.iter().map(|svid| shown(&svid.id)));
-let svid = self.svids.into_iter().find(|svid| wanted.is_none_or(|wanted| svid.id == wanted));
-svid.ok_or_else(|| Unusable(format!("no such SVID (the agent offers: {offered}); check the registration entries")))
-}
+    fn choose(self, wanted: Option<&str>) -> Result<Svid, Unusable> {
+        let offered = metes_policy::list(self.svids.iter().map(|svid| shown(&svid.id)));
+        let svid = self.svids.into_iter().find(|svid| wanted.is_none_or(|wanted| svid.id == wanted));
+        svid.ok_or_else(|| {
+            Unusable(format!("no such SVID (the agent offers: {offered}); check the registration entries"))
+        })
+    }
 }
 
 fn failed(error: impl std::fmt::Display) -> Unusable {

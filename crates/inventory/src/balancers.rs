@@ -43,18 +43,18 @@ impl Ledger {
 }
 
 pub(crate) struct Pools {
-pub(crate) current: Current,
-pub(crate) cluster: Cluster,
-pub(crate) ledger: Mutex<Ledger>,
+    pub(crate) current: Current,
+    pub(crate) cluster: Cluster,
+    pub(crate) ledger: Mutex<Ledger>,
 }
 
 fn refused(message: String) -> Error {
-Error::new(message).reason("AddressRefused")
+    Error::new(message).reason("AddressRefused")
 }
 
 fn parse(field: &str, text: &str) -> Result<Vec<IpAddr>> {
     let invalid = || format!("{field} is {text:?}; give one IP address, or one of each family separated by a comma");
-handover::parse(text).ok_or_else(|| refused(invalid()))
+    handover::parse(text).ok_or_else(|| refused(invalid()))
 }
 
 fn read_request(service: &Service, handover: &Handover<'_>, held: Vec<IpAddr>, former: Vec<IpAddr>) -> Result<Request> {
@@ -68,7 +68,9 @@ fn read_request(service: &Service, handover: &Handover<'_>, held: Vec<IpAddr>, f
     // A speaker would announce spec.loadBalancerIP regardless of the annotation.
     if let Some(other) = load_balancer_ip(service).filter(|ip| !ip.parse().is_ok_and(|ip| requested.contains(&ip))) {
         let key = keys::ADDRESSES;
-return Err(refused(format!("spec.loadBalancerIP is {other:?}, which {key} does not list; remove one of them")));
+        return Err(refused(format!(
+            "spec.loadBalancerIP is {other:?}, which {key} does not list; remove one of them"
+        )));
     }
     let family = |name: &String| if name == "IPv6" { Family::IPv6 } else { Family::IPv4 };
     Ok(Request {
@@ -96,10 +98,10 @@ fn explain(refusal: AllocationError, request: &Request) -> Error {
         AllocationError::Outside(address) => {
             refused(format!("the Service requests {address}, which is not in {pools}; request an address that is"))
         }
-        AllocationError::Taken(address) => {
-            refused(format!("the Service requests {address}, which another Service has, and will wait until it is free"))
-                .retry_after(RETRY_AFTER)
-        }
+        AllocationError::Taken(address) => refused(format!(
+            "the Service requests {address}, which another Service has, and will wait until it is free"
+        ))
+        .retry_after(RETRY_AFTER),
         AllocationError::Empty(family) => {
             let message =
                 format!("no {family:?} address is free in {pools}; add some to addressPools in the inventory");
@@ -128,13 +130,16 @@ impl LoadBalancers for Pools {
         // If two Services show the same address, it stays with the one that it was assigned to.
         let was_given = |address: &IpAddr| own.contains(address) || (!is_copy && assigned.contains(address));
         held.retain(|address| !is_anothers(address) && (was_given(address) || !is_taken(*address)));
-        let allocated = read_request(service, &handover, held.clone(), [&own[..], &assigned].concat())
-            .and_then(|request| allocate(&request, &inventory.pools, is_taken).map_err(|refusal| explain(refusal, &request)));
+        let allocated =
+            read_request(service, &handover, held.clone(), [&own[..], &assigned].concat()).and_then(|request| {
+                allocate(&request, &inventory.pools, is_taken).map_err(|refusal| explain(refusal, &request))
+            });
         let kept = if own.is_empty() { &held } else { &own };
         let addresses = allocated.map_err(|error| match handover.request() {
             // The user wrote the speaker's annotation, so it is not changed.
-            Some((key, text)) if handover::parse(text).is_some_and(|it| it != *kept) => error
-                .context(format!("the speaker may still announce the address in {key}, so correct or remove that annotation")),
+            Some((key, text)) if handover::parse(text).is_some_and(|it| it != *kept) => error.context(format!(
+                "the speaker may still announce the address in {key}, so correct or remove that annotation"
+            )),
             _ if handover.is_stale(kept) => error.leaving(handover.give(kept)),
             _ => error,
         })?;

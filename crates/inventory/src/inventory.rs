@@ -82,14 +82,14 @@ impl Inventory {
 impl Machine {
     pub(crate) fn describe(&self) -> metes_ccm::Machine {
         let mut machine = metes_ccm::Machine::new(&self.provider_id);
-machine.instance_type.clone_from(&self.instance_type);
-machine.region.clone_from(&self.region);
-machine.zone.clone_from(&self.zone);
-machine.addresses.clone_from(&self.addresses);
-machine.labels = self.labels.iter().cloned().collect();
-// Users expect an edit of the file to reach the Node's labels.
-machine.keeps_labels = true;
-machine
+        machine.instance_type.clone_from(&self.instance_type);
+        machine.region.clone_from(&self.region);
+        machine.zone.clone_from(&self.zone);
+        machine.addresses.clone_from(&self.addresses);
+        machine.labels = self.labels.iter().cloned().collect();
+        // Users expect an edit of the file to reach the Node's labels.
+        machine.keeps_labels = true;
+        machine
     }
 }
 

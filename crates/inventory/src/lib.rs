@@ -25,11 +25,11 @@ pub fn provider(source: Source, cluster: Cluster, options: &Options) -> Provider
     let current = source.follow(cluster.clone(), provider.metrics());
     if !leaves_services {
         let pools = balancers::Pools { current: current.clone(), cluster: cluster.clone(), ledger: Default::default() };
-provider = provider.load_balancers(pools);
+        provider = provider.load_balancers(pools);
     }
     let writer = options.class().unwrap_or(NAME).into();
-provider
-.instances(instances::Machines(current.clone()))
-.node_controller("bgp", bgp::Peerings { current: current.clone(), client: cluster.client(), writer })
-.provider_ids(move |id| current.read().has_provider_id(id))
+    provider
+        .instances(instances::Machines(current.clone()))
+        .node_controller("bgp", bgp::Peerings { current: current.clone(), client: cluster.client(), writer })
+        .provider_ids(move |id| current.read().has_provider_id(id))
 }

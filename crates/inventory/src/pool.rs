@@ -41,10 +41,10 @@ impl FromStr for Range {
         if let Ok(net) = text.trim().parse::<IpNet>() {
             // 192.0.2.20/28 may mean from .16 or from .20, and a wrong guess would hand out somebody else's addresses.
             let (block, first, last) = (net.trunc(), net.addr(), net.broadcast());
-if net != block {
-return Err(format!("{text:?} is not the start of its CIDR block; write {block}, or {first}-{last}"));
-}
-return Ok(Self { first, last });
+            if net != block {
+                return Err(format!("{text:?} is not the start of its CIDR block; write {block}, or {first}-{last}"));
+            }
+            return Ok(Self { first, last });
         }
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         match (first.trim().parse::<IpAddr>(), last.trim().parse::<IpAddr>()) {

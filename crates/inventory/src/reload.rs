@@ -55,7 +55,11 @@ impl Source {
         let Self { path, fingerprint: mut last_read, inventory } = self;
         let (is_valid, machines) = (Gauge::<i64>::default(), Gauge::<i64>::default());
         registry.register("metes_inventory_valid", "Whether the inventory file is valid", is_valid.clone());
-registry.register("metes_inventory_machines", "The number of machines in the inventory in use", machines.clone());
+        registry.register(
+            "metes_inventory_machines",
+            "The number of machines in the inventory in use",
+            machines.clone(),
+        );
         let report = move |path: &Path, outcome: Result<&Inventory, &Error>| {
             is_valid.set(outcome.is_ok().into());
             match outcome {

@@ -232,12 +232,12 @@ impl Classes {
                 holders.insert(identity, name.clone());
             }
             let trial = object.metadata.labels.as_ref().and_then(|labels| labels.get(keys::TRIAL));
-let class = Class {
+            let class = Class {
                 name: name.clone(),
                 spec: object.spec.clone(),
                 ready_since: ready_since(object),
                 trial: trial.is_some(),
-abandoned: trial.is_some_and(|state| state == keys::ABANDONED),
+                abandoned: trial.is_some_and(|state| state == keys::ABANDONED),
                 terminating: object.metadata.deletion_timestamp.is_some(),
                 conflict,
                 identities,
@@ -248,8 +248,8 @@ abandoned: trial.is_some_and(|state| state == keys::ABANDONED),
             classes.insert(name, class);
         }
         let runs_ccm: Vec<_> = classes.values().filter(|it| it.has_ccm()).map(|it| it.name.clone()).collect();
-for class in classes.values_mut() {
-if let Some(broken) = class.spec.nodes.delegations.iter().find(|it| !runs_ccm.contains(&it.class_name)) {
+        for class in classes.values_mut() {
+            if let Some(broken) = class.spec.nodes.delegations.iter().find(|it| !runs_ccm.contains(&it.class_name)) {
                 class.conflict = Some(Conflict::Delegation { duty: broken.duty, to: broken.class_name.clone() });
             }
         }
@@ -298,11 +298,13 @@ if let Some(broken) = class.spec.nodes.delegations.iter().find(|it| !runs_ccm.co
             ([only], _) if defaults.len() > 1 => {
                 format!("Class {} is Direct, so it gets every new Service that has no loadBalancerClass", only.name)
             }
-            ([], [_, _, ..]) | ([_, _, ..], _) => "They tie, so a Service that names no class gets no load balancer".into(),
+            ([], [_, _, ..]) | ([_, _, ..], _) => {
+                "They tie, so a Service that names no class gets no load balancer".into()
+            }
             _ => return None,
         };
         let names = crate::list(names(&defaults));
-Some(format!("The classes {names} all set services.default. {outcome}. Set it on only one class."))
+        Some(format!("The classes {names} all set services.default. {outcome}. Set it on only one class."))
     }
 
     /// Whether every class is a trial. Objects without an owner are then expected.

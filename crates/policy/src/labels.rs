@@ -41,20 +41,20 @@ impl Labels {
     }
 
     /// Whether these labels match `selector`. With no selector, all labels match.
-pub(crate) fn satisfy(&self, selector: Option<&LabelSelector>) -> bool {
-let Some(selector) = selector else { return true };
-selector.match_labels.iter().all(|(key, value)| self.get(key) == Some(value))
-&& selector.match_expressions.iter().all(|requirement| {
-let value = self.get(&requirement.key);
-let listed = || value.is_some_and(|value| requirement.values.iter().any(|listed| listed == value));
-match requirement.operator {
-Operator::In => listed(),
-Operator::NotIn => !listed(),
-Operator::Exists => value.is_some(),
-Operator::DoesNotExist => value.is_none(),
-}
-})
-}
+    pub(crate) fn satisfy(&self, selector: Option<&LabelSelector>) -> bool {
+        let Some(selector) = selector else { return true };
+        selector.match_labels.iter().all(|(key, value)| self.get(key) == Some(value))
+            && selector.match_expressions.iter().all(|requirement| {
+                let value = self.get(&requirement.key);
+                let listed = || value.is_some_and(|value| requirement.values.iter().any(|listed| listed == value));
+                match requirement.operator {
+                    Operator::In => listed(),
+                    Operator::NotIn => !listed(),
+                    Operator::Exists => value.is_some(),
+                    Operator::DoesNotExist => value.is_none(),
+                }
+            })
+    }
 }
 
 /// Ignores the order. Otherwise a label that is set again would look like a change that needs a write.
@@ -103,7 +103,7 @@ mod tests {
             (requires("empty", "DoesNotExist", &[]), false),
         ] {
             let parsed = serde_json::from_value(selector.clone()).unwrap();
-assert_eq!(labels.satisfy(Some(&parsed)), matches, "{selector}");
+            assert_eq!(labels.satisfy(Some(&parsed)), matches, "{selector}");
         }
     }
 }

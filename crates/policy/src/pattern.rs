@@ -28,11 +28,11 @@ pub fn allows(patterns: &[Pattern], provider_id: &str) -> bool {
 /// The RE2 expression that accepts what [`allows`] does.
 pub fn regex(patterns: &[Pattern]) -> String {
     let escape = |character: char| match character {
-'*' => ".*".into(),
-'\\' | '.' | '+' | '?' | '(' | ')' | '|' | '[' | ']' | '{' | '}' | '^' | '$' => format!("\\{character}"),
-_ => character.to_string(),
-};
-let translate = |pattern: &Pattern| pattern.0.chars().map(escape).collect::<String>();
+        '*' => ".*".into(),
+        '\\' | '.' | '+' | '?' | '(' | ')' | '|' | '[' | ']' | '{' | '}' | '^' | '$' => format!("\\{character}"),
+        _ => character.to_string(),
+    };
+    let translate = |pattern: &Pattern| pattern.0.chars().map(escape).collect::<String>();
     let any = if patterns.is_empty() { vec![".*".to_owned()] } else { patterns.iter().map(translate).collect() };
     format!("(?s)^(?:{})$", any.join("|"))
 }

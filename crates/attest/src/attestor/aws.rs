@@ -34,21 +34,22 @@ pub(super) fn rsa_keys(text: &str) -> Result<Keys, String> {
 }
 
 pub(super) fn verify(keys: &Trusted<Keys>, document: &str, signature: &str) -> Result<Facts, EvidenceError> {
-let signature = BASE64_STANDARD.decode(signature).map_err(|_| Reason::Malformed.because("the signature is not base64"))?;
-// AWS signs these documents with 1024-bit keys.
-let signed = |key: &Vec<u8>| {
-let key = UnparsedPublicKey::new(&RSA_PKCS1_1024_8192_SHA256_FOR_LEGACY_USE_ONLY, key);
-key.verify(document.as_bytes(), &signature).is_ok()
-};
-if !keys.as_ref().map_err(Clone::clone)?.iter().any(signed) {
-return Err(Reason::BadSignature.because(
+    let signature =
+        BASE64_STANDARD.decode(signature).map_err(|_| Reason::Malformed.because("the signature is not base64"))?;
+    // AWS signs these documents with 1024-bit keys.
+    let signed = |key: &Vec<u8>| {
+        let key = UnparsedPublicKey::new(&RSA_PKCS1_1024_8192_SHA256_FOR_LEGACY_USE_ONLY, key);
+        key.verify(document.as_bytes(), &signature).is_ok()
+    };
+    if !keys.as_ref().map_err(Clone::clone)?.iter().any(signed) {
+        return Err(Reason::BadSignature.because(
             "no certificate in aws.certificates verifies the document's signature; add the RSA certificate of the \
              instance's region, and present the document unchanged",
-));
-}
-let Document { account_id: account, region, availability_zone: zone, instance_id: instance } =
-serde_json::from_str(document).map_err(|error| {
-Reason::Malformed.because(format!("the evidence is not an instance identity document: {}", shown(error)))
-})?;
-Ok(Facts { subject: format!("{account}/{region}/{instance}"), account, region, zone, instance })
+        ));
+    }
+    let Document { account_id: account, region, availability_zone: zone, instance_id: instance } =
+        serde_json::from_str(document).map_err(|error| {
+            Reason::Malformed.because(format!("the evidence is not an instance identity document: {}", shown(error)))
+        })?;
+    Ok(Facts { subject: format!("{account}/{region}/{instance}"), account, region, zone, instance })
 }

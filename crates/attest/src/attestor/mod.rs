@@ -31,45 +31,55 @@ type Trusted<T> = Result<T, EvidenceError>;
 
 /// One entry of a class's `attestors`.
 pub(crate) enum Attestor {
-BootstrapToken { groups: Vec<Pattern> },
-X509 { trust_domain: Option<String>, anchors: Trusted<Vec<TrustAnchor<'static>>> },
-Jwt(Box<JwtAttestor>, Trusted<Vec<Jwk>>),
-Aws(Trusted<aws::Keys>),
-/// A kind that a later version of metes has added.
-Unknown,
+    BootstrapToken {
+        groups: Vec<Pattern>,
+    },
+    X509 {
+        trust_domain: Option<String>,
+        anchors: Trusted<Vec<TrustAnchor<'static>>>,
+    },
+    Jwt(Box<JwtAttestor>, Trusted<Vec<Jwk>>),
+    Aws(Trusted<aws::Keys>),
+    /// A kind that a later version of metes has added.
+    Unknown,
 }
 
 impl Attestor {
-pub(crate) fn new(spec: &metes_api::Attestor, trust: &Trust) -> Self {
-match (&spec.bootstrap_token, &spec.x509, &spec.jwt, &spec.aws) {
-(Some(spec), ..) => Self::BootstrapToken { groups: spec.groups.clone() },
-(_, Some(spec), ..) => Self::X509 { trust_domain: spec.trust_domain.clone(), anchors: trust.read(&spec.bundle, x509::anchors) },
-(.., Some(spec), _) => Self::Jwt(spec.clone().into(), trust.keys(spec)),
-(.., Some(spec)) => Self::Aws(trust.read(&spec.certificates, aws::rsa_keys)),
-_ => Self::Unknown,
-}
-}
+    pub(crate) fn new(spec: &metes_api::Attestor, trust: &Trust) -> Self {
+        match (&spec.bootstrap_token, &spec.x509, &spec.jwt, &spec.aws) {
+            (Some(spec), ..) => Self::BootstrapToken { groups: spec.groups.clone() },
+            (_, Some(spec), ..) => {
+                Self::X509 { trust_domain: spec.trust_domain.clone(), anchors: trust.read(&spec.bundle, x509::anchors) }
+            }
+            (.., Some(spec), _) => Self::Jwt(spec.clone().into(), trust.keys(spec)),
+            (.., Some(spec)) => Self::Aws(trust.read(&spec.certificates, aws::rsa_keys)),
+            _ => Self::Unknown,
+        }
+    }
 
-/// Checks that the evidence is genuine, but not that `class` allows its facts. `None` if there is none of this kind.
-pub(crate) fn verify(&self, class: &ClassName, inputs: &Inputs<'_>) -> Option<Result<Attestation, EvidenceError>> {
-let attestation = |kind, facts, spends| Attestation { class: class.clone(), kind, facts, instance: None, spends };
-if let Self::BootstrapToken { groups } = self {
-let request = bootstrap::best(groups, inputs.node, inputs.requests)?;
-let verified = bootstrap::verify(groups, request, inputs.node, inputs.requests);
-return Some(verified.map(|(facts, spends)| attestation("bootstrapToken", facts, spends)));
-}
-let evidence = inputs.evidence?;
-let facts = match (self, &evidence.0) {
-(Self::X509 { trust_domain, anchors }, Form::X509(possession)) => x509::verify(trust_domain.as_deref(), anchors, possession, inputs),
-(Self::Jwt(spec, keys), Form::Jwt(token)) => jwt::verify(spec, keys, token, inputs),
-(Self::Aws(keys), Form::Aws { document, signature }) => aws::verify(keys, document, signature),
-_ => return None,
-};
-Some(facts.map(|facts| {
-let instance = matches!(self, Self::Aws(_)).then(|| digest(&facts.subject));
-Attestation { instance, ..attestation(evidence.kind(), facts, Vec::new()) }
-}))
-}
+    /// Checks that the evidence is genuine, not that its facts are allowed. `None` if there is none of this kind.
+    pub(crate) fn verify(&self, class: &ClassName, inputs: &Inputs<'_>) -> Option<Result<Attestation, EvidenceError>> {
+        let attestation =
+            |kind, facts, spends| Attestation { class: class.clone(), kind, facts, instance: None, spends };
+        if let Self::BootstrapToken { groups } = self {
+            let request = bootstrap::best(groups, inputs.node, inputs.requests)?;
+            let verified = bootstrap::verify(groups, request, inputs.node, inputs.requests);
+            return Some(verified.map(|(facts, spends)| attestation("bootstrapToken", facts, spends)));
+        }
+        let evidence = inputs.evidence?;
+        let facts = match (self, &evidence.0) {
+            (Self::X509 { trust_domain, anchors }, Form::X509(possession)) => {
+                x509::verify(trust_domain.as_deref(), anchors, possession, inputs)
+            }
+            (Self::Jwt(spec, keys), Form::Jwt(token)) => jwt::verify(spec, keys, token, inputs),
+            (Self::Aws(keys), Form::Aws { document, signature }) => aws::verify(keys, document, signature),
+            _ => return None,
+        };
+        Some(facts.map(|facts| {
+            let instance = matches!(self, Self::Aws(_)).then(|| digest(&facts.subject));
+            Attestation { instance, ..attestation(evidence.kind(), facts, Vec::new()) }
+        }))
+    }
 }
 
 fn expired(what: &str, at: Timestamp) -> EvidenceError {

@@ -38,16 +38,22 @@ async fn password(client: &kube::Client, namespace: &str, name: &str) -> Result<
 }
 
 /// kube-vip reads the annotations once, as soon as they are complete, so they are written together or not at all.
-pub(super) async fn annotate(Peerings { client, writer, .. }: &Peerings, speaker: &Speaker, machine: &Machine, peers: &[Peer], node: &Node, change: &mut NodeChange) -> Result<()> {
-// The file check has ensured that the peers differ only in their addresses.
+pub(super) async fn annotate(
+    Peerings { client, writer, .. }: &Peerings,
+    speaker: &Speaker,
+    machine: &Machine,
+    peers: &[Peer],
+    node: &Node,
+    change: &mut NodeChange,
+) -> Result<()> {
+    // The file check has ensured that the peers differ only in their addresses.
     let Some(first) = peers.first() else { return Ok(()) };
     let internal = machine.addresses.iter().chain(&node.addresses).filter(|it| it.kind == AddressType::InternalIP);
     let own = internal.filter_map(|address| address.ip()).find(|ip| ip.is_ipv4() == first.address.is_ipv4());
     let Some(source) = first.source.or(own) else {
         change.annotations.clear();
-        let message =
-            "The Node's BGP peers are not configured, because the Node has no InternalIP of their IP family. Add one, \
-             or set bgp.sourceAddress in the inventory.";
+        let message = "The Node's BGP peers are not configured, because the Node has no InternalIP of their IP \
+                       family. Add one, or set bgp.sourceAddress in the inventory.";
         change.warning = node.is_initialized().then(|| ("NoSourceAddress", message.into()));
         return Ok(());
     };

@@ -53,9 +53,9 @@ fn object(speaker: &Speaker, peer: &Peer, node: &Node) -> Value {
 
 fn is_as_wanted(stored: &DynamicObject, wanted: &Value) -> bool {
     let mut fields = wanted["spec"].as_object().into_iter().flatten();
-let applied = stored.annotations().get(keys::APPLIED);
-applied.is_some_and(|hash| wanted["metadata"]["annotations"][keys::APPLIED] == **hash)
-&& fields.all(|(field, value)| stored.data["spec"][field] == *value)
+    let applied = stored.annotations().get(keys::APPLIED);
+    applied.is_some_and(|hash| wanted["metadata"]["annotations"][keys::APPLIED] == **hash)
+        && fields.all(|(field, value)| stored.data["spec"][field] == *value)
 }
 
 /// Creates, updates and deletes the Node's BGPPeers so that they match `peers`.
@@ -63,9 +63,10 @@ pub(super) async fn keep(client: &Client, speaker: &Speaker, peers: &[Peer], nod
     let kind =
         ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk("metallb.io", "v1beta2", "BGPPeer"), "bgppeers");
     let api = Api::<DynamicObject>::namespaced_with(client.clone(), &speaker.namespace, &kind);
-    let failed = |error| Error::from(error).context(format!("cannot update the Node's BGPPeers in {}", speaker.namespace));
-let of_node = ListParams::default().labels(&keys::selector((keys::PEER_OF, &hash(&node.name))));
-let mut stored = match timed(api.list(&of_node)).await {
+    let failed =
+        |error| Error::from(error).context(format!("cannot update the Node's BGPPeers in {}", speaker.namespace));
+    let of_node = ListParams::default().labels(&keys::selector((keys::PEER_OF, &hash(&node.name))));
+    let mut stored = match timed(api.list(&of_node)).await {
         Err(error) if code(&error) == Some(404) && peers.is_empty() => return Ok(()),
         Err(error) if code(&error) == Some(404) => return Err(Error::new("there is no BGPPeer CRD; install MetalLB")),
         listed => listed.map_err(failed)?.items,
@@ -75,7 +76,7 @@ let mut stored = match timed(api.list(&of_node)).await {
         let present = stored.iter().position(|it| it.name_any() == name).map(|at| stored.swap_remove(at));
         if !present.is_some_and(|present| is_as_wanted(&present, &wanted)) {
             let apply = PatchParams::apply("metes-ccm").force();
-timed(api.patch(name, &apply, &Patch::Apply(&wanted))).await.map_err(failed)?;
+            timed(api.patch(name, &apply, &Patch::Apply(&wanted))).await.map_err(failed)?;
         }
     }
     for stale in stored {

@@ -27,7 +27,7 @@ struct Seen {
 pub(super) fn inventory(mut documents: Vec<written::Document>) -> Result<Inventory, Fault> {
     let count = documents.iter().flat_map(|document| &document.machines).map(Vec::len).sum();
     let speaker = speaker(&mut documents)?;
-let (mut machines, mut pools) = (HashMap::with_capacity(count), Vec::new());
+    let (mut machines, mut pools) = (HashMap::with_capacity(count), Vec::new());
     let [names, provider_ids, hosts] = [count, count, 0].map(Unique::with_capacity);
     let mut seen = Seen { names, provider_ids, hosts, ips: Unique::with_capacity(count) };
     let (mut pool_names, mut ranges) = (Unique::with_capacity(0), Vec::new());
@@ -35,7 +35,7 @@ let (mut machines, mut pools) = (HashMap::with_capacity(count), Vec::new());
         for (index, written) in written.machines.into_iter().flatten().enumerate() {
             let place = Place { document, keys: "machines.#", items: [index, 0] };
             let (name, machine) = machine(written, place, speaker.kind, &mut seen)?;
-machines.insert(name, machine);
+            machines.insert(name, machine);
         }
         for (index, written) in written.address_pools.into_iter().flatten().enumerate() {
             let place = Place { document, keys: "addressPools.#.name", items: [index, 0] };
@@ -52,7 +52,7 @@ machines.insert(name, machine);
     }
     check_overlaps(ranges, &seen.ips)?;
     let provider_ids = seen.provider_ids.0.into_keys().filter(|id| !id.starts_with(SCHEME)).collect();
-Ok(Inventory { machines, provider_ids, pools, speaker })
+    Ok(Inventory { machines, provider_ids, pools, speaker })
 }
 
 fn check_overlaps(mut ranges: Vec<(Range, Place)>, machines: &Unique<IpAddr>) -> Result<(), Fault> {
@@ -86,12 +86,14 @@ fn speaker(documents: &mut [written::Document]) -> Result<Speaker, Fault> {
     let kinds = [("kube-vip", SpeakerKind::KubeVip), ("MetalLB", SpeakerKind::MetalLb)];
     let kind = written.kind.map_or(Ok(SpeakerKind::KubeVip), |text| names::one_of(&text, &kinds));
     let kind = place.at("speaker.type").check(kind)?;
-let namespace = if kind == SpeakerKind::MetalLb { "metallb-system" } else { "kube-system" };
-let name = |keys, given: Option<String>, default: &str| place.at(keys).check(names::object_name(given.unwrap_or(default.into())));
-Ok(Speaker {
-kind,
-namespace: name("speaker.namespace", written.namespace, namespace)?,
-annotation_prefix: name("speaker.annotationPrefix", written.annotation_prefix, "bgp.metes.dev")?,
+    let namespace = if kind == SpeakerKind::MetalLb { "metallb-system" } else { "kube-system" };
+    let name = |keys, given: Option<String>, default: &str| {
+        place.at(keys).check(names::object_name(given.unwrap_or(default.into())))
+    };
+    Ok(Speaker {
+        kind,
+        namespace: name("speaker.namespace", written.namespace, namespace)?,
+        annotation_prefix: name("speaker.annotationPrefix", written.annotation_prefix, "bgp.metes.dev")?,
         password_in_annotation: written.password_in_annotation.unwrap_or_default(),
     })
 }

@@ -26,9 +26,9 @@ fn is_label_word(text: &str) -> bool {
 /// The name of a Node, a Secret or a namespace, or an annotation's prefix.
 pub(super) fn object_name(text: String) -> Checked<String> {
     if is_subdomain(&text) {
-return Ok(text);
-}
-Err(format!("{text:?} must be at most 253 lowercase letters, digits, dots and dashes, as in Kubernetes"))
+        return Ok(text);
+    }
+    Err(format!("{text:?} must be at most 253 lowercase letters, digits, dots and dashes, as in Kubernetes"))
 }
 
 pub(super) fn provider_id(text: String) -> Checked<String> {
@@ -69,7 +69,7 @@ pub(super) fn ip(text: &str) -> Checked<IpAddr> {
 
 pub(super) fn asn(text: &str) -> Checked<u32> {
     let asn = text.trim().parse().ok().filter(|asn| *asn > 0);
-asn.ok_or_else(|| format!("{text:?} must be a number from 1 to {}", u32::MAX))
+    asn.ok_or_else(|| format!("{text:?} must be a number from 1 to {}", u32::MAX))
 }
 
 /// The one of `choices` that `text` names, ignoring case.

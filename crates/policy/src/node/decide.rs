@@ -195,7 +195,8 @@ impl<'a> Case<'a> {
 
     /// Whether `class` could own the Node, ignoring `minimumEvidence`.
     pub(super) fn possible(&self, class: &Class) -> Result<(), Ineligible> {
-        let is_holder = [&self.present.owner, &self.present.claimed_by].iter().any(|it| it.as_ref() == Some(&class.name));
+        let is_holder =
+            [&self.present.owner, &self.present.claimed_by].iter().any(|it| it.as_ref() == Some(&class.name));
         if !is_holder {
             class.open()?;
         }
@@ -224,7 +225,7 @@ impl<'a> Case<'a> {
         rules.matches.iter().any(|entry| {
             entry.name.as_ref().is_none_or(|name| pattern::matches(name, &self.node.name))
                 && self.node.labels.satisfy(entry.label_selector.as_ref())
-})
+        })
     }
 
     fn by_rules(&self, mut candidates: Vec<&'a Class>, claimant: Option<&ClassName>) -> RuleMatch<'a> {
@@ -293,8 +294,8 @@ impl<'a> Case<'a> {
             Some(Class { conflict: Some(Conflict::Delegation { .. }), .. })
                 if doubt.is_none() && self.present.is_owned_by(owner) =>
             {
-                let stays = |(class, rights): &(ClassName, Rights)| class == owner || *rights != Rights::Observe;
-self.present.rights.iter().cloned().filter(stays).collect()
+                let stays = |(class, rights): &&(ClassName, Rights)| class == owner || *rights != Rights::Observe;
+                self.present.rights.iter().filter(stays).cloned().collect()
             }
             Some(class) => holders::of_owned(class, doubt.is_some()),
         };
@@ -348,7 +349,9 @@ self.present.rights.iter().cloned().filter(stays).collect()
             Stamp { state: Some(state), owner, claimed_by: self.present.claimed_by.clone(), rights, route_kept_by };
         let void_attestation = self.attested.is_none() && self.node.labels.get(keys::ATTESTED_CLASS).is_some();
         Decision {
-            lift_shutdown: self.node.shut_down && self.node.ready && holders::no_ccm_clears_shutdown(&stamp, self.classes),
+            lift_shutdown: self.node.shut_down
+                && self.node.ready
+                && holders::no_ccm_clears_shutdown(&stamp, self.classes),
             clear_no_route: self.node.lacks_route && class.is_some_and(|owner| holders::no_ccm_routes(state, owner)),
             stamp,
             why,

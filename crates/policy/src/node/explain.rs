@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use metes_api::{ClassName, MinimumEvidence, keys::{self, CLOUD_PROVIDER}};
+use metes_api::{
+    ClassName, MinimumEvidence,
+    keys::{self, CLOUD_PROVIDER},
+};
 
 use super::{Decision, Doubt, Node, State, Why, decide::Case};
 use crate::{Class, Classes, Finding, Ineligible, list, rights::Rights};
@@ -20,15 +23,16 @@ impl Decision {
         let assign = assign_command(node);
         let label = |key| node.labels.get(key).unwrap_or_default();
         let provider = label(CLOUD_PROVIDER);
-let owner = self.stamp.owner.as_ref().map_or("", |owner| owner.as_str());
+        let owner = self.stamp.owner.as_ref().map_or("", |owner| owner.as_str());
         let owned = |cause: &str| Finding::normal("Owned", format!("Class {owner} owns the Node, because {cause}."));
-let unclaimed = |message| Finding::warning("Unclaimed", message);
+        let unclaimed = |message| Finding::warning("Unclaimed", message);
         let refused = |how: &str, key, refusal: &Ineligible| {
             let outcome = if owner.is_empty() { "has no owner".into() } else { format!("stays with class {owner}") };
-let fix = if *refusal == Ineligible::NotAttested { ATTEST.into() } else { format!("run: {assign}") };
-let message = format!(
+            let fix = if *refusal == Ineligible::NotAttested { ATTEST.into() } else { format!("run: {assign}") };
+            let message = format!(
                 "The Node {how} class {:?}, but that class {refusal}. The Node {outcome}. To fix this, {fix}",
-label(key));
+                label(key)
+            );
             Finding::warning("RequestRefused", message)
         };
         match (&self.why, &self.doubt) {
@@ -51,7 +55,7 @@ label(key));
                 format!(
                     "Class {owner} requires minimumEvidence: {level:?}, which the Node does not meet. The class keeps \
                      the Node only because it already owned it. If the Node belongs there, {}",
-if level == MinimumEvidence::Attested { ATTEST.into() } else { format!("run: {assign}") }
+                    if level == MinimumEvidence::Attested { ATTEST.into() } else { format!("run: {assign}") }
                 ),
             ),
             _ if let Some(other) = &self.stamp.route_kept_by => Finding::warning(
@@ -69,32 +73,39 @@ if level == MinimumEvidence::Attested { ATTEST.into() } else { format!("run: {as
                 format!("The Node's ownership labels were removed or changed. metes restored class {owner} as owner."),
             ),
             (Why::Adopted, _) => owned("the class has adoptExisting and its rules match"),
-(Why::Ignored(key), _) => Finding::normal("Ignored", format!("The label {key} hides the Node from every CCM.")),
-(Why::Requested, _) => owned("the Node's requested-class label names that class"),
-(Why::Attested, _) => owned("the class has accepted the Node's evidence"),
-(Why::Kept, _) => owned("an initialized Node keeps its owner"),
-(Why::Provider, _) => owned(&format!("the Node has the label {CLOUD_PROVIDER}={provider}")),
-(Why::Claimed, _) => owned("the class's CCM found the machine in its cloud"),
-(Why::Matched, _) => owned("the class's rules are the best match"),
+            (Why::Ignored(key), _) => {
+                Finding::normal("Ignored", format!("The label {key} hides the Node from every CCM."))
+            }
+            (Why::Requested, _) => owned("the Node's requested-class label names that class"),
+            (Why::Attested, _) => owned("the class has accepted the Node's evidence"),
+            (Why::Kept, _) => owned("an initialized Node keeps its owner"),
+            (Why::Provider, _) => owned(&format!("the Node has the label {CLOUD_PROVIDER}={provider}")),
+            (Why::Claimed, _) => owned("the class's CCM found the machine in its cloud"),
+            (Why::Matched, _) => owned("the class's rules are the best match"),
             (Why::Offered, _) => Finding::normal(
                 "Pending",
-                format!("The Node is offered to {}. The first CCM to find its machine owns it.", list(self.claimants())),
+                format!(
+                    "The Node is offered to {}. The first class to find its machine will own the Node.",
+                    list(self.claimants())
+                ),
             ),
             (Why::UnknownProvider, _) => unclaimed(format!(
                 "The Node's label {CLOUD_PROVIDER} is {provider:?}, but no class with that name or controller.provider \
                  can own the Node. Correct the label, or run: {assign}"
-)),
-(Why::Tie(tied), _) => unclaimed(format!(
+            )),
+            (Why::Tie(tied), _) => unclaimed(format!(
                 "The classes {} match the Node equally, so it has no owner. Raise the priority of one, or run: \
                  {assign}",
-list(tied))),
-(Why::Unproven(classes), _) => unclaimed(format!(
+                list(tied)
+            )),
+            (Why::Unproven(classes), _) => unclaimed(format!(
                 "The Node matches {} only by values that its kubelet reports, and spec.nodes.minimumEvidence requires \
                  more. If the Node belongs there, {ATTEST}. For Provisioned, it is enough to run: {assign}",
-list(classes))),
-(Why::NoMatch, _) => unclaimed(format!(
+                list(classes)
+            )),
+            (Why::NoMatch, _) => unclaimed(format!(
                 "No class matches the Node, so no CCM manages it. Add a matching rule to a class, or run: {assign}"
-)),
+            )),
         }
     }
 
@@ -111,17 +122,19 @@ list(classes))),
     pub fn finding_at(&self, node: &Node, classes: &Classes, limit: Duration, now: Timestamp) -> Finding {
         match self.until_overdue(node, classes, limit, now) {
             Some(Duration::ZERO) => {
-let message = format!(
+                let message = format!(
                     "The Node was offered to {}, but no CCM has found its machine, so the Node keeps the uninitialized \
                      taint. If the machine is in one of those clouds, read that CCM's log. If it is in no cloud, match \
                      the Node with a class that has controller.type: None and nodes.uninitializedTaint: Remove, or \
                      run: {}",
-list(self.claimants()), assign_command(node));
-after_refusal(Finding::warning("PendingOverdue", message), node)
-}
-_ => self.finding(node),
-}
-}
+                    list(self.claimants()),
+                    assign_command(node)
+                );
+                after_refusal(Finding::warning("PendingOverdue", message), node)
+            }
+            _ => self.finding(node),
+        }
+    }
 
     /// The number of the step that decided, as in `docs/concepts/ownership.md`.
     pub fn step(&self) -> u8 {
@@ -144,7 +157,7 @@ _ => self.finding(node),
         let owner = self.stamp.owner.as_ref().and_then(|owner| classes.get(owner.as_str()));
         let why = |class: &Class| match (case.eligible(class), &self.why) {
             (Err(refusal), _) => format!("the class {refusal}"),
-            (_, Why::Offered) if self.stamp.rights_of(&class.name) == Some(crate::rights::Rights::Claim) => {
+            (_, Why::Offered) if self.stamp.rights_of(&class.name) == Some(Rights::Claim) => {
                 "the Node is offered to the class, but its CCM has not claimed the Node".into()
             }
             _ if !case.matches(class) => "its rules do not match".into(),

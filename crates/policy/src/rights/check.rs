@@ -153,9 +153,9 @@ fn does(action: Action, class: &ClassName, old: &Shape, write: Write<'_>) -> boo
 pub enum Cause {
     /// The class lacks the right to this action.
     #[error("{}", .0.needs())]
-Lacks(Action),
+    Lacks(Action),
     /// The providerID matches none of the allowed patterns.
-#[error("the providerID must match {patterns} of class {of}")]
+    #[error("the providerID must match {patterns} of class {of}")]
     ProviderId {
         /// The patterns, quoted.
         patterns: String,
@@ -163,7 +163,7 @@ Lacks(Action),
         of: String,
     },
     /// The write lacks the `claimed-by` label, without which two classes with `Claim` could both initialize the Node.
-#[error("the write does not set the claimed-by label; run the CCM behind its gateway")]
+    #[error("the write does not set the claimed-by label; run the CCM behind its gateway")]
     ClaimMissing,
 }
 
@@ -237,15 +237,18 @@ pub fn check(class: &Class, classes: &Classes, name: &str, old: &Shape, write: W
 
     // The class that holds `Lifecycle` could never check a machine whose providerID it cannot read.
     let lifecycle_holder = stamp.rights.iter().find(|(_, rights)| *rights == Rights::Lifecycle);
-let rejecting = std::iter::once(class).chain(lifecycle_holder.and_then(|(name, _)| classes.get(name.as_str()))).find(|it| {
-old.provider_id != new.provider_id && !pattern::allows(&it.spec.nodes.provider_ids, &new.provider_id)
-});
+    let rejecting =
+        std::iter::once(class).chain(lifecycle_holder.and_then(|(name, _)| classes.get(name.as_str()))).find(|it| {
+            old.provider_id != new.provider_id && !pattern::allows(&it.spec.nodes.provider_ids, &new.provider_id)
+        });
     let lacks_claim =
         rights == Some(Rights::Claim) && initializes(old, new) && !new.labels.contains_key(keys::CLAIMED_BY);
 
     let cause = match (lacking, rejecting) {
         (Some((action, _)), _) => Cause::Lacks(*action),
-        (None, Some(by)) => Cause::ProviderId { patterns: pattern::quoted(&by.spec.nodes.provider_ids), of: by.name.to_string() },
+        (None, Some(by)) => {
+            Cause::ProviderId { patterns: pattern::quoted(&by.spec.nodes.provider_ids), of: by.name.to_string() }
+        }
         (None, None) if lacks_claim && !class.is_direct() => Cause::ClaimMissing,
         (None, None) => return Ok(()),
     };

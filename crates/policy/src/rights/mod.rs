@@ -142,8 +142,8 @@ impl Action {
         let ways = conditions.into_iter().filter(|(grant, _)| !self.columns(*grant).is_empty());
         match ways.map(|(grant, condition)| named(grant) + condition).collect::<Vec<_>>() {
             _ if !self.columns(Grant::Owner).is_empty() => "only the Node's owner may do this".into(),
-ways if ways.is_empty() => "no CCM may do this".into(),
-ways => format!("this needs the right {}", ways.join(", or ")),
+            ways if ways.is_empty() => "no CCM may do this".into(),
+            ways => format!("this needs the right {}", ways.join(", or ")),
         }
     }
 }

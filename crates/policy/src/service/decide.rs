@@ -228,7 +228,8 @@ impl<'a> Case<'a> {
 
     pub(super) fn matches(&self, class: &Class) -> bool {
         class.spec.services.matches.iter().any(|entry| {
-            self.namespace.satisfy(entry.namespace_selector.as_ref()) && self.service.labels.satisfy(entry.label_selector.as_ref())
+            self.namespace.satisfy(entry.namespace_selector.as_ref())
+                && self.service.labels.satisfy(entry.label_selector.as_ref())
         })
     }
 

@@ -9,13 +9,13 @@ impl Decision {
     /// Why `service` is in its state, and how to fix that if it needs fixing.
     pub fn finding(&self, service: &Service) -> Finding {
         let reference = service.reference();
-let assign = format!("metes assign {reference} CLASS");
+        let assign = format!("metes assign {reference} CLASS");
         let owner = self.stamp.as_ref().map_or("", |stamp| stamp.owner.as_str());
         let owned = |cause: &str| Finding::normal("Owned", format!("Class {owner} owns the Service, because {cause}."));
-let releasing = |message| Finding::normal("Releasing", message);
+        let releasing = |message| Finding::normal("Releasing", message);
         let unowned = |message| Finding::warning("Unclaimed", message);
         match &self.why {
-            Why::NoLoadBalancer => Finding::normal("Released", "The Service has and needs no load balancer.".into()),
+            Why::NoLoadBalancer => Finding::normal("Released", "The Service does not need a load balancer.".into()),
             Why::Kept => owned("a Service keeps its owner"),
             Why::Restored => Finding::normal(
                 "StampRestored",
@@ -54,7 +54,7 @@ let releasing = |message| Finding::normal("Releasing", message);
                     "The Service is moving to {target}, and class {owner} has deleted the old load balancer. The move \
                      continues once the gateway of {owner} has removed the Service from the CCM's cache. The gateway \
                      and the CCM must both be running for that."
-))
+                ))
             }
             Why::Refused(name, Ineligible::NeedsApproval) => Finding::warning(
                 "ApprovalRequired",
@@ -62,28 +62,39 @@ let releasing = |message| Finding::normal("Releasing", message);
                     "The label {} requests class {name}, but the Service stays with class {owner}. A move deletes the \
                      load balancer, and spec.services.moves: RequireApproval does not let a label alone do that. Set \
                      the label to {owner}, or approve the move: metes assign {reference} {name}",
-keys::CLASS
+                    keys::CLASS
                 ),
             ),
             Why::Classed => owned("the Service's loadBalancerClass selects that class"),
-Why::Labeled if service.approved.is_some() => owned("the Service was assigned to it with `metes assign`"),
-Why::Labeled => owned(&format!("the Service's label {} names that class", keys::CLASS)),
-Why::Matched => owned("the class's rules are the best match"),
-Why::Default => owned("that is the default class"),
-Why::Moving(target) => releasing(format!(
+            Why::Labeled if service.approved.is_some() => owned("the Service was assigned to it with `metes assign`"),
+            Why::Labeled => owned(&format!("the Service's label {} names that class", keys::CLASS)),
+            Why::Matched => owned("the class's rules are the best match"),
+            Why::Default => owned("that is the default class"),
+            Why::Moving(target) => releasing(format!(
                 "The Service is moving to {target}. Class {owner} deletes the old load balancer first, so the \
                  Service's address will change."
-)),
-Why::TrialEnded => releasing(format!("The trial {owner} has ended. Its CCM is deleting the load balancer.")),
-Why::Foreign => Finding::normal("Foreign", "A controller outside metes serves the Service's loadBalancerClass.".into()),
+            )),
+            Why::TrialEnded => {
+                releasing(format!("The trial {owner} has ended. Its CCM is deleting the load balancer."))
+            }
+            Why::Foreign => {
+                Finding::normal("Foreign", "A controller outside metes serves the Service's loadBalancerClass.".into())
+            }
             Why::OwnerMissing => Finding::warning(
                 "OwnerMissing",
                 format!("The Service's owner, class {owner}, no longer exists. Recreate the class, or run: {assign}"),
             ),
             Why::Refused(name, refusal) => {
-                let outcome = if owner.is_empty() { "has no owner".into() } else { format!("stays with class {owner}") };
-let fix = if service.class.is_some() { "Correct the class or the loadBalancerClass." } else { &format!("To fix this, run: {assign}") };
-let message = format!("The Service requests class {name:?}, but that class {refusal}. The Service {outcome}. {fix}");
+                let outcome =
+                    if owner.is_empty() { "has no owner".into() } else { format!("stays with class {owner}") };
+                let fix = if service.class.is_some() {
+                    "Correct the class or the loadBalancerClass."
+                } else {
+                    &format!("To fix this, run: {assign}")
+                };
+                let message = format!(
+                    "The Service requests class {name:?}, but that class {refusal}. The Service {outcome}. {fix}"
+                );
                 Finding::warning("RequestRefused", message)
             }
             Why::Preexisting(_) => unowned(format!(
@@ -123,7 +134,9 @@ let message = format!("The Service requests class {name:?}, but that class {refu
         let why = |class: &Class| match (case.eligible(class), case.matches(class), class.spec.services.default) {
             (Err(refusal), ..) => format!("the class {refusal}"),
             (_, false, false) => "its rules do not match, and it is not the default".into(),
-            _ if matches!(&self.why, Why::Tie(tied) if tied.contains(&class.name)) => "it ties with another".into(),
+            _ if matches!(&self.why, Why::Tie(tied) if tied.contains(&class.name)) => {
+                "it ties with another class".into()
+            }
             (_, false, true) if self.why == Why::Matched => "it is the default, but another class's rules match".into(),
             _ if self.step(service) == 5 => format!("its priority of {} is lower", class.spec.priority),
             _ => format!("it could take the Service, but step {} decided", self.step(service)),

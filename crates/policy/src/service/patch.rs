@@ -26,9 +26,9 @@ impl Service {
                 let duty = match stamp.phase {
                     Phase::Owned => "serves",
                     Phase::Releasing => "is deleting",
-Phase::CleanedUp => "has deleted",
-};
-let message = format!("Class {} {duty} the Service's load balancer.", stamp.owner);
+                    Phase::CleanedUp => "has deleted",
+                };
+                let message = format!("Class {} {duty} the Service's load balancer.", stamp.owner);
                 set(&keys::owner_condition(&stamp.owner), stamp.phase.reason(), &message)
             }));
         }

@@ -11,10 +11,10 @@ use crate::Class;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Cause {
     /// Another class owns the Service, or none does.
-#[error("only the Service's owner may do this")]
+    #[error("only the Service's owner may do this")]
     NotOwner,
     /// The write would create or delete a load balancer, or give one to another class.
-#[error("no CCM may change a Service's type or loadBalancerClass, or request another class")]
+    #[error("no CCM may change a Service's type or loadBalancerClass, or request another class")]
     Reclass,
     /// The write changes the owner's records, other than by finishing the class's own cleanup.
     #[error("no CCM may approve a move, or change the owner condition or label except by finishing its own cleanup")]
