@@ -1,4 +1,4 @@
-//! What the parts of metes share when they talk to the API server.
+//! Code that the controller, the gateway and the runtime share for talking to the API server.
 
 /// Reading from and writing to the API server.
 mod api {

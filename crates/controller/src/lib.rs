@@ -1,4 +1,4 @@
-//! The metes controller: stamps each Node and Service with its owner, and keeps the guard.
+//! The metes controller: stamps each Node and Service with its owner, and maintains the guard.
 
 mod attestation;
 mod class_status;
@@ -29,13 +29,13 @@ pub const WRITE_REFUSED: &str = "WriteRefused";
 
 /// How the controller runs.
 pub struct Options {
-    /// The API user that it runs as.
+    /// The API user that the controller runs as.
     pub user: String,
-    /// Its name in the leader election, which no other process may share.
+    /// This process's unique identity in the leader election.
     pub identity: String,
     /// Where `/healthz`, `/readyz` and `/metrics` are served, if anywhere.
     pub health: Option<TcpListener>,
-    /// How long a Node may be `Pending` before a warning says what to do.
+    /// How long a Node may be `Pending` before it gets a warning Event.
     pub pending_warning: Duration,
 }
 
@@ -64,7 +64,7 @@ pub async fn run(client: Client, options: Options, shutdown: impl Future<Output 
         never = engine.run() => match never {},
         never = stamp_key::run(client.clone(), leadership.clone(), key) => match never {},
         never = guard::reconcile::run(client, leadership, is_wanted, report) => match never {},
-        // A standby is ready too, once its caches are full: a rollout would otherwise wait for ever.
+        // A standby is ready too once its caches have synced. Otherwise a rollout would wait forever.
         never = metes_client::admin::serve(options.health, is_ready, registry.into()) => match never {},
         () = shutdown => {}
     }

@@ -1,4 +1,4 @@
-//! The controller's metrics. Only the leader has the gauges, so that a sum over replicas is right.
+//! The controller's metrics. Only the leader exports the gauges, so that a sum over replicas is correct.
 
 use kube::ResourceExt;
 use metes_api::{ClassName, CloudClass};
@@ -24,23 +24,17 @@ impl Metrics {
     pub(crate) fn new(registry: &mut Registry) -> Self {
         let (objects, conditions, attestations, leader, write_errors) = Default::default();
         let metrics = Self { objects, conditions, attestations, leader, stamp_seconds: latencies(), write_errors };
-        registry.register(
-            "metes_objects",
-            "Nodes and LoadBalancer Services, by owner and state",
-            metrics.objects.clone(),
-        );
-        registry.register(
-            "metes_class_condition",
-            "Whether a condition of a class is true",
-            metrics.conditions.clone(),
-        );
-        registry.register("metes_leader", "Whether this controller leads", metrics.leader.clone());
-        let help = "From seeing that an object has changed to having stamped it";
+        let help = "Nodes and LoadBalancer Services, by owner and state";
+        registry.register("metes_objects", help, metrics.objects.clone());
+        let help = "Whether a condition of a class is true";
+        registry.register("metes_class_condition", help, metrics.conditions.clone());
+        registry.register("metes_leader", "Whether this controller is the leader", metrics.leader.clone());
+        let help = "Time from observing a change to an object until its stamp is written";
         registry.register("metes_stamp_duration_seconds", help, metrics.stamp_seconds.clone());
         registry.register("metes_write_errors", "Writes that failed and will be retried", metrics.write_errors.clone());
-        let help = "Verdicts on Nodes' evidence: Accepted, or the reason of the refusal";
+        let help = "Verifications of Nodes' evidence, by result: Accepted, or the reason for the refusal";
         registry.register("metes_attestations", help, metrics.attestations.clone());
-        // A series that began at 1 would hide its first increase.
+        // Start each series at 0, or `increase()` would miss its first count.
         for result in Reason::ALL.iter().map(ToString::to_string).chain([Verdict::ACCEPTED.into()]) {
             metrics.attestations.get_or_create(&[("result", result)]).inc_by(0);
         }
@@ -51,7 +45,7 @@ impl Metrics {
         self.attestations.get_or_create(&[("result", verdict.result())]).inc();
     }
 
-    /// `objects` has the kind, owner and state of each.
+    /// Recomputes the gauges. `objects` yields each object's kind, owner and state.
     pub(crate) fn update<'a>(
         &self,
         leads: bool,
@@ -72,7 +66,7 @@ impl Metrics {
         }
         for class in classes {
             for condition in class.status.iter().flat_map(|status| &status.conditions) {
-                // Anybody who may write the status could put anything in a type, and label values are not escaped.
+                // Anyone who can write the status can put any text in a type, and label values are not escaped.
                 let kind = condition.type_.chars().filter(char::is_ascii_alphanumeric).collect();
                 self.conditions
                     .get_or_create(&[("class", class.name_any()), ("condition", kind)])

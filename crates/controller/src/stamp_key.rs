@@ -1,4 +1,4 @@
-//! Keeps the stamp key in its Lease.
+//! Creates the stamp key, and restores it if its Lease loses it.
 
 use std::convert::Infallible;
 
@@ -21,7 +21,7 @@ fn random() -> Option<StampKey> {
     Some(StampKey::new(&bytes.map(|byte| format!("{byte:02x}")).concat()))
 }
 
-/// `version` is that of the Lease which lacks a key. With none, the Lease is created. So no key is ever overwritten.
+/// Patches the Lease at `version`, or creates it if `version` is `None`. Neither can overwrite an existing key.
 async fn store(leases: &Api<Lease>, key: &StampKey, version: Option<&str>) -> kube::Result<Lease> {
     let annotations = json!({keys::STAMP_KEY: key.as_str()});
     let lease =
@@ -35,7 +35,7 @@ async fn store(leases: &Api<Lease>, key: &StampKey, version: Option<&str>) -> ku
     }
 }
 
-/// Keeps `sender` at the key to sign with. The leader makes one if there is none, and puts a lost one back.
+/// Publishes the signing key to `sender`. The leader generates a key if there is none, and restores a lost one.
 pub(crate) async fn run(
     client: Client,
     mut leadership: Leadership,
@@ -63,7 +63,7 @@ pub(crate) async fn run(
                 tracing::warn!(lease = keys::STAMP_KEY_LEASE, error = describe(&error), "cannot store the stamp key");
                 failures = failures.saturating_add(1);
             }
-            // Even a key that is not stored must not hold up the stamps.
+            // Publish the key even if storing it failed, so that stamping is not blocked.
             publish(&key);
         }
     }

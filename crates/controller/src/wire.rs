@@ -1,4 +1,4 @@
-//! What the controller reads of objects beyond the facts that decide ownership.
+//! Reduced forms of the other objects and fields that the controller reads.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! The controller's writes. Each is conditional on the version that was decided on.
+//! The controller's writes. Each is conditional on the resourceVersion that it was planned from.
 
 use kube::{
     Api, Client, ResourceExt,
@@ -6,18 +6,18 @@ use kube::{
 };
 use metes_api::{CloudClass, keys};
 use metes_client::{Slim, code, describe, timed};
-use metes_policy::{node::Node, service::Service};
+use metes_policy::node::Node;
 use serde_json::{Value, json};
 
 use crate::wire::{Addresses, Taints};
 
-/// Why a write that the API server took has not had its effect.
+/// The error for a write that the API server accepted, but that had no lasting effect.
 pub(crate) const UNDONE: &str =
-    "the write is accepted and then undone; look for a mutating webhook or a controller that removes it";
+    "the write is accepted and then undone; check for a mutating webhook or a controller that reverts it";
 
 #[derive(Debug)]
 pub(crate) enum Write {
-    /// `/status` takes labels and conditions together, so a Node's two records never differ.
+    /// `/status` accepts labels and conditions in one write, so a Node's two records never differ.
     Node {
         name: Box<str>,
         patch: Value,
@@ -26,7 +26,7 @@ pub(crate) enum Write {
         name: Box<str>,
         lifted: Vec<&'static str>,
     },
-    /// `abandons`: the patch lets the Service go although its load balancer is still there.
+    /// `abandons` means that the patch lets the Service be deleted although its load balancer still exists.
     Service {
         namespace: Box<str>,
         name: Box<str>,
@@ -48,15 +48,15 @@ pub(crate) enum Write {
     },
 }
 
-/// What came of a write. All but `Stored` come with the API server's words.
+/// The result of a write. Every variant except `Stored` carries the error message.
 pub(crate) enum Outcome {
-    /// With the addresses of a load balancer that was abandoned.
+    /// Carries the addresses of the load balancer, if the write abandoned one.
     Stored(Vec<String>),
-    /// 404 or 409. The object has most likely changed or gone, which the watch will show.
-    Overtaken(String),
-    /// The write surely had no effect, and trying again will not help until somebody acts.
+    /// 404 or 409. The object has probably been changed or deleted, which the watch will show.
+    Conflict(String),
+    /// The write had no effect, and retrying will not help until somebody intervenes.
     Refused(String),
-    /// The write may or may not arrive.
+    /// The write may or may not have been stored.
     Failed(String),
 }
 
@@ -67,7 +67,7 @@ impl Write {
             Ok(Some(stored)) if stored == version => Outcome::Refused(UNDONE.into()),
             Ok(_) => Outcome::Stored(addresses),
             Err(error) => match (code(&error), describe(&error)) {
-                (Some(404 | 409), text) => Outcome::Overtaken(text),
+                (Some(404 | 409), text) => Outcome::Conflict(text),
                 (Some(400 | 403 | 413 | 422), text) => Outcome::Refused(text),
                 (Some(500), text) if text.contains("webhook") => Outcome::Refused(text),
                 (_, text) => Outcome::Failed(text),
@@ -75,7 +75,8 @@ impl Write {
         }
     }
 
-    /// The stored version. The write that removes an object's last finalizer answers with the one from before: `None`.
+    /// Returns the new resourceVersion, or `None` if the write may remove the last finalizer, which returns the old
+    /// one.
     async fn patch(self, client: Client, version: &str, addresses: &mut Vec<String>) -> kube::Result<Option<String>> {
         let params = PatchParams { field_manager: Some("metes".into()), ..PatchParams::default() };
         let conditional = |mut patch: Value| {
@@ -95,14 +96,13 @@ impl Write {
                 let patch = Patch::Merge(conditional(json!({"spec": {"taints": taints}})));
                 nodes.patch(&name, &params, &patch).await?.resource_version()
             }
-            Self::Service { namespace, name, patch, abandons: false } => {
-                let services = Api::<Slim<Service>>::namespaced(client, &namespace);
-                services.patch_status(&name, &params, &Patch::Strategic(conditional(patch))).await?.resource_version()
-            }
-            Self::Service { namespace, name, patch, abandons: true } => {
+            Self::Service { namespace, name, patch, abandons } => {
                 let services = Api::<Slim<Addresses>>::namespaced(client, &namespace);
-                *addresses =
-                    services.patch_status(&name, &params, &Patch::Strategic(conditional(patch))).await?.facts.0;
+                let stored = services.patch_status(&name, &params, &Patch::Strategic(conditional(patch))).await?;
+                if !abandons {
+                    return Ok(stored.resource_version());
+                }
+                *addresses = stored.facts.0;
                 None
             }
             Self::ClassFinalizers { name, finalizers } => {

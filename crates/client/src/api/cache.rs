@@ -1,4 +1,4 @@
-//! A small collection, kept from a watch and swapped whole after each list.
+//! A small cache that follows a watch. A relist replaces its contents only once the list is complete.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ impl<V> Default for Cache<V> {
 }
 
 impl<V: PartialEq> Cache<V> {
-    /// Takes in an event, keeping `value` of its object, and returns the names whose values have changed.
+    /// Applies a watch event, storing `value(object)`. Returns the names whose values have changed.
     pub fn apply<K: Resource>(&mut self, event: Event<K>, value: impl Fn(K) -> V) -> Vec<String> {
         match (event, &mut self.current) {
             (Event::Init, _) => self.listing.clear(),
@@ -43,7 +43,7 @@ impl<V: PartialEq> Cache<V> {
         Vec::new()
     }
 
-    /// Whether the first list has ended.
+    /// Whether the first list has completed.
     pub fn is_listed(&self) -> bool {
         self.current.is_some()
     }

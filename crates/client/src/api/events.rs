@@ -1,4 +1,4 @@
-//! Kubernetes Events, sent one at a time in the background so that they never hold up a stamp.
+//! Kubernetes Events. They are sent one at a time in the background, so that they never delay a stamp.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 
 use crate::{code, describe, timed};
 
-/// Events past this many are dropped. `metes status` reads the objects, so it misses nothing.
+/// Events are dropped while this many are queued. `metes status` reads the objects, so it misses nothing.
 const QUEUE: usize = 1024;
 
 /// The Node or Service that an Event is about.
@@ -20,9 +20,9 @@ const QUEUE: usize = 1024;
 pub struct Subject {
     /// `None` for a Node.
     pub namespace: Option<String>,
-    /// Its name.
+    /// The object's name.
     pub name: String,
-    /// Its UID.
+    /// The object's UID.
     pub uid: String,
 }
 
@@ -31,7 +31,7 @@ pub struct Subject {
 pub struct Recorder(mpsc::Sender<(Subject, Finding, u64)>);
 
 impl Recorder {
-    /// Starts the task that sends them in `component`'s name. It ends with the last clone of the recorder.
+    /// Starts the task that sends Events with `component` as their source. It ends when the last clone is dropped.
     pub fn start(client: Client, component: &'static str) -> Self {
         let (sender, mut queue) = mpsc::channel(QUEUE);
         tokio::spawn(async move {
@@ -49,12 +49,12 @@ impl Recorder {
         Self(sender)
     }
 
-    /// Records `finding` once per `occasion`: the Event's name is made from both, so a restart repeats nothing.
+    /// Records `finding` once per `occasion`. The Event's name is a hash of both, so a restart creates no duplicate.
     pub fn record(&self, subject: Subject, finding: Finding, occasion: &str) {
         let mut hasher = DefaultHasher::new();
         (&subject, &finding.message, occasion).hash(&mut hasher);
         if self.0.try_send((subject, finding, hasher.finish())).is_err() {
-            tracing::debug!("an Event was dropped: too many are waiting");
+            tracing::debug!("dropped an Event, because the queue of Events is full");
         }
     }
 }

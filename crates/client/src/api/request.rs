@@ -6,16 +6,18 @@ use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{Api, Client, api::ListParams};
 use serde::de::DeserializeOwned;
 
-/// How long any single request of metes' own may take.
+/// The timeout of each request that metes makes for itself.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Objects per page. A page of Nodes with their images is what sets the peak of memory.
+/// Objects per page of a list. Peak memory use is set by one page of Nodes with their images.
 pub const PAGE_SIZE: u32 = 100;
 
-/// Gives a request a deadline, which the client does not.
+/// Adds a timeout to a request, because the client has none.
 pub async fn timed<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
     tokio::time::timeout(REQUEST_TIMEOUT, request).await.unwrap_or_else(|_| {
-        Err(kube::Error::Service(format!("the API server gave no answer in {} s", REQUEST_TIMEOUT.as_secs()).into()))
+        Err(kube::Error::Service(
+            format!("the API server did not respond within {} s", REQUEST_TIMEOUT.as_secs()).into(),
+        ))
     })
 }
 
@@ -27,7 +29,7 @@ pub fn code(error: &kube::Error) -> Option<u16> {
     }
 }
 
-/// An error and all its causes in one line. A cause that the error before it already quotes is left out.
+/// Formats an error and its causes as one line. Skips a cause that the previous error already quotes.
 pub fn causes(error: &dyn Error) -> String {
     let chain = std::iter::successors(Some(error), |error| (*error).source()).map(ToString::to_string);
     let mut texts: Vec<_> = chain.collect();
@@ -35,7 +37,7 @@ pub fn causes(error: &dyn Error) -> String {
     texts.join(": ")
 }
 
-/// A request's error in one line: the API server's message, or the chain of causes if it sent none.
+/// Formats a failed request as one line: the API server's message, or the chain of causes if it sent none.
 pub fn describe(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) => status.message.clone(),
@@ -44,14 +46,14 @@ pub fn describe(error: &kube::Error) -> String {
     }
 }
 
-/// The API user that `client` is.
+/// The user name under which the API server authenticates `client`.
 pub async fn whoami(client: &Client) -> kube::Result<String> {
     let reviews = Api::<SelfSubjectReview>::all(client.clone());
     let review = timed(reviews.create(&Default::default(), &Default::default())).await?;
     Ok(review.status.and_then(|status| status.user_info?.username).unwrap_or_default())
 }
 
-/// Lists page by page, and gives each object to `each`.
+/// Lists page by page, and calls `each` for every object.
 pub async fn list_pages<K>(api: &Api<K>, mut params: ListParams, mut each: impl FnMut(K)) -> kube::Result<()>
 where
     K: Clone + DeserializeOwned + std::fmt::Debug,

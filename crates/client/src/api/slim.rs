@@ -1,4 +1,4 @@
-//! Objects that are kept as only what their reader needs.
+//! Watchable objects that keep only the fields that their reader needs, to save memory.
 
 use std::{borrow::Cow, fmt::Debug};
 
@@ -16,28 +16,28 @@ use serde::{Deserialize, Deserializer};
 
 use super::wire::Object;
 
-/// An object with only its identity and its facts.
+/// An object reduced to its identity and its [`Facts`].
 #[derive(Clone, Debug)]
 pub struct Slim<F> {
-    /// Its name, namespace, UID, resourceVersion and creation time, and of its annotations only the two about its evidence.
+    /// The name, namespace, UID, resourceVersion, creation time, and the two annotations that attestation uses.
     pub metadata: ObjectMeta,
-    /// What the decisions read of it.
+    /// The fields that the reader needs.
     pub facts: F,
 }
 
-/// What the decisions read of one kind of object.
+/// The fields that a reader needs from one kind of object.
 pub trait Facts: Clone + Debug + Send + 'static {
-    /// The kind.
+    /// The full Kubernetes type.
     type Full: Resource<DynamicType = ()>;
 
-    /// Whether its metadata is enough.
+    /// Whether to request only the object's metadata.
     const IS_METADATA: bool = false;
 
     /// Picks the facts from the object.
     fn read(object: Object) -> Self;
 }
 
-/// Nothing but that an object of the kind `K` is there. Unlike its whole metadata, no writer can make that unreadable.
+/// Records only that an object of kind `K` exists. Unlike `ObjectMeta`, it decodes whatever a client has written.
 #[derive(Clone, Debug)]
 pub struct Bare<K>(std::marker::PhantomData<K>);
 
@@ -50,10 +50,10 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + Send + 'static> Facts for B
     }
 }
 
-/// What the decisions read of a Namespace.
+/// The fields of a Namespace that ownership depends on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Namespace {
-    /// Its labels.
+    /// The Namespace's labels.
     pub labels: Labels,
 }
 

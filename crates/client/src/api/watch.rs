@@ -1,4 +1,4 @@
-//! Watches that retry for ever.
+//! Watches that retry forever.
 
 use std::time::Duration;
 
@@ -40,7 +40,7 @@ impl Iterator for Retry {
 
     fn next(&mut self) -> Option<Duration> {
         self.0 = self.0.saturating_add(1);
-        // A failed list is followed by an event that resets the count, so the first wait is the one that limits it.
+        // The watcher resets the count after each failed list, so the first wait must be long enough by itself.
         Some(backoff(self.0.saturating_add(2)))
     }
 }

@@ -1,7 +1,7 @@
 //! The fields that metes reads of any object, as the API server sends them. [`Facts`](crate::Facts) picks from these.
 //!
-//! Bulky fields, such as a Node's images, are skipped. So is every time that a client can write: Kubernetes stores times
-//! that no date type holds, and one such object would fail a whole list.
+//! Bulky fields, such as a Node's images, are skipped. So is every timestamp that a client can write: Kubernetes stores
+//! timestamps that no date type can parse, and one such object would fail a whole list.
 
 #![allow(missing_docs, reason = "the fields are those of the Kubernetes API")]
 
@@ -84,7 +84,7 @@ pub struct Spec {
     pub groups: Option<Vec<String>>,
 }
 
-/// A taint that can be written back as it came.
+/// A taint that keeps its unknown fields, so that it can be written back unchanged.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Taint {

@@ -1,4 +1,4 @@
-//! The reads and writes around [`metes_policy::delete_lock`].
+//! The API requests that the delete lock needs. The decisions are in [`metes_policy::delete_lock`].
 
 use jiff::Timestamp;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
@@ -16,18 +16,23 @@ use crate::{Bare, PAGE_SIZE, Recorder, Slim, Subject, code, list_pages, timed};
 /// Why a deletion may not go ahead.
 #[derive(Debug, thiserror::Error)]
 pub enum DeleteError {
-    /// The lock holds it.
+    /// The grace period or the budget forbids the deletion for now.
     #[error(transparent)]
     Held(#[from] Hold),
-    /// The lock could not be consulted.
+    /// A request to the API server failed.
     #[error("{}", crate::describe(.0))]
     Api(#[from] kube::Error),
     /// The record of earlier deletions cannot be read, so the budget is unknown.
-    #[error("the annotation {key} on the Lease {namespace}/{0} is damaged; remove it to start afresh", key = keys::DELETIONS, namespace = keys::NAMESPACE)]
+    #[error(
+        "the annotation {key} on the Lease {namespace}/{0} is damaged, so the delete budget is unknown; \
+         remove the annotation to start a new budget",
+        key = keys::DELETIONS,
+        namespace = keys::NAMESPACE
+    )]
     Damaged(String),
 }
 
-/// The ledger on a class's deletions Lease, if it has begun one.
+/// Reads the record of recent deletions from a class's deletions Lease, if there is one.
 pub fn read_ledger(lease: &Lease) -> Result<Option<Ledger>, DeleteError> {
     let stored = lease.annotations().get(keys::DELETIONS).map(|text| serde_json::from_str(text));
     stored.transpose().map_err(|_| DeleteError::Damaged(lease.name_any()))
@@ -38,19 +43,19 @@ pub struct DeleteLock {
     client: Client,
     class: ClassName,
     events: Recorder,
-    /// Spares this process's own deletions from conflicting on the ledger.
+    /// Serializes this process's deletions, so that their writes to the ledger do not conflict.
     turn: Mutex<()>,
 }
 
 impl DeleteLock {
-    /// The lock of `class`.
+    /// Creates the lock for `class`.
     pub fn new(client: Client, class: ClassName, events: Recorder) -> Self {
         Self { client, class, events, turn: Mutex::new(()) }
     }
 
     /// Decides whether `node` may be deleted now, and unless `dry_run` charges it to the budget.
     ///
-    /// The caller must make its deletion conditional on the Node's UID.
+    /// The caller must use the Node's UID as a precondition of the deletion.
     pub async fn admit(&self, rules: &Deletion, mut node: Candidate, dry_run: bool) -> Result<(), DeleteError> {
         let lease = timed(Api::<Lease>::namespaced(self.client.clone(), "kube-node-lease").get_opt(&node.name)).await?;
         node.last_heartbeat = lease.and_then(|lease| lease.spec?.renew_time).map(|time| time.0);
@@ -83,7 +88,7 @@ impl DeleteLock {
             lease.annotations_mut().insert(keys::DELETIONS.into(), text);
             timed(leases.replace(&name, &Default::default(), &lease)).await?;
             if let Err(hold) = &verdict {
-                let message = format!("Class {} wants to delete it, and metes holds that: {hold}.", self.class);
+                let message = format!("The delete lock stops class {} from deleting this Node: {hold}.", self.class);
                 tracing::warn!(class = %self.class, node = node.name, "{message}");
                 let subject = Subject { namespace: None, name: node.name.clone(), uid: node.uid.clone() };
                 self.events.record(subject, Finding { reason: "DeletionHeld", message, needs_attention: true }, "");
@@ -92,7 +97,7 @@ impl DeleteLock {
         Ok(verdict?)
     }
 
-    /// Counted afresh, since the class's status is stale while the controller is down.
+    /// Counts the Nodes that the class may delete. The count in its status is stale while the controller is down.
     async fn count_nodes(&self) -> kube::Result<u32> {
         let nodes = Api::<Slim<Bare<Node>>>::all(self.client.clone());
         let may_delete: Vec<_> = Action::Delete.columns(Grant::Yes).into_iter().map(Rights::as_str).collect();

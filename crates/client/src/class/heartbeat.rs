@@ -1,5 +1,5 @@
-//! A class's heartbeat Lease. Each gateway or native CCM that serves the class renews it, and keeps an annotation of its
-//! own there. Removing that annotation is how the process acknowledges that it has stopped serving.
+//! A class's heartbeat Lease. Each gateway or native CCM that serves the class renews the Lease and keeps its own
+//! annotation on it. A process removes its annotation to acknowledge that it has stopped serving.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -18,11 +18,11 @@ use crate::{describe, timed};
 
 /// How often the Lease is renewed.
 pub const PERIOD: Duration = Duration::from_secs(10);
-/// How long a renewal stays fresh: three missed renewals, and some room for clocks that differ.
+/// How long a renewal stays fresh. This allows for three missed renewals and some clock skew.
 pub const VALIDITY: Duration = Duration::from_secs(40);
-/// How long a silent gateway's annotation counts for its CCM, which outlives it and can take a minute to reconnect.
+/// How long a CCM is assumed to run after its gateway's last renewal. A CCM can take a minute to reconnect.
 const CCM_VALIDITY: SignedDuration = SignedDuration::from_mins(2);
-/// Follows the time in a gateway's annotation once its CCM has watched Services.
+/// Appended to the time in a gateway's annotation once its CCM has watched Services.
 const WATCHES: &str = " watches-services";
 
 /// Whether a process that last renewed the Lease at `time` may still be serving.
@@ -33,24 +33,24 @@ pub fn is_fresh(time: Timestamp, now: Timestamp) -> bool {
 /// One gateway or native CCM.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Process {
-    /// Its host and its process ID.
+    /// The host name and process ID.
     pub name: String,
     /// When it last renewed the Lease.
     pub renewed: Timestamp,
     watches_services: bool,
 }
 
-/// What a heartbeat Lease says.
+/// The contents of a heartbeat Lease.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Heartbeat {
-    /// When any process last renewed it.
+    /// When any process last renewed the Lease.
     pub renewed: Option<Timestamp>,
-    /// The processes that have not said that they have stopped.
+    /// The processes that have not acknowledged that they have stopped.
     pub processes: Vec<Process>,
 }
 
 impl Heartbeat {
-    /// Reads `lease`. An annotation that no process wrote is passed over.
+    /// Reads `lease`, ignoring malformed annotations.
     pub fn read(lease: &Lease) -> Self {
         let process = |(key, value): (&String, &String)| {
             let (name, time) = (key.strip_prefix(keys::GATEWAY_PREFIX)?, value.strip_suffix(WATCHES));
@@ -73,13 +73,13 @@ impl Heartbeat {
         self.processes.iter().any(|it| it.watches_services && now.duration_since(it.renewed) < CCM_VALIDITY)
     }
 
-    /// Whether a process renews it that keeps no annotation, as those of release 0.1 do.
+    /// Whether the Lease is renewed by a process that keeps no annotation on it, such as a gateway of release 0.1.
     pub fn has_unnamed_process(&self, now: Timestamp) -> bool {
         self.fresh(now).is_some_and(|time| self.processes.iter().all(|it| it.renewed != time))
     }
 }
 
-/// The key of this process's annotation. The random part tells apart the pods on one host's network.
+/// The key of this process's annotation. The random suffix distinguishes hostNetwork pods on one host.
 fn own_key() -> String {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let host: String = host.chars().filter(|it| it.is_ascii_alphanumeric() || *it == '-').take(40).collect();
@@ -92,7 +92,7 @@ fn own_key() -> String {
     )
 }
 
-/// The patch that renews the Lease for this process, and removes what killed processes have left on it.
+/// The patch that renews the Lease for this process and removes the annotations of processes that were killed.
 fn renewal(own: &str, watches_services: bool, last: &Heartbeat, now: Timestamp) -> Value {
     let mut annotations = json!({keys::VERSION: env!("CARGO_PKG_VERSION")});
     for dead in last.processes.iter().filter(|it| now.duration_since(it.renewed) > 2 * CCM_VALIDITY) {
@@ -113,7 +113,7 @@ pub struct Renewer {
 }
 
 impl Renewer {
-    /// Writes nothing yet.
+    /// Creates a renewer. Nothing is written until it runs.
     pub fn new(client: Client, class: ClassName) -> Self {
         Self { leases: Api::namespaced(client, keys::NAMESPACE), class, own: own_key() }
     }
@@ -121,8 +121,7 @@ impl Renewer {
     async fn write(&self, patch: Value) -> Option<Lease> {
         let name = keys::heartbeat_lease(&self.class);
         let written = timed(self.leases.patch(&name, &PatchParams::default(), &Patch::Merge(patch))).await;
-        let warn =
-            |error: &_| tracing::warn!(class = %self.class, error = describe(error), "cannot write the heartbeat");
+        let warn = |error: &_| tracing::warn!(class = %self.class, error = describe(error), "cannot update the class's heartbeat Lease");
         written.inspect_err(warn).ok()
     }
 

@@ -1,4 +1,4 @@
-//! Whether a gateway or a native CCM may serve. It follows its class for that.
+//! Watches a CloudClass to decide whether its gateway or native CCM may serve.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -13,50 +13,52 @@ use crate::{Cache, backoff_up_to, describe};
 
 /// How often the stamp key is read again. It changes only if its Lease is lost while no controller runs.
 const KEY_PERIOD: Duration = Duration::from_secs(30);
-/// How often it is asked for while there is none.
+/// How often the stamp key is requested while it is missing.
 const KEY_RETRY: Duration = Duration::from_secs(2);
 
 /// A CCM's class, and all the classes.
 #[derive(PartialEq)]
 pub struct Serving {
-    /// Its own.
+    /// The CCM's own class.
     pub class: Class,
-    /// Those that a providerID may also have to fit.
+    /// All classes. A Node's providerID may also have to match another class's patterns.
     pub classes: Classes,
 }
 
 /// Why these credentials cannot serve a class.
 #[derive(Debug, thiserror::Error)]
 pub enum IdentityError {
-    /// The class has no CCM that follows the stamps.
+    /// The class is not `Scoped`.
     #[error(
-        "class {class} has controller.type {kind:?}; set it to Scoped for a CCM behind a gateway or on the runtime"
+        "class {class} has controller.type {kind:?}, but a gateway or a native CCM can only serve a Scoped \
+         class; set controller.type to Scoped"
     )]
     NotScoped {
         /// The class.
         class: ClassName,
-        /// Its type.
+        /// The class's `controller.type`.
         kind: ControllerType,
     },
-    /// The guard would not hold these credentials to this class's rights.
+    /// The credentials are not an identity of the class, so the guard would not restrict them to its rights.
     #[error(
-        "the API server knows these credentials as {user:?}, but class {class} is for {identities:?}; use that CCM's \
-         credentials (--kubeconfig), or add the user to spec.controller.identities"
+        "these credentials authenticate as {user:?}, but the identities of class {class} are \
+         {identities:?}; use that CCM's credentials (--kubeconfig), or add the user to \
+         spec.controller.identities"
     )]
     WrongIdentity {
         /// The class.
         class: ClassName,
-        /// Who the credentials are.
+        /// The user that the credentials authenticate as.
         user: String,
-        /// Who they should be.
+        /// The class's identities.
         identities: Vec<String>,
     },
 }
 
-/// The classes while it may serve, or why it may not.
+/// The classes while the process may serve. Otherwise, the reason why it may not.
 pub type ServingState = Result<Arc<Serving>, String>;
 
-/// Whether `user` is the CCM of `class`.
+/// Checks that `class` is `Scoped` and that `user` is one of its identities.
 pub fn check_identity(name: &ClassName, class: &CloudClass, user: &str) -> Result<(), IdentityError> {
     let controller = &class.spec.controller;
     if controller.kind != ControllerType::Scoped {
@@ -69,7 +71,7 @@ pub fn check_identity(name: &ClassName, class: &CloudClass, user: &str) -> Resul
     Ok(())
 }
 
-/// Before the class is `Ready` its Nodes may lack their stamps, and a CCM would take that for an empty cluster.
+/// Serving waits for `Ready`. Before that, Nodes may lack their stamps, and the CCM would see an empty cluster.
 fn serving_state(name: &ClassName, objects: &Cache<CloudClass>, user: &str, key: Option<StampKey>) -> ServingState {
     let classes = Classes::new(objects.values(), None).with_key(key);
     let found = objects.get(name.as_str()).zip(classes.get(name.as_str()).cloned());
@@ -81,16 +83,16 @@ fn serving_state(name: &ClassName, objects: &Cache<CloudClass>, user: &str, key:
     match object.condition(ConditionType::Ready) {
         Some(_) if class.is_ready() => Ok(Arc::new(Serving { class, classes })),
         Some(ready) => Err(format!("class {name} is not Ready ({}): {}", ready.reason, ready.message)),
-        None => Err(format!("class {name} has no status yet; is `metes controller` running?")),
+        None => Err(format!("class {name} has no status yet; check that `metes controller` is running")),
     }
 }
 
-/// Keeps `sender` at the stamp key, from the first answer on. A key that goes missing stays in use.
+/// Publishes the stamp key to `sender` after each successful read. If the key goes missing, the last one stays.
 async fn follow_key(client: &Client, sender: watch::Sender<Option<StampKey>>) -> Infallible {
     let mut failures = 0_u8;
     loop {
         let wait = match stamp_key::read(client).await {
-            // The class's identities get the right to read it just before the class is Ready.
+            // This is expected at first: RBAC allows the read only just before the class becomes Ready.
             Err(error) => {
                 tracing::debug!(error = describe(&error), "cannot read the stamp key yet");
                 failures = failures.saturating_add(1);
@@ -106,7 +108,7 @@ async fn follow_key(client: &Client, sender: watch::Sender<Option<StampKey>>) ->
     }
 }
 
-/// Keeps `sender` at the serving state of `user` in the class `name`.
+/// Publishes to `sender` whether `user` may serve the class `name`.
 pub async fn follow(client: Client, name: ClassName, user: String, sender: watch::Sender<ServingState>) -> Infallible {
     let mut events = crate::watch(Api::<CloudClass>::all(client.clone()), Config::default());
     let (key_sender, mut key) = watch::channel(None);
@@ -129,8 +131,8 @@ pub async fn follow(client: Client, name: ClassName, user: String, sender: watch
             let before = sender.send_replace(now.and_then(|it| knows_key.then_some(it).ok_or_else(unread))).err();
             match sender.borrow().as_ref().err() {
                 same if same == before.as_ref() => {}
-                Some(why) => tracing::info!(class = %name, reason = why, "not serving"),
-                None => tracing::info!(class = %name, "serving"),
+                Some(why) => tracing::info!(class = %name, reason = why, "not serving the class"),
+                None => tracing::info!(class = %name, "serving the class"),
             }
         }
     };

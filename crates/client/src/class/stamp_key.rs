@@ -1,4 +1,4 @@
-//! The Lease that holds the key with which the controller signs its records. Kubelets and editors cannot read it.
+//! The Lease that stores the controller's signing key. Kubelets and users with the `edit` role cannot read it.
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, Client, ResourceExt};
@@ -10,7 +10,7 @@ use crate::timed;
 /// How many random bytes a key has. It is stored in hexadecimal.
 pub const BYTES: usize = 32;
 
-/// The key on `lease`, if it has one. Any other text is an accident, and would void every signature.
+/// The key on `lease`, if it is well formed. Using a damaged key would invalidate every signature.
 pub fn on(lease: &Lease) -> Option<StampKey> {
     let is_key = |text: &&String| text.len() == 2 * BYTES && text.bytes().all(|it| it.is_ascii_hexdigit());
     lease.annotations().get(keys::STAMP_KEY).filter(is_key).map(|text| StampKey::new(text))

@@ -15,23 +15,23 @@ use tokio::{
 const TEXT: &str = "text/plain; charset=utf-8";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// A histogram of seconds, from a millisecond to ten.
+/// A histogram with buckets from 1 ms to 10 s.
 pub fn latencies() -> Histogram {
     Histogram::new([0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0])
 }
 
-/// The metric that every part has. A leak of tasks shows in nothing that the kernel counts.
+/// A metric that every process exports, because a leak of tasks shows in none of the kernel's counters.
 fn task_count() -> String {
     let count = tokio::runtime::Handle::current().metrics().num_alive_tasks();
     format!("# HELP metes_tasks Tasks that are alive.\n# TYPE metes_tasks gauge\nmetes_tasks {count}\n")
 }
 
-/// Serves on `listener`, if there is one, for as long as it is polled.
+/// Serves plain HTTP on `listener`. Without a listener, it does nothing and never returns.
 pub async fn serve(listener: Option<TcpListener>, ready: watch::Receiver<bool>, metrics: Arc<Registry>) -> Infallible {
     serve_over(listener, |stream| std::future::ready(Ok(stream)), ready, metrics).await
 }
 
-/// As [`serve`], over what `wrap` makes of each connection, such as TLS.
+/// Like [`serve`], but passes each connection through `wrap`, for example to add TLS.
 pub async fn serve_over<Io, Wrapped>(
     listener: Option<TcpListener>,
     wrap: impl Fn(TcpStream) -> Wrapped,
@@ -53,7 +53,7 @@ where
             let mut text = task_count();
             let (status, kind, text) = match request.uri().path() {
                 "/readyz" if !*ready.borrow() => {
-                    (StatusCode::SERVICE_UNAVAILABLE, TEXT, "not ready; the log says why\n".into())
+                    (StatusCode::SERVICE_UNAVAILABLE, TEXT, "not ready; see the log for the cause\n".into())
                 }
                 "/healthz" | "/readyz" => (StatusCode::OK, TEXT, "ok\n".into()),
                 "/metrics" if encode(&mut text, &metrics).is_ok() => (StatusCode::OK, OPEN_METRICS, text),

@@ -12,30 +12,30 @@ use tokio::{sync::watch, time::Instant};
 
 use crate::{code, describe, jitter, timed};
 
-/// The times of an election.
+/// The durations that govern an election.
 #[derive(Clone, Copy)]
 pub struct Timing {
-    /// How long the others wait for a Lease that does not change.
+    /// How long a standby waits for an unchanged Lease before taking it over.
     pub duration: Duration,
-    /// How long the leader acts on one renewal.
+    /// How long the leader keeps acting after its last renewal.
     pub validity: Duration,
-    /// How often each tries.
+    /// How often each process tries to acquire or renew the Lease.
     pub period: Duration,
 }
 
-const USUAL: Timing =
+const DEFAULT_TIMING: Timing =
     Timing { duration: Duration::from_secs(15), validity: Duration::from_secs(10), period: Duration::from_secs(2) };
 
-/// A name for this process in an election, which no other has.
+/// A unique identity for this process in an election.
 pub fn process_identity() -> String {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     format!("{host}_{}_{:x}", std::process::id(), jiff::Timestamp::now().as_nanosecond())
 }
 
-/// Whether somebody has renewed `lease` in time, for a reader that sees it only once and so must trust the clocks.
+/// Whether `lease` was renewed recently. This trusts the clocks, so it is only for readers that do not watch.
 pub fn is_held(lease: &Lease, now: jiff::Timestamp) -> bool {
     let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
-    renewed.is_some_and(|at| now.duration_since(at.0).unsigned_abs() < 2 * USUAL.duration)
+    renewed.is_some_and(|at| now.duration_since(at.0).unsigned_abs() < 2 * DEFAULT_TIMING.duration)
 }
 
 /// Whether this process leads.
@@ -43,7 +43,7 @@ pub fn is_held(lease: &Lease, now: jiff::Timestamp) -> bool {
 pub struct Leadership(watch::Receiver<Option<Instant>>);
 
 impl Leadership {
-    /// Whether it leads now. Ask before every write.
+    /// Whether this process leads now. Check this before every write.
     pub fn is_held(&self) -> bool {
         self.until().is_some()
     }
@@ -52,14 +52,14 @@ impl Leadership {
         self.0.borrow().filter(|until| Instant::now() < *until)
     }
 
-    /// Returns once it leads.
+    /// Returns once this process leads.
     pub async fn won(&mut self) {
         while !self.is_held() {
             self.changed().await;
         }
     }
 
-    /// Returns once it does not lead, even if that is only because no renewal came in time.
+    /// Returns once this process no longer leads, which includes failing to renew the Lease in time.
     pub async fn lost(&mut self) {
         while let Some(until) = self.until() {
             let _ = tokio::time::timeout_at(until, self.changed()).await;
@@ -121,7 +121,7 @@ impl Election {
     /// Prepares to compete for the Lease `namespace/name` as `identity`, which no other process may share.
     pub fn new(client: Client, namespace: &str, name: &str, identity: String) -> (Self, Leadership) {
         let (until, leadership) = watch::channel(None);
-        let candidate = Candidate { identity, timing: USUAL, observed: None };
+        let candidate = Candidate { identity, timing: DEFAULT_TIMING, observed: None };
         (
             Self { leases: Api::namespaced(client, namespace), name: name.into(), candidate, until },
             Leadership(leadership),
@@ -142,11 +142,14 @@ impl Election {
             match self.attempt().await {
                 Ok(leads) => {
                     if self.until.send_replace(leads.then(|| began + validity)).is_some() != leads {
-                        tracing::info!(lease = self.name, "{}", if leads { "leading" } else { "no longer leading" });
+                        let change = if leads { "became the leader" } else { "is no longer the leader" };
+                        tracing::info!(lease = self.name, "this process {change}");
                     }
                 }
                 Err(error) if code(&error) == Some(409) => {}
-                Err(error) => tracing::warn!(lease = self.name, error = describe(&error), "cannot renew the Lease"),
+                Err(error) => {
+                    tracing::warn!(lease = self.name, error = describe(&error), "cannot acquire or renew the Lease")
+                }
             }
             tokio::time::sleep(jitter(period)).await;
         }
@@ -175,11 +178,8 @@ impl Election {
             }
             Ok::<_, kube::Error>(())
         };
-        if !matches!(tokio::time::timeout(USUAL.period, release).await, Ok(Ok(()))) {
-            tracing::warn!(
-                lease = self.name,
-                "cannot release the Lease, so the next leader must wait for it to expire"
-            );
+        if !matches!(tokio::time::timeout(DEFAULT_TIMING.period, release).await, Ok(Ok(()))) {
+            tracing::warn!(lease = self.name, "cannot release the Lease; the next leader must wait for it to expire");
         }
     }
 }
@@ -194,7 +194,7 @@ mod tests {
     /// `leaseTransitions` of each Lease that it would write.
     fn claims<const N: usize>(reads: [(u64, &str, &str, i32); N]) -> [Option<i32>; N] {
         let (mut candidate, start) =
-            (Candidate { identity: "me".into(), timing: USUAL, observed: None }, Instant::now());
+            (Candidate { identity: "me".into(), timing: DEFAULT_TIMING, observed: None }, Instant::now());
         reads.map(|(second, version, holder, duration)| {
             let spec = json!({
                 "holderIdentity": holder, "leaseDurationSeconds": duration, "leaseTransitions": 3,

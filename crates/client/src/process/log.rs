@@ -36,7 +36,7 @@ impl FromStr for ModuleLevel {
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Levels {
-    /// Log levels, as LEVEL or MODULE=LEVEL with commas between, such as warn,metes_controller::guard=debug
+    /// Comma-separated log levels, each LEVEL or MODULE=LEVEL, such as warn,metes_controller::guard=debug
     #[arg(long, global = true, env = "METES_LOG", value_name = "LEVELS", value_delimiter = ',')]
     log_level: Vec<ModuleLevel>,
 }

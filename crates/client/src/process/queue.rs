@@ -1,10 +1,10 @@
-//! The parts of every work queue: the keys that are ready for work, and the keys that will be ready later.
+//! The building blocks of a work queue: the keys that are ready now, and timers for those that are requeued.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use tokio::time::Instant;
 
-/// How many outdated places a queue tolerates, beyond one for each key, before it rebuilds its lines.
+/// How many stale items a queue tolerates, beyond one for each key, before it rebuilds its lines.
 const SLACK: usize = 1024;
 
 /// Which of a queue's two lines a key waits in.
@@ -16,9 +16,9 @@ pub enum Priority {
     Routine,
 }
 
-/// Keys that wait for work, each once, in the order of their priority and then of their arrival.
+/// A deduplicating queue of keys, ordered by priority and then by arrival.
 pub struct WorkQueue<K> {
-    /// By priority. A line can still hold a key that has since been removed or has moved up.
+    /// One FIFO for each priority. It can hold stale items, for keys that have since been removed or promoted.
     lines: [VecDeque<K>; 2],
     waiting: BTreeMap<K, Priority>,
 }
@@ -30,14 +30,14 @@ impl<K> Default for WorkQueue<K> {
 }
 
 impl<K: Ord + Clone> WorkQueue<K> {
-    /// Returns false if the key already waits with this priority or a higher one.
+    /// Adds a key. Returns false if it is already queued with this priority or a higher one.
     pub fn add(&mut self, key: K, priority: Priority) -> bool {
         if self.waiting.get(&key).is_some_and(|present| *present <= priority) {
             return false;
         }
         self.waiting.insert(key.clone(), priority);
         self.lines[priority as usize].push_back(key);
-        // A standby never takes a key, and must not keep the name of every object that ever came and went.
+        // A standby never pops, and would otherwise keep the name of every object that has ever existed.
         if self.lines.iter().map(VecDeque::len).sum::<usize>() > 2 * self.waiting.len() + SLACK {
             self.lines = Default::default();
             self.waiting.iter().for_each(|(key, priority)| self.lines[*priority as usize].push_back(key.clone()));
@@ -55,19 +55,19 @@ impl<K: Ord + Clone> WorkQueue<K> {
         let mut places = std::iter::from_fn(|| self.lines.iter_mut().find_map(VecDeque::pop_front));
         let key = places.find(|key| self.waiting.remove(key).is_some());
         if self.waiting.is_empty() {
-            // Frees the room that a resync of the whole cluster took.
+            // Frees the memory that a resync of the whole cluster needed.
             self.lines = Default::default();
         }
         key
     }
 
-    /// How many keys wait.
+    /// How many keys are queued.
     pub fn waiting(&self) -> usize {
         self.waiting.len()
     }
 }
 
-/// At most one timer for each key. With more, every event would begin another chain of retries.
+/// Requeue timers. Each key has at most one, or every event would start another chain of retries.
 pub struct Timers<K> {
     by_time: BTreeSet<(Instant, K)>,
     by_key: BTreeMap<K, Instant>,

@@ -12,7 +12,7 @@ pub fn backoff_up_to(longest: Duration, failures: u8) -> Duration {
     jitter(Duration::from_millis(100 << failures.min(24)).min(longest))
 }
 
-/// The usual backoff. It stops at 6.4 s, because joining Nodes wait for metes.
+/// The default backoff. It is capped at 6.4 s, because joining Nodes wait for metes.
 pub fn backoff(failures: u8) -> Duration {
     backoff_up_to(Duration::from_millis(6400), failures)
 }
@@ -20,7 +20,7 @@ pub fn backoff(failures: u8) -> Duration {
 /// Reads a flag's duration, such as `90s` or `2m30s`.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let signed = text.parse::<jiff::SignedDuration>().ok();
-    signed.and_then(|it| it.try_into().ok()).ok_or("give a number and a unit, such as 500ms, 90s or 2m30s")
+    signed.and_then(|it| it.try_into().ok()).ok_or("expected a number and a unit, such as 500ms, 90s or 2m30s")
 }
 
 #[cfg(test)]

@@ -19,7 +19,7 @@ pub(super) struct Job {
     pub(super) verifier: Arc<Verifier>,
     pub(super) node: Node,
     pub(super) has_evidence: bool,
-    /// Its evidence, if that is still at hand.
+    /// The Node's evidence, if it was cached. Otherwise the job reads it again.
     pub(super) evidence: Option<String>,
     pub(super) requests: Vec<Request>,
 }
@@ -37,14 +37,14 @@ impl Job {
         let verify = move || verifier.verify(&node, evidence.as_deref(), &requests, jiff::Timestamp::now());
         let verdict = tokio::task::spawn_blocking(verify).await.map_err(|error| error.to_string())?;
 
-        // Before the Node is attested, so that no restart in between leaves a request good for a second one.
+        // Mark the CSR as used before the Node is attested, so that a restart cannot let it attest a second Node.
         let spends = verdict.iter().flat_map(|verdict| &verdict.outcome).flat_map(|attestation| &attestation.spends);
         for request in spends.filter(|request| request.spent_on.is_none()) {
             let mark = json!({"resourceVersion": request.version, "annotations": {keys::ATTESTED_NODE: uid}});
             let (api, name) = (Api::<SigningRequest>::all(client.clone()), &request.name);
             timed(api.patch(name, &PatchParams::default(), &Patch::Merge(json!({"metadata": mark}))))
                 .await
-                .map_err(|error| format!("its CertificateSigningRequest was not marked: {}", describe(&error)))?;
+                .map_err(|error| format!("cannot mark the CertificateSigningRequest as used: {}", describe(&error)))?;
         }
         Ok(verdict)
     }

@@ -12,17 +12,17 @@ use tokio::{
 };
 
 const PERIOD: Duration = Duration::from_secs(300);
-/// The least time between two fetches, however many tokens name unknown keys.
-const PAUSE: Duration = Duration::from_secs(5);
-/// How long the last keys serve while their server is down. Among them may be one that has been withdrawn.
-const SHELF_LIFE: Duration = Duration::from_secs(24 * 3600);
+/// The minimum time between two fetches, however many tokens name unknown keys.
+const MIN_INTERVAL: Duration = Duration::from_secs(5);
+/// How long the last keys stay in use while their server is down. One of them may have been revoked.
+const MAX_KEY_AGE: Duration = Duration::from_secs(24 * 3600);
 const MAX_BYTES: usize = 256 * 1024;
 
-/// The authorities of a key server in DER, if not the system's, or why they cannot be had.
+/// A key server's CA certificates in DER, `None` for the system's, or why they cannot be read.
 pub(super) type Roots = Result<Option<Vec<Vec<u8>>>, String>;
 pub(super) type Answer = (KeyServer, Result<String, String>);
 
-/// Sends the server's keys, or why there are none, each period and soon after `wanted` changes.
+/// Fetches the server's keys every period, and soon after `wanted` changes. Sends them, or the error, to `to`.
 pub(super) async fn follow(server: KeyServer, roots: Roots, mut wanted: watch::Receiver<()>, to: mpsc::Sender<Answer>) {
     let (mut fetched, mut failures) = (None::<Instant>, 0_u8);
     loop {
@@ -31,12 +31,12 @@ pub(super) async fn follow(server: KeyServer, roots: Roots, mut wanted: watch::R
             Ok(keys) => {
                 (fetched, failures) = (Some(Instant::now()), 0);
                 let _ = to.send((server.clone(), Ok(keys))).await;
-                sleep(PAUSE).await;
+                sleep(MIN_INTERVAL).await;
                 let _ = timeout(PERIOD, wanted.changed()).await;
             }
             Err(error) => {
                 tracing::warn!(url = %server.url, %error, "cannot fetch an attestor's keys, and will retry");
-                if fetched.is_none_or(|at| at.elapsed() > SHELF_LIFE) {
+                if fetched.is_none_or(|at| at.elapsed() > MAX_KEY_AGE) {
                     let _ = to.send((server.clone(), Err(error))).await;
                 }
                 failures = failures.saturating_add(1);
@@ -46,13 +46,13 @@ pub(super) async fn follow(server: KeyServer, roots: Roots, mut wanted: watch::R
     }
 }
 
-/// With the Kubernetes client and no credentials, which spares the binary a second HTTPS stack. It follows no redirect.
+/// Uses the Kubernetes client without credentials, to avoid a second HTTPS stack. Redirects are not followed.
 async fn fetch(url: &str, roots: Roots) -> Result<String, String> {
-    let mut parts = url.parse::<http::Uri>().map_err(|error| format!("it is not a URL: {error}"))?.into_parts();
+    let mut parts = url.parse::<http::Uri>().map_err(|error| format!("the URL is invalid: {error}"))?.into_parts();
     let path = parts.path_and_query.replace(http::uri::PathAndQuery::from_static("/"));
     let mut config = Config::new(http::Uri::from_parts(parts).map_err(|error| error.to_string())?);
     (config.root_cert, config.default_retry) = (roots?, false);
-    let advice = |error| format!("{}; check the URL, and that keysCA has its server's authority", describe(&error));
+    let advice = |error| format!("{}; check the URL, and that keysCA contains the server's CA", describe(&error));
     let client = Client::try_from(config).map_err(advice)?;
     let get = async {
         let request = http::Request::get(path.as_ref().map_or("/", |path| path.as_str())).body(Vec::new().into());
@@ -61,7 +61,7 @@ async fn fetch(url: &str, roots: Roots) -> Result<String, String> {
     };
     let (status, body) = timed(get).await.map_err(advice)?;
     if !status.is_success() {
-        return Err(format!("it answered {status}"));
+        return Err(format!("the key server responded with {status}"));
     }
     let text = String::from_utf8_lossy(&body).into_owned();
     check_keys(&text).map(|()| text)

@@ -1,5 +1,5 @@
-//! Which Nodes' evidence is verified when. The work is done off the loop, a few Nodes at a time, and a Node whose
-//! evidence was refused waits longer each time.
+//! Schedules the verification of Nodes' evidence. Jobs run outside the main loop, a few at a time, and a Node whose
+//! evidence was refused is retried with a backoff.
 
 mod job;
 mod keys;
@@ -24,43 +24,44 @@ use tokio::{task::JoinSet, time::Instant};
 use crate::ownership::{Index, Key};
 
 const CONCURRENT_JOBS: usize = 4;
-/// Evidence is held only for so many waiting Nodes, and up to this size. The others' is read again in its turn.
-const HELD: (usize, usize) = (64, 8 * 1024);
-/// How soon evidence that is not valid yet gets another look.
+/// Evidence is cached only for this many queued Nodes, and only up to this size. Otherwise the job reads it again.
+const CACHED_NODES: usize = 64;
+const CACHED_BYTES: usize = 8 * 1024;
+/// How soon evidence that is not valid yet is verified again.
 const NOT_YET_RETRY: Duration = Duration::from_secs(10);
-/// After so many jobs that settle nothing, about 3 s, a new Node is stamped without a verdict.
-const PATIENCE: u8 = 6;
+/// After this many inconclusive jobs, which take about 3 s, a new Node is stamped without a verdict.
+const MAX_INCONCLUSIVE: u8 = 6;
 
-/// A Node that has no attestation, and has or had evidence or a certificate request.
+/// The verification state of an unattested Node that has, or once had, evidence or a CSR.
 #[derive(Default)]
 struct Case {
-    /// A hash of all that a verdict reads of the Node.
+    /// A hash of every field of the Node that the verdict depends on.
     inputs: u64,
-    /// Empty until the Node has been seen, if its request came first.
+    /// Empty if the Node's CSR was seen before the Node.
     uid: Box<str>,
     has_evidence: bool,
     evidence: Option<String>,
-    /// The serial number of the job that is verifying it.
+    /// The serial number of the job that is verifying the Node.
     job: Option<u64>,
-    /// Whether something has changed since that job began.
-    overtaken: bool,
+    /// Whether the inputs have changed since that job began.
+    inputs_changed: bool,
     not_before: Option<Instant>,
     failures: u8,
-    /// Whether its first stamp need wait no longer.
-    tried: bool,
+    /// Whether the Node's first stamp may now be written, with or without a verdict.
+    may_stamp: bool,
     verdict: Option<Verdict>,
 }
 
 impl Case {
-    /// Notes what came of a job. `failed`: it could not be finished.
+    /// Records the result of a job. `failed` means that the job could not be completed.
     fn record(&mut self, verdict: Option<Verdict>, failed: bool, now: Instant) {
         let is_accepted = verdict.as_ref().is_some_and(|verdict| verdict.outcome.is_ok());
-        let settles = is_accepted || !(failed || self.overtaken);
-        if !settles || reason(verdict.as_ref()).is_some() {
+        let is_conclusive = is_accepted || !(failed || self.inputs_changed);
+        if !is_conclusive || reason(verdict.as_ref()).is_some() {
             self.not_before = Some(now + backoff(self.failures));
             self.failures = self.failures.saturating_add(1);
         }
-        self.tried |= settles || self.failures >= PATIENCE;
+        self.may_stamp |= is_conclusive || self.failures >= MAX_INCONCLUSIVE;
         self.verdict = verdict;
     }
 }
@@ -71,8 +72,8 @@ struct Finished {
     outcome: Result<Option<Verdict>, String>,
 }
 
-/// Something that [`Attestations::take_in`] must see.
-pub(crate) struct News(Result<Finished, Change>);
+/// An event to pass to [`Attestations::apply`].
+pub(crate) struct Update(Result<Finished, Change>);
 
 pub(crate) struct Attestations {
     client: Client,
@@ -82,10 +83,10 @@ pub(crate) struct Attestations {
     due: Timers<Key>,
     jobs: JoinSet<Finished>,
     serial: u64,
-    /// Jobs up to this one were begun with classes or keys that have changed since.
+    /// Jobs up to this serial number were started with classes or keys that have since changed.
     outdated: u64,
-    /// The name and UID of the Node that each instance attests, from the verdict on, so that no second one can get in
-    /// before the label is written.
+    /// The name and UID of the Node that each instance has attested. It is set as soon as there is a verdict, so that a
+    /// second Node cannot use the instance before the label is written.
     holders: BTreeMap<Box<str>, (Key, Box<str>)>,
     hasher: RandomState,
 }
@@ -105,7 +106,7 @@ impl Attestations {
         }
     }
 
-    /// Whether the certificate requests are listed, or not needed. Until then any new Node may have one.
+    /// Whether the CSRs have been listed, or are not needed. Until then, any new Node may have one.
     pub(crate) fn knows_requests(&self) -> bool {
         self.sources.knows_requests()
     }
@@ -115,14 +116,14 @@ impl Attestations {
         self.reopen_all();
     }
 
-    /// Tells whether the Node's case was closed, so that it may need a look although it seems unchanged.
+    /// Returns true if the Node's case was closed. The Node must then be requeued, even if it looks unchanged.
     pub(crate) fn on_node(&mut self, metadata: &ObjectMeta, node: &Node) -> bool {
         let evidence = metadata.annotations.as_ref().and_then(|annotations| annotations.get(EVIDENCE));
         let is_attested = node.attested().is_some();
         if let Some(instance) = node.labels.get(ATTESTED_INSTANCE).filter(|_| is_attested) {
             self.holders.insert(instance.into(), (Key::from(&*node.name), node.uid.clone()));
         }
-        // A case outlives its evidence, or removing that would end the Node's wait.
+        // Keep the case when the evidence is removed, or a Node could reset its backoff that way.
         let has_case = self.cases.get(&*node.name).is_some_and(|case| case.uid == node.uid);
         if is_attested || !(has_case || evidence.is_some() || self.sources.requests(&node.name).next().is_some()) {
             let closed = self.cases.remove_entry(&*node.name);
@@ -137,28 +138,29 @@ impl Attestations {
         }
         if std::mem::replace(&mut case.inputs, inputs) != inputs {
             case.has_evidence = evidence.is_some();
-            case.evidence = evidence.filter(|text| self.due.count() < HELD.0 && text.len() <= HELD.1).cloned();
+            let fits = |text: &&String| self.due.count() < CACHED_NODES && text.len() <= CACHED_BYTES;
+            case.evidence = evidence.filter(fits).cloned();
             self.reopen(key);
         }
         false
     }
 
-    /// Has the Node verified again, as soon as it may be.
+    /// Schedules the Node to be verified again, as soon as its backoff allows.
     fn reopen(&mut self, key: Key) {
         let Some(case) = self.cases.get_mut(&key) else { return };
-        // A refusal that is out of date is not worth writing, least of all in a race with the Node's next attempt.
+        // Do not write an outdated refusal. It could race with the Node's next attempt.
         case.verdict.take_if(|verdict| verdict.outcome.is_err());
-        case.overtaken = case.job.is_some();
+        case.inputs_changed = case.job.is_some();
         let due = Instant::now().max(case.not_before.unwrap_or_else(Instant::now));
         if case.job.is_none() {
             self.due.set(key, due);
         }
     }
 
-    /// Drops every verdict that is not written yet, and has every case verified again.
+    /// Drops every unwritten verdict, and schedules every case to be verified again.
     pub(crate) fn reopen_all(&mut self) {
         self.outdated = self.serial;
-        self.cases.values_mut().for_each(|case| (case.verdict, case.tried) = (None, false));
+        self.cases.values_mut().for_each(|case| (case.verdict, case.may_stamp) = (None, false));
         self.reopen_where(|_| true);
     }
 
@@ -167,7 +169,7 @@ impl Attestations {
         keys.into_iter().for_each(|key| self.reopen(key));
     }
 
-    /// Forgets the Nodes that are gone, and so frees their instances.
+    /// Forgets deleted Nodes, which frees their instances for other Nodes.
     pub(crate) fn sweep(&mut self, objects: &Index) {
         for (key, _) in self.cases.extract_if(.., |key, _| objects.node(key).is_none()) {
             self.due.cancel(&key);
@@ -179,15 +181,15 @@ impl Attestations {
         }
     }
 
-    /// Whether a new Node's first stamp should wait a moment for its first verdict, which may overrule its own word.
+    /// Whether a new Node's first stamp should wait for a verdict, which may override what its kubelet reports.
     pub(crate) fn is_awaited(&self, node: &Node) -> bool {
         self.sources.has_attestors()
             && node.labels.get(STATE).is_none()
             && node.attested().is_none()
-            && (!self.knows_requests() || self.cases.get(&*node.name).is_some_and(|case| !case.tried))
+            && (!self.knows_requests() || self.cases.get(&*node.name).is_some_and(|case| !case.may_stamp))
     }
 
-    /// What should be recorded on the Node.
+    /// The verdict to record on the Node.
     pub(crate) fn verdict(&self, node: &Node) -> Option<&Verdict> {
         self.cases.get(&*node.name)?.verdict.as_ref()
     }
@@ -211,12 +213,12 @@ impl Attestations {
             if case.verdict.as_ref().is_some_and(|verdict| verdict.outcome.is_ok()) {
                 continue;
             }
-            // The end of their list reopens it.
+            // The case is reopened once the ConfigMaps have been listed.
             if case.has_evidence && !self.sources.knows_config_maps() {
                 continue;
             }
             self.serial += 1;
-            (case.uid, case.job, case.overtaken) = (node.uid.clone(), Some(self.serial), false);
+            (case.uid, case.job, case.inputs_changed) = (node.uid.clone(), Some(self.serial), false);
             let job = Job {
                 client: self.client.clone(),
                 verifier: self.sources.verifier(),
@@ -230,17 +232,17 @@ impl Attestations {
         }
     }
 
-    /// Loses nothing if it is cancelled.
-    pub(crate) async fn next(&mut self) -> News {
+    /// Waits for a job to finish or a source to change. This is cancel safe.
+    pub(crate) async fn next(&mut self) -> Update {
         tokio::select! {
-            Some(Ok(finished)) = self.jobs.join_next() => News(Ok(finished)),
-            change = self.sources.next() => News(Err(change)),
+            Some(Ok(finished)) = self.jobs.join_next() => Update(Ok(finished)),
+            change = self.sources.next() => Update(Err(change)),
         }
     }
 
-    /// Returns the Node that needs a look, and its verdict if it has got one.
-    pub(crate) fn take_in(&mut self, news: News, objects: &Index) -> Option<(Key, Option<Verdict>)> {
-        match news.0 {
+    /// Returns the Node to requeue, and its verdict if it has one.
+    pub(crate) fn apply(&mut self, update: Update, objects: &Index) -> Option<(Key, Option<Verdict>)> {
+        match update.0 {
             Ok(finished) => return self.on_finished(finished, objects),
             Err(Change::Trust) => self.reopen_all(),
             Err(Change::Requests(nodes)) => {
@@ -253,28 +255,23 @@ impl Attestations {
         None
     }
 
-    fn on_finished(
-        &mut self,
-        Finished { key, serial, outcome }: Finished,
-        objects: &Index,
-    ) -> Option<(Key, Option<Verdict>)> {
+    fn on_finished(&mut self, finished: Finished, objects: &Index) -> Option<(Key, Option<Verdict>)> {
+        let Finished { key, serial, outcome } = finished;
         let case = self.cases.get_mut(&key).filter(|case| case.job == Some(serial))?;
         case.job = None;
         if serial <= self.outdated {
             self.reopen(key);
             return None;
         }
-        let failed = outcome
-            .as_ref()
-            .inspect_err(|error| {
-                tracing::warn!(node = &*key, error, "cannot verify the Node's evidence, and will retry")
-            })
-            .is_err();
+        let failed = outcome.is_err();
+        if let Err(error) = &outcome {
+            tracing::warn!(node = &*key, error, "cannot verify the Node's evidence, and will retry");
+        }
         let mut verdict = outcome.ok().flatten();
-        // Keys that are on their first way here are not missing. Their server's answer reopens it.
+        // Keys that are still being fetched for the first time are not missing. The response reopens the case.
         if reason(verdict.as_ref()) == Some(Reason::TrustUnavailable) && self.sources.is_fetching() {
             case.not_before = Some(Instant::now() + backoff(0));
-            if case.overtaken {
+            if case.inputs_changed {
                 self.reopen(key);
             }
             return None;
@@ -292,7 +289,7 @@ impl Attestations {
         if reason == Some(Reason::UnknownKey) {
             self.sources.refresh_keys();
         }
-        if failed || case.overtaken {
+        if failed || case.inputs_changed {
             self.reopen(key.clone());
         } else if reason == Some(Reason::NotYetValid) {
             self.due.set(key.clone(), Instant::now() + NOT_YET_RETRY);
@@ -314,15 +311,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_first_stamp_waits_out_a_few_jobs_that_settle_nothing() {
-        let jobs_until_tried = |failed, overtaken| {
-            let mut case = Case { overtaken, ..Case::default() };
+    fn a_first_stamp_waits_for_only_a_few_inconclusive_jobs() {
+        let jobs_until_stamp = |failed, inputs_changed| {
+            let mut case = Case { inputs_changed, ..Case::default() };
             (1..100).find(|_| {
                 case.record(None, failed, Instant::now());
-                case.tried
+                case.may_stamp
             })
         };
-        assert_eq!(jobs_until_tried(false, false), Some(1));
-        assert_eq!([jobs_until_tried(true, false), jobs_until_tried(false, true)], [Some(PATIENCE); 2]);
+        assert_eq!(jobs_until_stamp(false, false), Some(1));
+        assert_eq!([jobs_until_stamp(true, false), jobs_until_stamp(false, true)], [Some(MAX_INCONCLUSIVE); 2]);
     }
 }

@@ -1,4 +1,4 @@
-//! The kubelets' certificate requests, in bounded memory.
+//! A bounded cache of the kubelets' CertificateSigningRequests (CSRs).
 
 use std::collections::BTreeMap;
 
@@ -9,19 +9,19 @@ use crate::wire::SigningRequest;
 
 /// Four for each Node of the largest cluster that Kubernetes supports.
 const MAX_REQUESTS: usize = 20_000;
-/// One that is not issued only explains a refusal, and is seen again once it is.
+/// An unissued CSR only helps to explain a refusal, and the watch delivers it again once it is issued.
 const MAX_WITH_UNISSUED: usize = 1000;
 
-/// Requests by their Node's name and their own.
+/// CSRs, keyed by the Node's name and the CSR's name.
 #[derive(Default)]
 struct Kept {
     all: BTreeMap<(String, String), Request>,
-    /// An issued request found no room. It may be the rival of any other.
+    /// An issued CSR did not fit. It may compete with any of the others for the same Node name.
     is_partial: bool,
 }
 
 impl Kept {
-    /// Tells whether it found room.
+    /// Returns false if the cache is full.
     fn put(&mut self, request: Request) -> bool {
         let key = (request.node.clone(), request.name.clone());
         let limit = if request.issued { MAX_REQUESTS } else { MAX_WITH_UNISSUED };
@@ -30,8 +30,8 @@ impl Kept {
             self.all.insert(key, request);
         } else if request.issued && !std::mem::replace(&mut self.is_partial, true) {
             tracing::warn!(
-                "kubelets have over {MAX_REQUESTS} CertificateSigningRequests; no bootstrap token attests a Node until \
-                 half of them are deleted"
+                "there are more than {MAX_REQUESTS} kubelet CertificateSigningRequests, so no Node can be attested \
+                 by its bootstrap token; delete at least half of them"
             );
         }
         has_room
@@ -47,7 +47,7 @@ pub(super) struct Requests {
 }
 
 impl Requests {
-    /// Takes in an event, and returns the Nodes that it concerns.
+    /// Applies a watch event, and returns the names of the affected Nodes.
     pub(super) fn apply(&mut self, event: Event<SigningRequest>) -> Vec<String> {
         let read = |object: SigningRequest| object.facts.0;
         match (event, &mut self.current) {
@@ -74,13 +74,13 @@ impl Requests {
         self.current.is_some()
     }
 
-    /// Tells, once, that there is room again for those that were left out.
-    pub(super) fn take_wish_to_list(&mut self) -> bool {
+    /// Returns true, once, when there is room again for the CSRs that did not fit.
+    pub(super) fn should_relist(&mut self) -> bool {
         self.current.as_ref().is_some_and(|kept| kept.is_partial && kept.all.len() <= MAX_REQUESTS / 2)
             && !std::mem::replace(&mut self.is_listing, true)
     }
 
-    /// Those in this Node's name. There are none while a rival may be missing.
+    /// The CSRs for this Node name. Returns none while the cache is partial, because a competing CSR may be missing.
     pub(super) fn of<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Request> {
         let whole = self.current.iter().filter(|kept| !kept.is_partial);
         let from_here = whole.flat_map(|kept| kept.all.range((node.to_owned(), String::new())..));
@@ -107,8 +107,8 @@ mod tests {
         assert_eq!(offer(MAX_REQUESTS + 1, false).of("n").count(), MAX_WITH_UNISSUED);
         assert_eq!(offer(MAX_REQUESTS, true).of("n").count(), MAX_REQUESTS);
         let mut flooded = offer(MAX_REQUESTS + 1, true);
-        assert_eq!((flooded.of("n").count(), flooded.take_wish_to_list()), (0, false));
+        assert_eq!((flooded.of("n").count(), flooded.should_relist()), (0, false));
         flooded.current.as_mut().unwrap().all.clear();
-        assert_eq!([flooded.take_wish_to_list(), flooded.take_wish_to_list()], [true, false]);
+        assert_eq!([flooded.should_relist(), flooded.should_relist()], [true, false]);
     }
 }

@@ -1,4 +1,4 @@
-//! What attestors read: ConfigMaps, key servers and certificate requests. Each is followed only while a class needs it.
+//! The inputs of attestors: ConfigMaps, key servers and CSRs. Each is watched only while a class needs it.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -23,13 +23,13 @@ use super::{
 use crate::wire::{ConfigMap, SigningRequest};
 
 pub(super) enum Change {
-    /// Any verdict may now be another.
+    /// A CA or a key has changed, so any verdict may change.
     Trust,
-    /// The requests for these Nodes' names have changed.
+    /// The CSRs for these Node names have changed.
     Requests(Vec<String>),
 }
 
-/// A watch, and what has been kept of it.
+/// A watch and its cache.
 type Followed<K, V> = Option<(BoxStream<'static, Event<K>>, V)>;
 
 pub(super) struct Sources {
@@ -37,7 +37,7 @@ pub(super) struct Sources {
     classes: Classes,
     config_maps: Followed<ConfigMap, Cache<BTreeMap<String, String>>>,
     requests: Followed<SigningRequest, Requests>,
-    /// Dropping a set ends its one task.
+    /// Each `JoinSet` holds one task, and aborts it when dropped.
     fetchers: BTreeMap<KeyServer, (Roots, JoinSet<()>)>,
     answers: (mpsc::Sender<Answer>, mpsc::Receiver<Answer>),
     keys_wanted: watch::Sender<()>,
@@ -73,7 +73,7 @@ impl Sources {
         }
     }
 
-    /// Starts what these classes need, and stops the rest.
+    /// Starts the watches and fetchers that these classes need, and stops the others.
     pub(super) fn follow(&mut self, classes: &Classes) {
         self.classes = if attestors(classes).next().is_some() { classes.clone() } else { Classes::default() };
         let client = &self.client;
@@ -88,7 +88,7 @@ impl Sources {
         self.rebuild();
     }
 
-    /// Tells whether a value that an attestor reads has changed.
+    /// Returns true if a value that an attestor reads has changed.
     fn read_config_maps(&mut self) -> bool {
         let cache = self.config_maps.as_ref().map(|(_, cache)| cache);
         let places = attestors(&self.classes).flat_map(Attestor::config_maps);
@@ -119,10 +119,10 @@ impl Sources {
         self.verifier = Arc::new(Verifier::new(&self.classes, &self.trust));
     }
 
-    /// Loses nothing if it is cancelled.
+    /// Waits for the next change. This is cancel safe.
     pub(super) async fn next(&mut self) -> Change {
         if let Some((events, requests)) = &mut self.requests
-            && requests.take_wish_to_list()
+            && requests.should_relist()
         {
             *events = watch_requests(&self.client);
         }
@@ -156,12 +156,12 @@ impl Sources {
         attestors(&self.classes).next().is_some()
     }
 
-    /// Whether a key server has yet to give its first answer.
+    /// Whether the first response of any key server is still outstanding.
     pub(super) fn is_fetching(&self) -> bool {
         self.trust.served.len() < self.fetchers.len()
     }
 
-    /// Has the keys fetched again soon, since an issuer may have rotated them.
+    /// Fetches the keys again soon, because an issuer may have rotated them.
     pub(super) fn refresh_keys(&self) {
         self.keys_wanted.send_replace(());
     }
@@ -170,7 +170,7 @@ impl Sources {
         self.verifier.clone()
     }
 
-    /// The requests for a certificate in this Node's name.
+    /// The CSRs for this Node name.
     pub(super) fn requests<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Request> {
         self.requests.iter().flat_map(move |(_, requests)| requests.of(node))
     }

@@ -7,7 +7,7 @@ use metes_api::{CloudClass, CloudClassStatus, ConditionType, Reason};
 use metes_client::heartbeat;
 use metes_policy::{Class, Conflict, routes::NoRoutes};
 
-/// The objects whose stamps name one class, and those that it waits for.
+/// A summary of the objects whose stamps name one class, and of the objects that the class waits for.
 #[derive(Debug, Default)]
 pub(crate) struct Tally {
     pub(crate) nodes: u32,
@@ -15,11 +15,11 @@ pub(crate) struct Tally {
     pub(crate) services: u32,
     /// Whether any Node's stamp gives the class more rights than `Observe`.
     pub(crate) has_duty: bool,
-    /// The running Nodes that it and another class both have a case for, as `metes assign` names them.
+    /// The running Nodes that both this class and another match, named as for `metes assign`.
     pub(crate) contested: Vec<String>,
-    /// The running Nodes that it would see, if their stamps could be written.
+    /// The running Nodes that the class would see if their stamps could be written.
     pub(crate) unstampable: Vec<String>,
-    /// Whether it has a load balancer, or may have made one that has no owner yet.
+    /// Whether the class has a load balancer, or may have created one whose Service has no owner yet.
     pub(crate) has_load_balancer: bool,
 }
 
@@ -36,57 +36,61 @@ pub(crate) struct Observed<'a> {
     pub(crate) now: Timestamp,
 }
 
-/// A condition's reason and message, if it is true or if it is false.
-type Verdict = Result<(Reason, String), (Reason, String)>;
+/// A condition's reason and message: `Ok` if the condition is true, `Err` if it is false.
+type Assessment = Result<(Reason, String), (Reason, String)>;
 
 pub(crate) fn status(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> CloudClassStatus {
     let accepted = match &class.conflict {
-        None => Ok((Reason::Accepted, "It is in no conflict with an older class.".into())),
+        None => Ok((Reason::Accepted, "The class does not conflict with any older class.".into())),
         Some(conflict @ Conflict::Delegation { .. }) => Err((Reason::InvalidDelegation, sentence(conflict))),
         Some(conflict) => Err((Reason::IdentityConflict, sentence(conflict))),
     };
     let programmed = match (seen.guard_in_force, seen.guard_error) {
-        (true, _) => Ok((Reason::Programmed, "The guard is in force for it.".into())),
-        (false, None) => Err((Reason::Pending, "The API server is loading the guard.".into())),
+        (true, _) => Ok((Reason::Programmed, "The guard's admission policies are in force for this class.".into())),
+        (false, None) => {
+            Err((Reason::Pending, "Waiting for the API server to load the guard's admission policies.".into()))
+        }
         (false, Some(error)) => Err((Reason::WriteFailed, error.chars().take(1024).collect())),
     };
     let synced = synced(object, class, seen);
-    let ready = match [&accepted, &programmed, &synced].into_iter().find(|verdict| verdict.is_err()) {
+    let ready = match [&accepted, &programmed, &synced].into_iter().find(|assessment| assessment.is_err()) {
         Some(obstacle) if !class.is_ready() => obstacle.clone(),
-        _ => Ok((Reason::Ready, "It has been accepted, programmed and synced.".into())),
+        _ => Ok((Reason::Ready, "The class has been accepted, programmed and synced, so its CCM may run.".into())),
     };
     let routes = match &seen.routes {
-        Ok(()) => Some(Ok((Reason::RoutesAllowed, "No other class's routes can overlap with its own.".into()))),
+        Ok(()) => {
+            Some(Ok((Reason::RoutesAllowed, "The routes of this class cannot overlap with another class's.".into())))
+        }
         Err(NoRoutes::Disabled) => None,
         Err(obstacle) => Some(Err((Reason::RouteConflict, sentence(obstacle)))),
     };
 
-    let mut verdicts = vec![
+    let mut assessments = vec![
         (ConditionType::Accepted, accepted),
         (ConditionType::Programmed, programmed),
         (ConditionType::Synced, synced),
         (ConditionType::Ready, ready),
     ];
-    verdicts.extend(class.is_scoped().then(|| (ConditionType::Connected, connected(class, seen))));
-    verdicts.extend(routes.map(|verdict| (ConditionType::RoutesAllowed, verdict)));
+    assessments.extend(class.is_scoped().then(|| (ConditionType::Connected, connected(class, seen))));
+    assessments.extend(routes.map(|assessment| (ConditionType::RoutesAllowed, assessment)));
     let mut status = CloudClassStatus::default();
     (status.nodes, status.pending_nodes, status.services) =
         (seen.tally.nodes, seen.tally.pending_nodes, seen.tally.services);
     status.conditions =
-        verdicts.into_iter().map(|(kind, verdict)| condition(object, kind, verdict, seen.now)).collect();
+        assessments.into_iter().map(|(kind, assessment)| condition(object, kind, assessment, seen.now)).collect();
     status
 }
 
-/// Whether two statuses differ at most in their counts, and in which object they name as yet to be stamped.
+/// Whether two statuses differ only in their counts, or in the unstamped object that they give as an example.
 pub(crate) fn is_progress(old: &CloudClassStatus, new: &CloudClassStatus) -> bool {
-    let gist = |condition: &Condition| match condition.reason == Reason::Stamping.to_string() {
+    let comparable = |condition: &Condition| match condition.reason == Reason::Stamping.to_string() {
         true => Condition { message: String::new(), ..condition.clone() },
         false => condition.clone(),
     };
-    old.conditions.iter().map(gist).eq(new.conditions.iter().map(gist))
+    old.conditions.iter().map(comparable).eq(new.conditions.iter().map(comparable))
 }
 
-/// An error's words, begun with a capital and ended with a full stop.
+/// Formats an error as a sentence, with a capital letter and a period.
 fn sentence(error: &impl std::fmt::Display) -> String {
     let mut text = format!("{error}.");
     if let Some(first) = text.get_mut(..1) {
@@ -95,47 +99,45 @@ fn sentence(error: &impl std::fmt::Display) -> String {
     text
 }
 
-/// Whether the class is that of a `metes try` that has stopped sending heartbeats, or never began.
+/// Whether the class belongs to a `metes try` that has stopped sending heartbeats, or has never sent one.
 pub(crate) fn is_silent_trial(
     object: &CloudClass,
     class: &Class,
     heartbeat: Option<Timestamp>,
     now: Timestamp,
 ) -> bool {
-    let last_sign = heartbeat.or(class.ready_since).or(object.creation_timestamp().map(|created| created.0));
-    class.trial && last_sign.is_some_and(|time| !heartbeat::is_fresh(time, now))
+    let last_seen = heartbeat.or(class.ready_since).or(object.creation_timestamp().map(|created| created.0));
+    class.trial && last_seen.is_some_and(|time| !heartbeat::is_fresh(time, now))
 }
 
-fn connected(class: &Class, seen: &Observed<'_>) -> Verdict {
+fn connected(class: &Class, seen: &Observed<'_>) -> Assessment {
     let name = &class.name;
     if class.abandoned {
-        Err((
-            Reason::Abandoned,
-            format!("Its trial ended without cleaning up. Finish that: metes try --name {name} --cleanup -- CCM"),
-        ))
+        let fix = format!("metes try --name {name} --cleanup -- CCM");
+        Err((Reason::Abandoned, format!("The trial ended without cleaning up. To finish the cleanup, run: {fix}")))
     } else if seen.heartbeat.is_some_and(|time| heartbeat::is_fresh(time, seen.now)) {
-        Ok((Reason::Connected, "Its gateway or native CCM is running.".into()))
+        Ok((Reason::Connected, "A gateway or native CCM is running for this class.".into()))
     } else {
-        Err((
-            Reason::NoHeartbeat,
-            format!(
-                "No gateway or native CCM is running. Look at its pods (kubectl get pods -A -l metes.dev/class={name}), or start one: metes run --class {name} -- CCM"
-            ),
-        ))
+        let message = format!(
+            "No gateway or native CCM is running for this class, so nothing serves its Nodes and Services. \
+             Check its pods (kubectl get pods -A -l metes.dev/class={name}), or start the CCM: metes run \
+             --class {name} -- CCM"
+        );
+        Err((Reason::NoHeartbeat, message))
     }
 }
 
-fn synced(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> Verdict {
-    // Another class's edit, or a restart, is no news about this one.
+fn synced(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> Assessment {
+    // Once synced, stay synced. Editing another class or restarting the controller must not change this condition.
     let latched = class.is_ready()
         && object.is(ConditionType::Synced)
         && object
             .condition(ConditionType::Synced)
             .is_some_and(|it| it.observed_generation == object.metadata.generation);
     if let Some(waiting) = seen.unsynced.filter(|_| !latched) {
-        return Err((Reason::Stamping, format!("Some objects, such as {waiting}, have yet to be stamped.")));
+        return Err((Reason::Stamping, format!("The controller is still stamping objects, such as {waiting}.")));
     }
-    // Starting without one of its running Nodes would take that Node out of its load balancers and routes.
+    // A CCM that starts without one of its running Nodes would remove that Node from its load balancers and routes.
     let needs_all_nodes = seen.tally.has_load_balancer || seen.routes != Err(NoRoutes::Disabled);
     let waits = needs_all_nodes && class.is_scoped() && !class.is_ready();
     let Tally { contested, unstampable, .. } = seen.tally;
@@ -143,16 +145,17 @@ fn synced(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> Verdict {
         (Some(node), _) if waits => Err((
             Reason::Stamping,
             format!(
-                "The stamp of {node} cannot be written, and without it the CCM would take that Node out of its load \
-                 balancers and routes. `metes status` gives the cause."
+                "The controller cannot write the stamp of {node}. The CCM is kept waiting, because it would remove \
+                 that Node from its load balancers and routes. Run `metes status` to see the cause."
             ),
         )),
         _ if waits && !contested.is_empty() => Err((
             Reason::AdoptionRequired,
             format!(
-                "This class and another both match running Nodes ({} in all), and metes cannot tell whose they are. The \
-                 CCM waits, since it would take them out of its load balancers and routes. Assign each to the class that \
-                 has served it; if that is this one: metes assign {} {}",
+                "This class and another class both match running Nodes ({} in all), and metes cannot tell which \
+            CCM has served them. The CCM is kept waiting, because it would remove them from its load \
+            balancers and routes. Assign each Node to the class that has served it. If that is this class, \
+            run: metes assign {} {}"
                 contested.len(),
                 contested.iter().take(20).map(String::as_str).collect::<Vec<_>>().join(" "),
                 class.name
@@ -160,15 +163,17 @@ fn synced(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> Verdict {
         )),
         (_, Some(stuck)) => Ok((
             Reason::Synced,
-            format!("Every object has been stamped that can be. A write to {stuck} is refused; see `metes status`."),
+            format!(
+                "All objects are stamped, except where the write fails, as for {stuck}. Run `metes status` for the cause."
+            ),
         )),
-        (_, None) => Ok((Reason::Synced, "Every object has been stamped.".into())),
+        (_, None) => Ok((Reason::Synced, "All Nodes and Services are stamped.".into())),
     }
 }
 
-fn condition(object: &CloudClass, kind: ConditionType, verdict: Verdict, now: Timestamp) -> Condition {
-    let status = if verdict.is_ok() { "True" } else { "False" };
-    let (Ok((reason, message)) | Err((reason, message))) = verdict;
+fn condition(object: &CloudClass, kind: ConditionType, assessment: Assessment, now: Timestamp) -> Condition {
+    let status = if assessment.is_ok() { "True" } else { "False" };
+    let (Ok((reason, message)) | Err((reason, message))) = assessment;
     let unchanged = object.condition(kind).filter(|present| present.status == status);
     Condition {
         type_: kind.to_string(),

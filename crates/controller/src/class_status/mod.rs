@@ -1,4 +1,4 @@
-//! The writes that classes need: their finalizer and their status.
+//! Decides the next write to each CloudClass: its finalizer, its trial label or its status.
 
 mod conditions;
 
@@ -21,7 +21,7 @@ use crate::{
     writes::Write,
 };
 
-/// Whether the class could vanish at once, leaving stamps that name nothing.
+/// Whether the class still needs its finalizer. Without it, a deletion would leave stamps that name no class.
 pub(crate) fn lacks_finalizer(object: &CloudClass) -> bool {
     object.metadata.deletion_timestamp.is_none() && !has_finalizer(object)
 }
@@ -104,7 +104,7 @@ impl<'a> Survey<'a> {
             finalizers.push(keys::CLASS_FINALIZER.into());
             return Some(Write::ClassFinalizers { name, finalizers });
         }
-        // Until the resync that its deletion began has ended, a stamp for it may still be on its way.
+        // Deleting a class starts a resync. Until that ends, a stamp that names the class may still be in flight.
         let in_use = tally.has_duty || tally.nodes > 0 || tally.services > 0;
         if class.terminating && has_finalizer(object) && !in_use && self.unsynced.is_none() {
             finalizers.retain(|name| name != keys::CLASS_FINALIZER);
@@ -115,7 +115,7 @@ impl<'a> Survey<'a> {
             return Some(Write::AbandonTrial { name });
         }
 
-        // Before the first report, a restart would show every class as not programmed.
+        // Wait for the guard's first report, or a restart would briefly show every class as not Programmed.
         let report = self.report.as_ref()?;
         let seen = Observed {
             tally,

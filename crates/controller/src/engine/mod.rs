@@ -1,4 +1,4 @@
-//! The controller's one loop: watch events in, conditional writes out.
+//! The controller's main loop. It turns watch events into conditional writes.
 
 mod stamping;
 
@@ -27,7 +27,7 @@ use stamping::{Lanes, Sent};
 use tokio::{sync::watch, task::JoinSet, time::Instant};
 
 use crate::{
-    attestation::{Attestations, News},
+    attestation::{Attestations, Update},
     class_status::{Survey, guarded, lacks_finalizer},
     guard::{Guarded, reconcile::Report},
     metrics::Metrics,
@@ -35,14 +35,14 @@ use crate::{
     writes::{Outcome, Write},
 };
 
-/// Classes from one file arrive moments apart. Deciding in between would settle, for good, Nodes that tie.
+/// Classes from one file arrive moments apart. Deciding in between would give the first one Nodes that both match.
 const NEW_CLASS_PAUSE: Duration = Duration::from_millis(300);
-/// How long a change of counts may wait to be written, so that a thousand joins are not a thousand status writes.
+/// How long changed counts may wait to be written, so that a thousand joins do not cause a thousand status writes.
 const COUNT_DELAY: Duration = Duration::from_secs(1);
-/// How many classes have only their progress written in that time. Each write's own event leads to another look, so
-/// without a limit such writes would follow one another for as long as objects change, and crowd out the stamps.
+/// How many classes get a progress-only status write per [`COUNT_DELAY`]. Each write's own event triggers another
+/// reconcile, so without a limit these writes would crowd out the stamps while objects keep changing.
 const PROGRESS_WRITES: usize = 5;
-/// How often statuses are looked at with no event, for heartbeats that have stopped.
+/// How often statuses are reconciled without an event, to notice heartbeats that have stopped.
 const SURVEY_PERIOD: Duration = Duration::from_secs(5);
 
 pub(crate) struct Wiring {
@@ -67,7 +67,7 @@ pub(crate) struct Engine {
     wiring: Wiring,
     class_objects: Cache<CloudClass>,
     classes: Classes,
-    /// The version of each class that has been written to.
+    /// For each class, the resourceVersion that the last write was based on.
     class_writes: BTreeMap<String, String>,
     unwritable_classes: BTreeSet<String>,
     namespaces: Cache<Labels>,
@@ -78,7 +78,7 @@ pub(crate) struct Engine {
     lanes: Lanes,
     paused_until: Option<Instant>,
     survey_at: Instant,
-    /// When progress may next be written, and how often it has been.
+    /// When progress may next be written, and how many rounds of it have been written.
     progress: (Instant, usize),
 }
 
@@ -116,7 +116,7 @@ impl Engine {
             self.wiring.ready.send_replace(listed);
             let active = listed && self.wiring.leadership.is_held();
             if active && !was_active {
-                // Another leader may have acted since the verdicts were reached.
+                // Another leader may have acted since these verdicts were reached.
                 self.attestations.reopen_all();
                 self.objects.resync_all();
                 self.survey_within(Duration::ZERO);
@@ -141,20 +141,20 @@ impl Engine {
                 Some(event) = classes.next() => self.on_class(event),
                 Some(event) = namespaces.next() => {
                     for name in self.namespaces.apply(event, |namespace| namespace.facts.labels) {
-                        self.objects.recheck_namespace(&name);
+                        self.objects.requeue_namespace(&name);
                     }
                 }
                 Some(event) = nodes.next() => {
                     if let Event::InitApply(node) | Event::Apply(node) = &event
                         && self.attestations.on_node(&node.metadata, &node.facts)
                     {
-                        self.objects.recheck(ownership::key(&node.metadata));
+                        self.objects.requeue(ownership::key(&node.metadata));
                     }
                     if self.objects.on_node(event) {
                         self.survey_within(COUNT_DELAY);
                     }
                 }
-                news = self.attestations.next() => self.on_attestation(news),
+                update = self.attestations.next() => self.on_attestation(update),
                 Some(event) = services.next() => {
                     if self.objects.on_service(event) {
                         self.survey_within(COUNT_DELAY);
@@ -196,7 +196,7 @@ impl Engine {
         self.heartbeats.get(&keys::heartbeat_lease(class))
     }
 
-    /// Has every object looked at again if anything has changed that the decisions read of the classes.
+    /// Rebuilds the classes, and resyncs every object if anything that ownership depends on has changed.
     fn read_classes(&mut self) {
         if !self.class_objects.is_listed() {
             return;
@@ -228,17 +228,17 @@ impl Engine {
         self.survey_within(Duration::ZERO);
     }
 
-    fn on_attestation(&mut self, news: News) {
-        let Some((key, verdict)) = self.attestations.take_in(news, &self.objects) else { return };
+    fn on_attestation(&mut self, update: Update) {
+        let Some((key, verdict)) = self.attestations.apply(update, &self.objects) else { return };
         if let (Some(verdict), Some(entry)) = (verdict, self.objects.get_mut(&key))
-            && matches!(&entry.object, Object::Node(node) if plan::is_news(&verdict, node, &self.classes))
+            && matches!(&entry.object, Object::Node(node) if plan::should_record(&verdict, node, &self.classes))
         {
             let finding = verdict.finding();
             tracing::info!(node = &*key, reason = finding.reason, "{}", finding.message);
             self.wiring.metrics.count(&verdict);
             self.wiring.events.record(entry.subject(), finding, "");
         }
-        self.objects.recheck(key);
+        self.objects.requeue(key);
     }
 
     fn on_timer(&mut self) {
@@ -257,7 +257,7 @@ impl Engine {
         }
     }
 
-    /// The object's kind, owner and state, as `metes status` gives them.
+    /// The object's kind, owner and state, as `metes status` shows them.
     fn state_of(&self, object: &Object) -> Option<(&'static str, Option<ClassName>, &'static str)> {
         match object {
             Object::Node(node) => {
@@ -266,13 +266,8 @@ impl Engine {
             }
             Object::Service(it) => {
                 let namespace = self.namespaces.get(&it.namespace).filter(|_| it.is_relevant())?;
-                let decide = || {
-                    service::decide(it, namespace, &self.classes).unless_copy(
-                        it,
-                        &self.classes,
-                        self.objects.services(),
-                    )
-                };
+                let (classes, services) = (&self.classes, self.objects.services());
+                let decide = || service::decide(it, namespace, classes).unless_copy(it, classes, services);
                 Some(("Service", it.stamp.as_ref().map(|stamp| stamp.owner.clone()), it.state_name(decide)))
             }
         }
@@ -311,7 +306,7 @@ impl Engine {
                 self.unwritable_classes.remove(&name);
                 return;
             }
-            Outcome::Overtaken(_) => {}
+            Outcome::Conflict(_) => {}
             Outcome::Refused(error) | Outcome::Failed(error) => {
                 tracing::warn!(class = name, error, "cannot update the CloudClass, and will retry");
                 self.wiring.metrics.write_errors.inc();
@@ -322,7 +317,7 @@ impl Engine {
         self.survey_within(COUNT_DELAY);
     }
 
-    /// Whether a class is about to get its finalizer. One whose write is refused must not hold up every other's objects.
+    /// Whether stamping must wait for a class's finalizer. A class whose write is refused must not block the others.
     fn awaits_finalizer(&self) -> bool {
         self.class_objects.values().any(|it| lacks_finalizer(it) && !self.unwritable_classes.contains(&it.name_any()))
     }

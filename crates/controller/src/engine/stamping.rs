@@ -1,4 +1,4 @@
-//! The engine's look at one Node or Service, and what follows from its write.
+//! Reconciles one Node or Service, and handles the result of the write.
 
 use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
@@ -15,19 +15,19 @@ use super::{Engine, Finished};
 use crate::{
     WRITE_REFUSED,
     ownership::{
-        Entry, Key, Kind, Object, Sequel,
-        plan::{self, Context, Plan, Step},
+        Entry, Key, Kind, NextAction, Object,
+        plan::{self, Plan, Step},
     },
     writes::{Outcome, Write},
 };
 
-/// Objects to look at before the loop reads its watches again.
+/// How many objects are reconciled before the loop reads its watches again.
 const BATCH: usize = 128;
-/// How many writes may be under way in each lane.
+/// How many writes may be in flight in each lane.
 const CONCURRENT_WRITES: usize = 16;
-/// How long a write that hangs waits for room in its lane.
+/// How long the retry of a hanging write is requeued for when its lane is full.
 const LANE_WAIT: Duration = Duration::from_secs(5);
-/// Events expire after an hour, so a refusal that lasts is recorded again.
+/// Events expire after an hour, so a lasting refusal is recorded again this often.
 const REFUSAL_PERIOD_SECONDS: i64 = 1800;
 
 /// Writes in one lane never wait for those in another.
@@ -39,19 +39,12 @@ enum Lane {
     Hanging,
 }
 
-/// How many writes are under way in each lane.
-#[derive(Default)]
-pub(super) struct Lanes([usize; 3]);
+/// How many writes are in flight, by [`Lane`].
+pub(super) type Lanes = [usize; 3];
 
 impl Lane {
     fn of(kind: Kind) -> Self {
         if kind == Kind::Node { Self::Nodes } else { Self::Services }
-    }
-}
-
-impl Lanes {
-    fn has_room(&self, lane: Lane) -> bool {
-        self.0[lane as usize] < CONCURRENT_WRITES
     }
 }
 
@@ -68,10 +61,14 @@ pub(super) struct Sent {
 }
 
 impl Engine {
-    /// The kind of object to look at next: one that has work, and room for a write.
+    /// The kind of object to reconcile next: one with queued objects and with room for a write.
     pub(super) fn next_kind(&self) -> Option<Kind> {
-        let is_due = |kind: &Kind| self.objects.has_work(*kind) && self.lanes.has_room(Lane::of(*kind));
+        let is_due = |kind: &Kind| self.objects.has_work(*kind) && self.has_room(Lane::of(*kind));
         [Kind::Node, Kind::Service].into_iter().find(is_due)
+    }
+
+    fn has_room(&self, lane: Lane) -> bool {
+        self.lanes[lane as usize] < CONCURRENT_WRITES
     }
 
     pub(super) fn stamp_batch(&mut self) {
@@ -83,7 +80,7 @@ impl Engine {
         }
     }
 
-    /// `None` if the object waits for something that will bring it back.
+    /// `None` if the Node waits for its attestation, which will requeue it.
     fn plan(&self, entry: &Entry) -> Option<Plan> {
         let (waited, now) = (entry.waiting_since.map(|since| since.elapsed()), Timestamp::now());
         Some(match &entry.object {
@@ -94,10 +91,12 @@ impl Engine {
             Object::Service(service) => match self.namespaces.get(&service.namespace) {
                 Some(namespace) => {
                     let (earlier, services) = (entry.earlier.as_deref(), self.objects.services());
-                    plan::for_service(service, Context { namespace, earlier, waited, services }, &self.classes, now)
+                    plan::for_service(service, namespace, earlier, waited, services, &self.classes, now)
                 }
-                // A new namespace's own event brings it back. One that was removed by force must not hold up a class.
-                None => Plan { step: Step::Rest(None), owner: None, contenders: Box::default(), look_again: None },
+                // A new Namespace's own event requeues the Service. A force-deleted Namespace must not block a class.
+                None => {
+                    Plan { step: Step::UpToDate(None), owner: None, contenders: Box::default(), requeue_after: None }
+                }
             },
         })
     }
@@ -107,12 +106,12 @@ impl Engine {
         let Some(entry) = self.objects.get_mut(&key) else { return };
         match plan.step {
             Step::Write(write, event) => self.send(key, write, event, plan.owner, plan.contenders),
-            Step::Rest(warning) => {
-                entry.attempts.rest();
+            Step::UpToDate(warning) => {
+                entry.attempts.reset();
                 entry.earlier = None;
                 self.settle(&key, plan.contenders, warning, "");
-                if let Some(wait) = plan.look_again {
-                    self.objects.recheck_after(key, wait);
+                if let Some(wait) = plan.requeue_after {
+                    self.objects.requeue_after(key, wait);
                 }
             }
         }
@@ -133,8 +132,8 @@ impl Engine {
             if self.objects.settle(&key) {
                 self.survey_within(Duration::ZERO);
             }
-            if !self.lanes.has_room(lane) {
-                return self.objects.recheck_after(key, LANE_WAIT);
+            if !self.has_room(lane) {
+                return self.objects.requeue_after(key, LANE_WAIT);
             }
         }
         let Some(entry) = self.objects.get_mut(&key) else { return };
@@ -145,7 +144,7 @@ impl Engine {
         let found = (!is_reminder).then(|| stable_hash(&format!("{:?}", entry.object)) as u32);
         entry.attempts.begin(found, Timestamp::now());
         entry.written = true;
-        self.lanes.0[lane as usize] += 1;
+        self.lanes[lane as usize] += 1;
 
         let event = event.filter(|_| !entry.attempts.is_stuck).map(|finding| (entry.subject(), finding));
         let sent = Sent { lane, at: Instant::now(), key, version: entry.version.clone(), event, owner, contenders };
@@ -160,10 +159,10 @@ impl Engine {
         });
     }
 
-    /// Notes that no class need wait for the object's write, and records `warning` once for each `occasion`.
+    /// Marks the object as synced, so that no class waits for it. Records `warning` once for each `occasion`.
     fn settle(&mut self, key: &str, contenders: Box<[ClassName]>, warning: Option<Finding>, occasion: &str) {
         let Some(entry) = self.objects.get_mut(key) else { return };
-        // Not before: a class that started while the stamp was on its way would have a partial view.
+        // Update this only now. A class that became Ready while the stamp was in flight would have a partial view.
         entry.contenders = contenders;
         let hash = |it: &Finding| BuildHasherDefault::<DefaultHasher>::new().hash_one((&it.message, occasion)) as u32;
         if std::mem::replace(&mut entry.warned, warning.as_ref().map(hash)) != entry.warned
@@ -179,7 +178,7 @@ impl Engine {
     pub(super) fn on_object_written(&mut self, sent: Sent, outcome: Outcome) {
         let Sent { lane, at, key, version, event, owner, contenders } = sent;
         let (class, (node, service)) = (owner.as_ref().map(ClassName::as_str), node_or_service(&key));
-        self.lanes.0[lane as usize] -= 1;
+        self.lanes[lane as usize] -= 1;
         if let (Outcome::Stored(addresses), Some((subject, mut finding))) = (&outcome, event) {
             if !addresses.is_empty() {
                 finding.message += &format!(" Its address is {}.", list(addresses));
@@ -190,25 +189,21 @@ impl Engine {
         let Some(entry) = self.objects.get_mut(&key) else { return };
         let was_stored = matches!(outcome, Outcome::Stored(_));
         let (error, wait) = match entry.attempts.end(outcome, at.elapsed(), entry.version != version) {
-            Sequel::Await => return,
-            Sequel::Recheck(wait) => return self.objects.recheck_after(key, wait),
-            Sequel::Retry { cause, wait } => (cause, wait),
+            NextAction::Await => return,
+            NextAction::Requeue(wait) => return self.objects.requeue_after(key, wait),
+            NextAction::Retry { cause, wait } => (cause, wait),
         };
-        // A write that is undone brings an event, which would lead to the next write at once.
+        // Undoing a write causes an event, which would otherwise trigger the next write at once.
         entry.backing_off |= was_stored;
         tracing::warn!(class, node, service, error, "cannot write the stamp, and will retry");
         self.wiring.metrics.write_errors.inc();
         if entry.attempts.is_stuck {
             let error: String = error.chars().take(700).collect();
-            let message = format!("The controller cannot stamp this object, and keeps trying. The cause: {error}");
+            let message = format!("The metes controller cannot write this object's stamp, and will retry: {error}");
             let occasion = (Timestamp::now().as_second() / REFUSAL_PERIOD_SECONDS).to_string();
-            self.settle(
-                &key,
-                contenders,
-                Some(Finding { reason: WRITE_REFUSED, message, needs_attention: true }),
-                &occasion,
-            );
+            let warning = Finding { reason: WRITE_REFUSED, message, needs_attention: true };
+            self.settle(&key, contenders, Some(warning), &occasion);
         }
-        self.objects.recheck_after(key, wait);
+        self.objects.requeue_after(key, wait);
     }
 }

@@ -1,4 +1,4 @@
-//! What a class's gateway needs beyond its CCM's own rights: a few reads, and three Leases that are its alone.
+//! The RBAC objects and the three Leases that a class's gateway needs in addition to its CCM's own permissions.
 
 use metes_api::keys;
 use serde_json::{Value, json};
@@ -7,14 +7,14 @@ use super::Guarded;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
-/// The objects to keep for `class`. The Leases are made here because RBAC cannot limit `create` to a name.
+/// The objects to maintain for `class`. The controller creates the Leases, because RBAC cannot limit `create` by name.
 pub(crate) fn objects(class: &Guarded) -> Vec<Value> {
     if !class.scoped {
         return Vec::new();
     }
     let role = format!("{}:{}", keys::GATEWAY_ROLE, class.name);
     let leases = [keys::heartbeat_lease, keys::deletions_lease, keys::leader_lease].map(|name| name(&class.name));
-    // With an owner reference, a foreground deletion of the class would take them, and its delete budget, while it works.
+    // No owner reference: a foreground deletion of the class would remove these, and the delete budget, too early.
     let metadata = |name: &str, namespace: Option<&str>| json!({"name": name, "namespace": namespace, "labels": {keys::CLASS: class.name}});
     let subjects: Vec<_> =
         class.identities.iter().map(|user| json!({"apiGroup": RBAC, "kind": "User", "name": user})).collect();

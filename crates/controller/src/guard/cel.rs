@@ -1,11 +1,11 @@
-//! Writing CEL. Users' text reaches an expression only through [`string`].
+//! Helpers that generate CEL. Text from users must reach an expression only through [`string`].
 
 use serde_json::{Value, json};
 
 /// The API user who makes the request.
 pub(super) const USER: &str = "request.userInfo.?username.orValue('')";
 
-/// A string literal that holds `text`, whatever is in it.
+/// Quotes `text` as a CEL string literal, escaping whatever needs it.
 pub(super) fn string(text: &str) -> String {
     let mut literal = String::from('"');
     for character in text.chars() {
@@ -53,10 +53,10 @@ pub(super) fn changed_keys(old: &str, new: &str) -> String {
     format!("{old}.filter(key, !(key in {new})) + {new}.filter(key, !(key in {old}) || {old}[key] != {new}[key])")
 }
 
-/// `expression`, reading its variables without their declared types.
+/// Rewrites `expression` so that it reads its variables without their declared types.
 ///
-/// Before Kubernetes 1.34, each evaluation looks those up in a map that all policies share. If a policy is compiled at that
-/// moment, the API server crashes.
+/// Before Kubernetes 1.34, each evaluation looks the types up in a map that all policies share. If a policy is compiled
+/// at that moment, the API server crashes.
 pub(super) fn untyped(expression: &str) -> String {
     let mut escaped = false;
     let is_delimiter = |character| {
@@ -74,12 +74,12 @@ pub(super) fn untyped(expression: &str) -> String {
 
 const HOLE: char = '\0';
 
-/// A place in a message that the API server fills with the value of `expression`.
+/// A placeholder in a message, which the API server fills with the value of `expression`.
 pub(super) fn hole(expression: &str) -> String {
     format!("{HOLE}{expression}{HOLE}")
 }
 
-/// A rule that refuses a request unless `expression` holds. `message` is metes' own words, with [`hole`]s.
+/// A validation that refuses a request unless `expression` holds. `message` may have [`hole`]s, but no user text.
 pub(super) fn rule(expression: &str, message: &str) -> Value {
     let parts = message.split(HOLE).enumerate();
     let parts: Vec<_> =
@@ -87,8 +87,8 @@ pub(super) fn rule(expression: &str, message: &str) -> Value {
     json!({
         "expression": untyped(expression),
         "messageExpression": untyped(&parts.join(" + ")),
-        "message": "metes: this write is beyond the rights of the CCM's class",
-        // The default is 422, which reads as a fault in the object.
+        "message": "metes: the CCM's class does not have the right to make this write",
+        // The default is 422, which would suggest that the object is invalid.
         "reason": "Forbidden",
     })
 }

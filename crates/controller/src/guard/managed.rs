@@ -1,4 +1,4 @@
-//! Reads and writes the objects that the controller keeps: the guard, and the gateways' rights.
+//! Reads and writes the objects that the controller manages: the guard's policies, and the gateways' RBAC and Leases.
 
 use k8s_openapi::api::{
     admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding},
@@ -16,11 +16,11 @@ use serde_json::Value;
 pub(crate) struct Kind {
     pub(crate) name: String,
     api: Api<DynamicObject>,
-    /// To see that something has changed.
+    /// For a metadata-only watch that detects changes.
     pub(crate) metadata: Api<PartialObjectMeta<DynamicObject>>,
 }
 
-/// A request for a kept object that has failed.
+/// A failed request for a managed object.
 pub(crate) struct Failure {
     /// What could not be done, such as `write the Role metes:gateway:aws`.
     pub(crate) attempt: String,
@@ -64,7 +64,7 @@ impl Kinds {
     }
 }
 
-/// Deletes the gateways' rights, and then the guard. No controller may be running.
+/// Deletes the gateways' RBAC and Leases, and then the guard. The controller must not be running.
 pub async fn remove_managed(client: &Client) -> kube::Result<()> {
     let kinds = Kinds::new(client);
     for kind in kinds.all().rev() {
@@ -87,9 +87,9 @@ impl Kind {
         Ok(list.items.unwrap_or_default())
     }
 
-    /// Makes the kept objects of this kind exactly `wanted`, but deletes none that `is_spared`.
+    /// Makes the managed objects of this kind match `wanted`, but deletes no object for which `is_spared` is true.
     ///
-    /// A write that the API server refuses does not hold up the others. The first refusal is returned at the end.
+    /// A write that the API server refuses does not block the others. The first refusal is returned at the end.
     pub(crate) async fn converge(
         &self,
         wanted: impl Iterator<Item = &Value>,
@@ -116,7 +116,7 @@ impl Kind {
         outcome
     }
 
-    /// Stores `object` unless it is stored already. One that was not `listed` may only have lost its label.
+    /// Creates or updates `object` if needed. An object that was not `listed` may exist and only have lost its label.
     async fn write(&self, object: &Value, listed: Option<DynamicObject>) -> kube::Result<()> {
         let mut object: DynamicObject = serde_json::from_value(object.clone()).map_err(kube::Error::SerdeError)?;
         object.labels_mut().insert(keys::MANAGED_BY.0.into(), keys::MANAGED_BY.1.into());

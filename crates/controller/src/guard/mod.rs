@@ -1,7 +1,7 @@
-//! The guard: admission policies that hold each CCM to its rights, inside the API server.
+//! The guard: admission policies that restrict each CCM to its rights, inside the API server.
 //!
-//! Identities and patterns are literals in the CEL. A parameter object per class would make every kubelet's write pay
-//! for every class, and one unreadable parameter would block them all.
+//! Identities and patterns are literals in the CEL. With a parameter object per class, every kubelet's write would be
+//! evaluated once per class, and one unreadable parameter would block all of those writes.
 
 mod access;
 mod cel;
@@ -21,11 +21,11 @@ pub use policy::Policy;
 use policy::{Probe, Rules};
 use size::check_size;
 
-/// What the guard, and the gateway's rights, take from one class. Any other edit leaves it `Programmed`.
+/// The fields of a class that the guard and the gateway's RBAC depend on. Other edits leave the class `Programmed`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Guarded {
     pub(crate) name: ClassName,
-    /// A class that is made anew must be proved anew.
+    /// A class that is recreated must be probed again.
     pub(crate) uid: String,
     pub(crate) identities: Vec<String>,
     pub(crate) scoped: bool,
@@ -33,7 +33,7 @@ pub(crate) struct Guarded {
     enforcement: Enforcement,
     provider_ids: Vec<Pattern>,
     annotation_prefixes: Vec<String>,
-    /// If it may initialise unstamped Nodes: the provider that they may ask for, beside its name.
+    /// Set if the class may initialize unstamped Nodes: the provider name by which a Node may also ask for the class.
     initialises_unstamped: Option<String>,
     serves_unstamped: bool,
 }
@@ -56,31 +56,32 @@ impl Guarded {
     }
 }
 
-/// The policies for Nodes and for Services, and two more that only warn if a class asks for that.
+/// The policies for Nodes and for Services, plus two warn-only policies if any class is in `Audit` mode.
 pub(crate) fn policies(classes: &[Guarded]) -> Vec<Policy> {
     let audits = classes.iter().any(|class| class.enforcement == Enforcement::Audit);
     let modes = [(Enforcement::Enforce, keys::GUARD_POLICIES)]
         .into_iter()
         .chain(audits.then_some((Enforcement::Audit, keys::AUDIT_POLICIES)));
     let for_mode = |(mode, [for_nodes, for_services]): (Enforcement, [&str; 2])| {
-        let judged: Vec<_> = classes.iter().filter(|class| class.enforcement == mode).collect();
-        let users: Vec<_> = judged
+        let covered: Vec<_> = classes.iter().filter(|class| class.enforcement == mode).collect();
+        let users: Vec<_> = covered
             .iter()
             .flat_map(|class| class.identities.iter().map(|user| (user.as_str(), class.name.as_str())))
             .collect();
-        // kube-controller-manager deletes Services with their namespace.
+        // Shared identities are exempt for Services, because kube-controller-manager deletes those with their
+        // namespace.
         let unshared: Vec<_> =
             users.iter().copied().filter(|(user, _)| !keys::SHARED_IDENTITIES.contains(user)).collect();
         [
             for_classes(for_nodes, Probe::Node, mode, &users, nodes::rules(classes)),
             for_classes(for_services, Probe::Service, mode, &unshared, services::rules(classes)),
         ]
-        .map(|policy| policy.with_record(&judged))
+        .map(|policy| policy.with_record(&covered))
     };
     modes.flat_map(for_mode).collect()
 }
 
-/// Whether the API server applies both of the guard's policies, whichever classes they are for.
+/// Whether the API server enforces both of the guard's policies, at any revision.
 pub async fn is_in_force(client: &kube::Client) -> bool {
     for policy in policies(&[]) {
         if !policy.has_any_revision_in_force(client).await {
@@ -94,7 +95,7 @@ pub async fn is_in_force(client: &kube::Client) -> bool {
 fn for_classes(name: &str, probe: Probe, mode: Enforcement, users: &[(&str, &str)], mut rules: Rules) -> Policy {
     let common = [
         ("class", cel::lookup(users.iter().copied(), cel::USER)),
-        // With both set to the one object there is, a creation or deletion changes no field.
+        // On a create or a delete, both are set to the one object that exists, so no field appears changed.
         ("old", "dyn(oldObject == null ? object : oldObject)".into()),
         ("new", "dyn(object == null ? oldObject : object)".into()),
         ("oldLabels", "variables.old.metadata.?labels.orValue({})".into()),
@@ -104,7 +105,7 @@ fn for_classes(name: &str, probe: Probe, mode: Enforcement, users: &[(&str, &str
     Policy::new(name, probe, mode, &users.iter().map(|(user, _)| *user).collect::<Vec<_>>(), rules)
 }
 
-/// Whether the request's class is one of those that `holds`.
+/// A CEL expression for whether the request's class is one for which `holds` is true.
 fn class_is(classes: &[Guarded], holds: impl Fn(&Guarded) -> bool) -> String {
     format!(
         "variables.class in {}",

@@ -114,7 +114,7 @@ fn validations(classes: &[Guarded]) -> Vec<Value> {
     };
     let row = |(action, _): &(Action, _)| {
         let exempt = if action.is_ccm_only() { "" } else { "variables.shared || " };
-        // The grant comes first: for an owner it is cheap, and spares the comparison.
+        // Check the grant first: it is cheap for an owner, and short-circuits the comparison.
         refusing(&format!("{exempt}{} || !({})", granted(*action), does(*action)), Cause::Lacks(*action))
     };
     let fit = |class: &str| {
@@ -164,7 +164,7 @@ fn does(action: Action) -> String {
     match action {
         Action::Create => "request.operation == 'CREATE'".into(),
         Action::Delete => "request.operation == 'DELETE'".into(),
-        // Dropping the stamp's condition forges nothing, and any write that replaces the list of conditions does it.
+        // Removing the stamp's condition is allowed. It forges nothing, and any write that replaces the list does it.
         Action::Restamp => format!(
             "variables.changedStamp.exists(key, !(key == '{CLAIMED_BY}' && variables.claims)) || \
              variables.oldAnnotations[?'{EVIDENCE}'] != variables.newAnnotations[?'{EVIDENCE}'] || \
@@ -197,8 +197,8 @@ fn does(action: Action) -> String {
     }
 }
 
-// The fields that are judged above, or that the API server changes by itself. A change to any other field counts as
-// describing the Node, so a field that a later Kubernetes adds is guarded from its first day.
+// The fields that are checked above, or that the API server changes by itself. A change to any other field counts as
+// `Describe`, so a field that a later Kubernetes adds is guarded too.
 const KNOWN_METADATA: [&str; 5] = ["labels", "annotations", "generation", "managedFields", "resourceVersion"];
 const KNOWN_SPEC: [&str; 4] = ["providerID", "taints", "podCIDR", "podCIDRs"];
 const KNOWN_STATUS: [&str; 1] = ["conditions"];

@@ -1,4 +1,4 @@
-//! One admission policy with its binding, and the dry run that shows it to be in force.
+//! One admission policy with its binding, and the probe: a dry-run request that shows the policy to be in force.
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
@@ -23,7 +23,7 @@ const IN_FORCE: &str = "metes: this policy is in force";
 /// The Service that every cluster has, in the namespace `default`.
 const API_SERVICE: &str = "kubernetes";
 
-/// What a policy judges, and so what its probe writes.
+/// The kind of object that a policy checks, and that its probe therefore writes.
 #[derive(Clone, Copy)]
 pub(super) enum Probe {
     Node,
@@ -44,10 +44,10 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// A policy that applies `rules` to the writes of `users`, and lets everybody else through at once.
+    /// A policy that applies `rules` to the writes of `users`, and skips all other users' requests.
     pub(super) fn new(name: &str, probe: Probe, mode: Enforcement, users: &[&str], rules: Rules) -> Self {
         let probe_name = format!("probe-{}", name.replace('.', "-"));
-        // A match condition that fails would refuse everybody, so every field that can be absent is optional.
+        // An error in a match condition would refuse everybody, so every field that can be absent is read as optional.
         let is_named = |name: &str| format!("request.?name.orValue('') == '{name}'");
         let target = match probe {
             Probe::Node => is_named(&probe_name),
@@ -73,7 +73,7 @@ impl Policy {
             [cel::rule(&format!("!({is_probe})"), &proof)].into_iter().chain(rules.validations).collect();
 
         let resource = if let Probe::Node = probe { "nodes" } else { "services" };
-        // Defaults are spelt out, so that what the API server stores compares equal.
+        // Defaults are spelled out, so that what the API server stores compares equal.
         let constraints = json!({
             "matchPolicy": "Equivalent",
             "namespaceSelector": {},
@@ -110,7 +110,7 @@ impl Policy {
         self.objects[0]["metadata"]["name"].as_str().unwrap_or_default()
     }
 
-    /// What the API server says to the probe once exactly this revision is in force.
+    /// The message with which the API server refuses the probe once exactly this revision is in force.
     pub(crate) fn proof(&self) -> &str {
         let literal = self.objects[0]["spec"]["validations"][0]["messageExpression"].as_str();
         literal.map_or(IN_FORCE, |literal| literal.trim_matches('"'))
@@ -126,13 +126,13 @@ impl Policy {
         match self.probe {
             Probe::Node => vec![create("nodes", json!({"metadata": {"name": name}}))],
             Probe::Service => {
-                // Mutating webhooks come before policies. One for new Services is common, and may be down until the
-                // CCM has initialised a Node for its pod. Hardly any webhook looks at a Service's status.
+                // Mutating webhooks run before policies. A webhook for new Services is common, and may be down until
+                // the CCM has initialized a Node for its pod. Hardly any webhook matches a Service's status.
                 let path =
                     format!("/api/v1/namespaces/default/services/{API_SERVICE}/status?dryRun=All&fieldManager={name}");
                 let patch = Request::patch(path).header("content-type", "application/merge-patch+json");
-                // The guard of release 0.1 knows only the creation. This type needs no cluster IP, so a full service
-                // range does not fail the probe.
+                // The guard of release 0.1 recognizes only the create probe. An ExternalName Service needs no cluster
+                // IP, so a full service range does not fail the probe.
                 let spec = json!({"type": "ExternalName", "externalName": "probe.invalid"});
                 let service = json!({"metadata": {"name": name}, "spec": spec});
                 vec![patch.body("{}".into()), create(&format!("namespaces/{}/services", keys::NAMESPACE), service)]
@@ -140,7 +140,7 @@ impl Policy {
         }
     }
 
-    /// Whether the API server says `words` to one of the probes. If not, the error has its answers.
+    /// Succeeds if the response to any probe contains `words`. Otherwise the error lists the responses.
     async fn answers_with(&self, client: &Client, words: &str) -> Result<(), String> {
         let mut answers = Vec::new();
         for probe in self.probes() {
@@ -154,7 +154,7 @@ impl Policy {
         Err(answers.join("; "))
     }
 
-    /// Whether the API server applies a policy of this name, whatever is in it.
+    /// Whether the API server enforces any revision of this policy.
     pub async fn has_any_revision_in_force(&self, client: &Client) -> bool {
         self.answers_with(client, IN_FORCE).await.is_ok()
     }
@@ -166,14 +166,14 @@ impl Policy {
             if Instant::now() >= deadline {
                 // The API server reports only the first policy or webhook that refuses.
                 let is_refused = answer.contains("ValidatingAdmissionPolicy '") || answer.contains("webhook \"");
-                let fix = match is_refused && !answer.contains(IN_FORCE) {
-                    true => format!(
-                        "let the dry-run creation of {} pass the policy or webhook that refuses it.",
-                        self.probe_name
-                    ),
-                    false => "is the ValidatingAdmissionPolicy admission plugin on?".into(),
+                let fix = if is_refused && !answer.contains(IN_FORCE) {
+                    format!("Another policy or webhook refuses the dry-run creation of {}; allow it.", self.probe_name)
+                } else {
+                    "Check that the ValidatingAdmissionPolicy admission plugin is enabled.".into()
                 };
-                return Err(format!("the policy is not in force; {fix} Its probe got: {answer}"));
+                return Err(format!(
+                    "the policy is not in force. {fix} The response to its dry-run probe was: {answer}"
+                ));
             }
             tokio::time::sleep(backoff(0)).await;
         }
@@ -181,11 +181,11 @@ impl Policy {
     }
 }
 
-/// The API server's message and its warnings about a probe.
+/// Sends a probe, and returns the API server's message and warnings.
 async fn send(client: &Client, probe: http::Result<Request<Vec<u8>>>) -> kube::Result<String> {
     let (head, body) = client.send(probe.map_err(kube::Error::HttpError)?.map(Into::into)).await?.into_parts();
     let body: Value = serde_json::from_slice(&body.collect().await?.to_bytes()).unwrap_or_default();
     let warnings = head.headers.get_all("warning").into_iter().filter_map(|warning| warning.to_str().ok());
-    let message = body["message"].as_str().unwrap_or("it was let through");
+    let message = body["message"].as_str().unwrap_or("the request was allowed");
     Ok([message].into_iter().chain(warnings).collect::<Vec<_>>().join("; "))
 }

@@ -13,13 +13,13 @@ pub fn name(identity: &str) -> String {
     format!("{:016x}{}", metes_policy::stable_hash(identity), metes_api::keys::PROTECT_POLICY_SUFFIX)
 }
 
-/// The policy after which `identity` can delete only Nodes whose providerID fits one of `patterns`.
+/// A policy that lets `identity` delete only Nodes whose providerID matches one of `patterns`.
 pub fn policy(identity: &str, patterns: &[Pattern]) -> Policy {
     let id = "variables.providerID";
     let allowed =
         format!("request.operation != 'DELETE' || ({id} != '' && {id}.matches({}))", string(&pattern::regex(patterns)));
     let message = format!(
-        "metes: this CCM may not delete Node {}: its providerID does not fit {}",
+        "metes: this CCM may not delete Node {}: its providerID does not match {}",
         hole("oldObject.metadata.name"),
         hole(&string(&pattern::quoted(patterns)))
     );

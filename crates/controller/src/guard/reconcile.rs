@@ -1,4 +1,4 @@
-//! Keeps the guard and the gateways' rights in the cluster, and finds out when the guard is in force.
+//! Reconciles the guard and the gateways' RBAC, and probes whether the guard is in force.
 
 use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
@@ -15,14 +15,14 @@ use super::{
 };
 use crate::guard;
 
-/// How long the guard may be unreadable before no class counts as guarded. One failed request is no news.
+/// How long the guard may be unreadable before no class counts as guarded. This tolerates a single failed request.
 const UNREADABLE_LIMIT: Duration = Duration::from_secs(3);
 
-/// What is in force.
+/// The classes for which the guard is in force.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Report {
     pub(crate) in_force: Arc<[Guarded]>,
-    /// Why that is not what is wanted.
+    /// Why the guard is not in force as wanted.
     pub(crate) error: Option<String>,
 }
 
@@ -32,7 +32,7 @@ struct Reconciler {
     report: watch::Sender<Option<Report>>,
     /// For each intact policy, the revision that a probe has shown to be in force.
     proven: BTreeMap<String, String>,
-    /// The last classes whose guard was small enough. Their guard is kept up while the wanted one is too large.
+    /// The last classes whose guard fit the size limit. That guard is maintained while the wanted one is too large.
     fitting: Option<Arc<[Guarded]>>,
     is_damaged: bool,
     unreadable_since: Option<Instant>,
@@ -69,7 +69,9 @@ pub(crate) async fn run(
         let leads = leadership.is_held();
         match classes.filter(|_| leads) {
             None => reconciler.forget(),
-            Some(classes) => failures = if reconciler.keep(&classes).await { 0 } else { failures.saturating_add(1) },
+            Some(classes) => {
+                failures = if reconciler.reconcile_and_report(&classes).await { 0 } else { failures.saturating_add(1) }
+            }
         }
         let leadership_flips = async {
             while leadership.is_held() == leads {
@@ -86,15 +88,15 @@ pub(crate) async fn run(
 }
 
 impl Reconciler {
-    /// Forgets what it has seen, since another controller may change the guard while this one does not lead.
+    /// Drops all state, because another controller may change the guard while this one does not lead.
     fn forget(&mut self) {
         self.report.send_replace(None);
         self.proven.clear();
         (self.fitting, self.unreadable_since) = (None, None);
     }
 
-    /// Brings the cluster in line with `classes`, reports what is in force, and tells whether all went well.
-    async fn keep(&mut self, classes: &Arc<[Guarded]>) -> bool {
+    /// Reconciles the guard for `classes` and publishes the report. Returns false if anything failed.
+    async fn reconcile_and_report(&mut self, classes: &Arc<[Guarded]>) -> bool {
         let previous_error = self.report.borrow().as_ref().and_then(|report| report.error.clone());
         let next = match self.reconcile(classes).await {
             Ok(report) => report,
@@ -116,7 +118,7 @@ impl Reconciler {
         self.report.borrow().as_ref().map(|report| report.in_force.clone()).unwrap_or_default()
     }
 
-    /// Fails only if the guard cannot be read. Any other failure is in the report, beside what is still in force.
+    /// Fails only if the guard cannot be read. Any other failure goes into the report, with what is still in force.
     async fn reconcile(&mut self, classes: &Arc<[Guarded]>) -> kube::Result<Report> {
         let wanted = guard::policies(classes);
         let fits = guard::check_size(classes, &wanted);
@@ -131,18 +133,18 @@ impl Reconciler {
         let stored = self.read_guard(&wanted).await?;
         self.unreadable_since = None;
 
-        // Nobody gets rights before the guard holds them to those rights.
-        let (judged, waiting): (Vec<_>, Vec<_>) = classes.iter().partition(|class| class.is_judged_by(&stored));
-        let granted = self.write_access(&judged, &waiting).await;
+        // Grant RBAC to a class only after the stored guard restricts that class.
+        let (covered, waiting): (Vec<_>, Vec<_>) = classes.iter().partition(|class| class.is_covered_by(&stored));
+        let granted = self.write_access(&covered, &waiting).await;
         let proved = self.prove(&stored).await;
 
-        // A class stays in force for as long as the stored guard judges it, whatever became of the other classes.
+        // A class stays in force for as long as the stored guard covers it, whatever happens to the other classes.
         let earlier = self.in_force();
         let proven = || stored.iter().filter(|policy| self.is_proven(policy));
         let mut in_force = Vec::new();
-        for class in judged {
+        for class in covered {
             if earlier.contains(class)
-                || (class.is_judged_by(proven()) && (granted.is_ok() || self.has_access(class).await))
+                || (class.is_covered_by(proven()) && (granted.is_ok() || self.has_access(class).await))
             {
                 in_force.push(class.clone());
             }
@@ -150,7 +152,7 @@ impl Reconciler {
         Ok(Report { in_force: in_force.into(), error: written.and(fits).and(granted).and(proved).err() })
     }
 
-    /// Returns the stored revisions of `wanted` that are intact, and withdraws the classes that they do not judge.
+    /// Returns the intact stored revisions of `wanted`, and removes from the report any class that they do not cover.
     async fn read_guard(&self, wanted: &[Policy]) -> kube::Result<Vec<Policy>> {
         let read = async |kind: &Kind| -> kube::Result<Vec<Value>> {
             Ok(kind.list().await?.iter().map(|object| json!(object)).collect())
@@ -160,20 +162,20 @@ impl Reconciler {
         let intact: Vec<_> = wanted.iter().filter_map(|policy| policy.intact_among(&policies, &bindings)).collect();
         self.report.send_if_modified(|report| {
             let Some(Report { in_force, .. }) = report else { return false };
-            let left = in_force.iter().filter(|class| class.is_judged_by(&intact)).cloned().collect();
+            let left = in_force.iter().filter(|class| class.is_covered_by(&intact)).cloned().collect();
             std::mem::replace(in_force, left).len() != in_force.len()
         });
         Ok(intact)
     }
 
-    /// A policy that is put back must be proved again, although its revision is the same.
+    /// A restored policy must be probed again, although its revision is the same.
     fn note_damage(&mut self, wanted: &[Policy], intact: &[Policy]) {
         let has = |policies: &[Policy], name: &str| policies.iter().any(|policy| policy.name() == name);
         for (name, _) in self.proven.extract_if(.., |name, _| !has(intact, name)) {
             if has(wanted, &name) {
                 tracing::warn!(
                     policy = name,
-                    "an admission policy of the guard, or its binding, was changed or deleted"
+                    "one of the guard's admission policies or bindings was edited or deleted"
                 );
                 self.is_damaged = true;
             }
@@ -185,21 +187,21 @@ impl Reconciler {
         let objects: Vec<_> = guard::policies(classes).into_iter().flat_map(|policy| policy.objects).collect();
         converge(&self.kinds.guard, &objects, |_| false).await?;
         if std::mem::take(&mut self.is_damaged) {
-            tracing::warn!("the guard was put back");
+            tracing::warn!("restored the guard's admission policies");
         }
         Ok(())
     }
 
-    /// Gives the gateways of `judged` their rights. Those of `waiting` keep what they have, and get nothing new.
-    async fn write_access(&self, judged: &[&Guarded], waiting: &[&Guarded]) -> Result<(), String> {
-        let objects: Vec<_> = judged.iter().flat_map(|class| access::objects(class)).collect();
+    /// Writes the RBAC and Leases of the `covered` classes. The `waiting` classes keep what they have, and gain
+    /// nothing.
+    async fn write_access(&self, covered: &[&Guarded], waiting: &[&Guarded]) -> Result<(), String> {
+        let objects: Vec<_> = covered.iter().flat_map(|class| access::objects(class)).collect();
         converge(&self.kinds.access, &objects, |class| waiting.iter().any(|it| Some(it.name.as_str()) == class)).await
     }
 
-    /// Whether this one class's rights can be written, whatever is refused for the others.
+    /// Whether this class's RBAC and Leases can be written, even if those of other classes are refused.
     async fn has_access(&self, class: &Guarded) -> bool {
-        let objects: Vec<_> = access::objects(class).into_iter().collect();
-        converge(&self.kinds.access, &objects, |_| true).await.is_ok()
+        converge(&self.kinds.access, &access::objects(class), |_| true).await.is_ok()
     }
 
     fn is_proven(&self, policy: &Policy) -> bool {
@@ -217,7 +219,7 @@ impl Reconciler {
     }
 }
 
-/// Makes the kept objects of `kinds` exactly `objects`, but deletes none whose class label `is_spared`.
+/// Makes the managed objects of `kinds` match `objects`, but deletes none whose class label `is_spared`.
 async fn converge(kinds: &[Kind], objects: &[Value], is_spared: impl Fn(Option<&str>) -> bool) -> Result<(), String> {
     let mut outcome = Ok(());
     for kind in kinds {

@@ -1,4 +1,4 @@
-//! Finds a guard that the API server would refuse for its size, and the class that is most to blame.
+//! Detects a guard that is too large for the API server, and finds the class that contributes most.
 
 use metes_policy::pattern;
 use serde_json::Value;
@@ -20,7 +20,7 @@ const FIELDS: [Field; 3] = [
     Field {
         path: "spec.nodes.providerIDs",
         size: |class| cel::string(&pattern::regex(&class.provider_ids)).len(),
-        fix: "Use fewer or shorter patterns there (* matches anything)",
+        fix: "Use fewer or shorter patterns in that field (* matches anything)",
     },
     Field {
         path: "spec.controller.identities",
@@ -30,7 +30,7 @@ const FIELDS: [Field; 3] = [
     Field {
         path: "spec.nodes.observe.annotationPrefixes",
         size: |class| cel::list(&class.annotation_prefixes).len(),
-        fix: "Use fewer or shorter prefixes there",
+        fix: "Use fewer or shorter prefixes in that field",
     },
 ];
 
@@ -44,7 +44,7 @@ fn longest_string(value: &Value) -> usize {
     }
 }
 
-/// Refuses the `policies` of `classes` if one of their expressions is too long.
+/// Fails if an expression in the `policies` of `classes` is too long.
 pub(crate) fn check_size(classes: &[Guarded], policies: &[Policy]) -> Result<(), String> {
     let longest = policies.iter().map(|policy| longest_string(&policy.objects[0]["spec"])).max().unwrap_or(0);
     if longest <= LIMIT {

@@ -1,7 +1,7 @@
-//! Tells from a stored policy whether it is as the controller wrote it, and for which classes.
+//! Determines whether a stored policy is still as the controller wrote it, and which classes it covers.
 //!
-//! The record is on the policy, so that it outlasts a restart of the controller. A controller that cannot write a new
-//! revision then still knows which classes the old revision guards.
+//! The digests are annotations on the policy, so they survive a restart. A controller that cannot write a new revision
+//! then still knows which classes the old revision covers.
 
 use metes_api::keys;
 use metes_policy::stable_hash;
@@ -20,7 +20,7 @@ fn class_digest(class: &Guarded) -> String {
 }
 
 impl Policy {
-    /// Records on the policy that it judges `classes`.
+    /// Records in the policy's annotations that it covers `classes`.
     pub(super) fn with_record(mut self, classes: &[&Guarded]) -> Self {
         let [policy, _] = &mut self.objects;
         let digests: Vec<_> = classes.iter().map(|class| class_digest(class)).collect();
@@ -38,16 +38,16 @@ impl Policy {
         is_intact.then(|| self.with_objects([policy.clone(), binding.clone()]))
     }
 
-    fn judges(&self, class_digest: &str) -> bool {
+    fn covers(&self, class_digest: &str) -> bool {
         let digests = self.objects[0]["metadata"]["annotations"][keys::CLASS_DIGESTS].as_str();
         digests.is_some_and(|digests| digests.split(' ').any(|digest| digest == class_digest))
     }
 }
 
 impl Guarded {
-    /// Whether `policies` have one for Nodes and one for Services that both judge the class as it is now.
-    pub(crate) fn is_judged_by<'a>(&self, policies: impl IntoIterator<Item = &'a Policy>) -> bool {
+    /// Whether both a Node policy and a Service policy among `policies` cover the class in its current form.
+    pub(crate) fn is_covered_by<'a>(&self, policies: impl IntoIterator<Item = &'a Policy>) -> bool {
         let digest = class_digest(self);
-        policies.into_iter().filter(|policy| policy.judges(&digest)).count() == 2
+        policies.into_iter().filter(|policy| policy.covers(&digest)).count() == 2
     }
 }

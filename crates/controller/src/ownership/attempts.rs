@@ -1,4 +1,4 @@
-//! How the writes to one object have gone, and what follows from that.
+//! Tracks the results of the writes to one object, and decides whether and when to retry.
 
 use std::time::Duration;
 
@@ -7,12 +7,12 @@ use metes_client::backoff;
 
 use crate::writes::{Outcome, UNDONE};
 
-/// No object needs more writes in a row than this, so after that something must be undoing them.
-const MOST_WRITES: u8 = 4;
+/// No object needs more consecutive writes than this, so beyond it something must be undoing them.
+const MAX_WRITES: u8 = 4;
 /// A write that is needed again within this time has been undone.
 const REPEAT_SECONDS: u32 = 60;
-/// How often a write to one version may end in 404 or 409 before that counts as a refusal.
-const MOST_CONFLICTS: u8 = 3;
+/// How many 404 or 409 responses for one resourceVersion are tolerated before they count as a refusal.
+const MAX_CONFLICTS: u8 = 3;
 /// How long a watch may take to show why a write conflicted.
 const WATCH_LAG: Duration = Duration::from_secs(1);
 /// A write that takes this long to fail has most likely waited for a webhook.
@@ -20,26 +20,26 @@ const SLOW: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(crate) struct Attempts {
-    /// How many writes have failed, and how many were stored, since the object was last as it should be.
+    /// How many writes have failed, and how many were stored, since the object was last up to date.
     failures: u8,
     stored: u8,
     /// How many writes in a row were slow to fail.
     slow_failures: u8,
-    /// How many writes in a row have repeated the one before. In between, the object may have been as it should be.
+    /// How many consecutive writes repeated the previous one, even if the object was up to date in between.
     repeats: u8,
-    /// A digest of the object as the last write found it, and the second of that write.
+    /// A digest of the object before the last write, and the Unix time of that write.
     last: (u32, u32),
-    /// Its write is refused, undone or never answered, so no class waits for the object.
+    /// The write is refused, undone or never answered, so no class waits for the object.
     pub(crate) is_stuck: bool,
 }
 
-/// What is to be done after a write.
+/// What to do after a write.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Sequel {
-    /// The watch will show what the object has become.
+pub(crate) enum NextAction {
+    /// Wait for the watch to deliver the object's next version.
     Await,
-    /// The watch should explain the conflict. If it has not after this time, the write is made again.
-    Recheck(Duration),
+    /// The write conflicted. Repeat it after this time, unless the watch delivers a newer version first.
+    Requeue(Duration),
     Retry {
         cause: String,
         wait: Duration,
@@ -47,48 +47,48 @@ pub(crate) enum Sequel {
 }
 
 impl Attempts {
-    /// Notes that a write is sent. `found` is a digest of the object, and `None` if the write is meant to repeat.
+    /// Records that a write is being sent. `found` is a digest of the object, or `None` for an intended repeat.
     pub(crate) fn begin(&mut self, found: Option<u32>, now: Timestamp) {
         let second = u32::try_from(now.as_second()).unwrap_or_default();
         let is_repeat = found == Some(self.last.0) && second.abs_diff(self.last.1) < REPEAT_SECONDS;
-        // A retry is no repeat, since the write before it had no effect to undo.
+        // A retry does not count as a repeat, because the failed write had no effect that could be undone.
         self.repeats = if is_repeat { self.repeats.saturating_add(u8::from(self.failures == 0)) } else { 0 };
         self.last = (found.unwrap_or_default(), second);
     }
 
-    /// `is_outdated`: the watch has brought a newer version than the one that was written to.
-    pub(crate) fn end(&mut self, outcome: Outcome, took: Duration, is_outdated: bool) -> Sequel {
+    /// Records a write's outcome. `is_outdated` means that the watch has since delivered a newer version.
+    pub(crate) fn end(&mut self, outcome: Outcome, took: Duration, is_outdated: bool) -> NextAction {
         let is_slow = took >= SLOW && matches!(outcome, Outcome::Refused(_) | Outcome::Failed(_));
         self.slow_failures = if is_slow { self.slow_failures.saturating_add(1) } else { 0 };
         let (cause, is_stuck) = match outcome {
             Outcome::Stored(_) => {
                 self.stored = self.stored.saturating_add(1);
-                if self.stored <= MOST_WRITES && self.repeats < MOST_WRITES {
-                    return Sequel::Await;
+                if self.stored <= MAX_WRITES && self.repeats < MAX_WRITES {
+                    return NextAction::Await;
                 }
                 (UNDONE.into(), true)
             }
-            Outcome::Overtaken(_) if is_outdated => return Sequel::Await,
-            Outcome::Overtaken(_) if self.failures < MOST_CONFLICTS => {
+            Outcome::Conflict(_) if is_outdated => return NextAction::Await,
+            Outcome::Conflict(_) if self.failures < MAX_CONFLICTS => {
                 self.failures += 1;
-                return Sequel::Recheck(WATCH_LAG);
+                return NextAction::Requeue(WATCH_LAG);
             }
-            Outcome::Overtaken(cause) | Outcome::Refused(cause) => (cause, true),
+            Outcome::Conflict(cause) | Outcome::Refused(cause) => (cause, true),
             Outcome::Failed(cause) if self.slow_failures > 1 => {
-                (format!("{cause}; look for an admission webhook that does not answer"), true)
+                (format!("{cause}; check for an admission webhook that does not respond"), true)
             }
             Outcome::Failed(cause) => (cause, false),
         };
         (self.failures, self.is_stuck) = (self.failures.saturating_add(1), self.is_stuck || is_stuck);
-        Sequel::Retry { cause, wait: backoff(self.failures.max(self.repeats)) }
+        NextAction::Retry { cause, wait: backoff(self.failures.max(self.repeats)) }
     }
 
-    /// Notes that the object is as it should be.
-    pub(crate) fn rest(&mut self) {
+    /// Records that the object is up to date.
+    pub(crate) fn reset(&mut self) {
         *self = Self { repeats: self.repeats, last: self.last, ..Self::default() };
     }
 
-    /// Whether its next write will most likely take seconds to fail.
+    /// Whether the next write will probably take seconds to fail.
     pub(crate) fn hangs(&self) -> bool {
         self.is_stuck && self.slow_failures > 0
     }
@@ -103,9 +103,9 @@ mod tests {
         let mut attempts = Attempts::default();
         let is_undone = |number: &u32| {
             attempts.begin(found(*number), Timestamp::from_second((number * seconds_apart).into()).unwrap());
-            let sequel = attempts.end(Outcome::Stored(Vec::new()), Duration::ZERO, false);
-            attempts.rest();
-            sequel != Sequel::Await
+            let next = attempts.end(Outcome::Stored(Vec::new()), Duration::ZERO, false);
+            attempts.reset();
+            next != NextAction::Await
         };
         (1..=8).filter(is_undone).collect()
     }

@@ -1,4 +1,4 @@
-//! What the controller keeps of one Node or Service.
+//! The controller's state for one Node or Service.
 
 use metes_api::ClassName;
 use metes_client::Subject;
@@ -28,20 +28,20 @@ pub(crate) struct Entry {
     pub(crate) queued_at: Instant,
     /// Since when a Service has been `CleanedUp` with no reminder sent to its former owner.
     pub(crate) waiting_since: Option<Instant>,
-    /// The classes of which any may have served it so far. See [`crate::ownership::plan::Plan`].
+    /// The classes that may have served the object so far. See [`crate::ownership::plan::Plan`].
     pub(crate) contenders: Box<[ClassName]>,
-    /// The Service before it lost its conditions, until they are back.
+    /// The Service as it was before it lost its conditions. Kept until they are restored.
     pub(crate) earlier: Option<Box<Service>>,
-    /// A hash of the warning last recorded for it.
+    /// A hash of the last warning that was recorded for the object.
     pub(crate) warned: Option<u32>,
-    /// A write to this version has been sent. The next version, or a retry, clears it.
+    /// A write based on this version has been sent. The next version, or a retry, clears this.
     pub(crate) written: bool,
     pub(crate) attempts: Attempts,
-    /// It is not looked at until its timer fires, whatever events come.
+    /// The object is not reconciled until its timer fires, whatever events arrive.
     pub(crate) backing_off: bool,
-    /// Not yet seen to be right since the classes last changed.
+    /// The object has not been confirmed as up to date since the classes last changed.
     pub(super) unsynced: bool,
-    /// Not yet seen in the list that is being read.
+    /// The object has not appeared yet in the relist that is in progress.
     pub(super) unlisted: bool,
 }
 
@@ -74,7 +74,7 @@ impl Entry {
         entry
     }
 
-    /// Takes in the next version. One write to `/status` can destroy both records, and then only this memory is left.
+    /// Applies the next version. One write to `/status` can destroy both records, so the old ones are remembered.
     pub(super) fn update(&mut self, mut object: Object) {
         match (&mut object, &mut self.object) {
             (Object::Node(new), Object::Node(old)) if new.has_no_record() => new.record = old.record.take(),

@@ -1,4 +1,4 @@
-//! The Nodes and Services that the controller knows, and which of them need a look.
+//! The controller's cache of Nodes and Services, and its work queues.
 
 use std::{collections::BTreeMap, ops::Bound, sync::Arc, time::Duration};
 
@@ -56,7 +56,7 @@ impl Index {
         }
     }
 
-    /// Whether the index holds every Node and Service, and not a part of a list.
+    /// Whether the index holds every Node and Service, and no list is in progress.
     pub(crate) fn is_listed(&self) -> bool {
         self.listed == [true; 2]
     }
@@ -69,7 +69,7 @@ impl Index {
         self.apply(Kind::Service, event, |it| (it.is_relevant() || it.has_owner_label()).then_some(Object::Service(it)))
     }
 
-    /// Takes in a watch event, and tells whether anything that the decisions read has changed.
+    /// Applies a watch event. Returns true if anything that ownership depends on has changed.
     fn apply<F>(&mut self, kind: Kind, event: Event<Slim<F>>, relevant: impl Fn(F) -> Option<Object>) -> bool {
         match event {
             Event::Init => {
@@ -111,7 +111,7 @@ impl Index {
             self.remove(&key);
             self.entries.insert(key.clone(), Box::new(Entry::new(object, version)));
         }
-        self.recheck(key);
+        self.requeue(key);
         true
     }
 
@@ -131,7 +131,7 @@ impl Index {
         self.unsynced = self.entries.len();
     }
 
-    pub(crate) fn recheck(&mut self, key: Key) {
+    pub(crate) fn requeue(&mut self, key: Key) {
         if let Some(entry) = self.entries.get_mut(&key)
             && self.queues[entry.kind() as usize].add(key, Priority::Changed)
         {
@@ -139,16 +139,16 @@ impl Index {
         }
     }
 
-    pub(crate) fn recheck_namespace(&mut self, namespace: &str) {
+    pub(crate) fn requeue_namespace(&mut self, namespace: &str) {
         let prefix = format!("{namespace}/");
         let keys =
             self.entries.range::<str, _>((Bound::Included(prefix.as_str()), Bound::Unbounded)).map(|(key, _)| key);
         for key in keys.take_while(|key| key.starts_with(&prefix)).cloned().collect::<Vec<_>>() {
-            self.recheck(key);
+            self.requeue(key);
         }
     }
 
-    pub(crate) fn recheck_after(&mut self, key: Key, wait: Duration) {
+    pub(crate) fn requeue_after(&mut self, key: Key, wait: Duration) {
         if let Some(due) = Instant::now().checked_add(wait) {
             self.timers.set(key, due);
         }
@@ -162,7 +162,7 @@ impl Index {
         while let Some(key) = self.timers.pop_due(now) {
             if let Some(entry) = self.get_mut(&key) {
                 (entry.written, entry.backing_off) = (false, false);
-                self.recheck(key);
+                self.requeue(key);
             }
         }
     }
@@ -171,20 +171,21 @@ impl Index {
         self.queues[kind as usize].waiting() > 0
     }
 
-    /// The next object of this kind to reconcile. One with a write under way, or in a backoff, is queued again later.
+    /// The next object of this kind to reconcile. Skips one with a write in flight or in a backoff: it is requeued
+    /// later.
     pub(crate) fn pop(&mut self, kind: Kind) -> Option<Key> {
         let mut keys = std::iter::from_fn(|| self.queues[kind as usize].pop());
         keys.find(|key| self.entries.get(key).is_some_and(|entry| !entry.written && !entry.backing_off))
     }
 
-    /// Notes that the object is as it should be, and tells whether that ends the resync.
+    /// Marks the object as up to date. Returns true if that completes the resync.
     pub(crate) fn settle(&mut self, key: &str) -> bool {
         let counted = self.get_mut(key).is_some_and(|entry| std::mem::take(&mut entry.unsynced));
         self.unsynced -= usize::from(counted);
         counted && self.unsynced == 0
     }
 
-    /// An object that has not been seen to be right since the classes last changed.
+    /// An object that has not been confirmed as up to date since the classes last changed.
     pub(crate) fn first_unsynced(&self) -> Option<(&Key, &Entry)> {
         self.iter().take_while(|_| self.unsynced > 0).find(|(_, entry)| entry.unsynced)
     }

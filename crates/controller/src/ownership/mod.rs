@@ -5,6 +5,6 @@ mod entry;
 mod index;
 pub(crate) mod plan;
 
-pub(crate) use attempts::{Attempts, Sequel};
+pub(crate) use attempts::{Attempts, NextAction};
 pub(crate) use entry::{Entry, Kind, Object};
 pub(crate) use index::{Index, Key, key};

@@ -1,4 +1,4 @@
-//! What one Node or Service needs, as a pure function of it and the classes.
+//! Plans the write that one Node or Service needs, as a pure function of the object and the classes.
 
 use std::time::Duration;
 
@@ -14,38 +14,38 @@ use serde_json::json;
 
 use crate::writes::Write;
 
-/// How often a Service that waits for its former owner's gateway is written again, in case that missed the event.
+/// How often a Service that waits for its former owner's gateway is written again, in case the gateway missed it.
 const REMINDER_PERIOD: Duration = Duration::from_secs(5);
-/// How often a refused copy is compared with the other Services again, since their events do not lead to it.
+/// How often a Service that is refused as a copy is requeued. Changes to the other Services do not requeue it.
 const COPY_PERIOD: Duration = Duration::from_secs(10);
 
 pub(crate) enum Step {
-    /// It is not as it should be. The Event is for once it is.
+    /// The object needs a write. The Event is recorded once the write is stored.
     Write(Write, Option<Finding>),
-    /// It is as it should be, but perhaps not well.
-    Rest(Option<Finding>),
+    /// The object needs no write, but may deserve a warning.
+    UpToDate(Option<Finding>),
 }
 
 pub(crate) struct Plan {
     pub(crate) step: Step,
     pub(crate) owner: Option<ClassName>,
-    /// The classes of which any may have served the object so far, and that do not have it for sure. For a Node that needs
-    /// a write, those that it would give their first sight of it.
+    /// The classes that may have served the object so far, but are not its confirmed owner. For a Node that needs a
+    /// write, also the classes that would see the Node for the first time.
     pub(crate) contenders: Box<[ClassName]>,
-    /// When the object needs another look although nothing has changed.
-    pub(crate) look_again: Option<Duration>,
+    /// When to reconcile the object again, even if nothing changes.
+    pub(crate) requeue_after: Option<Duration>,
 }
 
-/// Whether `verdict` is news about `node`. That a token is for no class is none where the Node has a rightful owner.
-pub(crate) fn is_news(verdict: &Verdict, node: &Node, classes: &Classes) -> bool {
-    let is_content = || {
+/// Whether to record `verdict`. A refused bootstrap token is not recorded on a Node that already has a valid owner.
+pub(crate) fn should_record(verdict: &Verdict, node: &Node, classes: &Classes) -> bool {
+    let has_valid_owner = || {
         let decision = node::decide(node, classes);
         decision.stamp.owner.is_some() && !decision.finding(node).needs_attention
     };
-    !verdict.labels(node).is_empty() && (verdict.outcome.is_ok() || verdict.evidence.is_some() || !is_content())
+    !verdict.labels(node).is_empty() && (verdict.outcome.is_ok() || verdict.evidence.is_some() || !has_valid_owner())
 }
 
-/// `pending_warning` is how long a Node may be `Pending`. `verdict` is recorded in the same write as the stamp that follows.
+/// `pending_warning` is how long a Node may be `Pending`. `verdict` is recorded in the same write as the stamp.
 pub(crate) fn for_node(
     stored: &Node,
     verdict: Option<&Verdict>,
@@ -53,7 +53,7 @@ pub(crate) fn for_node(
     pending_warning: Duration,
     now: Timestamp,
 ) -> Plan {
-    let verdict = verdict.filter(|verdict| is_news(verdict, stored, classes));
+    let verdict = verdict.filter(|verdict| should_record(verdict, stored, classes));
     let mut changes = verdict.map(|verdict| verdict.labels(stored)).unwrap_or_default();
     let judged = verdict.map(|_| Node { labels: stored.labels.changed(&changes), ..stored.clone() });
     let node = judged.as_ref().unwrap_or(stored);
@@ -77,7 +77,7 @@ pub(crate) fn for_node(
     let step = if !changes.is_empty() || !conditions.is_empty() {
         let is_unseen = |class: &ClassName| !node.uninitialized && stored.labels.get(&keys::rights(class)).is_none();
         contenders.extend(decision.stamp.rights.iter().map(|(class, _)| class.clone()).filter(is_unseen));
-        let event = news(finding).filter(|_| changes.keys().any(|key| key != keys::SEEN_ONLY_BY));
+        let event = unless_warning(finding).filter(|_| changes.keys().any(|key| key != keys::SEEN_ONLY_BY));
         let mut patch = json!({"metadata": {"labels": changes}});
         if let Some(verdict) = verdict {
             patch["metadata"]["annotations"] = json!(verdict.annotations());
@@ -89,44 +89,37 @@ pub(crate) fn for_node(
     } else if !taints.is_empty() {
         Step::Write(Write::NodeTaints { name, lifted: taints }, None)
     } else {
-        Step::Rest(finding.if_actionable(classes))
+        Step::UpToDate(finding.if_actionable(classes))
     };
     Plan {
         step,
         owner: decision.stamp.owner,
         contenders: contenders.into(),
-        look_again: until_overdue.filter(|wait| !wait.is_zero()),
+        requeue_after: until_overdue.filter(|wait| !wait.is_zero()),
     }
 }
 
-/// What the controller knows of a Service beyond the object itself.
-pub(crate) struct Context<'a, I> {
-    pub(crate) namespace: &'a Labels,
-    /// The Service before it lost its conditions.
-    pub(crate) earlier: Option<&'a Service>,
-    /// How long it has been `CleanedUp` with no write.
-    pub(crate) waited: Option<Duration>,
-    /// Every Service.
-    pub(crate) services: I,
-}
-
+/// `earlier` is the Service as it was before it lost its conditions. `waited` is how long it has been `CleanedUp`
+/// without a write. `services` yields every Service in the cluster.
 pub(crate) fn for_service<'a>(
     stored: &Service,
-    context: Context<'a, impl Iterator<Item = &'a Service>>,
+    namespace: &Labels,
+    earlier: Option<&Service>,
+    waited: Option<Duration>,
+    services: impl Iterator<Item = &'a Service>,
     classes: &Classes,
     now: Timestamp,
 ) -> Plan {
-    let remembered = context.earlier.and_then(|earlier| stored.with_conditions_of(earlier, classes));
+    let remembered = earlier.and_then(|earlier| stored.with_conditions_of(earlier, classes));
     let service = remembered.as_ref().unwrap_or(stored);
-    let mut decision =
-        service::decide(service, context.namespace, classes).unless_copy(service, classes, context.services);
+    let mut decision = service::decide(service, namespace, classes).unless_copy(service, classes, services);
     if remembered.is_some() && decision.why == Why::Kept {
         decision.why = Why::Restored;
     }
     let next = decision.applied_to(service, classes);
     // A reminder is sent only while the owner's gateway watches Services. When a gateway starts, every object is checked.
     let is_watched = |stamp: &service::Stamp| classes.get(stamp.owner.as_str()).is_some_and(|it| it.watches_services);
-    let waited = context.waited.filter(|_| stored.stamp.as_ref().is_some_and(is_watched));
+    let waited = waited.filter(|_| stored.stamp.as_ref().is_some_and(is_watched));
     let until_reminder = waited.map(|waited| REMINDER_PERIOD.saturating_sub(waited));
     let write = |patch| Write::Service {
         namespace: stored.namespace.clone(),
@@ -137,27 +130,28 @@ pub(crate) fn for_service<'a>(
     let step = if next != *stored {
         let event = match decision.finding(service) {
             finding if matches!(decision.why, Why::Abandoned(_)) => Some(finding),
-            finding if next.stamp != stored.stamp => news(finding),
+            finding if next.stamp != stored.stamp => unless_warning(finding),
             _ => (stored.lost_finalizer() && !next.lost_finalizer()).then(finalizer_restored),
         };
         Step::Write(write(stored.patch_to(&next, now)), event)
     } else if until_reminder == Some(Duration::ZERO) {
-        // The same condition with a new time, so that there is an event.
+        // Rewrite the same condition with a new time, so that the gateway gets a watch event.
         Step::Write(write(Service { stamp: None, ..stored.clone() }.patch_to(stored, now)), None)
     } else {
-        Step::Rest(decision.finding(service).if_actionable(classes))
+        Step::UpToDate(decision.finding(service).if_actionable(classes))
     };
-    let look_again = until_reminder.or(matches!(decision.why, Why::Copy { .. }).then_some(COPY_PERIOD));
+    let requeue_after = until_reminder.or(matches!(decision.why, Why::Copy { .. }).then_some(COPY_PERIOD));
     let owner = decision.stamp.as_ref().map(|stamp| stamp.owner.clone());
-    Plan { step, owner, contenders: decision.possible_makers(service).into(), look_again }
+    Plan { step, owner, contenders: decision.possible_makers(service).into(), requeue_after }
 }
 
-/// A warning is recorded once the object is at rest, whether or not it took a write to get there.
-fn news(finding: Finding) -> Option<Finding> {
+/// Warnings are recorded once the object is up to date, so they are not attached to a write.
+fn unless_warning(finding: Finding) -> Option<Finding> {
     (!finding.needs_attention).then_some(finding)
 }
 
 fn finalizer_restored() -> Finding {
-    let message = "Its cleanup finalizer was removed while it still had a load balancer, and has been put back.".into();
+    let message =
+        "The cleanup finalizer was removed while the load balancer still existed, so metes restored it.".into();
     Finding { reason: "FinalizerRestored", message, needs_attention: false }
 }

@@ -84,7 +84,7 @@ fn a_joining_node_goes_before_a_resync_which_ends_when_each_object_is_settled_or
 fn an_object_in_a_backoff_waits_for_its_timer_whatever_events_come() {
     let mut index = listed(&["w-1"]);
     index.get_mut("w-1").unwrap().backing_off = true;
-    index.recheck_after("w-1".into(), Duration::from_hours(1));
+    index.requeue_after("w-1".into(), Duration::from_hours(1));
     index.on_node(Event::Apply(read("w-1", 2, json!({"metadata": {"labels": {"a": "b"}}}))));
     index.fire_timers(Instant::now());
     assert!(drain(&mut index, Kind::Node).is_empty());
@@ -99,6 +99,6 @@ fn a_namespaces_change_queues_only_its_own_load_balancers() {
         index.on_service(Event::Apply(service(name, kind)));
     }
     assert_eq!(drain(&mut index, Kind::Service), ["shop/web", "shop-2/web"]);
-    index.recheck_namespace("shop");
+    index.requeue_namespace("shop");
     assert_eq!(drain(&mut index, Kind::Service), ["shop/web"]);
 }
