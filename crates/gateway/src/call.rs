@@ -18,7 +18,7 @@ use crate::{
     wire::Format,
 };
 
-/// What all requests share.
+/// The state that all requests share.
 pub(crate) struct Shared {
     pub(crate) client: kube::Client,
     pub(crate) class: ClassName,
@@ -26,15 +26,15 @@ pub(crate) struct Shared {
     pub(crate) state: watch::Receiver<ServingState>,
     pub(crate) fence: Fence,
     pub(crate) memory: Arc<Memory>,
-    /// Takes each Service that the class may now let go of. `released` tells when it has.
+    /// Receives each Service that the class may now release. `released` is notified after each release.
     pub(crate) withdrawn: mpsc::Sender<Withdrawn>,
     pub(crate) released: Arc<Notify>,
     pub(crate) lock: DeleteLock,
     pub(crate) events: Recorder,
     pub(crate) metrics: crate::metrics::Metrics,
-    /// Whether the CCM has begun to watch Services, as its service controller does once it leads.
+    /// Whether the CCM has started to watch Services, which its service controller does once it leads.
     pub(crate) watching: watch::Sender<bool>,
-    /// Where a long protobuf list waits.
+    /// The directory in which a large protobuf list is buffered.
     pub(crate) scratch: PathBuf,
 }
 

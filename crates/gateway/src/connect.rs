@@ -1,4 +1,4 @@
-//! The gateway's client. kube's own gives no way to set options on its sockets.
+//! Builds the gateway's API client. kube's default client does not allow setting socket options.
 
 use std::time::Duration;
 
@@ -9,14 +9,14 @@ use hyper_util::{
 use kube::{Client, Config, client::ConfigExt};
 use tower::{BoxError, ServiceBuilder};
 
-/// Without probes, a watch of an API server that has vanished would stay open, and its CCM act on a
-/// stale view, for as long as the watch may last.
+/// Without TCP keepalives, a watch on a vanished API server would stay open until its timeout, and the CCM would act on
+/// a stale view for that long.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 const KEEPALIVE_PROBES: u32 = 3;
-/// Bounds what one connection buffers, whether its reader is slow or its writer fast.
+/// The most bytes that one connection buffers.
 pub(crate) const CONNECTION_BUFFER: usize = 128 << 10;
 
-/// It never repeats a request: whether to try again is the CCM's decision.
+/// The client never retries a request. Whether to retry is the CCM's decision.
 pub(crate) fn client(mut config: Config) -> kube::Result<Client> {
     if config.proxy_url.is_some() {
         config.default_retry = false;

@@ -18,11 +18,11 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::start_error::StartError;
 
-/// How long a restarted gateway waits for its port, and how often it tries.
-const PORT_PATIENCE: Duration = Duration::from_secs(15);
+/// How long a restarted gateway waits for its port to become free, and how often it retries.
+const PORT_TIMEOUT: Duration = Duration::from_secs(15);
 const PORT_RETRY: Duration = Duration::from_millis(100);
 
-/// A CCM reads its kubeconfig once. So that it can go on after its sidecar restarts, these are kept beside that file.
+/// Stored beside the kubeconfig. A CCM reads that only once, so a restarted gateway must reuse these values.
 #[derive(Serialize, Deserialize)]
 struct Secrets {
     class: ClassName,
@@ -36,14 +36,14 @@ pub(crate) struct Endpoint {
     pub(crate) listener: TcpListener,
     pub(crate) tls: TlsAcceptor,
     pub(crate) token: String,
-    /// Where the gateway keeps its memory of the class's objects.
+    /// The file in which the gateway saves which objects belong to the class.
     pub(crate) memory_file: PathBuf,
 }
 
 impl Secrets {
     fn new(class: &ClassName, port: u16) -> io::Result<Self> {
         let mut random = [0; 32];
-        aws_lc_rs::rand::fill(&mut random).map_err(|_| io::Error::other("no random numbers"))?;
+        aws_lc_rs::rand::fill(&mut random).map_err(|_| io::Error::other("cannot generate a random token"))?;
         let made = rcgen::generate_simple_self_signed([Ipv4Addr::LOCALHOST.to_string()]).map_err(io::Error::other)?;
         Ok(Self {
             class: class.clone(),
@@ -80,12 +80,12 @@ impl Secrets {
     }
 }
 
-/// The folder that `file` is in.
+/// The directory that contains `file`.
 pub(crate) fn folder(file: &Path) -> &Path {
     file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// Writes a file that only its owner can read, and that no reader sees half written.
+/// Atomically writes a file that only its owner can read.
 pub(crate) fn write_private(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(folder(path))?;
     file.write_all(content.as_ref())?;
@@ -97,37 +97,35 @@ fn check_replaceable(kubeconfig: &Path) -> io::Result<()> {
     let present = std::fs::read(kubeconfig).unwrap_or_default();
     let ours =
         serde_json::from_slice::<serde_json::Value>(&present).is_ok_and(|it| it["clusters"][0]["name"] == "metes");
-    if present.is_empty() || ours { Ok(()) } else { Err(io::Error::other("it exists, and no gateway wrote it")) }
+    if !present.is_empty() && !ours {
+        return Err(io::Error::other("the file exists and was not written by a gateway, so it is not replaced"));
+    }
+    Ok(())
 }
 
-/// What an earlier gateway of `class` has left in the file `state`.
+/// The secrets that an earlier gateway of `class` saved in the file `state`.
 fn stored(state: &Path, class: &ClassName) -> Option<Secrets> {
     let secrets: Secrets = serde_json::from_slice(&std::fs::read(state).ok()?).ok()?;
     (secrets.class == *class && secrets.acceptor().is_ok()).then_some(secrets)
 }
 
-/// Listens on the port that the CCM knows. On any other port the gateway would look healthy and serve nobody.
+/// Listens on the port in the CCM's kubeconfig. On any other port the gateway would look healthy but serve nobody.
 async fn listen_again(port: u16) -> io::Result<TcpListener> {
     let began = Instant::now();
     let mut has_warned = false;
     loop {
         match TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse && began.elapsed() < PORT_PATIENCE => {}
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && began.elapsed() < PORT_TIMEOUT => {}
             outcome => return outcome,
         }
         if !std::mem::replace(&mut has_warned, true) {
-            tracing::warn!("port {port}, which the CCM knows, is in use; waiting up to {PORT_PATIENCE:?} for it");
+            tracing::warn!(port, "the port in the CCM's kubeconfig is in use; waiting up to {PORT_TIMEOUT:?} for it");
         }
         tokio::time::sleep(PORT_RETRY).await;
     }
 }
 
-async fn listen_anew(class: &ClassName) -> io::Result<(Secrets, TcpListener)> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-    Ok((Secrets::new(class, listener.local_addr()?.port())?, listener))
-}
-
-/// Listens on loopback, and writes `kubeconfig` for a CCM to get there.
+/// Listens on loopback, and writes a `kubeconfig` that points the CCM to that port.
 pub(crate) async fn open(kubeconfig: &Path, class: &ClassName) -> Result<Endpoint, StartError> {
     let unwritable = |cause| StartError::Kubeconfig { path: kubeconfig.into(), cause };
     check_replaceable(kubeconfig).map_err(unwritable)?;
@@ -140,7 +138,9 @@ pub(crate) async fn open(kubeconfig: &Path, class: &ClassName) -> Result<Endpoin
         None => {
             // The memory file may be left from a gateway of another class, so it is emptied.
             write_private(&memory_file, []).map_err(unwritable)?;
-            listen_anew(class).await.map_err(unwritable)?
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(unwritable)?;
+            let secrets = listener.local_addr().and_then(|address| Secrets::new(class, address.port()));
+            (secrets.map_err(unwritable)?, listener)
         }
     };
     let save = || {

@@ -1,7 +1,7 @@
-//! Keeps a gateway that was paused or cut off from serving on what it last knew of its class.
+//! Stops a gateway that was paused or disconnected from serving on a stale view of its class.
 //!
-//! `metes uninstall` waits until each gateway has said that it has stopped, or its heartbeat is too old. This is why the
-//! second is as good as the first.
+//! `metes uninstall` waits until each gateway has acknowledged that it has stopped, or its heartbeat has expired. The
+//! fence guarantees that a gateway with an expired heartbeat has stopped too.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -10,11 +10,11 @@ use metes_api::{ClassName, CloudClass};
 use metes_client::{heartbeat, jitter, timed};
 use tokio::{sync::watch, time::Instant};
 
-/// Shorter than a heartbeat stays fresh.
+/// The fence must close before the gateway's heartbeat expires.
 const VALIDITY: Duration = heartbeat::VALIDITY.saturating_sub(heartbeat::PERIOD);
 const RETRY: Duration = Duration::from_secs(1);
 
-/// Until when the class is known to exist.
+/// The time until which the class is assumed to exist.
 #[derive(Clone)]
 pub(crate) struct Fence(watch::Receiver<Instant>);
 
@@ -41,7 +41,7 @@ impl Fence {
         Instant::now() < *self.0.borrow()
     }
 
-    /// Whether it is open, or opens in a moment, as it does just after an outage.
+    /// Whether the fence is open, or opens within a few seconds, as it does just after an outage.
     pub(crate) async fn opens(mut self) -> bool {
         let opened = tokio::time::timeout(3 * RETRY, self.0.wait_for(|until| Instant::now() < *until));
         matches!(opened.await, Ok(Ok(_)))

@@ -1,4 +1,4 @@
-//! The metes gateway: an API proxy that shows a cloud controller manager only what is its own.
+//! The metes gateway: an API proxy that shows a cloud controller manager (CCM) only its class's objects.
 
 mod call;
 mod connect;
@@ -49,7 +49,7 @@ pub fn node_shape(node: &serde_json::Value) -> Option<metes_policy::rights::Shap
     mask::node::shape(&node, &node, &node).ok()
 }
 
-/// A running gateway. It stops, and closes its connections, when it is dropped.
+/// A running gateway. Dropping it stops it and closes its connections.
 pub struct Gateway {
     state: watch::Receiver<ServingState>,
     is_watching: watch::Receiver<bool>,
@@ -61,7 +61,7 @@ pub struct Gateway {
 impl Gateway {
     /// Starts the gateway of `class`, whose name is `name`, and writes `kubeconfig` for its CCM.
     ///
-    /// `user` is who the API server takes `config` for. The gateway answers 503 until the class is `Ready`.
+    /// `user` is the API user that `config` authenticates as. The gateway responds 503 until the class is `Ready`.
     pub async fn start(
         config: Config,
         user: String,
@@ -106,7 +106,7 @@ impl Gateway {
         Ok(Self { state, is_watching, registry: registry.into(), heartbeat, tasks })
     }
 
-    /// Returns once the gateway serves, and `holds` for the classes as they then are.
+    /// Returns once the gateway is serving and `holds` is true for the current classes.
     pub fn until<F: Fn(&Serving) -> bool>(&self, holds: F) -> impl Future<Output = Arc<Serving>> + use<F> {
         let mut state = self.state.clone();
         async move {
@@ -124,12 +124,12 @@ impl Gateway {
         async move { _ = is_watching.wait_for(|watching| *watching).await }
     }
 
-    /// Its metrics.
+    /// The gateway's metrics.
     pub fn metrics(&self) -> Arc<Registry> {
         self.registry.clone()
     }
 
-    /// Stops, and withdraws the heartbeat. Call this only after the CCM has ended, because moves then no longer wait for it.
+    /// Stops, and withdraws the heartbeat. Call this only after the CCM has exited, because moves stop waiting for it.
     pub async fn stop(mut self) {
         self.tasks.shutdown().await;
         self.heartbeat.resign().await;

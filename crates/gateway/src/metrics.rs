@@ -1,4 +1,4 @@
-//! A gateway's metrics. All have its class as a label.
+//! A gateway's metrics. Each has the gateway's class as a label.
 
 use std::time::Duration;
 
@@ -28,14 +28,15 @@ impl Metrics {
         let mut registry =
             Registry::with_prefix_and_labels("metes_gateway", [("class".into(), class.to_string().into())].into_iter());
         registry.register("requests", "The CCM's requests, by method and status code", metrics.requests.clone());
-        registry.register(
-            "request_duration_seconds",
-            "From a request to the head of its answer",
-            metrics.seconds.clone(),
-        );
+        let help = "Time from receiving a request until its response headers are ready";
+        registry.register("request_duration_seconds", help, metrics.seconds.clone());
         registry.register("refusals", "Requests that the gateway itself refused, by reason", metrics.refusals.clone());
-        registry.register("held_deletes", "Node deletions that the delete lock held, by cause", metrics.held.clone());
-        // An alert on a counter's increase misses its first count unless it has been seen at zero.
+        registry.register(
+            "held_deletes",
+            "Node deletions that the delete lock refused, by cause",
+            metrics.held.clone(),
+        );
+        // Start each series at 0, or an alert on `increase()` would miss its first count.
         for cause in ["GracePeriod", "Budget"] {
             metrics.held.get_or_create(&[("cause", cause.into())]).inc_by(0);
         }

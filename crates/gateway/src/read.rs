@@ -26,9 +26,9 @@ use crate::{
     },
 };
 
-/// A protobuf list larger than this waits in a file.
+/// A protobuf list larger than this is buffered in a file.
 const IN_MEMORY: usize = 256 << 10;
-/// How much goes out in one write, if that much is at hand.
+/// How many bytes are sent in one write, if that many are available.
 const PIECE: usize = 64 << 10;
 
 impl Call<'_> {
@@ -38,7 +38,7 @@ impl Call<'_> {
             self.query.flag("watch") || ["limit", "resourceVersion"].iter().any(|it| self.query.get(it).is_some());
         Scoped {
             kind: self.target.kind,
-            reader: if is_cache { Reader::Cache } else { Reader::Look },
+            reader: if is_cache { Reader::Cache } else { Reader::OneOff },
             serving: self.serving.clone(),
             state: self.shared.state.clone(),
             memory: self.shared.memory.clone(),
@@ -60,7 +60,7 @@ impl Call<'_> {
         self.masked(answer)
     }
 
-    /// An answer with one object in it, or a `Status`, as the CCM is to see it.
+    /// Masks a response that contains one object or a `Status`.
     pub(crate) fn masked(&self, answer: Answer) -> Result<Response<Body>> {
         let body = match format_of(&answer.head.headers)? {
             Format::Json => object::<Json>(answer.body, &self.view()),
@@ -76,7 +76,8 @@ impl Call<'_> {
 
     pub(crate) async fn list_or_watch(&self) -> Result<Response<Body>> {
         if !self.shared.fence.clone().opens().await {
-            let message = format!("the API server has not confirmed lately that class {} exists", self.shared.class);
+            let class = &self.shared.class;
+            let message = format!("the gateway cannot confirm with the API server that class {class} still exists");
             return Err(Rejection::new(StatusCode::SERVICE_UNAVAILABLE, message));
         }
         let response = self.upstream.send(Method::GET, &self.target, &self.scoped_query()?, self.accept, None).await?;
@@ -90,7 +91,7 @@ impl Call<'_> {
         Ok(Response::from_parts(head, body))
     }
 
-    /// Ends between two events when the gateway stops serving.
+    /// Streams a watch. It ends cleanly, between two events, when the gateway stops serving.
     fn watch(&self, events: Pieces<impl Transcoder>) -> Body {
         if self.target.kind == Kind::Service {
             self.shared.watching.send_replace(true);
@@ -104,7 +105,8 @@ impl Call<'_> {
         let mut list = Pieces::new(body, ProtoList::new(self.view()));
         let mut file = tempfile::spooled_tempfile_in(IN_MEMORY, &self.shared.scratch);
         while let Some(piece) = list.next().await? {
-            file.write_all(&piece).map_err(|error| format!("writing to {}: {error}", self.shared.scratch.display()))?;
+            file.write_all(&piece)
+                .map_err(|error| format!("cannot write to {}: {error}", self.shared.scratch.display()))?;
         }
         file.rewind()?;
         let rest = std::iter::from_fn(move || {
@@ -124,7 +126,7 @@ fn boxed(chunks: impl Stream<Item = Chunk> + Send + 'static) -> Body {
     StreamBody::new(chunks.map_ok(|chunk| Frame::data(Bytes::from(chunk)))).boxed_unsync()
 }
 
-/// An answer, masked as it arrives.
+/// A response body that is masked as it arrives.
 struct Pieces<T> {
     frames: Fuse<BodyDataStream<Body>>,
     transcoder: T,
@@ -135,7 +137,7 @@ impl<T: Transcoder> Pieces<T> {
         Self { frames: body.into_data_stream().fuse(), transcoder }
     }
 
-    /// All that has arrived, since a write for each object would cost more than masking it.
+    /// Returns everything that has arrived so far, because one write per object would cost more than the masking.
     async fn next(&mut self) -> std::result::Result<Option<Vec<u8>>, BoxError> {
         let mut piece = Vec::new();
         while piece.len() < PIECE {
@@ -150,13 +152,13 @@ impl<T: Transcoder> Pieces<T> {
             match frame {
                 Some(frame) => self.transcoder.push(&frame?, &mut piece)?,
                 None if self.transcoder.is_complete() => break,
-                None => return Err("the API server's answer is cut short".into()),
+                None => return Err("the API server's response ended early".into()),
             }
         }
         Ok(Some(piece).filter(|piece| !piece.is_empty()))
     }
 
-    /// An error breaks the connection, so that a CCM never takes part of a list for all of it.
+    /// An error aborts the connection, so that a CCM never mistakes a partial list for a complete one.
     fn stream(self) -> impl Stream<Item = Chunk> + Send {
         stream::try_unfold(self, async |mut pieces| Ok(pieces.next().await?.map(|piece| (piece, pieces))))
     }

@@ -13,16 +13,16 @@ use crate::{
     wire::Malformed,
 };
 
-/// Why a request ends without success.
+/// Why a request failed.
 #[derive(Debug)]
 pub(crate) enum Rejection {
-    /// The gateway's answer. It never has `Retry-After`, on which client-go would stall a whole controller.
+    /// The gateway's own error. It never has `Retry-After`, on which client-go would stall a whole controller.
     Own(StatusCode, String),
     /// A write to a Node that the rights table does not allow.
     Denied(Denied),
-    /// A deletion that the delete lock holds, with the cause in a word.
+    /// A deletion that the delete lock refuses, with the cause as a metric label and the message.
     Held(&'static str, String),
-    /// The API server's answer, to pass on.
+    /// The API server's error response, to pass on unchanged.
     Upstream(Box<Response<Body>>),
 }
 
@@ -33,12 +33,7 @@ impl Rejection {
         Self::Own(status, format!("metes: {message}"))
     }
 
-    /// `message` is a refusal from `metes_policy`, in the guard's own words.
-    pub(crate) fn forbidden(message: String) -> Self {
-        Self::Own(StatusCode::FORBIDDEN, message)
-    }
-
-    /// Worded as for a Node that does not exist.
+    /// Uses the API server's wording for a Node that does not exist.
     pub(crate) fn hidden_node(name: &str) -> Self {
         Self::Own(StatusCode::NOT_FOUND, format!("nodes {name:?} not found"))
     }
@@ -48,11 +43,12 @@ impl Rejection {
     }
 
     pub(crate) fn unreachable(error: &kube::Error) -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("the API server failed: {}", metes_client::describe(error)))
+        let message = format!("the request to the API server failed: {}", metes_client::describe(error));
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
 
     pub(crate) fn bad_upstream(error: impl std::fmt::Display) -> Self {
-        Self::new(StatusCode::BAD_GATEWAY, format!("the API server's answer could not be masked: {error}"))
+        Self::new(StatusCode::BAD_GATEWAY, format!("the gateway cannot process the API server's response: {error}"))
     }
 
     pub(crate) fn status(&self) -> StatusCode {
@@ -63,7 +59,7 @@ impl Rejection {
         }
     }
 
-    /// What the gateway has to say, unless the answer is the API server's.
+    /// The gateway's message, or `None` if the response is the API server's.
     pub(crate) fn message(&self) -> Option<String> {
         match self {
             Self::Own(_, message) | Self::Held(_, message) => Some(message.clone()),
@@ -72,7 +68,7 @@ impl Rejection {
         }
     }
 
-    /// Why the gateway refuses, in a word.
+    /// The `reason` label of the refusals metric, or `None` if the response is the API server's.
     pub(crate) fn reason(&self) -> Option<String> {
         match self {
             Self::Own(status, _) => Some(status_reason(*status)),
@@ -84,7 +80,7 @@ impl Rejection {
     }
 
     pub(crate) fn by_delete_lock(name: &str, error: &DeleteError) -> Self {
-        let message = format!("metes: the deletion of Node {name} is held: {error}");
+        let message = format!("metes: the deletion of Node {name} is held by the delete lock: {error}");
         match error {
             DeleteError::Held(Hold::Grace { .. }) => Self::Held("GracePeriod", message),
             DeleteError::Held(Hold::Budget { .. }) => Self::Held("Budget", message),
@@ -97,10 +93,9 @@ impl Rejection {
         if let Self::Upstream(response) = self {
             return *response;
         }
-        status_response(
-            status,
-            json!({"status": "Failure", "message": message, "reason": status_reason(status), "code": status.as_u16()}),
-        )
+        let body =
+            json!({"status": "Failure", "message": message, "reason": status_reason(status), "code": status.as_u16()});
+        status_response(status, body)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The last step of a move: the class lets go of a Service once that has left its CCM's cache.
+//! The last step of a move: the class releases a Service once the Service has left its CCM's cache.
 
 use std::{convert::Infallible, sync::Arc};
 
@@ -15,8 +15,8 @@ use crate::mask::Withdrawn;
 /// How many Services may wait for their write.
 pub(crate) const QUEUE: usize = 256;
 
-/// Removes the owner condition from each Service that is withdrawn, and tells `released`. The controller's reminder brings
-/// one again whose write fails.
+/// Removes the owner condition from each withdrawn Service, and notifies `released`. If the write fails, the
+/// controller's next reminder delivers the Service again.
 pub(crate) async fn run(client: Client, mut withdrawn: mpsc::Receiver<Withdrawn>, released: Arc<Notify>) -> Infallible {
     while let Some((service, version)) = withdrawn.recv().await {
         let mut patch = service.patch_to(&Service { stamp: None, ..service.clone() }, jiff::Timestamp::now());
@@ -26,13 +26,8 @@ pub(crate) async fn run(client: Client, mut withdrawn: mpsc::Receiver<Withdrawn>
         match timed(services.patch_status(&service.name, &params, &Patch::Strategic(patch))).await {
             Err(error) if !matches!(code(&error), Some(404 | 409)) => {
                 let class = service.stamp.as_ref().map(|stamp| stamp.owner.as_str());
-                let key = format!("{}/{}", service.namespace, service.name);
-                tracing::warn!(
-                    class,
-                    service = key,
-                    error = describe(&error),
-                    "cannot release the Service to its next owner"
-                );
+                let (service, error) = (format!("{}/{}", service.namespace, service.name), describe(&error));
+                tracing::warn!(class, service, error, "cannot release the Service to its next owner, and will retry");
             }
             _ => released.notify_waiters(),
         }

@@ -12,7 +12,7 @@ pub(crate) fn full(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).map_err(BoxError::from).boxed_unsync()
 }
 
-/// A `Status` with these further fields.
+/// A response whose body is a `Status` with these fields.
 pub(crate) fn status_response(status: StatusCode, mut fields: Value) -> Response<Body> {
     (fields["apiVersion"], fields["kind"], fields["metadata"]) = ("v1".into(), "Status".into(), json!({}));
     json_response(status, &fields)

@@ -1,5 +1,5 @@
-//! Sorts a request by its path. What concerns Nodes or Services is rebuilt from its parts, so that the API server cannot
-//! read it otherwise than the gateway did.
+//! Routes a request by its path. A request for Nodes or Services is rebuilt from its parsed parts, so that the API
+//! server cannot interpret it differently from the gateway.
 
 use http::StatusCode;
 use metes_api::keys;
@@ -41,7 +41,7 @@ impl Target {
         segments.iter().map(|segment| format!("/{}", utf8_percent_encode(segment, ESCAPED))).collect()
     }
 
-    /// The object's name as a message gives it.
+    /// The object's name for messages: `name`, or `namespace/name`.
     pub(crate) fn display(&self) -> String {
         let name = self.name.as_deref().unwrap_or_default();
         self.namespace.as_ref().map_or_else(|| name.into(), |namespace| format!("{namespace}/{name}"))
@@ -82,14 +82,15 @@ pub(crate) fn route(path: &str) -> Result<Route> {
         Kind::Service => namespace.is_some() || rest.is_empty(),
     };
     if *version != "v1" || legacy_verb || !well_scoped || !matches!(rest, [] | [_] | [_, "status"]) {
-        let message = "the gateway serves Nodes and Services, and their /status, by their plain /api/v1 paths only";
+        let message = "the gateway serves Nodes and Services only at their standard /api/v1 paths, and no subresource \
+                       but /status";
         return Err(Rejection::new(StatusCode::FORBIDDEN, message));
     }
     let name = rest.first().map(|name| (*name).to_owned());
     Ok(Route::Guarded(Target { kind, namespace: namespace.map(Into::into), name, status: rest.len() == 2 }))
 }
 
-/// A query, decoded. It is sent on encoded afresh.
+/// A decoded query string. It is encoded again before it is forwarded.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Query(Vec<(String, String)>);
 
@@ -98,7 +99,7 @@ impl Query {
         Self(form_urlencoded::parse(query.unwrap_or_default().as_bytes()).into_owned().collect())
     }
 
-    /// As in the API server, the first of several counts.
+    /// As in the API server, the first value of a repeated key counts.
     pub(crate) fn get(&self, key: &str) -> Option<&str> {
         self.0.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
     }
@@ -116,7 +117,7 @@ impl Query {
 
     /// The query to send for a list or a watch of `kind`. For Nodes, `own` is added to the CCM's label selector.
     pub(crate) fn scoped(&self, kind: Kind, own: Option<&str>) -> Result<Self> {
-        // Spelt one way, so that the API server cannot send a list where the gateway expects a watch.
+        // Normalize `watch`, so that the API server cannot send a list where the gateway expects a watch.
         let query = self.clone().with("watch", self.flag("watch").then_some("true"));
         let (selector, masked) = match kind {
             Kind::Node => ("labelSelector", keys::EXCLUDE_FROM_LOAD_BALANCERS),
@@ -124,10 +125,8 @@ impl Query {
         };
         let theirs = self.get(selector).filter(|theirs| !theirs.trim().is_empty());
         if theirs.is_some_and(|theirs| theirs.contains(masked)) {
-            return Err(Rejection::new(
-                StatusCode::BAD_REQUEST,
-                format!("{masked} is masked, so a selector cannot use it"),
-            ));
+            let message = format!("a selector cannot use {masked}, because the gateway masks its value");
+            return Err(Rejection::new(StatusCode::BAD_REQUEST, message));
         }
         Ok(match (kind, own) {
             (Kind::Node, Some(own)) => {
@@ -137,7 +136,7 @@ impl Query {
         })
     }
 
-    /// Only these parameters.
+    /// Keeps only these parameters.
     pub(crate) fn only(&self, keys: &[&str]) -> Self {
         Self(self.0.iter().filter(|(name, _)| keys.contains(&name.as_str())).cloned().collect())
     }
@@ -180,7 +179,7 @@ mod tests {
     }
 
     #[test]
-    fn the_rest_passes() {
+    fn other_paths_are_passed_through() {
         for path in
             ["/", "/healthz", "/apis/", "/api/v1", "/api/v1/namespaces/services", "/api/v1/namespaces/n/pods/nodes"]
         {

@@ -1,4 +1,4 @@
-//! Accepts a CCM's connections, and takes each request from its credentials to its answer.
+//! Accepts a CCM's connections, and authenticates and dispatches each request.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -24,7 +24,7 @@ use crate::{
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The API server's own limit.
 const BODY_LIMIT: usize = 3 << 20;
-/// A body is read to here before it is refused, since a client that is cut off while it sends never sees the `Status`.
+/// An oversized body is drained up to this size, because a client that is cut off never sees the `Status`.
 const DRAIN_LIMIT: usize = 64 << 20;
 
 pub(crate) async fn serve(endpoint: Endpoint, shared: Arc<Shared>) -> Infallible {
@@ -33,7 +33,7 @@ pub(crate) async fn serve(endpoint: Endpoint, shared: Arc<Shared>) -> Infallible
         let stream = match endpoint.listener.accept().await {
             Ok((stream, _)) => stream,
             Err(error) => {
-                tracing::warn!(%error, "cannot accept a connection");
+                tracing::warn!(class = %shared.class, %error, "cannot accept a connection from the CCM");
                 tokio::time::sleep(metes_client::backoff(0)).await;
                 continue;
             }
@@ -73,17 +73,17 @@ async fn dispatch(shared: &Shared, head: &http::request::Parts, body: Incoming) 
             return Ok(token::grant(&shared.token));
         }
         Route::Token | Route::Other => {
-            return upstream
-                .pass(head.method.clone(), head.uri.path_and_query().map_or("/", |it| it.as_str()), body)
-                .await;
+            let uri = head.uri.path_and_query().map_or("/", |it| it.as_str());
+            return upstream.pass(head.method.clone(), uri, body).await;
         }
     };
     let accept = head.headers.get(header::ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let query = Query::parse(head.uri.query());
-    // Such a client falls back to whole objects in a list, but cannot decode them in a watch.
+    // A metadata-only client accepts whole objects in a list, but cannot decode them in a watch.
     let watches_metadata = query.flag("watch") && accept.contains("as=PartialObjectMetadata");
     let accept = Format::accepted(accept).filter(|_| !watches_metadata).ok_or_else(|| {
-        Rejection::new(StatusCode::NOT_ACCEPTABLE, "Nodes and Services are served whole, as JSON or protobuf")
+        let message = "the gateway serves Nodes and Services only as whole objects, in JSON or protobuf";
+        Rejection::new(StatusCode::NOT_ACCEPTABLE, message)
     })?;
     let call = Call { shared, serving, upstream, target, query, accept, content_type, body };
     match (&head.method, &call.target.name) {
@@ -94,15 +94,16 @@ async fn dispatch(shared: &Shared, head: &http::request::Parts, body: Incoming) 
         (&Method::DELETE, None) => call.delete_collection().await,
         (&Method::DELETE, Some(_)) if !call.target.status => call.delete().await,
         (method, _) => {
-            Err(Rejection::new(StatusCode::METHOD_NOT_ALLOWED, format!("{method} is not served on this path")))
+            Err(Rejection::new(StatusCode::METHOD_NOT_ALLOWED, format!("{method} is not supported on this path")))
         }
     }
 }
 
 fn authenticate(headers: &HeaderMap, token: &str) -> Result<()> {
     let given = headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+    let message = "the bearer token is missing or wrong; use the kubeconfig that this gateway wrote";
     aws_lc_rs::constant_time::verify_slices_are_equal(given.unwrap_or_default(), token.as_bytes())
-        .map_err(|_| Rejection::new(StatusCode::UNAUTHORIZED, "use the kubeconfig that this gateway wrote"))
+        .map_err(|_| Rejection::new(StatusCode::UNAUTHORIZED, message))
 }
 
 async fn read_body(mut body: Incoming) -> Result<Bytes> {

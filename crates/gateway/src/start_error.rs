@@ -1,4 +1,4 @@
-//! The errors of a gateway's start.
+//! The errors that keep a gateway from starting.
 
 use std::path::PathBuf;
 
@@ -7,21 +7,22 @@ use metes_client::serving;
 /// Why a gateway does not start.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    /// The class is not for these credentials.
+    /// These credentials may not serve the class.
     #[error(transparent)]
     IdentityError(#[from] serving::IdentityError),
-    /// The kubeconfig, or what it describes, could not be made.
-    #[error("cannot write the CCM's kubeconfig to {}: {cause}; name a new file in a writable folder", path.display())]
+    /// The kubeconfig, or the listener and certificate that it describes, could not be created.
+    #[error("cannot write the CCM's kubeconfig to {}: {cause}; choose a new file in a writable directory", path.display())]
     Kubeconfig {
         /// The file.
         path: PathBuf,
         /// What went wrong.
         cause: std::io::Error,
     },
-    /// The port of the gateway's earlier run stays taken.
+    /// The port that the gateway used before its restart is still in use.
     #[error(
-        "cannot listen on 127.0.0.1:{port}, the only port that a running CCM knows: {cause}. Stop the process that uses \
-         that port. Or delete {} and restart both the gateway and the CCM; in a pod, delete the pod",
+        "cannot listen on 127.0.0.1:{port}, the port in the running CCM's kubeconfig: {cause}. Stop the \
+         process that uses that port. Otherwise delete {} and restart both the gateway and the CCM; in a \
+         pod, delete the pod",
         state.display()
     )]
     Port {

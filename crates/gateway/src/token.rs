@@ -1,7 +1,7 @@
 //! The token exchange for `--use-service-account-credentials`.
 //!
-//! Such a CCM asks for a token per controller and sends it here. It gets the gateway's own, so that every request still
-//! reaches the API server under the class's identity.
+//! Such a CCM requests a ServiceAccount token for each controller, and then sends that token to the gateway. It is
+//! given the gateway's own token, so that every request still reaches the API server under the class's identity.
 
 use bytes::Bytes;
 use http::{Response, StatusCode};
@@ -20,7 +20,7 @@ use crate::{
 
 const LIFETIME: SignedDuration = SignedDuration::from_hours(1);
 
-/// A request with audiences is for somebody else, such as a cloud's workload identity, and needs a real token.
+/// A request with audiences is for another service, such as a cloud's workload identity, and needs a real token.
 pub(crate) fn is_for_api_server(content_type: &str, body: &Bytes) -> Result<bool> {
     Ok(match Object::parse(content_type, body.clone())? {
         Object::Json(body) => Json::unwrap(body)?.child(SPEC)?.texts(AUDIENCES)?.is_empty(),
@@ -34,7 +34,7 @@ pub(crate) fn grant(token: &str) -> Response<Body> {
         "apiVersion": "authentication.k8s.io/v1",
         "kind": "TokenRequest",
         "metadata": {},
-        // The client reads the lifetime from here, and crashes without it.
+        // client-go reads the lifetime from here, and panics without it.
         "spec": {"audiences": [], "expirationSeconds": LIFETIME.as_secs()},
         "status": {"token": token, "expirationTimestamp": format!("{expiry:.0}")},
     });

@@ -1,19 +1,14 @@
 //! Requests to the API server on a CCM's behalf.
 
-use std::{
-    pin::Pin,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{pin::Pin, task::Poll, time::Duration};
 
 use bytes::Bytes;
 use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
     header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, USER_AGENT},
 };
-use http_body_util::BodyExt;
-use hyper::body::Frame;
-use tokio::time::Sleep;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Body as _;
 
 use crate::{
     rejection::{Rejection, Result},
@@ -22,8 +17,7 @@ use crate::{
     wire::{Field, Format, Json, Message, Proto, field::METADATA},
 };
 
-/// A little more than the API server allows itself. Without a limit, a server that hangs would hang the CCM's
-/// controller for ever.
+/// Slightly longer than the API server's own timeout. Without it, a hung server would block the CCM forever.
 const REQUEST_LIMIT: Duration = Duration::from_secs(70);
 
 fn time_limit(query: &Query) -> Duration {
@@ -31,39 +25,28 @@ fn time_limit(query: &Query) -> Duration {
     REQUEST_LIMIT + Duration::from_secs(if query.flag("watch") { seconds.unwrap_or(3600).into() } else { 0 })
 }
 
-/// A body that fails when its time is up.
-struct Limited {
-    body: kube::client::Body,
-    limit: Pin<Box<Sleep>>,
-}
-
-impl hyper::body::Body for Limited {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<std::result::Result<Frame<Bytes>, BoxError>>> {
-        match Pin::new(&mut self.body).poll_frame(context) {
-            Poll::Pending => {
-                self.limit.as_mut().poll(context).map(|()| Some(Err("the API server has gone silent".into())))
-            }
-            ready => ready.map_err(BoxError::from),
+/// Wraps `body` so that it fails if it is still waiting for data after `limit`.
+fn with_deadline(mut body: kube::client::Body, limit: Duration) -> Body {
+    let mut deadline = Box::pin(tokio::time::sleep(limit));
+    let frames = futures::stream::poll_fn(move |context| match Pin::new(&mut body).poll_frame(context) {
+        Poll::Pending => {
+            deadline.as_mut().poll(context).map(|()| Some(Err("the API server stopped responding".into())))
         }
-    }
+        ready => ready.map_err(BoxError::from),
+    });
+    StreamBody::new(frames).boxed_unsync()
 }
 
-/// The request headers that pass. Credentials and `Impersonate-*` must not, and a compressed answer could not be masked.
+/// The headers that are forwarded. Credentials and `Impersonate-*` must not be, and compression would prevent masking.
 const PASSED: [&str; 6] = ["user-agent", "accept", "content-type", "audit-id", "traceparent", "if-none-match"];
 
-/// One request of a CCM's, from which one or more to the API server are made.
+/// Makes the API server requests that are needed to serve one request from the CCM.
 pub(crate) struct Upstream<'a> {
     client: &'a kube::Client,
     headers: HeaderMap,
 }
 
-/// A successful answer, read whole.
+/// A successful response, with its whole body.
 pub(crate) struct Answer {
     pub(crate) head: http::response::Parts,
     pub(crate) body: Bytes,
@@ -73,13 +56,13 @@ pub(crate) fn content_type(headers: &HeaderMap) -> &str {
     headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
-/// The format of a successful answer about Nodes or Services.
+/// The format of a successful response about Nodes or Services.
 pub(crate) fn format_of(headers: &HeaderMap) -> Result<Format> {
-    Format::of(content_type(headers)).ok_or_else(|| Rejection::bad_upstream("it is neither JSON nor protobuf"))
+    Format::of(content_type(headers)).ok_or_else(|| Rejection::bad_upstream("the body is neither JSON nor protobuf"))
 }
 
 impl Answer {
-    /// A field of the metadata of the object in it.
+    /// Reads a field of the metadata of the object in the response.
     pub(crate) fn metadata(&self, field: Field) -> Result<String> {
         let body = self.body.clone();
         match format_of(&self.head.headers)? {
@@ -110,28 +93,26 @@ impl<'a> Upstream<'a> {
         *request.headers_mut() = headers;
         let sent = tokio::time::timeout(REQUEST_LIMIT, self.client.send(request)).await;
         let sent = sent.unwrap_or_else(|elapsed| Err(kube::Error::Service(elapsed.into())));
-        let response = sent.map_err(|error| Rejection::unreachable(&error))?;
-        let mut response =
-            response.map(|body| Limited { body, limit: Box::pin(tokio::time::sleep(limit)) }.boxed_unsync());
+        let mut response = sent.map_err(|error| Rejection::unreachable(&error))?.map(|body| with_deadline(body, limit));
         for hop_by_hop in ["connection", "keep-alive", "transfer-encoding"] {
             response.headers_mut().remove(hop_by_hop);
         }
         Ok(response)
     }
 
-    /// The field manager that the API server takes from the CCM's user agent.
+    /// The field manager that the API server derives from the CCM's user agent.
     pub(crate) fn default_manager(&self) -> &str {
         let agent = self.headers.get(USER_AGENT).and_then(|value| value.to_str().ok()).unwrap_or_default();
         agent.split('/').next().unwrap_or_default()
     }
 
-    /// Passes a request on as it is.
+    /// Forwards a request unchanged.
     pub(crate) async fn pass(&self, method: Method, uri: &str, body: Bytes) -> Result<Response<Body>> {
         let limit = time_limit(&Query::parse(uri.split_once('?').map(|(_, query)| query)));
         self.request(method, uri, limit, self.headers.clone(), body).await
     }
 
-    /// Makes a request about Nodes or Services. Any answer but success is the refusal.
+    /// Sends a request about Nodes or Services. An unsuccessful response becomes [`Rejection::Upstream`].
     pub(crate) async fn send(
         &self,
         method: Method,
@@ -155,7 +136,7 @@ impl<'a> Upstream<'a> {
         Ok(response)
     }
 
-    /// As [`Self::send`], for one object.
+    /// Like [`Self::send`], but reads the whole body.
     pub(crate) async fn call(
         &self,
         method: Method,

@@ -1,4 +1,4 @@
-//! Questions to `interop/cmd/wire`.
+//! Sends requests to the Go program `interop/cmd/wire`, which serves as the test oracle.
 
 use std::{
     io::{BufRead, BufReader, Write},
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::{route::Kind, wire::Format};
 
-/// It ends with its input, and so with this process.
+/// The Go process exits when its input closes, which happens when this process ends.
 static ORACLE: LazyLock<Mutex<(Child, BufReader<ChildStdout>)>> = LazyLock::new(|| {
     let mut go = Command::new("go");
     go.args(["run", "-buildvcs=false", "./cmd/wire"])

@@ -1,6 +1,6 @@
-//! The parsers beside Kubernetes' own, on generated and on damaged input. `interop/cmd/wire` speaks for Kubernetes.
+//! Compares the gateway's parsers with Kubernetes' own, in `interop/cmd/wire`, on generated and on damaged input.
 //!
-//! `METES_FUZZ_TIMES` multiplies the number of cases, and `METES_FUZZ_SEED` picks others.
+//! `METES_FUZZ_TIMES` multiplies the number of cases, and `METES_FUZZ_SEED` sets the random seed.
 
 mod damage;
 pub(crate) mod go;
@@ -19,17 +19,17 @@ fn variable(name: &str) -> u32 {
     std::env::var(name).map_or(1, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
 
-/// Runs `property` on so many cases. It panics if it is broken, and tells whether the case put it to the test, which a
-/// tenth of them must.
+/// Runs `property` on `cases` generated inputs. The property panics if it is violated, and returns whether the input
+/// really exercised it. At least a tenth of the inputs must.
 pub(crate) fn check<S: Strategy>(cases: u32, strategy: S, property: impl Fn(S::Value) -> bool) {
     let cases = cases * variable("METES_FUZZ_TIMES");
     let rng_seed = RngSeed::Fixed(variable("METES_FUZZ_SEED").into());
     let config = Config { cases, rng_seed, max_shrink_iters: 200, failure_persistence: None, ..Config::default() };
-    let telling = Cell::new(0);
+    let exercised = Cell::new(0);
     let outcome = TestRunner::new(config).run(&strategy, |case| {
-        telling.set(telling.get() + u32::from(property(case)));
+        exercised.set(exercised.get() + u32::from(property(case)));
         Ok(())
     });
     outcome.unwrap_or_else(|error| panic!("{error}"));
-    assert!(telling.get() >= cases / 10, "only {} of {cases} cases tested anything", telling.get());
+    assert!(exercised.get() >= cases / 10, "only {} of {cases} cases tested anything", exercised.get());
 }

@@ -1,4 +1,4 @@
-//! The masks once more, on decoded objects and with none of the wire code.
+//! A second implementation of the masks, on decoded objects and without any of the wire code.
 
 use metes_api::{ClassName, keys};
 use metes_policy::service::{Role, Service};
@@ -74,7 +74,7 @@ fn service(stored: &Value) -> Value {
     seen
 }
 
-/// What class `a` is to see of these.
+/// The events as class `a` should see them.
 pub(super) fn seen(kind: Kind, events: &[Event]) -> Vec<Event> {
     let mut seen = Vec::new();
     for event @ Event { r#type, object } in events {

@@ -1,4 +1,4 @@
-//! Paths, queries and patterns, beside the API server's reading of them.
+//! Checks that the gateway interprets paths, queries and patterns as the API server does.
 
 use metes_api::{Pattern, keys};
 use metes_policy::pattern;
@@ -95,7 +95,7 @@ fn a_pattern_and_its_regular_expression_allow_the_same() {
         let (parts, which, extra, at) = case;
         let spell = |parts: &Vec<(String, String)>| parts.iter().map(|it| &*it.0).collect::<Vec<_>>().join("*");
         let patterns: Vec<_> = parts.iter().map(spell).map(Pattern).collect();
-        // Near a text that fits, since one at random hardly ever does.
+        // Start from a matching text, because a random one hardly ever matches.
         let mut pieces: Vec<_> =
             parts.get(which.index(3)).into_iter().flatten().flat_map(|it| [&*it.0, &it.1]).collect();
         pieces.pop();

@@ -1,4 +1,4 @@
-//! The wire code between Go's encoder and Go's decoder.
+//! Runs the wire code on the output of Go's encoder, and checks the result with Go's decoder.
 
 use bytes::Bytes;
 use proptest::{
@@ -52,7 +52,7 @@ fn masked(Codec { kind, format, form, .. }: Codec, body: &[u8], cuts: &[Index]) 
 
 /// Go must read in `output` the masked form of `input`.
 fn assert_masked(codec: Codec, input: &[Event], output: &[u8]) {
-    // Both sides make the same trip, on which Go drops an empty `fieldsV1`.
+    // Both sides make the same round trip through Go, which drops an empty `fieldsV1`.
     let normal = |events: &[Event]| codec.decode(&codec.encode(events)).unwrap();
     assert_eq!(normal(&codec.decode(output).unwrap()), normal(&seen(codec.kind, input)));
 }
@@ -107,7 +107,7 @@ fn has_broken_entry(service: &[u8]) -> bool {
     [(METADATA, ANNOTATIONS), (SPEC, SELECTOR)].map(read).iter().any(Result::is_err)
 }
 
-/// A write is judged by what the gateway reads in it, and stored as Go reads it.
+/// The gateway authorizes a write by what it reads, but the API server stores what Go reads. Both must agree.
 #[test]
 fn the_gateway_reads_and_edits_in_damaged_protobuf_what_go_does() {
     fn judged_and_sent(kind: Kind, body: &[u8]) -> wire::Result<(String, Bytes)> {
@@ -118,10 +118,7 @@ fn the_gateway_reads_and_edits_in_damaged_protobuf_what_go_does() {
             Kind::Service => format!("{:?}", service::facts(&it, &it, &it)?),
         };
         it.set_label("claimed-by", Some("a"))?;
-        it.edit(METADATA, |metadata| {
-            metadata.set_text(RESOURCE_VERSION, "7");
-            Ok(())
-        })?;
+        it.edit(METADATA, |metadata| metadata.set_text(RESOURCE_VERSION, "7"))?;
         stream::Mask::apply(&View::new(kind, class()), &mut it)?;
         Ok((judged, it.rewrap(body)?))
     }

@@ -1,7 +1,7 @@
-//! What the CCM's caches have been given, by UID.
+//! Remembers, by UID, which objects the CCM's informer caches have been sent.
 //!
-//! Records on the objects decide what a CCM sees. This only says whether an object must be withdrawn from a cache, and
-//! keeps an object in view that has lost both of its records.
+//! The records on an object decide whether a CCM sees it. This memory only determines whether an object must be
+//! withdrawn from a cache, and keeps an object in view after it has lost both of its records.
 
 use std::{collections::BTreeMap, convert::Infallible, path::PathBuf, time::Duration};
 
@@ -11,24 +11,24 @@ use tokio::sync::Notify;
 
 use crate::endpoint::write_private;
 
-/// The least time between two writes of the file.
+/// The minimum time between two writes of the file.
 const SAVE_PERIOD: Duration = Duration::from_secs(1);
 
-/// What a cache has of one object.
+/// What the CCM's caches hold for one object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Held {
     /// The object, as the class's own.
     Own,
-    /// The object, as another's or nobody's.
+    /// The object, as belonging to another class or to none.
     Seen,
     /// Nothing, once the cache has reached this resourceVersion.
     AbsentFrom(u64),
 }
 
 pub(crate) struct Memory {
-    /// Two numbers for each object, since a large cluster has 15,000. A hash map would need twice the room as it grows.
+    /// Packed into two integers per object, since a large cluster has 15,000. A hash map would double as it grows.
     held: Mutex<BTreeMap<u64, u64>>,
-    /// Lists the class's own objects. A CCM outlives its gateway, and deletes what the next one leaves out.
+    /// Saves the class's own objects. A CCM outlives its gateway, and cleans up whatever the next gateway omits.
     file: PathBuf,
     own_changed: Notify,
 }
@@ -37,7 +37,7 @@ const OWN: u64 = u64::MAX;
 const SEEN: u64 = u64::MAX - 1;
 
 impl Memory {
-    /// Begins with what an earlier gateway has left in `file`.
+    /// Starts from what an earlier gateway saved in `file`.
     pub(crate) fn load(file: PathBuf) -> Self {
         let saved = std::fs::read(&file).unwrap_or_default();
         let held = saved.as_chunks().0.iter().map(|digest| (u64::from_le_bytes(*digest), OWN)).collect();

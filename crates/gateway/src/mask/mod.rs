@@ -21,7 +21,7 @@ use crate::{
     },
 };
 
-/// One class's masks for one kind, which depend on nothing but the object. [`Scoped`] decides which objects get them.
+/// One class's masks for one kind of object. They depend only on the object. [`Scoped`] decides which are shown.
 #[derive(Clone)]
 pub(crate) struct View {
     kind: Kind,
@@ -37,14 +37,15 @@ impl View {
 
     /// Masks a Service whose facts are `stored`.
     ///
-    /// One that is deleted while its finalizer is missing goes at once, and a stock CCM has no handler for that. Shown as
-    /// terminating first, it is queued, and the CCM then cleans up from its own copy, however often that fails.
+    /// A Service that is deleted without its finalizer disappears at once, and a stock CCM has no handler for that. So
+    /// it is first shown as terminating. The CCM then queues it, and retries the cleanup from its own copy.
     fn service<M: Message>(&self, object: &mut M, stored: &Service, arrival: Arrival) -> Result<Fate<M>> {
         let role = stored.role(&self.class);
         let is_masked = service::mask(object, stored, role)?;
         if arrival == Arrival::Deleted && stored.lost_finalizer() && role == Role::Owned {
-            let mut terminating = object.clone();
-            terminating.edit(METADATA, |metadata| metadata.copy(CREATION_TIMESTAMP, DELETION_TIMESTAMP))?;
+            let (mut terminating, mut metadata) = (object.clone(), object.child(METADATA)?);
+            metadata.copy(CREATION_TIMESTAMP, DELETION_TIMESTAMP)?;
+            terminating.set_child(METADATA, &metadata);
             return Ok(Fate::Preceded(terminating));
         }
         Ok(if is_masked { Fate::Masked } else { Fate::Unchanged })

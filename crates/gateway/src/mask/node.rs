@@ -1,4 +1,4 @@
-//! The Node masks: whether it is a backend, its pod CIDRs, and an observer's own form of its providerID.
+//! The Node masks: the label that excludes a Node from load balancers, its pod CIDRs, and its providerID alias.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use metes_policy::{
 
 use crate::wire::{Message, Result, field::*};
 
-/// The label's value in a mask. It is never stored, so wherever a CCM sends it, it is an echo.
+/// The exclusion label's value in a mask. It is never stored, so a CCM that sends it is echoing the mask.
 const NOT_READY: &str = "metes-not-ready";
 
 fn labels(node: &impl Message) -> Result<BTreeMap<String, String>> {
@@ -28,11 +28,12 @@ fn any_is<M: Message>(items: Vec<M>, field: Field, values: &[&str]) -> Result<bo
 
 /// How one class's view of a Node differs from what is stored.
 struct Difference {
-    /// The exclusion label that it sees, where that is not the stored one.
+    /// The exclusion label that the class sees, if it differs from the stored one.
     exclusion: Option<Option<&'static str>>,
-    /// The providerID that it sees in place of the stored one.
+    /// The providerID that the class sees instead of the stored one.
     alias: Option<String>,
-    /// Only the owner keeps a route to a Node. A class that shares its range must see the pod CIDRs to leave that alone.
+    /// Only the owner routes to a Node. A class that shares its range must see the pod CIDRs, or it would delete the
+    /// route.
     hides_pod_cidrs: bool,
 }
 
@@ -47,7 +48,7 @@ fn difference(node: &impl Message, class: &ClassName, observes: bool) -> Result<
     let uninitialized = any_is(spec.children(TAINTS)?, KEY, &[keys::UNINITIALIZED_TAINT])?;
     let has_ip_address = any_is(node.child(STATUS)?.children(ADDRESSES)?, TYPE, &["InternalIP", "ExternalIP"])?;
     Ok(Difference {
-        // A stored value is replaced too: one that parses as false excludes nothing.
+        // Replace a stored value too, because one that parses as false does not exclude the Node.
         exclusion: match is_backend(state, uninitialized, has_ip_address) && !is_shown_for_its_route {
             false => Some(Some(NOT_READY)),
             true => (exclusion == Some(keys::EXCLUDED_BY_METES)).then_some(None),
@@ -73,13 +74,12 @@ pub(crate) fn mask(node: &mut impl Message, class: &ClassName, observes: bool) -
                 spec.blank(POD_CIDR);
                 spec.clear(POD_CIDRS);
             }
-            Ok(())
         })?;
     }
     Ok(exclusion.is_some() || edits_spec)
 }
 
-/// Takes the mask off a patch that `class`'s CCM has written to the Node `stored`.
+/// Removes the masks from a patch that `class`'s CCM has sent for the Node `stored`.
 pub(crate) fn unmask_patch(written: &mut impl Message, stored: &impl Message, class: &ClassName) -> Result<()> {
     let key = keys::EXCLUDE_FROM_LOAD_BALANCERS;
     let (sent, real) = (labels(written)?.remove(key), labels(stored)?.remove(key));
@@ -92,27 +92,26 @@ pub(crate) fn unmask_patch(written: &mut impl Message, stored: &impl Message, cl
         written.edit(SPEC, |spec| {
             spec.clear(PROVIDER_ID);
             real.iter().for_each(|real| spec.set_text(PROVIDER_ID, real));
-            Ok(())
         })?;
     }
     Ok(())
 }
 
-/// Takes the mask off a whole Node that `class`'s CCM has written in place of `stored`.
+/// Removes the masks from a whole Node that `class`'s CCM has sent to replace `stored`.
 pub(crate) fn unmask(written: &mut impl Message, stored: &impl Message, class: &ClassName) -> Result<()> {
     unmask_patch(written, stored, class)?;
     if !difference(stored, class, false)?.hides_pod_cidrs || written.child(SPEC)?.has(POD_CIDRS) {
         return Ok(());
     }
     let real = stored.child(SPEC)?;
+    let (pod_cidr, pod_cidrs) = (real.string(POD_CIDR)?, real.texts(POD_CIDRS)?);
     written.edit(SPEC, |spec| {
-        spec.set_text(POD_CIDR, &real.string(POD_CIDR)?);
-        spec.set_texts(POD_CIDRS, &real.texts(POD_CIDRS)?);
-        Ok(())
+        spec.set_text(POD_CIDR, &pod_cidr);
+        spec.set_texts(POD_CIDRS, &pod_cidrs);
     })
 }
 
-/// The shape of the Node that has the metadata of the first, the spec of the second and the status of the third.
+/// The [`Shape`] of a Node. Each argument is a whole Node, from which only the part of that name is read.
 pub(crate) fn shape(metadata: &impl Message, spec: &impl Message, status: &impl Message) -> Result<Shape> {
     let (metadata, spec, status) = (metadata.child(METADATA)?, spec.child(SPEC)?, status.child(STATUS)?);
     let mut shape = Shape::new(metadata.map(LABELS)?, metadata.map(ANNOTATIONS)?, spec.string(PROVIDER_ID)?);

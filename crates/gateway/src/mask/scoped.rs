@@ -1,4 +1,4 @@
-//! Which objects a class's CCM sees at all. Only a record that names somebody else takes an object out of its view.
+//! Decides which objects a class's CCM sees. An object leaves the view only when a record names another owner.
 
 use std::sync::Arc;
 
@@ -22,14 +22,14 @@ use crate::{
     },
 };
 
-/// Who reads an answer.
+/// Which kind of client reads a response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reader {
-    /// An informer. A queued retry deletes the load balancer of any Service in it that the CCM does not serve, so other
-    /// classes' Services stay out.
+    /// An informer. Other classes' Services are omitted, because a queued retry would delete the load balancer of any
+    /// cached Service that the CCM does not serve.
     Cache,
-    /// A single look, such as a vendor's sweep for load balancers that have no Service. It must find every Service.
-    Look,
+    /// A one-off read, such as a vendor's sweep for load balancers that have no Service. It must find every Service.
+    OneOff,
 }
 
 /// A Service that the class has cleaned up and that has left its CCM's cache, with its resourceVersion.
@@ -40,17 +40,17 @@ pub(crate) type Withdrawn = (Service, String);
 pub(crate) struct Scoped {
     pub(crate) kind: Kind,
     pub(crate) reader: Reader,
-    /// As it was when the request came. A watch outlasts that, and follows `state`.
+    /// The classes at the time of the request. A long watch follows `state` instead.
     pub(crate) serving: Arc<Serving>,
     pub(crate) state: watch::Receiver<ServingState>,
     pub(crate) memory: Arc<Memory>,
     pub(crate) withdrawn: mpsc::Sender<Withdrawn>,
 }
 
-/// What the records, or else the memory, say about one object.
+/// How one object appears to the class, according to its records or else the gateway's memory.
 pub(crate) struct Seen {
     pub(crate) sight: Sight,
-    /// Whether the stamp had to be restored for that. The guard refuses writes to the object until it is stored again.
+    /// Whether a lost stamp had to be restored. The guard refuses writes to the object until the stamp is stored again.
     pub(crate) is_restored: bool,
     is_own: bool,
     /// For a Service, with the restored stamp.
@@ -69,7 +69,7 @@ impl Scoped {
         }
     }
 
-    /// Judges `object`, and gives a Node its lost labels back.
+    /// Decides how `object` appears to the class, and restores a Node's lost stamp labels.
     pub(crate) fn look(&self, object: &mut impl Message) -> Result<Seen> {
         let uid = object.child(METADATA)?.string(UID)?;
         self.look_with(object, &self.serving(), self.memory.get(&uid))
@@ -94,7 +94,7 @@ impl Scoped {
 fn look_at_node(object: &mut impl Message, serving: &Serving, held: Option<Held>) -> Result<Seen> {
     let (metadata, class) = (object.child(METADATA)?, &serving.class.name);
     let seen = |sight, is_own, is_restored| Ok(Seen { sight, is_restored, is_own, service: None });
-    // Nearly every Node that arrives is plainly in view, and is spared the reading of all its labels and conditions.
+    // Fast path: nearly every Node has an ordinary stamp, so its other labels and its conditions need not be read.
     let [state, owner, rights] = metadata.entries(LABELS, [keys::STATE, keys::OWNER, &keys::rights(class)])?;
     let is_own = owner.as_deref() == Some(class.as_str());
     let usual = if is_own { Rights::All } else { Rights::Observe };
@@ -131,8 +131,8 @@ fn look_at_service(mut service: Service, serving: &Serving, held: Option<Held>) 
     Seen { sight: service.sight(class), is_restored: is_own && !was_stamped, is_own, service: Some(service) }
 }
 
-/// What a DELETED event holds for an object that is not the class's. Some vendors delete the load balancer that such an
-/// event leads them to, so it has no type, UID, annotation or address.
+/// The object to send in a DELETED event that withdraws a foreign object. Some vendors delete the load balancer that
+/// such an event points to, so it has no type, UID, annotations or address.
 fn tombstone<M: Message>(object: &M) -> Result<M> {
     let (metadata, mut named) = (object.child(METADATA)?, M::default());
     for field in [NAME, NAMESPACE, RESOURCE_VERSION] {
@@ -145,18 +145,18 @@ fn tombstone<M: Message>(object: &M) -> Result<M> {
     Ok(tombstone)
 }
 
-/// What is done with an object that is not plainly shown.
+/// What to do with an object that is not in the class's view.
 #[derive(Debug, PartialEq, Eq)]
 enum Unshown {
     Omit,
     Withdraw,
-    /// It has a load balancer and no owner. It is listed as another controller's, so that no sweep deletes that.
+    /// The Service has a load balancer but no owner. List it as another controller's, so that no sweep deletes that.
     ListAsForeign,
 }
 
-/// Decides that, and what the caches hold afterwards.
+/// Decides what to do with an object that is not in view, and what the CCM's caches hold afterward.
 fn unshown(seen: &Seen, arrival: Arrival, version: u64, held: Option<Held>) -> (Unshown, Option<Held>) {
-    // With no memory of the object, the gateway may have restarted under a CCM that has it.
+    // If the gateway does not remember the object, it may have restarted while the CCM still has it cached.
     let may_be_cached = !matches!(held, Some(Held::AbsentFrom(since)) if since < version);
     let withdrawal = if may_be_cached { Unshown::Withdraw } else { Unshown::Omit };
     let absent = |version| held.filter(|held| matches!(held, Held::AbsentFrom(_))).or(Some(Held::AbsentFrom(version)));
@@ -165,7 +165,7 @@ fn unshown(seen: &Seen, arrival: Arrival, version: u64, held: Option<Held>) -> (
         (Arrival::Listed, Sight::Undecided) if seen.service.as_ref().is_some_and(Service::has_load_balancer) => {
             (Unshown::ListAsForeign, Some(Held::Seen))
         }
-        // Another of the CCM's informers may still have it, and be behind.
+        // Another of the CCM's informers may be lagging, and still have the object.
         (Arrival::Listed, _) => (Unshown::Omit, absent(if held.is_some() { version } else { 0 })),
         (Arrival::Modified, Sight::Undecided) => (Unshown::Omit, held),
         (Arrival::Modified, _) => (withdrawal, absent(version)),
@@ -183,7 +183,7 @@ impl Mask for Scoped {
         let uid = metadata.string(UID)?;
         let held = self.memory.get(&uid);
         let seen = self.look_with(object, &serving, held)?;
-        if self.reader == Reader::Look && self.kind == Kind::Service {
+        if self.reader == Reader::OneOff && self.kind == Kind::Service {
             return self.mask(object, &seen, &serving, arrival);
         }
         if seen.sight == Sight::Shown {
@@ -202,7 +202,7 @@ impl Mask for Scoped {
         if let Some(service) =
             seen.service.filter(|it| arrival == Arrival::Modified && it.is_cleaned_up_by(&serving.class.name))
         {
-            // If too many wait, the controller's reminder brings it again.
+            // If the queue is full, the controller's next reminder delivers the Service again.
             let _ = self.withdrawn.try_send((service, version));
         }
         Ok(fate)

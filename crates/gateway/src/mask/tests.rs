@@ -43,7 +43,7 @@ fn delimited(number: u64, payload: &[u8]) -> Vec<u8> {
     [&varint(number << 3 | 2), &varint(payload.len() as u64), payload].concat()
 }
 
-/// In every message: fields of each wire type that no Kubernetes has yet.
+/// Unknown fields of each wire type, added to every message as a future Kubernetes might.
 const FUTURE: &[u8] = b"\xa0\x06\x96\x01\xa9\x06eightbyt\xb2\x06\x06future\xbd\x06four";
 
 impl Tree {
@@ -95,7 +95,7 @@ fn texts(texts: Vec<&str>) -> Tree {
     Tree::List(texts.into_iter().map(text).collect())
 }
 
-/// With what could mislead a scanner.
+/// Text made of characters that could mislead a scanner.
 fn awkward_text() -> impl Strategy<Value = String> {
     r#"[\]\[{}"\\,:aé\n]{0,12}"#
 }

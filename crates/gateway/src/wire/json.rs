@@ -1,4 +1,4 @@
-//! A JSON object as its raw members, so that a Node's images are skipped and never built.
+//! A JSON object kept as raw members, so that bulky values such as a Node's images are never parsed.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Field, Format, Malformed, Message, Result, field::KIND, scan::split};
 
-/// Each member's name and value, in their order. A name is spelt as [`quoted`] does.
+/// Each member's name and value, in order. Names are normalized by [`quoted`].
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Json(Vec<[Bytes; 2]>);
 
@@ -18,7 +18,7 @@ impl From<serde_json::Error> for Malformed {
     }
 }
 
-/// A member's name, in the one spelling that can be compared.
+/// Normalizes the escapes in a member's quoted name, so that names can be compared as bytes.
 fn quoted(text: &Bytes, name: &[u8]) -> Result<Bytes> {
     match name {
         [b'"', inner @ .., b'"'] if inner.iter().all(|byte| *byte != b'\\') => Ok(text.slice_ref(name)),
@@ -26,7 +26,7 @@ fn quoted(text: &Bytes, name: &[u8]) -> Result<Bytes> {
     }
 }
 
-/// Whether `name` is that of `field`, which needs no escapes.
+/// Whether the quoted `name` is that of `field`.
 fn names(name: &[u8], field: Field) -> bool {
     name.get(1..name.len() - 1) == Some(field.0.as_bytes())
 }
@@ -155,7 +155,7 @@ impl Message for Json {
         parts(raw, *b"[]", "an array")?.into_iter().map(|item| Self::parse(raw.slice_ref(item))).collect()
     }
 
-    /// In a patch an entry can be null, which is no entry.
+    /// In a patch an entry can be null. Such an entry is omitted.
     fn map(&self, field: Field) -> Result<BTreeMap<String, String>> {
         let entries: BTreeMap<String, Option<String>> = self.read(field)?;
         Ok(entries.into_iter().filter_map(|(key, value)| Some((key, value?))).collect())

@@ -1,4 +1,4 @@
-//! Kubernetes' two wire formats, edited in place: what metes does not know passes through byte for byte.
+//! Kubernetes' two wire formats, edited in place, so that unknown fields pass through byte for byte.
 
 pub(crate) mod field;
 mod json;
@@ -13,7 +13,7 @@ pub(crate) use field::Field;
 pub(crate) use json::Json;
 pub(crate) use proto::Proto;
 
-/// Bytes that are not what their content type says.
+/// A body that does not match its content type.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct Malformed(pub(crate) String);
@@ -55,31 +55,31 @@ impl Format {
     }
 }
 
-/// One level of an object, in either format. Masks are written once, against this.
+/// One level of an object, in either format. The masks are written once, against this trait.
 pub(crate) trait Message: Clone + Default {
     const FORMAT: Format;
 
     /// Reads an object that is part of another, such as an item of a list.
     fn parse(bytes: Bytes) -> Result<Self>;
     fn encode(&self) -> Bytes;
-    /// Reads the object in a whole body.
+    /// Reads the object from a whole HTTP body.
     fn unwrap(body: Bytes) -> Result<Self>;
-    /// A whole body of the same kind as `original`, with this object in it.
+    /// Encodes this object as a whole HTTP body, reusing the envelope of `original`.
     fn rewrap(&self, original: Bytes) -> Result<Bytes>;
     /// The kind of the object in a whole body.
     fn kind(body: Bytes) -> Result<String>;
 
     fn has(&self, field: Field) -> bool;
     fn clear(&mut self, field: Field);
-    /// Empties a string that is not optional, as Go does: it leaves it out of JSON, but not of protobuf.
+    /// Empties a non-optional string as Go does: the field is omitted from JSON, but kept in protobuf.
     fn blank(&mut self, field: Field);
     fn copy(&mut self, from: Field, to: Field) -> Result<()>;
     fn text(&self, field: Field) -> Result<Option<String>>;
     fn set_text(&mut self, field: Field, text: &str);
     fn texts(&self, field: Field) -> Result<Vec<String>>;
-    /// No texts means no field.
+    /// An empty slice removes the field.
     fn set_texts(&mut self, field: Field, texts: &[String]);
-    /// Empty if it is absent.
+    /// Returns an empty message if the field is absent.
     fn child(&self, field: Field) -> Result<Self>;
     fn set_child(&mut self, field: Field, child: &Self);
     fn children(&self, field: Field) -> Result<Vec<Self>>;
@@ -89,20 +89,23 @@ pub(crate) trait Message: Clone + Default {
     /// Sets or removes one entry of a map, and leaves the others as they are.
     fn set_entry(&mut self, field: Field, key: &str, value: Option<&str>) -> Result<()>;
 
-    /// Empty if it is absent, which protobuf does not tell from empty for most fields.
+    /// Returns an empty string if the field is absent. For most fields, protobuf does not distinguish the two.
     fn string(&self, field: Field) -> Result<String> {
         Ok(self.text(field)?.unwrap_or_default())
     }
 
-    fn edit(&mut self, field: Field, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    fn edit(&mut self, field: Field, change: impl FnOnce(&mut Self)) -> Result<()> {
         let mut child = self.child(field)?;
-        change(&mut child)?;
+        change(&mut child);
         self.set_child(field, &child);
         Ok(())
     }
 
     fn set_label(&mut self, key: &str, value: Option<&str>) -> Result<()> {
-        self.edit(field::METADATA, |metadata| metadata.set_entry(field::LABELS, key, value))
+        let mut metadata = self.child(field::METADATA)?;
+        metadata.set_entry(field::LABELS, key, value)?;
+        self.set_child(field::METADATA, &metadata);
+        Ok(())
     }
 }
 

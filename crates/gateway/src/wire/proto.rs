@@ -9,11 +9,11 @@ use super::{
     field::{ENVELOPE_RAW, KEY, KIND, TYPE_META, VALUE},
 };
 
-/// What every whole body begins with.
+/// The prefix of every protobuf body in Kubernetes.
 pub(super) const MAGIC: &[u8] = b"k8s\0";
 const LENGTH_DELIMITED: u64 = 2;
 
-/// Whole fields, which are read where they lie: a mask looks at a few of a Node's hundreds.
+/// A sequence of complete fields, read in place, because a mask needs only a few of a Node's hundreds.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Proto(Bytes);
 
@@ -40,13 +40,13 @@ fn malformed(what: &str) -> Malformed {
     Malformed(format!("protobuf: {what}"))
 }
 
-/// The number at the start of `bytes` and its length, or `None` if it is cut short.
+/// The varint at the start of `bytes` and its length, or `None` if it is truncated.
 #[inline]
 fn varint(bytes: &[u8]) -> Result<Option<(u64, usize)>> {
     let mut value = 0;
     for (index, byte) in bytes.iter().enumerate() {
         if index == 10 {
-            return Err(malformed("a number is too long"));
+            return Err(malformed("a varint is too long"));
         }
         value |= u64::from(byte & 0x7f) << (7 * index);
         if byte & 0x80 == 0 {
@@ -74,8 +74,10 @@ pub(super) fn put_header(field: Field, length: u64, out: &mut Vec<u8>) {
 #[inline]
 pub(super) fn header(bytes: &[u8]) -> Result<Option<Header>> {
     let Some((key, key_length)) = varint(bytes)? else { return Ok(None) };
-    let number =
-        u32::try_from(key >> 3).ok().filter(|number| *number > 0).ok_or_else(|| malformed("a bad field number"))?;
+    let number = u32::try_from(key >> 3)
+        .ok()
+        .filter(|number| *number > 0)
+        .ok_or_else(|| malformed("a field number is invalid"))?;
     let scalar = |length| Header { number, payload: None, end: key_length + length };
     let next = || varint(bytes.get(key_length..).unwrap_or_default());
     match key & 7 {
@@ -88,7 +90,7 @@ pub(super) fn header(bytes: &[u8]) -> Result<Option<Header>> {
             let end = usize::try_from(size).ok().and_then(|size| size.checked_add(start));
             Ok(Some(Header { number, payload: Some(start), end: end.ok_or_else(|| malformed("a field is too long"))? }))
         }
-        _ => Err(malformed("an unknown wire type")),
+        _ => Err(malformed("a field has an unknown wire type")),
     }
 }
 
@@ -97,7 +99,7 @@ fn put(field: Field, value: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(value);
 }
 
-/// The fields of a message, as far as they are whole.
+/// Iterates over a message's fields, and stops at the first incomplete one.
 struct Fields<'a>(&'a [u8]);
 
 impl<'a> Iterator for Fields<'a> {
@@ -121,7 +123,7 @@ impl<'a> Iterator for Fields<'a> {
 fn check(message: &[u8]) -> Result<()> {
     let mut fields = Fields(message);
     fields.by_ref().for_each(drop);
-    if fields.0.is_empty() { Ok(()) } else { header(fields.0).and(Err(malformed("a field is cut short"))) }
+    if fields.0.is_empty() { Ok(()) } else { header(fields.0).and(Err(malformed("a field is truncated"))) }
 }
 
 /// `message` must have been checked.
@@ -130,7 +132,7 @@ fn values(message: &[u8], field: Field) -> impl Iterator<Item = Result<&[u8]>> {
     found.map(|raw| raw.payload.ok_or_else(|| malformed("a field has the wrong type")))
 }
 
-/// As in Go, the last of several counts.
+/// As in Go, the last value of a repeated field counts.
 fn last(message: &[u8], field: Field) -> Result<Option<&[u8]>> {
     values(message, field).try_fold(None, |_, value| value.map(Some))
 }
@@ -141,7 +143,7 @@ fn pair(entry: &[u8]) -> Result<(&[u8], &[u8])> {
     Ok((last(entry, KEY)?.unwrap_or_default(), last(entry, VALUE)?.unwrap_or_default()))
 }
 
-/// Go takes any bytes as a string, and the API server stores them, so they must not stop a watch.
+/// Go accepts invalid UTF-8 in a string and the API server stores it, so it must not break a watch.
 fn text(bytes: &[u8]) -> String {
     str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into_owned(), Into::into)
 }
@@ -235,7 +237,7 @@ impl Message for Proto {
         self.replace(field, &texts.iter().map(String::as_bytes).collect::<Vec<_>>());
     }
 
-    /// As in Go, several are merged.
+    /// As in Go, repeated occurrences of a message field are merged.
     fn child(&self, field: Field) -> Result<Self> {
         let mut parts = values(&self.0, field);
         if let (Some(only), None) = (parts.next(), parts.next()) {

@@ -2,7 +2,7 @@
 //!
 //! Nothing is validated, because the text comes from the API server or from serde_json.
 
-/// What one chunk of a text tells about the next.
+/// The scanner state that carries over from one chunk to the next.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Carry {
     in_string: bool,
@@ -22,7 +22,7 @@ impl<'a> Marks<'a> {
         Self { text, at: 0, carry }
     }
 
-    /// The place of the next bracket, or with `separators` of the next bracket, comma or colon.
+    /// The index of the next bracket. With `separators`, commas and colons count too.
     pub(super) fn next(&mut self, separators: bool) -> Option<usize> {
         let Carry { in_string, escaped } = &mut self.carry;
         while let Some(byte) = self.text.get(self.at) {
@@ -43,7 +43,7 @@ impl<'a> Marks<'a> {
     }
 }
 
-/// Passes on what lies between the commas and colons of one object or array, which `brackets` must enclose.
+/// Calls `part` for each piece between the top-level commas and colons of an object or array in `brackets`.
 pub(super) fn split<'a>(text: &'a [u8], brackets: [u8; 2], mut part: impl FnMut(&'a [u8])) -> Option<()> {
     let inner = text.trim_ascii().strip_prefix(&brackets[..1])?.strip_suffix(&brackets[1..])?.trim_ascii();
     let (mut marks, mut depth, mut start) = (Marks::new(inner, Carry::default()), 0_usize, 0);

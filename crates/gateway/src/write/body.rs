@@ -1,10 +1,10 @@
-//! The body of a write, in each of the forms that the API server takes.
+//! Parses the body of a write, in each format that the API server accepts.
 
 use bytes::Bytes;
 use http::StatusCode;
 use serde_json::{Map, Value};
 
-use super::{operations::operate, strategic};
+use super::{operations::apply_operations, strategic};
 use crate::{
     rejection::{Rejection, Result},
     wire::{Format, Json, Malformed, media_type},
@@ -23,10 +23,11 @@ pub(crate) enum Object {
 }
 
 fn unsupported(content_type: &str) -> Rejection {
-    Rejection::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, format!("a body of type {content_type:?} is not served here"))
+    let message = format!("the gateway does not support the content type {content_type:?} for this request");
+    Rejection::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message)
 }
 
-/// Reading a body into a value leaves one of each member, so the API server cannot pick another than the gateway did.
+/// Parsing removes duplicate keys, so the API server cannot pick a different duplicate than the gateway did.
 fn json(body: &[u8]) -> Result<Value> {
     Ok(serde_json::from_slice(body).map_err(Malformed::from)?)
 }
@@ -36,7 +37,7 @@ fn yaml(body: &[u8]) -> Result<Value> {
 }
 
 fn object(value: Value) -> Result<Value> {
-    if value.is_object() { Ok(value) } else { Err(Malformed("it is not an object".into()).into()) }
+    if value.is_object() { Ok(value) } else { Err(Malformed("expected a JSON object".into()).into()) }
 }
 
 impl Object {
@@ -57,7 +58,7 @@ pub(super) enum Patch {
     Operations(json_patch::Patch),
 }
 
-/// A patch, and the object that it would make of the one that the CCM sees.
+/// A patch, with the CCM's view of the object before and after it.
 pub(super) struct Patched {
     pub(super) media_type: &'static str,
     pub(super) patch: Value,
@@ -92,9 +93,9 @@ impl Patch {
                 strategic::merge(&mut after, patch);
                 (*media_type, patch.clone())
             }
-            // Its paths and tests are about the view, so only its effect can be sent on.
+            // Its paths and tests refer to the masked view, so only its effect can be forwarded.
             Self::Operations(operations) => {
-                operate(&mut after, operations)?;
+                apply_operations(&mut after, operations)?;
                 after = object(after)?;
                 (MERGE, difference(&before, &after))
             }

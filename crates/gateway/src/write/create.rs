@@ -20,7 +20,7 @@ use crate::{
     wire::{Json, Message, Proto, field::*},
 };
 
-/// How long the answer to a creation waits for the Service's stamp, and how often it looks.
+/// How long the response to a create waits for the Service's stamp, and how often it polls.
 const STAMP_TIMEOUT: Duration = Duration::from_secs(2);
 const STAMP_POLL: Duration = Duration::from_millis(20);
 
@@ -51,7 +51,7 @@ impl Call<'_> {
         let body = Some((media_type, new.rewrap(body)?));
         let mut answer = self.upstream.call(method, &self.target, &self.query, self.accept, body).await?;
 
-        // A CCM goes on to write the status at once, which only an owner may.
+        // A CCM writes the status right after the create, and only an owner may do that. So wait for the stamp.
         let created = Target { name: Some(answer.metadata(NAME)?), ..self.target.clone() };
         if self.query.get("dryRun").is_none()
             && let Ok(Ok(())) = tokio::time::timeout(STAMP_TIMEOUT, self.until_stamped(&created)).await

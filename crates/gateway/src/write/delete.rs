@@ -1,4 +1,4 @@
-//! Delete, and deletecollection, which is a delete of each object in turn.
+//! Delete, and deletecollection, which deletes the objects one by one.
 
 use bytes::Bytes;
 use http::{Method, Response, StatusCode};
@@ -22,7 +22,7 @@ use crate::{
     wire::{Format, Json, Malformed, Message, Proto, field::*},
 };
 
-/// `DeleteOptions` that are conditional on one version of one object.
+/// `DeleteOptions` with preconditions on one object's UID and resourceVersion.
 struct Options {
     body: (&'static str, Bytes),
     dry_run: bool,
@@ -31,7 +31,7 @@ struct Options {
 fn conditional<M: Message>(body: Bytes, stored: &Json, name: &str) -> Result<Options> {
     let mut options = M::unwrap(body.clone())?;
     let mut given = options.child(PRECONDITIONS)?;
-    // Checked here too, so that a deletion which is bound to fail spends no budget.
+    // Check the CCM's preconditions here too, so that a deletion that must fail does not use up the budget.
     for (field, actual) in [(PRECONDITION_UID, uid(stored)?), (PRECONDITION_VERSION, version(stored)?)] {
         if given.text(field)?.is_some_and(|wanted| wanted != actual) {
             return Err(Rejection::conflict(name));
@@ -43,7 +43,7 @@ fn conditional<M: Message>(body: Bytes, stored: &Json, name: &str) -> Result<Opt
 }
 
 impl Call<'_> {
-    /// The API server reads the options from the query only where there is no body.
+    /// As in the API server, the options are read from the query only if there is no body.
     fn delete_options(&self) -> Result<Object> {
         if !self.body.is_empty() {
             return Object::parse(self.content_type, self.body.clone());
@@ -62,7 +62,7 @@ impl Call<'_> {
         self.masked(self.delete_one(&self.target, self.delete_options()?).await?)
     }
 
-    /// An object that changes between the verdict and the deletion is judged again: it may have moved, or come back to life.
+    /// If the object changes between the check and the deletion, check again: it may have moved, or be Ready again.
     async fn delete_one(&self, target: &Target, options: Object) -> Result<Answer> {
         let mut stored = self.visible(target).await?;
         let meant = uid(&stored)?;
@@ -109,19 +109,18 @@ impl Call<'_> {
         Ok(answer)
     }
 
-    /// Deletes what is the class's own. If one is refused the others still go, and that refusal is the answer.
+    /// Deletes the class's own objects. A refusal does not stop the others, and the first one becomes the response.
     pub(crate) async fn delete_collection(&self) -> Result<Response<Body>> {
         if self.target.kind == Kind::Service && self.target.namespace.is_none() {
-            return Err(Rejection::new(StatusCode::METHOD_NOT_ALLOWED, "Services are deleted one namespace at a time"));
+            let message = "deleting a collection of Services requires a namespace";
+            return Err(Rejection::new(StatusCode::METHOD_NOT_ALLOWED, message));
         }
-        // The API server would stop after that page, which here has other objects in it.
+        // The API server would delete only that page, but the gateway's pages contain different objects.
         if self.query.get("limit").is_some_and(|limit| limit != "0")
             || self.query.get("continue").is_some_and(|it| !it.is_empty())
         {
-            return Err(Rejection::new(
-                StatusCode::BAD_REQUEST,
-                "a collection is deleted whole; leave out limit and continue",
-            ));
+            let message = "the gateway cannot delete part of a collection; omit limit and continue";
+            return Err(Rejection::new(StatusCode::BAD_REQUEST, message));
         }
         let options = self.delete_options()?;
         let mut query =
@@ -143,7 +142,7 @@ impl Call<'_> {
         }
     }
 
-    /// The names in a page of a list, but for foreign objects, and the token for the next page.
+    /// The names of the class's own objects in one page of a list, and the continue token.
     fn own_names(&self, page: Bytes) -> std::result::Result<(Vec<String>, String), Malformed> {
         let page = Json::parse(page)?;
         let mut names = Vec::new();

@@ -1,4 +1,4 @@
-//! What the gateway foresees of a patch, beside what the API server's code makes of it.
+//! Compares the gateway's prediction of a patch's result with the result of the API server's own code.
 
 use proptest::{
     collection::vec,
@@ -18,7 +18,7 @@ use crate::{
     wire::Json,
 };
 
-/// Where the fields are that a write is judged by.
+/// The fields that decide whether a write is allowed.
 const JUDGED: [&str; 13] = [
     "/metadata/labels",
     "/metadata/annotations",
@@ -35,7 +35,7 @@ const JUDGED: [&str; 13] = [
     "/status",
 ];
 
-/// What a write is judged by. The order within a merged list is the API server's to choose.
+/// The parts of `object` that decide whether a write is allowed. Merged lists are sorted, since their order is free.
 fn judged(kind: Kind, object: &Value) -> String {
     let mut object = object.clone();
     for list in ["/metadata/finalizers", "/spec/podCIDRs", "/status/addresses", "/status/conditions"] {
@@ -59,7 +59,7 @@ fn foresee(media_type: &str, patch: &Value, object: &Value) -> Option<Patched> {
     Patch::parse(media_type, patch.to_string().as_bytes()).ok()?.on(&Json::from_value(object).unwrap()).ok()
 }
 
-/// Tells whether Go takes the patch.
+/// Returns true if both the gateway and Go accept the patch.
 fn assert_foreseen(kind: Kind, original: &Value, patch: &Value) -> bool {
     let question = json!({"op": "patch", "kind": format!("{kind:?}"), "original": original, "patch": patch});
     let (Some(foreseen), Ok(real)) = (foresee(STRATEGIC, patch, original), ask(question)) else { return false };

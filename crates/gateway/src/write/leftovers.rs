@@ -1,12 +1,12 @@
-//! The annotations that a CCM has put on a Service. They go with its load balancer: the next owner would look for the ID
-//! in one of them, and fail.
+//! Finds the annotations that a CCM has put on a Service. They are removed with the load balancer, because the next
+//! owner's CCM would look up an ID from one of them, and fail.
 
 use serde_json::Value;
 
 /// The keys of the annotations in the Service's `metadata` that only the CCM has written.
 ///
-/// The managed fields say who wrote what, also from before metes. The CCM is whoever wrote the address, or has the field
-/// manager `own`, unless that manager also wrote the ports and so is the Service's author.
+/// The managed fields show who wrote what, even before metes was installed. A manager counts as the CCM if it wrote the
+/// address or is `own`, unless it also wrote the ports, which makes it the Service's author.
 pub(super) fn annotations(metadata: &Value, own: &str) -> Vec<String> {
     let entries = || metadata["managedFields"].as_array().into_iter().flatten();
     let has_written = |manager: &Value, pointer: &str| {

@@ -1,6 +1,6 @@
 //! Update and patch.
 //!
-//! A write is judged against the object as it is stored, and sent on conditional on that version.
+//! A write is checked against the stored object, and then forwarded conditional on that resourceVersion.
 
 mod body;
 mod create;
@@ -39,9 +39,9 @@ use crate::{
 
 pub(crate) use body::Object;
 
-/// How often a write that named no version is tried while others keep changing the object.
+/// How many times a write without a resourceVersion is tried while it keeps conflicting.
 const ATTEMPTS: usize = 8;
-/// How long the answer to the end of a cleanup waits for the Service to leave the CCM's cache.
+/// How long the response to a cleanup's last write waits for the Service to leave the CCM's cache.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
 enum Change {
@@ -49,11 +49,11 @@ enum Change {
     Patch(Patch),
 }
 
-/// The writes that one of the CCM's becomes. With neither, it is answered as a no-op.
+/// The writes that one write from the CCM turns into. If there are none, it is answered as a no-op.
 struct Plan {
-    /// The CCM's own, with its media type.
+    /// The CCM's own write, with its media type.
     forward: Option<(&'static str, Bytes)>,
-    /// A Service as it is, and as its owner's change of finalizers makes it.
+    /// The Service before and after the owner's change to the finalizers.
     finalizers: Option<(Service, Box<Service>)>,
 }
 
@@ -65,20 +65,14 @@ fn uid(object: &impl Message) -> wire::Result<String> {
     object.child(METADATA)?.string(UID)
 }
 
-/// Not a conflict, on which a stock CCM would write the old machine's providerID to the new Node.
+/// Responds 404 and not 409. On a conflict, a stock CCM would write the old machine's providerID to the new Node.
 fn replaced(target: &Target) -> Rejection {
-    Rejection::new(StatusCode::NOT_FOUND, format!("{} has been deleted, and another has its name", target.display()))
-}
-
-fn set_version(object: &mut impl Message, version: &str) -> wire::Result<()> {
-    object.edit(METADATA, |metadata| {
-        metadata.set_text(RESOURCE_VERSION, version);
-        Ok(())
-    })
+    let message = format!("{} was deleted, and a new object now has the same name", target.display());
+    Rejection::new(StatusCode::NOT_FOUND, message)
 }
 
 impl Change {
-    /// The version or the UID that the CCM made it conditional on, or the empty string.
+    /// The resourceVersion or UID that the CCM made the write conditional on, or the empty string.
     fn named(&self, field: Field) -> wire::Result<String> {
         match self {
             Self::Put(Object::Json(body)) => Json::unwrap(body.clone())?.child(METADATA)?.string(field),
@@ -106,7 +100,7 @@ impl Call<'_> {
         }
     }
 
-    /// The object as it is stored, if the class sees it.
+    /// Reads the stored object. Fails if it is a Node that the class does not see, or if it has lost its stamp.
     async fn visible(&self, target: &Target) -> Result<Json> {
         let stored = self.upstream.stored(target).await?;
         let seen = self.view().look(&mut stored.clone())?;
@@ -115,7 +109,7 @@ impl Call<'_> {
         }
         if seen.is_restored {
             let message =
-                format!("{} has lost its stamp; try again once the controller has restored it", target.display());
+                format!("{} has lost its stamp; retry once the metes controller has restored it", target.display());
             return Err(Rejection::new(StatusCode::SERVICE_UNAVAILABLE, message));
         }
         Ok(stored)
@@ -145,7 +139,7 @@ impl Call<'_> {
             Change::Put(Object::Proto(body)) => self.plan_put::<Proto>(body, &stored, &manager),
             Change::Patch(patch) => self.plan_patch(patch, &stored, &manager),
         };
-        let plan = plan.inspect_err(|refusal| self.report_misfit(refusal, &stored))?;
+        let plan = plan.inspect_err(|refusal| self.report_refused_provider_id(refusal, &stored))?;
         let mut answer = None;
         if let Some(body) = plan.forward {
             let forwarded = answer.insert(send(body).await?);
@@ -168,27 +162,27 @@ impl Call<'_> {
             answer = Some(
                 self.upstream.call(Method::PATCH, &self.target.with_status(true), &query, self.accept, body).await?,
             );
-            // The CCM often has the Service queued once more, and must not find it in its cache when it goes on.
+            // The CCM often has the Service queued again, and must not find it in its cache when it continues.
             if new.is_cleaned_up_by(&self.shared.class) && *self.shared.watching.borrow() {
                 let _ = tokio::time::timeout(RELEASE_TIMEOUT, released).await;
             }
         }
-        self.masked(match answer {
-            Some(answer) => answer,
-            None => {
-                self.upstream
-                    .call(Method::GET, &self.target.with_status(false), &Query::default(), self.accept, None)
-                    .await?
-            }
-        })
+        if let Some(answer) = answer {
+            return self.masked(answer);
+        }
+        let (target, query) = (self.target.with_status(false), Query::default());
+        self.masked(self.upstream.call(Method::GET, &target, &query, self.accept, None).await?)
     }
 
-    /// A providerID that does not fit keeps the Node tainted for good, and only the CCM's log would say why.
-    fn report_misfit(&self, refusal: &Rejection, node: &Json) {
+    /// Records an Event. A refused providerID leaves the Node uninitialized, and only the CCM's log would show why.
+    fn report_refused_provider_id(&self, refusal: &Rejection, node: &Json) {
         if let Rejection::Denied(denied @ Denied { cause: Cause::ProviderId { .. }, .. }) = refusal
             && let Ok(uid) = uid(node)
         {
-            let message = format!("{denied}. Have the CCM write such a providerID, or correct spec.nodes.providerIDs.");
+            let message = format!(
+                "{denied}. The Node stays uninitialized until the CCM writes a matching providerID, or you correct \
+                 spec.nodes.providerIDs."
+            );
             let finding = Finding { reason: "ProviderIDRefused", message, needs_attention: true };
             self.shared.events.record(Subject { namespace: None, name: self.target.display(), uid }, finding, "");
         }
@@ -212,7 +206,8 @@ impl Call<'_> {
                 write.whole(&mut wanted)?.map(|next| (write.facts, next))
             }
         };
-        set_version(&mut wanted, &version(stored)?)?;
+        let current = version(stored)?;
+        wanted.edit(METADATA, |metadata| metadata.set_text(RESOURCE_VERSION, &current))?;
         Ok(Plan { forward: Some((M::FORMAT.media_type(), wanted.rewrap(body.clone())?)), finalizers })
     }
 
@@ -224,11 +219,9 @@ impl Call<'_> {
         }
         let patched = patch.on(&view)?;
         let (media_type, current) = (patched.media_type, version(stored)?);
-        // A JSON patch names its version by replacing it.
-        if patched.after["metadata"]["resourceVersion"]
-            .as_str()
-            .is_some_and(|named| !named.is_empty() && named != current)
-        {
+        // A JSON patch makes itself conditional by replacing the resourceVersion.
+        let named = patched.after["metadata"]["resourceVersion"].as_str().unwrap_or_default();
+        if !named.is_empty() && named != current {
             return Err(Rejection::conflict(&self.target.display()));
         }
         let (mut patch, finalizers) = match self.target.kind {
@@ -240,7 +233,7 @@ impl Call<'_> {
             }
         };
         if let Some(patch) = &mut patch {
-            set_version(patch, &current)?;
+            patch.edit(METADATA, |metadata| metadata.set_text(RESOURCE_VERSION, &current))?;
         }
         Ok(Plan { forward: patch.map(|patch| (media_type, patch.encode())), finalizers })
     }

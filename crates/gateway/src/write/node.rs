@@ -1,4 +1,4 @@
-//! What a CCM's write to a Node becomes: unmasked, judged, and with its claim.
+//! Prepares a CCM's write to a Node: removes the masks, checks the rights, and adds the claim label.
 
 use metes_api::keys;
 use metes_policy::{
@@ -13,27 +13,22 @@ use crate::{
     wire::{self, Json, Message, field::*},
 };
 
-/// Takes out what is most of a Node's bytes, and plays no part in judging a write.
+/// Removes the bulky fields of a Node, which play no part in checking a write.
 pub(super) fn drop_bulk(node: &mut Json) -> wire::Result<()> {
-    for (part, field) in [(METADATA, MANAGED_FIELDS), (STATUS, IMAGES)] {
-        node.edit(part, |part| {
-            part.clear(field);
-            Ok(())
-        })?;
-    }
-    Ok(())
+    node.edit(METADATA, |metadata| metadata.clear(MANAGED_FIELDS))?;
+    node.edit(STATUS, |status| status.clear(IMAGES))
 }
 
 pub(super) struct NodeWrite<'a> {
     pub(super) class: &'a Class,
     pub(super) classes: &'a Classes,
     pub(super) stored: &'a Json,
-    /// Through `/status`, which leaves the spec as it is. Otherwise the status stays.
+    /// Whether the write is to `/status`, which cannot change the spec. Other writes cannot change the status.
     pub(super) status: bool,
 }
 
 impl NodeWrite<'_> {
-    /// Makes `wanted`, a whole Node, fit to be stored.
+    /// Unmasks `wanted`, a whole Node, adds the claim label if needed, and checks the class's rights.
     pub(super) fn whole(&self, wanted: &mut impl Message) -> Result<()> {
         let stored = self.stored;
         let old = shape(stored, stored, stored)?;
@@ -57,7 +52,7 @@ impl NodeWrite<'_> {
         unmask_patch(&mut patch, self.stored, &self.class.name)?;
         let is_ours =
             wanted.child(METADATA)?.map(LABELS)?.get(keys::CLAIMED_BY).is_some_and(|by| by == self.class.name.as_str());
-        // An apply that left out the label which an earlier one carried would remove it.
+        // A server-side apply that omitted the label would remove it, because an earlier apply set it.
         if is_ours && (!labels.contains_key(keys::CLAIMED_BY) || patched.media_type == APPLY) {
             patch.set_label(keys::CLAIMED_BY, Some(self.class.name.as_str()))?;
         }

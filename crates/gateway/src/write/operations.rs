@@ -10,15 +10,16 @@ const OPERATION_LIMIT: usize = 10_000;
 const COPY_LIMIT: usize = 3 << 20;
 const DEPTH_LIMIT: usize = 64;
 
-pub(super) fn operate(object: &mut Value, operations: &json_patch::Patch) -> Result<()> {
-    let too_large =
-        || Rejection::new(StatusCode::PAYLOAD_TOO_LARGE, "the JSON patch has too many operations, or copies too much");
+pub(super) fn apply_operations(object: &mut Value, operations: &json_patch::Patch) -> Result<()> {
+    let too_large = || {
+        Rejection::new(StatusCode::PAYLOAD_TOO_LARGE, "the JSON patch has too many operations, or copies too much data")
+    };
     if operations.len() > OPERATION_LIMIT {
         return Err(too_large());
     }
     let mut copied = 0;
     for operation in operations.iter() {
-        // Copying or moving a value into itself again and again would fill the memory, or the stack.
+        // Repeatedly copying or moving a value into itself would exhaust the memory or the stack.
         let (from, path) = match operation {
             json_patch::PatchOperation::Copy(copy) => (Some(&copy.from), &copy.path),
             json_patch::PatchOperation::Move(moved) => (Some(&moved.from), &moved.path),
@@ -32,7 +33,7 @@ pub(super) fn operate(object: &mut Value, operations: &json_patch::Patch) -> Res
         } else if path.count() > DEPTH_LIMIT {
             return Err(too_large());
         }
-        // The API server takes a member that is missing for null, so it can be tested and replaced.
+        // The API server treats a missing member as null, so it can be tested and replaced.
         if matches!(operation, json_patch::PatchOperation::Replace(_))
             || matches!(operation, json_patch::PatchOperation::Test(test) if test.value.is_null())
         {
@@ -47,7 +48,7 @@ pub(super) fn operate(object: &mut Value, operations: &json_patch::Patch) -> Res
             }
         }
         json_patch::patch_unsafe(object, std::slice::from_ref(operation)).map_err(|error| {
-            Rejection::new(StatusCode::UNPROCESSABLE_ENTITY, format!("the JSON patch fails: {}", error.kind))
+            Rejection::new(StatusCode::UNPROCESSABLE_ENTITY, format!("cannot apply the JSON patch: {}", error.kind))
         })?;
     }
     Ok(())

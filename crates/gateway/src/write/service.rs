@@ -1,4 +1,4 @@
-//! What a CCM's write to a Service becomes: unmasked, judged, and with its finalizers taken out into a write of their own.
+//! Prepares a CCM's write to a Service: removes the masks, checks it, and splits finalizer changes into a second write.
 
 use http::StatusCode;
 use metes_api::{ClassName, keys};
@@ -17,10 +17,10 @@ use crate::{
 
 pub(super) fn refuse(class: &ClassName, verb: &str, name: &str, service: &Service, cause: Cause) -> Rejection {
     let owner = service.stamp.as_ref().map_or("none", |stamp| stamp.owner.as_str());
-    Rejection::forbidden(refusal(class.as_str(), verb, name, owner, cause))
+    Rejection::Own(StatusCode::FORBIDDEN, refusal(class.as_str(), verb, name, owner, cause))
 }
 
-/// Makes `new`, a Service that `class`'s CCM creates in `namespace`, ask for that class.
+/// Checks `new`, a Service that `class`'s CCM creates in `namespace`, and labels it to request that class.
 pub(super) fn create(class: &ClassName, namespace: &str, new: &mut impl Message) -> Result<()> {
     let service = facts(new, new, &Json::default())?;
     let name = format!("{namespace}/{}", service.name);
@@ -35,7 +35,7 @@ pub(super) struct ServiceWrite<'a> {
     pub(super) class: &'a Class,
     pub(super) stored: &'a Json,
     pub(super) facts: Service,
-    /// Through `/status`, which leaves the spec as it is. Otherwise the status stays.
+    /// Whether the write is to `/status`, which cannot change the spec. Other writes cannot change the status.
     pub(super) status: bool,
     /// The field manager under which the gateway writes this CCM's finalizers.
     pub(super) manager: &'a str,
@@ -54,7 +54,7 @@ impl ServiceWrite<'_> {
         refuse(&self.class.name, "edit", &self.name(), &self.facts, cause)
     }
 
-    /// Makes `wanted`, a whole Service, fit to be stored. Returns what a second write must make of it.
+    /// Unmasks and checks `wanted`, a whole Service. If its finalizers change, returns the goal of the second write.
     pub(super) fn whole(&self, wanted: &mut impl Message) -> Result<Option<Box<Service>>> {
         let (role, stored) = (self.role(), self.stored);
         let finalizers = wanted.child(METADATA)?.texts(FINALIZERS)?;
@@ -70,17 +70,20 @@ impl ServiceWrite<'_> {
                 Finalizers::Become(next) => Ok(Some(next)),
                 Finalizers::Stale => Err(Rejection::new(
                     StatusCode::CONFLICT,
-                    format!("Service {} wants its load balancer, so its cleanup finalizer stays", self.name()),
+                    format!(
+                        "Service {} still needs its load balancer, so its cleanup finalizer cannot be removed",
+                        self.name()
+                    ),
                 )),
             },
         }
     }
 
-    /// The patch to send, if any is left, and what a second write must make of the Service.
+    /// Returns the patch to forward, if anything is left of it, and the goal of the second write, if one is needed.
     pub(super) fn patch(&self, mut patched: Patched) -> Result<(Option<Json>, Option<Box<Service>>)> {
         let (role, applies) = (self.role(), patched.media_type == APPLY);
         if role == Role::Foreign && patched.after == patched.before {
-            // Such as the status patch that follows the end of a cleanup, which has already removed the address.
+            // For example, the status patch that follows a cleanup, which has already removed the address.
             return Ok((None, None));
         }
         if applies && role != Role::Plain {
@@ -101,7 +104,8 @@ impl ServiceWrite<'_> {
         }
         let mut patch = Json::from_value(&patched.patch)?;
         unmask_type(&mut patch, &self.facts, role)?;
-        // An apply that left out the label which its creation carried would remove it.
+        // A server-side apply that omitted the label would remove it, because the apply that created the Service set
+        // it.
         if applies && !self.status && self.facts.labels.get(keys::CLASS) == Some(self.class.name.as_str()) {
             patch.set_label(keys::CLASS, Some(self.class.name.as_str()))?;
         }

@@ -1,6 +1,6 @@
 //! Strategic merge, for the lists of Nodes and Services.
 //!
-//! It only foresees what a patch will do, so that the gateway can judge it. The API server applies the patch itself.
+//! This only predicts a patch's result, so that the gateway can check it. The API server applies the patch itself.
 
 use serde_json::{Map, Value};
 
@@ -21,8 +21,8 @@ fn merge_key(field: &str) -> Option<Option<&'static str>> {
     }
 }
 
-/// Refuses a patch whose outcome cannot be foreseen. Given anything but a list of strings, the API server takes the
-/// directive to delete from a list for the field itself, and it applies two keys for one field in no fixed order.
+/// Refuses a patch whose result cannot be predicted. The API server misreads a delete-from-list directive that is not a
+/// list of strings, and applies an addition and a deletion of the same item in no fixed order.
 pub(super) fn check(patch: &Value) -> Result<(), Malformed> {
     let Value::Object(changes) = patch else { return patch.as_array().into_iter().flatten().try_for_each(check) };
     changes.iter().try_for_each(|(name, change)| {
@@ -33,7 +33,7 @@ pub(super) fn check(patch: &Value) -> Result<(), Malformed> {
     })
 }
 
-/// What a patch says of a field that is not there yet: as it stands, without whatever has a directive.
+/// The value that a patch gives to a field that does not exist yet: the patch itself, minus anything with a directive.
 fn literal(patch: &Value) -> Option<Value> {
     Some(match patch {
         Value::Null => return None,
@@ -95,7 +95,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_foresees_the_patches_of_a_stock_ccm() {
+    fn the_patches_of_a_stock_ccm_are_predicted() {
         let ip = |address| json!({"type": "InternalIP", "address": address});
         for (before, patch, after) in [
             (json!({"finalizers": ["a"]}), json!({"finalizers": null}), json!({})),

@@ -12,7 +12,7 @@ use crate::wire::{
 pub(crate) struct JsonStream<K> {
     mask: K,
     is_watch: bool,
-    /// Whether any object has begun. An empty body is a watch with no events, but no list.
+    /// Whether any object has begun. An empty body is a valid watch, but not a valid list.
     began: bool,
     depth: usize,
     carry: Carry,
@@ -56,8 +56,8 @@ impl<K: Mask> JsonStream<K> {
         })
     }
 
-    /// Keeps `bytes` for the object that they are part of, or passes them on. A watch gets its own line ends, and a
-    /// list its own commas, since items may be left out.
+    /// Appends `bytes` to the current object, or else passes them on. Separators between objects are dropped and
+    /// written anew, because items may be omitted.
     fn take(&mut self, bytes: &[u8], out: &mut Vec<u8>) -> Result<()> {
         let is_between_objects = self.at_object_level();
         match &mut self.object {
@@ -88,7 +88,8 @@ impl<K: Mask> Transcoder for JsonStream<K> {
                     if !self.is_watch && self.at_object_level() {
                         taken = index;
                     }
-                    self.depth = self.depth.checked_sub(1).ok_or_else(|| Malformed("JSON: a stray bracket".into()))?;
+                    self.depth =
+                        self.depth.checked_sub(1).ok_or_else(|| Malformed("JSON: unmatched closing bracket".into()))?;
                     if self.at_object_level() {
                         self.take(&chunk[taken..=index], out)?;
                         taken = index + 1;

@@ -12,10 +12,10 @@ use super::{
     field::{EXTENSION_RAW, OBJECT, TYPE},
 };
 
-/// client-go takes no larger frame either.
+/// client-go has the same limit on a frame.
 const OBJECT_LIMIT: usize = 16 << 20;
 
-/// Where an object arrives.
+/// How an object arrives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Arrival {
     /// In a list, or in an ADDED event.
@@ -30,36 +30,36 @@ pub(crate) enum Fate<M> {
     Unchanged,
     /// It passes, masked.
     Masked,
-    /// It passes masked, and this goes before it as a MODIFIED event.
+    /// The object is sent masked, after a MODIFIED event that contains this one.
     Preceded(M),
-    /// It is left out.
+    /// The object is not sent.
     Omitted,
-    /// It becomes a DELETED event with this in it.
+    /// A DELETED event that contains this tombstone is sent instead.
     Withdrawn(M),
 }
 
-/// What is done to each object.
+/// The masking that is applied to each object.
 pub(crate) trait Mask: Send + 'static {
-    /// Changes `object` to what the CCM is to see, and tells whether that is any different.
+    /// Changes `object` to what the CCM should see. Returns true if anything changed.
     fn apply<M: Message>(&self, object: &mut M) -> Result<bool>;
 
     /// As [`Self::apply`], for an object in a list or a watch.
     fn stream<M: Message>(&self, object: &mut M, arrival: Arrival) -> Result<Fate<M>>;
 }
 
-/// Turns a body into another, in pieces that are cut anywhere.
+/// Transforms a body that arrives in chunks, which may be split at any byte.
 pub(crate) trait Transcoder: Send + 'static {
     fn push(&mut self, chunk: &[u8], out: &mut Vec<u8>) -> Result<()>;
 
-    /// Whether a body that ends here is whole.
+    /// Whether the body would be complete if it ended now.
     fn is_complete(&self) -> bool;
 
-    /// Whether its reader waits for each object, and not for the end.
+    /// Whether the client waits for each object, and not for the end of the body.
     fn is_watch(&self) -> bool;
 }
 
 fn check_size(size: usize) -> Result<()> {
-    if size <= OBJECT_LIMIT { Ok(()) } else { Err(Malformed("an object is over 16 MiB".into())) }
+    if size <= OBJECT_LIMIT { Ok(()) } else { Err(Malformed("an object is larger than 16 MiB".into())) }
 }
 
 /// Masks a whole body with one object in it. A `Status` stays as it is.
@@ -71,7 +71,7 @@ pub(crate) fn object<M: Message>(body: Bytes, mask: &impl Mask) -> Result<Bytes>
     if mask.apply(&mut object)? { object.rewrap(body) } else { Ok(body) }
 }
 
-/// What an item of a list becomes, unless it is left out.
+/// Masks one item of a list. Returns `None` if the item is omitted.
 fn item<M: Message>(bytes: Bytes, mask: &impl Mask) -> Result<Option<Bytes>> {
     let mut object = M::parse(bytes.clone())?;
     Ok(match mask.stream(&mut object, Arrival::Listed)? {
@@ -104,14 +104,11 @@ impl Event for Proto {
     }
 
     fn set_body(&mut self, body: Bytes) -> Result<()> {
-        self.edit(OBJECT, |extension| {
-            extension.set_bytes(EXTENSION_RAW, &body);
-            Ok(())
-        })
+        self.edit(OBJECT, |extension| extension.set_bytes(EXTENSION_RAW, &body))
     }
 }
 
-/// Passes on what one watch event becomes.
+/// Masks one watch event, and calls `emit` for each of the zero to two resulting events.
 fn event<M: Event>(frame: Bytes, mask: &impl Mask, mut emit: impl FnMut(&[u8])) -> Result<()> {
     let event = M::parse(frame.clone())?;
     let kind = event.string(TYPE)?;

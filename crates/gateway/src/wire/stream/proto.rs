@@ -9,7 +9,7 @@ use crate::wire::{
     proto::{self, MAGIC},
 };
 
-/// A protobuf watch: frames, each after its length in four bytes.
+/// A protobuf watch: a sequence of frames, each prefixed with its length in four bytes.
 pub(crate) struct ProtoWatch<K> {
     mask: K,
     buffer: BytesMut,
@@ -47,8 +47,8 @@ impl<K: Mask> Transcoder for ProtoWatch<K> {
     }
 }
 
-/// A protobuf list. Its envelope gives the list's length first, and masks change that, so [`Transcoder::push`] yields
-/// the rest and [`Self::head`] comes last.
+/// A protobuf list. The envelope begins with the list's length, which masking changes. So [`Transcoder::push`] yields
+/// the items first, and [`Self::head`] then returns the bytes to send before them.
 pub(crate) struct ProtoList<K> {
     mask: K,
     buffer: BytesMut,
@@ -65,7 +65,7 @@ impl<K: Mask> ProtoList<K> {
         Self { mask, buffer: BytesMut::new(), head: Vec::new(), remaining: None, length: 0 }
     }
 
-    /// What goes before all that was yielded.
+    /// The bytes to send before everything that `push` yielded.
     pub(crate) fn head(mut self) -> Vec<u8> {
         proto::put_header(ENVELOPE_RAW, self.length, &mut self.head);
         self.head
@@ -79,14 +79,14 @@ impl<K: Mask> Transcoder for ProtoList<K> {
             match self.buffer.get(..MAGIC.len()) {
                 None => return Ok(()),
                 Some(MAGIC) => self.head = self.buffer.split_to(MAGIC.len()).to_vec(),
-                Some(_) => return Err(Malformed("protobuf: a list without the magic bytes".into())),
+                Some(_) => return Err(Malformed("protobuf: the list lacks the magic bytes".into())),
             }
         }
         while let Some(header) = proto::header(&self.buffer)? {
             let in_envelope = self.remaining.unwrap_or(0) == 0;
             if let Some(start) = header.payload.filter(|_| in_envelope && header.number == ENVELOPE_RAW.1) {
                 if self.remaining.is_some() {
-                    return Err(Malformed("protobuf: an envelope with two lists".into()));
+                    return Err(Malformed("protobuf: the envelope contains two lists".into()));
                 }
                 self.remaining = Some(header.end - start);
                 self.buffer.advance(start);
