@@ -1,4 +1,4 @@
-//! A whole CCM, for a cloud whose API is one JSON request to `/api/OPERATION`: that of `interop/cmd/cloud`.
+//! A complete CCM for the test cloud in `interop/cmd/cloud`, whose API takes JSON requests at `/api/OPERATION`.
 
 use std::{process::ExitCode, sync::Arc};
 
@@ -51,7 +51,7 @@ impl Instances for Cloud {
     async fn existence(&self, node: &Node) -> Result<Existence> {
         let is_ours = node.provider_id.as_ref().is_some_and(|id| id.starts_with("alpha://"));
         Ok(match self.call("InstanceExists", reference(node)).await? {
-            // "Not found" means "gone" only for an ID that this cloud has given out.
+            // "Not found" means "gone" only for a providerID that this cloud issued.
             Value::Null if is_ours => Existence::Gone,
             Value::Null => Existence::NotMine,
             found if found["stopped"] == true => Existence::Stopped,

@@ -1,4 +1,4 @@
-//! Reads and writes of single Nodes and Services. Each write is judged first, and depends on what was judged.
+//! Reads and writes single Nodes and Services. Each write is checked first, and is conditional on the checked version.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -9,15 +9,14 @@ use kube::{
     core::Request,
     runtime::watcher::Event,
 };
-use metes_client::{Leadership, code, timed};
+use metes_client::{Leadership, code, timed, wire};
 use metes_policy::Sight;
-use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tokio::{sync::Semaphore, time::Instant};
 
 use crate::{
     Cluster, Error, Node, Result,
-    cloud::check_lead,
+    cloud::check_leader,
     metrics::Metrics,
     node::{Stored, network_condition},
     pace::Pace,
@@ -26,11 +25,11 @@ use crate::{
     store::Seen,
 };
 
-/// Each request in flight is a connection of its own.
+/// The limit on concurrent requests. Each needs its own connection.
 const IN_FLIGHT: usize = 16;
-/// How often a write is planned afresh before it waits its turn like any failure.
+/// How many times a conflicting write is retried at once, before it is requeued like any other failure.
 const CONFLICTS: usize = 5;
-/// Spares the API server from encoding a Node's images for an answer of which only the version is read.
+/// Saves the API server from encoding a Node's images in a response from which only the resourceVersion is read.
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
 pub(crate) struct Api {
@@ -83,17 +82,6 @@ fn patch_params() -> PatchParams {
     PatchParams { field_manager: Some("metes-ccm".into()), ..PatchParams::default() }
 }
 
-#[derive(Deserialize)]
-struct Answer {
-    metadata: Version,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Version {
-    resource_version: String,
-}
-
 impl Api {
     pub(crate) fn new(
         cluster: Cluster,
@@ -105,15 +93,15 @@ impl Api {
         Self { cluster, scope, leadership, metrics, turns: Semaphore::new(IN_FLIGHT), pace }
     }
 
-    /// `None` if the object has gone, or has changed since the request was decided on.
+    /// Returns `None` on 404 or 409: the object was deleted, or has changed since the request was planned.
     async fn send<T>(&self, verb: &'static str, request: impl Future<Output = kube::Result<T>>) -> Result<Option<T>> {
         if let Some(pace) = &self.pace {
-            tokio::time::sleep(pace.book(Instant::now())).await;
+            tokio::time::sleep(pace.reserve(Instant::now())).await;
         }
         let _turn = self.turns.acquire().await?;
-        check_lead(self.leadership.as_ref())?;
+        check_leader(self.leadership.as_ref())?;
         self.metrics.api_request(verb);
-        // Boxed, since a request's future is large and most that are at work only wait for their turn.
+        // Boxed, because a request's future is large and most callers are only waiting for their turn.
         match Box::pin(timed(request)).await {
             Err(error) if matches!(code(&error), Some(404 | 409)) => Ok(None),
             outcome => Ok(Some(outcome?)),
@@ -125,7 +113,7 @@ impl Api {
         Seen::new(facts.node, metadata.resource_version.as_deref())
     }
 
-    /// What a watch event means for the Nodes in view. A Node that has lost its stamp stays as it was.
+    /// Filters a watch event by the Nodes in view. A Node that has lost its stamp keeps its previous visibility.
     pub(crate) fn in_view(&self, event: Event<Stored>) -> Option<Event<Stored>> {
         let sight = |Stored { facts: stored, .. }: &mut Stored| {
             let known = self.cluster.0.nodes.get(&stored.node.name).filter(|known| known.uid == stored.node.uid);
@@ -145,7 +133,7 @@ impl Api {
         Entry::read(service, |facts| self.scope.owns(facts))
     }
 
-    /// Changes a Node as `plan` does, which is asked again if the Node has changed meanwhile. `None` if it has gone.
+    /// Applies `plan` to a Node and writes the result, repeating both on a conflict. `None` if the Node was deleted.
     pub(crate) async fn edit_node(
         &self,
         mut old: Seen<Node>,
@@ -167,8 +155,8 @@ impl Api {
             };
             request.headers_mut().insert(ACCEPT, http::HeaderValue::from_static(METADATA_ONLY));
             let client = self.cluster.client();
-            if let Some(Answer { metadata }) = self.send("patch", client.request(request)).await? {
-                let new = Seen::new(new, Some(&metadata.resource_version));
+            if let Some(wire::Object { metadata, .. }) = self.send("patch", client.request(request)).await? {
+                let new = Seen::new(new, metadata.resource_version.as_deref());
                 self.cluster.0.nodes.written(new.clone());
                 return Ok(Some(new));
             }
@@ -177,7 +165,7 @@ impl Api {
                 None => return Ok(None),
             }
         }
-        Err(Error::new(format!("it changed {CONFLICTS} times while it was being written")))
+        Err(Error::new(format!("cannot update the Node: the write conflicted {CONFLICTS} times in a row")))
     }
 
     /// The Node as it is stored now, and when it was created.
@@ -187,7 +175,7 @@ impl Api {
         Ok(stored.map(|it| (self.read_node(it), created)))
     }
 
-    /// Deletes exactly this state of the Node, and says whether it still had it.
+    /// Deletes the Node if it still has this UID and resourceVersion. Returns true if it was deleted.
     pub(crate) async fn delete_node(&self, node: &Seen<Node>) -> Result<bool> {
         let exactly = Preconditions { uid: Some(node.uid.clone()), resource_version: Some(node.version.to_string()) };
         let (nodes, params) =
@@ -195,29 +183,30 @@ impl Api {
         Ok(self.send("delete", nodes.delete(&node.name, &params)).await?.is_some())
     }
 
-    /// The Service as it is stored now. It is listed, since the usual role of a CCM cannot get one.
+    /// Reads the Service from the API server. This uses a list, because a CCM's usual RBAC does not allow `get`.
     pub(crate) async fn get_service(&self, own: &Own) -> Result<Option<Seen<Entry>>> {
         let services = kube::Api::<StoredService>::namespaced(self.cluster.client(), &own.facts.namespace);
         let named = ListParams::default().fields(&format!("metadata.name={}", own.facts.name));
-        let list = self.send("list", services.list(&named)).await?.ok_or_else(|| Error::new("it cannot be read"))?;
-        Ok(list.items.into_iter().next().map(|service| self.keep_service(service)))
+        let list = self.send("list", services.list(&named)).await?;
+        let list = list.ok_or_else(|| Error::new("cannot read the Service from the API server"))?;
+        Ok(list.items.into_iter().next().map(|service| self.cache_service(service)))
     }
 
-    /// What is done on this copy must not be undone on an older one that the watch has yet to bring.
-    fn keep_service(&self, service: StoredService) -> Seen<Entry> {
+    /// Caches this copy, so that a later reconcile does not act on an older one while the watch catches up.
+    fn cache_service(&self, service: StoredService) -> Seen<Entry> {
         let seen = self.read_service(service);
         self.cluster.0.services.written(seen.clone());
         seen
     }
 
-    /// Sends a strategic merge patch to `/status`, which takes finalizers and annotations too. `None` if the Service is
-    /// no longer as `old` has it.
+    /// Sends a strategic merge patch to `/status`, which accepts finalizers and annotations too. Returns `None` if the
+    /// Service has changed since `old`.
     pub(crate) async fn patch_service(&self, old: &Own, mut patch: Value) -> Result<Option<Seen<Entry>>> {
         self.scope.serving()?;
         patch["metadata"]["resourceVersion"] = old.version().into();
         let services = kube::Api::<StoredService>::namespaced(self.cluster.client(), &old.facts.namespace);
         let (params, patch) = (patch_params(), Patch::Strategic(patch));
         let new = self.send("patch", services.patch_status(&old.facts.name, &params, &patch)).await?;
-        Ok(new.map(|new| self.keep_service(new)))
+        Ok(new.map(|new| self.cache_service(new)))
     }
 }

@@ -1,4 +1,4 @@
-//! Calls of the provider: each has a deadline, survives a panic and is counted. Questions about Nodes can be batched.
+//! Calls the provider with a timeout, catching panics and recording metrics. Calls about Nodes can be batched.
 
 use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
@@ -11,12 +11,16 @@ use tokio::{
 
 use crate::{Error, Existence, Instances, Machine, Node, Result, metrics::Metrics};
 
-/// How long a batch waits for more questions.
-const GATHERING: Duration = Duration::from_millis(10);
+/// How long a batch waits for more requests.
+const BATCH_DELAY: Duration = Duration::from_millis(10);
 
-/// An error unless this process may act: it leads, or there is no election.
-pub(crate) fn check_lead(leadership: Option<&Leadership>) -> Result<()> {
-    if leadership.is_none_or(Leadership::is_held) { Ok(()) } else { Err(Error::new("this process no longer leads")) }
+/// Fails if leader election is on and this process is not the leader.
+pub(crate) fn check_leader(leadership: Option<&Leadership>) -> Result<()> {
+    if leadership.is_none_or(Leadership::is_held) {
+        Ok(())
+    } else {
+        Err(Error::new("this CCM is no longer the leader"))
+    }
 }
 
 #[derive(Clone)]
@@ -28,12 +32,15 @@ pub(crate) struct Cloud {
 
 impl Cloud {
     pub(crate) async fn call<T>(&self, operation: &'static str, call: BoxFuture<'_, Result<T>>) -> Result<T> {
-        check_lead(self.leadership.as_ref())?;
+        check_leader(self.leadership.as_ref())?;
         let began = Instant::now();
         let outcome = match tokio::time::timeout(self.timeout, AssertUnwindSafe(call).catch_unwind()).await {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(_)) => Err(Error::new(format!("the provider panicked in {operation}"))),
-            Err(_) => Err(Error::new(format!("{operation} took more than {:?} (--cloud-timeout)", self.timeout))),
+            Err(_) => Err(Error::new(format!(
+                "the provider's {operation} timed out after {:?} (--cloud-timeout)",
+                self.timeout
+            ))),
         };
         self.metrics.cloud_call(operation, began.elapsed(), outcome.is_err());
         outcome
@@ -43,11 +50,11 @@ impl Cloud {
 type Question<T> = (Arc<Node>, oneshot::Sender<Result<Option<T>>>);
 type AskAll<T> = for<'a> fn(&'a dyn Instances, &'a [Arc<Node>]) -> BoxFuture<'a, Result<HashMap<String, T>>>;
 
-/// Gathers single questions into calls about several Nodes.
+/// Combines requests about single Nodes into batched calls.
 struct Batches<T>(mpsc::UnboundedSender<Question<T>>);
 
 impl<T: Send + 'static> Batches<T> {
-    /// The controllers' own limits bound how many questions are open.
+    /// The channel is unbounded, because the controllers' concurrency limits already bound the open requests.
     fn start(cloud: &Cloud, instances: &Arc<dyn Instances>, operation: &'static str, ask_all: AskAll<T>) -> Self {
         let (sender, mut questions) = mpsc::unbounded_channel::<Question<T>>();
         let (cloud, instances, size) = (cloud.clone(), instances.clone(), instances.batch_size());
@@ -55,7 +62,7 @@ impl<T: Send + 'static> Batches<T> {
             let mut batch = Vec::new();
             while questions.recv_many(&mut batch, size).await > 0 {
                 if batch.len() < size {
-                    tokio::time::sleep(GATHERING).await;
+                    tokio::time::sleep(BATCH_DELAY).await;
                     batch.extend(std::iter::from_fn(|| questions.try_recv().ok()).take(size - batch.len()));
                 }
                 let (nodes, askers): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
@@ -78,7 +85,7 @@ impl<T: Send + 'static> Batches<T> {
     }
 }
 
-/// A provider's [`Instances`], asked in the way that it prefers.
+/// Calls a provider's [`Instances`], in batches if the provider supports them.
 pub(crate) struct Machines {
     cloud: Cloud,
     instances: Arc<dyn Instances>,
@@ -96,7 +103,7 @@ impl Machines {
         Self { cloud, instances, batches }
     }
 
-    /// How many Nodes can be at work for `calls` calls.
+    /// How many Nodes can be reconciled at once with `calls` concurrent calls.
     pub(crate) fn nodes_for(&self, calls: usize) -> usize {
         calls.saturating_mul(self.instances.batch_size().max(1))
     }

@@ -1,4 +1,4 @@
-//! What a provider is told of its cluster.
+//! The provider's handle on its cluster.
 
 use std::{
     net::IpAddr,
@@ -37,7 +37,7 @@ impl Cluster {
         }))
     }
 
-    /// The value of `--cluster-name`, for telling its load balancers and routes from other clusters'.
+    /// The value of `--cluster-name`. Use it to tell this cluster's load balancers and routes from other clusters'.
     pub fn name(&self) -> &str {
         &self.0.name
     }
@@ -47,18 +47,18 @@ impl Cluster {
         self.0.cloud_config.as_deref()
     }
 
-    /// A client with the CCM's credentials, for other kinds than Nodes and Services. It sees past the class.
+    /// A client with the CCM's credentials, for kinds other than Nodes and Services. It is not limited to the class.
     pub fn client(&self) -> Client {
         self.0.client.clone()
     }
 
-    /// Has the provider asked again about every Node and Service now, as when its configuration has changed.
+    /// Reconciles every Node and Service with the provider again, for example after its configuration has changed.
     pub fn refresh(&self) {
         self.0.refreshes.send_modify(|count| *count += 1);
     }
 
-    /// Each load balancer address in the cluster, whoever gave it, with its Service's UID. It is complete during every
-    /// call of [`LoadBalancers`](crate::LoadBalancers).
+    /// Every load balancer address in the cluster, whichever controller assigned it, with its Service's UID. The list
+    /// is complete during every call to [`LoadBalancers`](crate::LoadBalancers).
     pub fn load_balancer_addresses(&self) -> Vec<(IpAddr, Arc<str>)> {
         let mut all = Vec::new();
         self.0.services.visit(|_, entry| all.extend(entry.addresses.iter().map(|ip| (*ip, entry.uid.clone()))));

@@ -1,4 +1,4 @@
-//! A whole program round a provider.
+//! The `main` function of a CCM: flags, logging and signals.
 
 use std::{path::PathBuf, pin::pin, process::ExitCode};
 
@@ -17,7 +17,7 @@ struct Cli {
     /// The kubeconfig file [default: $KUBECONFIG, then ~/.kube/config, then the pod's ServiceAccount]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// How to write the log
+    /// The format of log lines
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     logging_format: log::Format,
     #[command(flatten)]
@@ -26,14 +26,15 @@ struct Cli {
     options: Options,
 }
 
-/// From this `-v` on, upstream logs each decision.
+/// The `-v` level from which upstream logs each decision.
 const VERBOSE: u8 = 4;
 
-/// Runs the CCM whose `--cloud-provider` is `name` from this process's command line, until a signal ends it.
+/// Runs the CCM whose `--cloud-provider` is `name`, with this process's command line, until SIGINT or SIGTERM.
 ///
-/// `build` makes the provider, in every replica and before any leads.
+/// `build` creates the provider. It is called in every replica, before leader election.
 pub fn main(name: &'static str, build: impl AsyncFnOnce(Cluster) -> Result<Provider>) -> ExitCode {
-    let shown = |flag: clap::Arg| flag.short('v').hide(false).value_name("LEVEL").help("From 4 on, log more");
+    let help = "Log verbosity; 4 or higher adds debug messages";
+    let shown = |flag: clap::Arg| flag.short('v').hide(false).value_name("LEVEL").help(help);
     let command = Cli::command().name(name).mut_arg("v", |flag| shown(flag).value_parser(clap::value_parser!(u8)));
     let matches = command.get_matches();
     let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());

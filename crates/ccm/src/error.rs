@@ -1,4 +1,4 @@
-//! A failure that is tried again later.
+//! The error type of providers and of the runtime.
 
 use std::{fmt, time::Duration};
 
@@ -7,7 +7,7 @@ use crate::Balancer;
 /// What a provider's calls return.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A failure. `?` makes one of any other error. It never deletes anything: the call is made again later.
+/// An error from a provider. `?` converts any other error. It never causes a deletion: the call is retried later.
 #[derive(Clone, Debug)]
 pub struct Error {
     message: String,
@@ -17,13 +17,13 @@ pub struct Error {
 }
 
 impl Error {
-    /// With a message for the log and the object's Events, which must therefore hold no secret.
+    /// Creates an error. The message appears in the log and in Events, so it must not contain secrets.
     pub fn new(message: impl fmt::Display) -> Self {
         Self { message: message.to_string(), reason: None, retry_after: None, left: None }
     }
 
-    /// Gives its Event this reason, one word in CamelCase, in place of the controller's. From `describe`, it also
-    /// makes an Event on a Node that is initialised.
+    /// Sets the reason of the error's Event, one CamelCase word, instead of the controller's default. An error from
+    /// `describe` causes an Event on an initialized Node only if it has a reason.
     #[must_use]
     pub fn reason(self, reason: &'static str) -> Self {
         Self { reason: Some(reason), ..self }
@@ -33,14 +33,14 @@ impl Error {
         Self { reason: self.reason.or(Some(reason)), ..self }
     }
 
-    /// Has the call repeated after `delay`, in place of a growing backoff.
+    /// Retries the call after `delay`, instead of using exponential backoff.
     #[must_use]
     pub fn retry_after(self, delay: Duration) -> Self {
         Self { retry_after: Some(delay), ..self }
     }
 
-    /// From [`LoadBalancers::ensure`](crate::LoadBalancers::ensure): has the Service show `balancer` meanwhile, in place
-    /// of what it has.
+    /// For an error from [`LoadBalancers::ensure`](crate::LoadBalancers::ensure): writes `balancer` to the Service even
+    /// though the call failed, replacing the addresses that the Service has.
     #[must_use]
     pub fn leaving(self, balancer: Balancer) -> Self {
         Self { left: Some(Box::new(balancer)), ..self }

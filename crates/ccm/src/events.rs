@@ -1,4 +1,4 @@
-//! Events. A failure that lasts is reported again only when the API server may soon drop its Event.
+//! Deduplicated Events. A lasting failure is reported again only shortly before its Event would expire.
 
 use std::{
     collections::HashSet,
@@ -13,7 +13,7 @@ use crate::Error;
 
 /// Half the time for which the API server keeps an Event.
 const PERIOD_SECONDS: i64 = 1800;
-/// Bounds the memory, for a cloud whose every error reads differently.
+/// Bounds the memory used for deduplication, in case every error from a cloud has a different message.
 const REMEMBERED: usize = 16_384;
 
 pub(crate) struct Events {
@@ -27,7 +27,7 @@ impl Events {
         Self { recorder, hasher: RandomState::new(), sent: Mutex::default() }
     }
 
-    /// Reports a step, once for each `occasion`.
+    /// Records a Normal Event, once for each `occasion`.
     pub(crate) fn normal(&self, subject: Subject, reason: &'static str, message: impl Into<String>, occasion: &str) {
         self.record(subject, Finding { reason, message: message.into(), needs_attention: false }, occasion);
     }

@@ -1,4 +1,4 @@
-//! Where health and metrics are served.
+//! The listeners for health checks and metrics.
 
 use std::sync::Arc;
 
@@ -41,7 +41,7 @@ impl Health {
                     tracing::info!("health is served on https://{}", listener.local_addr()?);
                     health.secure = Some((listener, self_signed()?));
                 }
-                // Another CCM on this host is likely to have it.
+                // Not fatal for the default port, which another CCM on this host probably uses.
                 Err(error) if options.secure_port.is_none() => {
                     tracing::warn!(port, %error, "cannot serve health checks and metrics; choose another --secure-port");
                 }

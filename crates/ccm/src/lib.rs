@@ -1,8 +1,8 @@
 //! A runtime for Kubernetes cloud controller managers (CCMs): the counterpart of `k8s.io/cloud-provider`.
 //!
-//! Implement what your cloud has of [`Instances`], [`LoadBalancers`], [`Routes`] and [`NodeController`], and hand it to
-//! [`main`]. The runtime has the controllers, the flags, leader election, health and metrics. With `--class` it serves
-//! only what metes has given to that class.
+//! Implement whichever of [`Instances`], [`LoadBalancers`], [`Routes`] and [`NodeController`] your cloud supports, and
+//! pass them to [`main`]. The runtime provides the controllers, flags, leader election, health checks and metrics. With
+//! `--class`, it serves only the Nodes and Services that metes has given to that class.
 //!
 //! ```no_run
 //! use metes_ccm::{Existence, Instances, Machine, Node, Provider, Result, async_trait};
@@ -27,9 +27,9 @@
 //!
 //! # What every call may assume
 //!
-//! Calls about different objects run at the same time, and a controller makes one at a time about each. A call that
-//! fails, panics or outlasts `--cloud-timeout` is made again later, so it must be safe to repeat and to drop at any
-//! `await`. It must not block the thread.
+//! Calls about different objects run concurrently, but a controller makes only one call at a time about each object. A
+//! call that fails, panics or exceeds `--cloud-timeout` is retried later, so it must be safe to repeat and to cancel at
+//! any `await`. It must not block the thread.
 
 mod api;
 mod cloud;

@@ -34,16 +34,16 @@ impl Metrics {
         let cloud_seconds = Family::new_with_constructor(latencies as fn() -> Histogram);
         let all = Self { cloud_calls, cloud_seconds, api_requests, syncs, waiting, deletions, leader };
         let own = registry.sub_registry_with_prefix("metes_ccm");
-        own.register("cloud_calls", "Calls of the provider", all.cloud_calls.clone());
-        own.register("cloud_call_duration_seconds", "How long they took", all.cloud_seconds.clone());
+        own.register("cloud_calls", "Calls to the provider, by operation and outcome", all.cloud_calls.clone());
+        own.register("cloud_call_duration_seconds", "Duration of calls to the provider", all.cloud_seconds.clone());
         own.register("api_requests", "Reads and writes of single Nodes and Services", all.api_requests.clone());
-        own.register("syncs", "Looks at one object", all.syncs.clone());
-        own.register("queue_depth", "Objects that wait for a look", all.waiting.clone());
+        own.register("syncs", "Reconciles, by controller and outcome", all.syncs.clone());
+        own.register("queue_depth", "Objects that are waiting to be reconciled", all.waiting.clone());
         own.register("leader", "Whether this process runs the controllers", all.leader.clone());
         let of_class =
             own.sub_registry_with_labels(class.map(|name| ("class".into(), name.to_string().into())).into_iter());
         of_class.register("node_deletions", "Attempts to delete a Node whose machine is gone", all.deletions.clone());
-        // An alert sees no increase in a series that begins above 0.
+        // Start the series at 0, or an alert on `increase()` would miss its first count.
         drop(all.deletions.get_or_create(&[("outcome", "held")]));
         all
     }
@@ -67,7 +67,7 @@ impl Metrics {
     }
 }
 
-/// One controller's share.
+/// The metrics of one controller.
 pub(crate) struct ControllerMetrics {
     controller: &'static str,
     syncs: Family<Labels<2>, Counter>,
@@ -79,10 +79,10 @@ impl ControllerMetrics {
         self.waiting.set(count.try_into().unwrap_or(i64::MAX));
     }
 
-    /// Counts one reconcile of the object `key`. If `is_news`, its error is logged too.
-    pub(crate) fn finished(&self, key: Option<&str>, error: Option<&Error>, is_news: bool) {
+    /// Counts one reconcile of the object `key`, and logs its error if `should_log`.
+    pub(crate) fn finished(&self, key: Option<&str>, error: Option<&Error>, should_log: bool) {
         self.syncs.get_or_create(&[("controller", self.controller), outcome(error.is_some())]).inc();
-        if let Some(error) = error.filter(|_| is_news) {
+        if let Some(error) = error.filter(|_| should_log) {
             let (node, service) = key.map(metes_client::log::node_or_service).unwrap_or_default();
             tracing::warn!(controller = self.controller, node, service, %error, "reconciling failed, and will be retried");
         }

@@ -20,88 +20,89 @@ use crate::{Error, Result, pace::Pace};
 #[group(skip)]
 #[command(args_override_self = true)]
 pub struct Options {
-    /// The provider's name
+    /// The name of the cloud provider
     #[arg(long, value_name = "NAME")]
     pub(crate) cloud_provider: Option<String>,
-    /// The provider's configuration
+    /// The cloud provider's configuration file
     #[arg(long, value_name = "FILE")]
     pub(crate) cloud_config: Option<PathBuf>,
-    /// Serve only what metes gives to this CloudClass
+    /// Serve only the Nodes and Services that metes gives to this CloudClass
     #[arg(long, value_name = "CLASS")]
     pub(crate) class: Option<ClassName>,
-    /// In a cluster with no metes, leave alone the Nodes whose providerID is not this provider's
+    /// In a cluster without metes, ignore Nodes whose providerID belongs to another provider
     #[arg(long, conflicts_with = "class")]
     pub(crate) hybrid_cloud: bool,
-    /// The controllers to run: * is all, NAME turns one on and -NAME off. The first mention counts
+    /// The controllers to run: * enables all, NAME enables one, and -NAME disables one. The first mention wins
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "*", allow_hyphen_values = true)]
     pub(crate) controllers: Vec<String>,
-    /// What the provider calls this cluster in its cloud
+    /// The name by which the provider identifies this cluster in the cloud
     #[arg(long, value_name = "NAME", default_value = "kubernetes")]
     pub(crate) cluster_name: String,
-    /// The ranges of the cluster's pods, within which routes are kept
+    /// The cluster's pod CIDRs. Only routes within these ranges are managed
     #[arg(long, value_name = "RANGES", value_delimiter = ',')]
     pub(crate) cluster_cidr: Vec<IpNet>,
-    /// Keep a route to each Node, if the provider has routes and the class allows them
+    /// Create a cloud route to each Node, if the provider supports routes and the class allows them
     #[arg(long, value_name = "BOOL", default_value = "true", num_args = 0..=1, require_equals = true, default_missing_value = "true", action = ArgAction::Set)]
     pub(crate) configure_cloud_routes: bool,
-    /// How often the cloud is asked about a Node that is not Ready
+    /// How often to check the machine of a Node that is not Ready
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = period)]
     pub(crate) node_monitor_period: Duration,
-    /// How often a Node's addresses are brought up to date
+    /// How often to update each Node's addresses from the cloud
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = period)]
     pub(crate) node_status_update_frequency: Duration,
-    /// How often the routes are listed
+    /// How often to reconcile the cloud's routes
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = period)]
     pub(crate) route_reconciliation_period: Duration,
-    /// How long a call of the provider may take
+    /// The timeout of each call to the provider
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = period)]
     pub(crate) cloud_timeout: Duration,
-    /// Calls at once of the node controller, and of each of the provider's own
+    /// Concurrent provider calls in the node controller, and in each of the provider's own controllers
     #[arg(long, value_name = "COUNT", default_value = "32")]
     pub(crate) concurrent_node_syncs: NonZeroUsize,
-    /// Calls at once of the node lifecycle controller
+    /// Concurrent provider calls in the node lifecycle controller
     #[arg(long, value_name = "COUNT", default_value = "32")]
     pub(crate) concurrent_node_lifecycle_syncs: NonZeroUsize,
-    /// Calls at once of the service controller
+    /// Concurrent provider calls in the service controller
     #[arg(long, value_name = "COUNT", default_value = "16")]
     pub(crate) concurrent_service_syncs: NonZeroUsize,
-    /// Calls at once of the route controller
+    /// Concurrent provider calls in the route controller
     #[arg(long, value_name = "COUNT", default_value = "32")]
     pub(crate) concurrent_route_syncs: NonZeroUsize,
-    /// Requests a second about Nodes and Services [default: no limit but 16 at once]
+    /// API requests per second for Nodes and Services [default: no rate limit, and at most 16 at once]
     #[arg(long, value_name = "RATE", allow_negative_numbers = true)]
     kube_api_qps: Option<f64>,
-    /// Requests that may exceed that rate
+    /// How many requests may exceed --kube-api-qps in a burst
     #[arg(long, value_name = "COUNT", default_value = "30")]
     kube_api_burst: u32,
-    /// The API server's address, in place of the kubeconfig's
+    /// The API server's address, overriding the one in the kubeconfig
     #[arg(long, value_name = "URL")]
     pub(crate) master: Option<http::Uri>,
-    /// Run the controllers only while holding a Lease, and exit on losing it
+    /// Run the controllers only while holding the leader Lease, and exit if it is lost
     #[arg(long, value_name = "BOOL", default_value = "true", num_args = 0..=1, require_equals = true, default_missing_value = "true", action = ArgAction::Set)]
     pub(crate) leader_elect: bool,
-    /// The Lease's namespace [default: kube-system; metes-system for CLASS.leader]
+    /// The leader Lease's namespace [default: kube-system, or metes-system for CLASS.leader]
     #[arg(long, value_name = "NAME")]
     leader_elect_resource_namespace: Option<String>,
-    /// The Lease [default: cloud-controller-manager; with --hybrid-cloud, that and -PROVIDER; with --class, CLASS.leader]
+    /// The leader Lease's name [default: cloud-controller-manager; with --hybrid-cloud,
+    /// cloud-controller-manager-PROVIDER; with --class, CLASS.leader]
     #[arg(long, value_name = "NAME")]
     leader_elect_resource_name: Option<String>,
-    /// How long the others wait for a leader that has fallen silent
+    /// How long a standby waits after the leader's last renewal before taking over
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = period)]
     leader_elect_lease_duration: Duration,
-    /// How long the leader goes on without a renewal
+    /// How long the leader keeps running without renewing the Lease
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = period)]
     leader_elect_renew_deadline: Duration,
-    /// How often the Lease is renewed, or tried for
+    /// How often to try to acquire or renew the Lease
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = period)]
     leader_elect_retry_period: Duration,
-    /// The port for /healthz, /readyz and /metrics over self-signed TLS; 0 for none [default: 10258, if that is free]
+    /// The port for /healthz, /readyz and /metrics over self-signed TLS; 0 disables it [default: 10258, if free]
     #[arg(long, value_name = "PORT")]
     pub(crate) secure_port: Option<u16>,
-    /// The address of that port
+    /// The IP address on which --secure-port listens
     #[arg(long, value_name = "IP", default_value = "0.0.0.0")]
     pub(crate) bind_address: IpAddr,
-    /// Where to serve the same over plain HTTP [default: nowhere]
+    /// Also serve /healthz, /readyz and /metrics over plain HTTP at this address [default: off]
     #[arg(long, value_name = "IP:PORT")]
     pub(crate) health_address: Option<SocketAddr>,
     #[command(flatten)]
@@ -110,7 +111,7 @@ pub struct Options {
 
 fn period(text: &str) -> Result<Duration, &'static str> {
     let is_sensible = |period: &Duration| !period.is_zero() && *period <= Duration::from_hours(24 * 366);
-    Some(metes_client::duration(text)?).filter(is_sensible).ok_or("give more than 0s, and at most a year")
+    Some(metes_client::duration(text)?).filter(is_sensible).ok_or("must be more than 0s and at most a year")
 }
 
 impl Options {
@@ -144,8 +145,8 @@ impl Options {
         let period = self.leader_elect_retry_period;
         (period < validity && validity < duration).then_some(Timing { duration, validity, period }).ok_or_else(|| {
             Error::new(
-                "--leader-elect-retry-period must be shorter than --leader-elect-renew-deadline, and that shorter than \
-                 --leader-elect-lease-duration",
+                "--leader-elect-retry-period must be shorter than --leader-elect-renew-deadline, which must be \
+                 shorter than --leader-elect-lease-duration",
             )
         })
     }
@@ -157,8 +158,8 @@ impl Options {
     }
 }
 
-/// Upstream's flags that mean nothing here, and whether each can stand without a value. Vendors' manifests and
-/// `metes run` pass them.
+/// Upstream flags that are accepted and ignored, because vendors' manifests and `metes run` pass them. The boolean is
+/// whether the flag may be given without a value.
 const IGNORED: [(&str, bool); 19] = [
     ("allocate-node-cidrs", true),
     ("allow-untagged-cloud", true),
@@ -181,7 +182,7 @@ const IGNORED: [(&str, bool); 19] = [
     ("webhook-secure-port", false),
 ];
 
-/// Those of them that were given.
+/// The ignored flags that were given.
 #[derive(Clone, Debug)]
 pub(crate) struct Ignored(pub(crate) Vec<&'static str>);
 

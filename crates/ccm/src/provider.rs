@@ -13,16 +13,16 @@ use prometheus_client::registry::Registry;
 
 use crate::{Address, LoadBalancerIngress, Node, Result, Service};
 
-/// What has become of a Node's machine.
+/// The state of a Node's machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Existence {
-    /// It runs.
+    /// The machine is running.
     Running,
-    /// It exists and is switched off. Its Node gets the shutdown taint.
+    /// The machine exists but is shut down. Its Node gets the shutdown taint.
     Stopped,
-    /// It was this cloud's, and will never run again. This answer alone deletes a Node.
+    /// The machine belonged to this cloud and no longer exists. This is the only answer that deletes a Node.
     Gone,
-    /// This cloud cannot say, as for another vendor's providerID. The Node is left alone.
+    /// This cloud cannot tell, for example because the providerID is another vendor's. The Node is left alone.
     NotMine,
 }
 
@@ -30,7 +30,7 @@ pub enum Existence {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Machine {
-    /// For a Node that has none yet.
+    /// The providerID to set on a Node that has none yet.
     pub provider_id: String,
     /// For `node.kubernetes.io/instance-type`.
     pub instance_type: Option<String>,
@@ -38,16 +38,16 @@ pub struct Machine {
     pub region: Option<String>,
     /// For `topology.kubernetes.io/zone`.
     pub zone: Option<String>,
-    /// The preferred one of each type first. With none, the Node keeps those that it has.
+    /// The addresses, with the preferred one of each type first. If empty, the Node keeps its current addresses.
     pub addresses: Vec<Address>,
-    /// Further labels. [Reserved](crate::is_reserved_label) ones are left out, and the Node's own values stay.
+    /// Extra labels. [Reserved](crate::is_reserved_label) keys are skipped, and the Node's existing values are kept.
     pub labels: BTreeMap<String, String>,
-    /// Whether all these labels replace the Node's values, and go on doing so after it is initialised.
+    /// Whether all these labels overwrite the Node's values, and keep doing so after the Node is initialized.
     pub keeps_labels: bool,
 }
 
 impl Machine {
-    /// With nothing known but its providerID.
+    /// Creates a machine with only a providerID.
     pub fn new(provider_id: impl Into<String>) -> Self {
         Self { provider_id: provider_id.into(), ..Self::default() }
     }
@@ -56,31 +56,31 @@ impl Machine {
 /// Machines, for the node and node lifecycle controllers.
 #[async_trait]
 pub trait Instances: Send + Sync + 'static {
-    /// The Node's machine, by its providerID or else its name; `None` if this cloud has no such machine.
+    /// Finds the Node's machine by its providerID, or else by its name. Returns `None` if this cloud has none.
     async fn describe(&self, node: &Node) -> Result<Option<Machine>>;
 
-    /// Asked every `--node-monitor-period` about each Node that is not Ready. In doubt, fail or say `NotMine`.
+    /// Called every `--node-monitor-period` for each Node that is not Ready. If in doubt, fail or return `NotMine`.
     async fn existence(&self, node: &Node) -> Result<Existence>;
 
-    /// Above 1, the runtime gathers up to so many questions and calls the two methods below instead.
+    /// If this is above 1, the runtime batches up to this many Nodes and calls the two methods below instead.
     fn batch_size(&self) -> usize {
         1
     }
 
-    /// The machines of several Nodes, by Node name. One that is left out is not this cloud's.
+    /// The machines of several Nodes, by Node name. Omit a Node whose machine is not in this cloud.
     async fn describe_all(&self, nodes: &[Arc<Node>]) -> Result<HashMap<String, Machine>> {
         let machines = try_join_all(nodes.iter().map(|node| self.describe(node))).await?;
         Ok(nodes.iter().zip(machines).filter_map(|(node, machine)| Some((node.name.clone(), machine?))).collect())
     }
 
-    /// The existence of several Nodes' machines, by Node name. One that is left out is `NotMine`.
+    /// The existence of several Nodes' machines, by Node name. An omitted Node counts as `NotMine`.
     async fn existence_of_all(&self, nodes: &[Arc<Node>]) -> Result<HashMap<String, Existence>> {
         let answers = try_join_all(nodes.iter().map(|node| self.existence(node))).await?;
         Ok(nodes.iter().map(|node| node.name.clone()).zip(answers).collect())
     }
 }
 
-/// A load balancer, as its Service is to show it.
+/// What to record on a Service about its load balancer.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Balancer {
@@ -91,17 +91,17 @@ pub struct Balancer {
 }
 
 impl Balancer {
-    /// One that answers at these addresses.
+    /// Creates a load balancer status with these IP addresses.
     pub fn at(addresses: impl IntoIterator<Item = IpAddr>) -> Self {
         let ingress = |ip: IpAddr| LoadBalancerIngress { ip: Some(ip.to_string()), ..Default::default() };
         Self { ingress: addresses.into_iter().map(ingress).collect(), ..Self::default() }
     }
 }
 
-/// Load balancers, for the service controller. Name each after its Service's UID, since a name can be used again.
+/// Load balancers, for the service controller. Name each after its Service's UID, because names can be reused.
 #[async_trait]
 pub trait LoadBalancers: Send + Sync + 'static {
-    /// Makes the load balancer, or brings it in line. The Service has the cleanup finalizer by then.
+    /// Creates or updates the load balancer. The Service already has the cleanup finalizer.
     async fn ensure(&self, service: &Service, backends: &[Arc<Node>]) -> Result<Balancer>;
 
     /// Called in place of [`Self::ensure`] when only the backends have changed.
@@ -109,15 +109,15 @@ pub trait LoadBalancers: Send + Sync + 'static {
         self.ensure(service, backends).await.map(drop)
     }
 
-    /// Removes the load balancer, and succeeds if there is none. The Service may be of another type by now.
+    /// Deletes the load balancer, and succeeds if there is none. The Service's type may have changed by now.
     async fn delete(&self, service: &Service) -> Result<()>;
 
-    /// The keys of the annotations that go when the load balancer has gone.
+    /// The keys of the annotations to remove from the Service once its load balancer is deleted.
     fn leftovers(&self, _service: &Service) -> Vec<String> {
         Vec::new()
     }
 
-    /// If not, as for one that only hands out addresses, the calls get no backends and no Node's change causes one.
+    /// Return false if the provider only assigns addresses. Calls then get no backends, and Node changes cause none.
     fn has_backends(&self) -> bool {
         true
     }
@@ -127,18 +127,18 @@ pub trait LoadBalancers: Send + Sync + 'static {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Route {
-    /// The cloud's own name for it, if it needs one to delete it.
+    /// The cloud's ID for the route, if it needs one to delete the route.
     pub id: String,
-    /// The range that it routes.
+    /// The destination range.
     pub destination: IpNet,
-    /// The name of the Node that it leads to; `None` if it leads nowhere, or only its next hop is known.
+    /// The name of the target Node. `None` if the route has no target, or only its next hop is known.
     pub node: Option<String>,
-    /// The address that it leads to, where the cloud routes by address. It is replaced once the Node has lost that.
+    /// The target address, if the cloud routes by address. The route is replaced when the Node loses that address.
     pub next_hop: Option<IpAddr>,
 }
 
 impl Route {
-    /// With no ID and no next hop.
+    /// Creates a route with no ID and no next hop.
     pub fn new(destination: IpNet, node: Option<String>) -> Self {
         Self { id: String::new(), destination, node, next_hop: None }
     }
@@ -150,10 +150,10 @@ pub trait Routes: Send + Sync + 'static {
     /// All of this cluster's routes. Those within `--cluster-cidr` that belong to no Node are deleted.
     async fn list(&self) -> Result<Vec<Route>>;
 
-    /// Sends one of the Node's pod CIDRs to it.
+    /// Creates a route from one of the Node's pod CIDRs to the Node.
     async fn create(&self, destination: IpNet, node: &Node) -> Result<()>;
 
-    /// Removes a route that [`Self::list`] gave, and succeeds if it has gone already.
+    /// Deletes a route that [`Self::list`] returned, and succeeds if it no longer exists.
     async fn delete(&self, route: &Route) -> Result<()>;
 }
 
@@ -163,23 +163,23 @@ pub trait Routes: Send + Sync + 'static {
 pub struct NodeChange {
     /// Annotations to set, or with `None` to remove.
     pub annotations: BTreeMap<String, Option<String>>,
-    /// Labels to set, or with `None` to remove. A class that only observes a Node may not.
+    /// Labels to set, or with `None` to remove. A class that only observes a Node may not change its labels.
     pub labels: BTreeMap<String, Option<String>>,
     /// The reason and message of a warning Event.
     pub warning: Option<(&'static str, String)>,
 }
 
-/// A provider's own work for each Node, apart from the other controllers.
+/// A provider's own controller, which runs for each Node independently of the other controllers.
 #[async_trait]
 pub trait NodeController: Send + Sync + 'static {
-    /// Called for every Node in view, observed and uninitialised ones too: when it appears or changes, after
-    /// [`Cluster::refresh`](crate::Cluster::refresh), and every `--node-status-update-frequency`.
+    /// Called for every Node in view, including observed and uninitialized ones: when the Node appears or changes,
+    /// after [`Cluster::refresh`](crate::Cluster::refresh), and every `--node-status-update-frequency`.
     async fn reconcile(&self, node: &Node) -> Result<NodeChange>;
 }
 
 pub(crate) type OwnsId = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
-/// The parts that a cloud has. A controller whose part is missing does not run.
+/// The features that a cloud supports. A controller runs only if its feature is set.
 #[derive(Default)]
 #[must_use]
 pub struct Provider {
@@ -192,38 +192,38 @@ pub struct Provider {
 }
 
 impl Provider {
-    /// With no parts.
+    /// Creates a provider with no features.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// With machines.
+    /// Enables the node and node lifecycle controllers.
     pub fn instances(self, instances: impl Instances) -> Self {
         Self { instances: Some(Arc::new(instances)), ..self }
     }
 
-    /// With load balancers.
+    /// Enables the service controller.
     pub fn load_balancers(self, load_balancers: impl LoadBalancers) -> Self {
         Self { load_balancers: Some(Arc::new(load_balancers)), ..self }
     }
 
-    /// With routes.
+    /// Enables the route controller.
     pub fn routes(self, routes: impl Routes) -> Self {
         Self { routes: Some(Arc::new(routes)), ..self }
     }
 
-    /// With a controller of its own, which `--controllers` knows as `name`.
+    /// Adds the provider's own controller, which `--controllers` refers to as `name`.
     pub fn node_controller(mut self, name: &'static str, controller: impl NodeController) -> Self {
         self.node_controllers.push((name, Arc::new(controller)));
         self
     }
 
-    /// Says which providerIDs are its own under `--hybrid-cloud`, in place of those that begin `NAME://`.
+    /// Sets which providerIDs are this provider's under `--hybrid-cloud`. By default, those that start with `NAME://`.
     pub fn provider_ids(self, is_own: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
         Self { owns_id: Some(Arc::new(is_own)), ..self }
     }
 
-    /// Where to register metrics of its own.
+    /// The registry for the provider's own metrics.
     pub fn metrics(&mut self) -> &mut Registry {
         &mut self.registry
     }

@@ -1,4 +1,4 @@
-//! The work of one controller: each key once at a time, a bounded number at once, and failures again later.
+//! One controller's work queue. It reconciles each key serially, limits concurrency, and retries with a backoff.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -12,7 +12,7 @@ use crate::{Result, metrics::ControllerMetrics, store::Key};
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
-/// When a key is due again, unless something adds it sooner.
+/// When to reconcile a key again, unless an event requeues it sooner.
 pub(crate) type RequeueAfter = Option<Duration>;
 
 #[derive(Default)]
@@ -20,11 +20,11 @@ struct State {
     ready: WorkQueue<Key>,
     timers: Timers<Key>,
     /// The keys that are being reconciled. One that is added meanwhile is queued, with this priority, when that ends.
-    at_work: HashMap<Key, Option<Priority>>,
+    in_progress: HashMap<Key, Option<Priority>>,
     failures: HashMap<Key, Failures>,
 }
 
-/// A key's failures in a row.
+/// A key's consecutive failures.
 #[derive(Default)]
 struct Failures {
     count: u8,
@@ -34,7 +34,7 @@ struct Failures {
 
 impl State {
     fn add(&mut self, key: Key, priority: Priority) {
-        match self.at_work.get_mut(&key) {
+        match self.in_progress.get_mut(&key) {
             Some(again) => *again = Some(again.map_or(priority, |earlier| earlier.min(priority))),
             None => _ = self.ready.add(key, priority),
         }
@@ -49,13 +49,13 @@ impl State {
     fn take(&mut self) -> Option<Key> {
         let key = self.ready.pop()?;
         self.timers.cancel(&key);
-        self.at_work.insert(key.clone(), None);
+        self.in_progress.insert(key.clone(), None);
         Some(key)
     }
 
-    /// Tells whether it is a failure that is worth a line in the log: a new one, or one that has lasted another minute.
+    /// Records an outcome. Returns true for an error that should be logged: a new one, or one last logged a minute ago.
     fn finish(&mut self, key: Key, outcome: &Result<RequeueAfter>, now: Instant) -> bool {
-        let mut is_news = false;
+        let mut should_log = false;
         let again = match outcome {
             Ok(again) => {
                 self.failures.remove(&key);
@@ -66,8 +66,8 @@ impl State {
                     (self.failures.entry(key.clone()).or_default(), error.to_string());
                 let backoff = backoff_up_to(LONGEST_WAIT, *count);
                 *count = count.saturating_add(1);
-                is_news = logged.as_ref().is_none_or(|(last, at)| *last != text || now - *at >= LONGEST_WAIT);
-                if is_news {
+                should_log = logged.as_ref().is_none_or(|(last, at)| *last != text || now - *at >= LONGEST_WAIT);
+                if should_log {
                     *logged = Some((text, now));
                 }
                 Some(error.retry_after.map_or(backoff, |asked| asked.max(SHORTEST_WAIT)))
@@ -76,17 +76,17 @@ impl State {
         if let Some(at) = again.and_then(|wait| now.checked_add(wait)) {
             self.timers.set(key.clone(), at);
         }
-        if let Some(priority) = self.at_work.remove(&key).flatten() {
+        if let Some(priority) = self.in_progress.remove(&key).flatten() {
             self.add(key, priority);
         }
-        is_news
+        should_log
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Queue {
     state: Mutex<State>,
-    news: Notify,
+    changed: Notify,
 }
 
 impl Queue {
@@ -96,13 +96,13 @@ impl Queue {
 
     pub(crate) fn add(&self, key: &Key, is_urgent: bool) {
         self.state.lock().add(key.clone(), if is_urgent { Priority::Changed } else { Priority::Routine });
-        self.news.notify_one();
+        self.changed.notify_one();
     }
 
     pub(crate) fn add_after(&self, key: &Key, wait: Duration) {
         if let Some(at) = Instant::now().checked_add(wait) {
             self.state.lock().timers.set(key.clone(), at);
-            self.news.notify_one();
+            self.changed.notify_one();
         }
     }
 
@@ -127,10 +127,10 @@ impl Queue {
             };
             tokio::select! {
                 Some((key, outcome)) = running.next() => {
-                    let is_news = self.state.lock().finish(key.clone(), &outcome, Instant::now());
-                    metrics.finished(Some(&key), outcome.as_ref().err(), is_news);
+                    let should_log = self.state.lock().finish(key.clone(), &outcome, Instant::now());
+                    metrics.finished(Some(&key), outcome.as_ref().err(), should_log);
                 }
-                () = self.news.notified() => {}
+                () = self.changed.notified() => {}
                 () = tokio::time::sleep_until(next_timer.unwrap_or_else(Instant::now)), if next_timer.is_some() => {}
             }
         }
@@ -186,6 +186,6 @@ mod tests {
         }
         assert_eq!(drain(&mut state), ["a"]);
         state.finish("a".into(), &Ok(None), now);
-        assert_eq!(state.timers.count() + state.failures.len() + state.at_work.len() + state.ready.waiting(), 0);
+        assert_eq!(state.timers.count() + state.failures.len() + state.in_progress.len() + state.ready.waiting(), 0);
     }
 }

@@ -24,7 +24,7 @@ pub(crate) enum Scope {
     Class(ClassName, watch::Receiver<ServingState>),
 }
 
-/// Work on a Node. The cloud is not asked about one unless its answer could be acted on.
+/// A kind of work on a Node. The cloud is asked about a Node only if this CCM may act on the answer.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Work {
     Initialize,
@@ -39,7 +39,7 @@ pub(crate) enum Work {
 pub(crate) enum Need {
     LoadBalancer,
     Cleanup,
-    /// It is undecided, or metes cannot say.
+    /// The Service's owner is undecided, or this CCM may not serve at the moment.
     Nothing,
 }
 
@@ -48,7 +48,7 @@ fn serving(state: &watch::Receiver<ServingState>) -> Result<Arc<Serving>> {
 }
 
 impl Scope {
-    /// The class and all the others, or an error while it may not serve. `None` without `--class`.
+    /// The classes, or an error while this CCM may not serve. `None` without `--class`.
     pub(crate) fn serving(&self) -> Result<Option<Arc<Serving>>> {
         if let Self::Class(_, state) = self { serving(state).map(Some) } else { Ok(None) }
     }
@@ -59,8 +59,8 @@ impl Scope {
         node::selector(&serving.class.name, &serving.classes)
     }
 
-    /// Whether `node` is in view. If it has lost its stamp, it gets the labels from its `record`, or else stays in view as
-    /// it was `known`.
+    /// Decides whether `node` is in view. If it has lost its stamp, its labels are restored from `record`. If that is
+    /// lost too, it stays in view as it was `known`.
     pub(crate) fn restore_node(&self, node: &mut Node, record: Option<Box<str>>, known: Option<&Node>) -> Sight {
         let Self::Class(name, state) = self else { return Sight::Shown };
         let stored = node::Node {
@@ -78,7 +78,7 @@ impl Scope {
         sight
     }
 
-    /// Gives `service` the owner in its label, if it has lost its owner condition.
+    /// Restores a lost owner condition on `service` from its owner label.
     pub(crate) fn restore_service(&self, service: &mut Service) {
         if let Ok(Some(serving)) = self.serving() {
             service.restore_stamp(&serving.classes);
@@ -93,7 +93,7 @@ impl Scope {
             && node::only_spares_route(node.label(&keys::rights(name)), observes())
     }
 
-    /// Makes `node` what this CCM is to see.
+    /// Replaces the providerID of `node` with this class's alias for it, if there is one.
     pub(crate) fn show(&self, node: &mut Node) {
         if let Self::Class(name, _) = self
             && let Some(key) = alias_key(name, node.label(&keys::rights(name)))
@@ -104,7 +104,7 @@ impl Scope {
         }
     }
 
-    /// Whether `node` may be a backend, and gets the provider's own controllers.
+    /// Whether `node` may be a backend, and is passed to the provider's own controllers.
     pub(crate) fn includes(&self, node: &Node) -> bool {
         match self {
             Self::Everything | Self::Class(..) => true,
@@ -112,7 +112,7 @@ impl Scope {
         }
     }
 
-    /// Whether `node` is this CCM's to initialise for sure, and not only offered to it.
+    /// Whether `node` definitely belongs to this CCM, as opposed to being offered to it for discovery.
     pub(crate) fn must_know(&self, node: &Node) -> bool {
         match self {
             Self::Class(name, _) => node.label(&keys::rights(name)) != Some(Rights::Claim.as_str()),
@@ -124,7 +124,7 @@ impl Scope {
         if !matches!(self, Self::Class(..)) {
             return self.includes(node) || (work == Work::Initialize && node.provider_id.is_none());
         }
-        // The table is asked about a write of that kind.
+        // Check a sample write of that kind against the rights table.
         let mut probe = node.clone();
         match work {
             Work::Initialize => probe.lift_taint(keys::UNINITIALIZED_TAINT),
@@ -136,7 +136,7 @@ impl Scope {
         self.admit(node, &mut probe).is_ok()
     }
 
-    /// Judges the write that turns `old` into `new`, and adds the claim to it if it is one.
+    /// Checks the write that turns `old` into `new`. If the write claims the Node, adds the claim label to `new`.
     pub(crate) fn admit(&self, old: &Node, new: &mut Node) -> Result<()> {
         let Some(serving) = self.serving()? else { return self.admit_by_id(new) };
         let (before, mut after) = (old.shape(), new.shape());
@@ -155,12 +155,13 @@ impl Scope {
 
     fn admit_by_id(&self, node: &Node) -> Result<()> {
         let id = node.provider_id.as_deref().unwrap_or_default();
-        let refusal = || Error::new(format!("with --hybrid-cloud, the providerID {id:?} is not this provider's"));
+        let refusal =
+            || Error::new(format!("--hybrid-cloud is set, and the providerID {id:?} belongs to another provider"));
         if self.includes(node) { Ok(()) } else { Err(refusal()) }
     }
 
-    /// Whether a route that leads to `node` is left alone, even if this CCM would not make it. With a class, each route
-    /// table is one class's, so the route of a Node that has moved to another goes.
+    /// Whether to keep an existing route to `node`, even if this CCM would not create it. With a class, each route
+    /// table belongs to one class, so the route of a Node that has moved to another class is deleted.
     pub(crate) fn spares_route(&self, node: &Node) -> bool {
         let Self::Class(name, _) = self else { return true };
         node.label(keys::OWNER).is_none_or(|owner| owner == name.as_str())
@@ -173,7 +174,7 @@ impl Scope {
         Ok(routes::check(&serving.class, Some(ranges))?)
     }
 
-    /// Whether `service` is this CCM's concern. The answer depends on nothing else, so it can be kept with it.
+    /// Whether this CCM is responsible for `service`. This depends only on the Service, so it can be cached with it.
     pub(crate) fn owns(&self, service: &Service) -> bool {
         match self {
             Self::Class(name, _) => {
@@ -183,13 +184,13 @@ impl Scope {
         }
     }
 
-    /// What a Service that it [owns](Self::owns) needs.
+    /// What a Service that this CCM [owns](Self::owns) needs.
     pub(crate) fn need(&self, service: &Service) -> Need {
         let is_wanted = service.wants_load_balancer();
         let Self::Class(name, state) = self else {
             return match (is_wanted, &service.class) {
                 (true, None) => Need::LoadBalancer,
-                // The finalizer may be that of whoever serves the class.
+                // The finalizer may belong to the controller that serves this `loadBalancerClass`.
                 (true, Some(_)) => Need::Nothing,
                 (false, Some(_)) if matches!(self, Self::OwnIds(_)) => Need::Nothing,
                 (false, _) => Need::Cleanup,
@@ -198,19 +199,19 @@ impl Scope {
         let Ok(serving) = serving(state) else { return Need::Nothing };
         let is_ours = |class: &str| class.starts_with(keys::LOAD_BALANCER_CLASS_PREFIX) || serving.class.lists(class);
         match service.role(name) {
-            // It has come back as somebody else's type of load balancer, and is about to be released.
+            // The Service now has another controller's `loadBalancerClass`, and is about to be released.
             Role::Owned if is_wanted && !service.has_address && !service.class.as_deref().is_none_or(is_ours) => {
                 Need::Nothing
             }
             Role::Owned if is_wanted => Need::LoadBalancer,
             Role::Owned | Role::Releasing => Need::Cleanup,
-            // A gateway that served this class before has left the last step.
+            // A gateway that served this class earlier finished the cleanup, but did not release the Service.
             Role::Foreign if service.is_cleaned_up_by(name) => Need::Cleanup,
             Role::Foreign | Role::Plain => Need::Nothing,
         }
     }
 
-    /// What `service` becomes with or without this CCM's cleanup finalizer; `None` if it is that already.
+    /// `service` with this CCM's cleanup finalizer added or removed, or `None` if nothing would change.
     pub(crate) fn with_finalizer(&self, service: &Service, present: bool) -> Option<Service> {
         let change = |mut finalizers: Vec<String>| {
             finalizers.retain(|name| name != keys::STOCK_FINALIZER);
@@ -225,7 +226,7 @@ impl Scope {
                 ..service.clone()
             });
         };
-        // This CCM never deletes on an old copy, so the next owner need not wait for its cache.
+        // This CCM never deletes based on a cached copy, so the next owner need not wait for its cache.
         let released = |next: Service| if next.is_cleaned_up_by(name) { Service { stamp: None, ..next } } else { next };
         let role = service.role(name);
         match service.with_finalizers(role, &change(service.view(role).finalizers)) {

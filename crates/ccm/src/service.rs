@@ -1,4 +1,4 @@
-//! A Service, as much of it as this CCM needs.
+//! The parts of a Service that this CCM needs.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -26,8 +26,8 @@ pub(crate) struct StoredService {
 impl TryFrom<Value> for StoredService {
     type Error = serde_json::Error;
 
-    /// Its writers choose the times in its managed fields and conditions. One that no date type holds must not fail the
-    /// list of all Services, and a provider needs neither.
+    /// Drops the managed fields and conditions, which a provider does not need. Clients can store timestamps there that
+    /// no date type can parse, and one such Service would fail the list of all Services.
     fn try_from(mut object: Value) -> Result<Self, Self::Error> {
         let facts = Slim::<Facts>::deserialize(&object)?.facts;
         for pointer in ["/metadata/managedFields", "/status/conditions"] {
@@ -38,7 +38,7 @@ impl TryFrom<Value> for StoredService {
     }
 }
 
-/// Of most Services only their addresses are kept.
+/// A cached Service. For one that this CCM does not own, only the addresses are kept.
 #[derive(PartialEq)]
 pub(crate) struct Entry {
     key: Key,
@@ -47,7 +47,7 @@ pub(crate) struct Entry {
     pub(crate) own: Option<Arc<Own>>,
 }
 
-/// A Service for which this CCM may have to make or remove a load balancer.
+/// A Service whose load balancer this CCM may have to create or delete.
 #[derive(PartialEq)]
 pub(crate) struct Own {
     pub(crate) service: Service,

@@ -1,4 +1,4 @@
-//! From flags to running controllers: the class, the election, and the end.
+//! Starts and stops a CCM: checks its class, runs the leader election, and runs the controllers.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ const COMPONENT: &str = "metes-ccm";
 
 /// As [`main`](crate::main), for a program that has its own command line, logging and Tokio runtime.
 ///
-/// It returns after `stop`, having given up its Lease, and fails if it cannot start or has lost that.
+/// Releases the leader Lease and returns when `stop` completes. Fails if the CCM cannot start, or loses the Lease.
 pub async fn run(
     name: &'static str,
     options: Options,
@@ -36,12 +36,12 @@ pub async fn run(
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
     if let Some(other) = options.cloud_provider().filter(|given| *given != name) {
-        return Err(Error::new(format!("--cloud-provider is {other:?}, but this program has only {name}")));
+        return Err(Error::new(format!("--cloud-provider is {other:?}, but this program supports only {name}")));
     }
     options.ignored.0.iter().for_each(|flag| tracing::warn!("--{flag} has no effect on this CCM"));
     let timing = options.timing()?;
     config.cluster_url = options.master.clone().unwrap_or(config.cluster_url);
-    // The queues decide when to try again.
+    // The work queues decide when to retry.
     config.default_retry = false;
     let url = config.cluster_url.clone();
     let client = Client::try_from(config).map_err(|error| Error::from(error).context("cannot use the credentials"))?;
@@ -80,14 +80,14 @@ pub async fn run(
         options,
     });
 
-    let mut has_stood = false;
+    let mut has_joined_election = false;
     let serve = async {
-        // Before its class is Ready its Nodes may lack their stamps, which would look like an empty cluster.
+        // Wait until the class is Ready. Before that, Nodes may lack their stamps, and the cluster would look empty.
         if let Scope::Class(_, state) = &*runtime.scope {
             let _ = state.clone().wait_for(Result::is_ok).await;
         }
         is_ready.send_replace(true);
-        has_stood = leadership.is_some();
+        has_joined_election = leadership.is_some();
         lead(leadership.map(|leadership| (&mut election, leadership)), controllers.run(runtime.clone())).await
     };
     let outcome = tokio::select! {
@@ -95,7 +95,7 @@ pub async fn run(
         _ = tasks.join_next() => Err(Error::new("a part of the runtime has crashed")),
         () = stop => Ok(()),
     };
-    if has_stood {
+    if has_joined_election {
         election.resign().await;
     }
     outcome
@@ -108,8 +108,8 @@ async fn lead(election: Option<(&mut Election, Leadership)>, controllers: impl F
         leadership.won().await;
         tokio::select! {
             error = controllers => error,
-            // What it remembers would be wrong after another's term, so it starts afresh, as upstream does.
-            () = leadership.lost() => Error::new("the Lease was lost, so this process ends; start it again"),
+            // Its caches would be stale after another leader's term, so the process exits, as upstream does.
+            () = leadership.lost() => Error::new("this CCM lost its leader Lease, so it exits and must be restarted"),
         }
     };
     tokio::select! {
@@ -118,7 +118,7 @@ async fn lead(election: Option<(&mut Election, Leadership)>, controllers: impl F
     }
 }
 
-/// Checks that `user` is the CCM of the class `name`, and from then on follows the class and sends its heartbeat.
+/// Checks that `user` may serve the class `name`. Then starts tasks that watch the class and send its heartbeat.
 async fn follow(
     client: &Client,
     name: &ClassName,
@@ -127,7 +127,7 @@ async fn follow(
 ) -> Result<watch::Receiver<ServingState>> {
     let class = timed(kube::Api::<CloudClass>::all(client.clone()).get(name.as_str())).await.map_err(|error| {
         let fix = match code(&error) {
-            Some(403 | 404) => "; run `metes install` and create the class, or leave out --class",
+            Some(403 | 404) => "; run `metes install` and create the class, or omit --class",
             _ => "",
         };
         Error::new(format!("cannot read the CloudClass {name}: {}{fix}", Error::from(error)))
@@ -135,7 +135,7 @@ async fn follow(
     serving::check_identity(name, &class, &user)?;
     let (sender, state) = watch::channel(Err("the CCM is starting".into()));
     let following = serving::follow(client.clone(), name.clone(), user, sender);
-    // The runtime reads a Service again before it deletes, so no move need wait for its cache.
+    // The runtime reads a Service again before deleting its load balancer, so moves need not wait for its cache.
     let beating = heartbeat::Renewer::new(client.clone(), name.clone()).run(state.clone(), watch::channel(false).1);
     tasks.spawn(async { match futures::future::join(following, beating).await {} });
     Ok(state)

@@ -1,4 +1,4 @@
-//! The objects of one kind, kept from a watch and from the answers to this process's own writes.
+//! A cache of one kind of object, updated from a watch and from the responses to this process's own writes.
 
 use std::{collections::HashMap, ops::Deref, sync::Arc};
 
@@ -15,7 +15,7 @@ pub(crate) trait Cached: PartialEq {
     fn uid(&self) -> &str;
 }
 
-/// An object, and the resourceVersion on which a write that is decided from it depends.
+/// An object with its resourceVersion, on which any write based on this copy is conditional.
 pub(crate) struct Seen<T> {
     pub(crate) object: Arc<T>,
     pub(crate) version: Arc<str>,
@@ -26,7 +26,7 @@ impl<T> Seen<T> {
         Self { object: Arc::new(object), version: version.unwrap_or_default().into() }
     }
 
-    /// One resource's versions are increasing numbers. Where they are not, the later arrival counts.
+    /// resourceVersions of one resource are increasing numbers. If they do not parse, the later arrival wins.
     fn is_older_than(&self, other: &Self) -> bool {
         matches!((self.version.parse::<u128>(), other.version.parse::<u128>()), (Ok(own), Ok(other)) if own < other)
     }
@@ -65,7 +65,7 @@ impl<T: Cached> Store<T> {
         self.objects.read().get(key).cloned()
     }
 
-    /// Shows each object, in no order.
+    /// Calls `look` for each object, in no particular order.
     pub(crate) fn visit(&self, mut look: impl FnMut(&Key, &Seen<T>)) {
         self.objects.read().iter().for_each(|(key, seen)| look(key, seen));
     }
@@ -75,39 +75,39 @@ impl<T: Cached> Store<T> {
         self.objects.read().values().filter(|seen| wanted(seen)).cloned().collect()
     }
 
-    /// Has `listener` told of each object that there is, and from then on of each change, with before and after.
+    /// Calls `listener` for each existing object, and then for each change with the old and the new object.
     pub(crate) fn listen(&self, listener: impl Fn(&Key, Option<&T>, Option<&T>) + Send + Sync + 'static) {
         let mut listeners = self.listeners.write();
         self.visit(|key, seen| listener(key, None, Some(seen)));
         listeners.push(Box::new(listener));
     }
 
-    /// Returns once the first list has ended. Before that, a missing object would look deleted.
+    /// Returns once the first list has completed. Before that, a missing object would look deleted.
     pub(crate) async fn listed(&self) {
         let _ = self.is_listed.subscribe().wait_for(|listed| *listed).await;
     }
 
-    /// Takes in the answer to a request, so that the next decision does not rest on what was there before it.
+    /// Stores the response to a request, so that the next reconcile does not act on an older copy.
     pub(crate) fn written(&self, seen: Seen<T>) {
         self.put(seen, |old, new| old.is_some_and(|old| old.uid() == new.uid() && old.is_older_than(new)));
     }
 
-    fn put(&self, new: Seen<T>, is_news: impl FnOnce(Option<&Seen<T>>, &Seen<T>) -> bool) {
+    fn put(&self, new: Seen<T>, should_replace: impl FnOnce(Option<&Seen<T>>, &Seen<T>) -> bool) {
         let (key, mut objects) = (new.key(), self.objects.write());
-        if is_news(objects.get(&key), &new) {
+        if should_replace(objects.get(&key), &new) {
             let old = objects.insert(key.clone(), new.clone());
             drop(objects);
-            self.tell(&key, old.as_deref(), Some(&new));
+            self.notify(&key, old.as_deref(), Some(&new));
         }
     }
 
-    fn tell(&self, key: &Key, old: Option<&T>, new: Option<&T>) {
+    fn notify(&self, key: &Key, old: Option<&T>, new: Option<&T>) {
         if old != new {
             self.listeners.read().iter().for_each(|listener| listener(key, old, new));
         }
     }
 
-    /// Follows a watch. A new list takes the place of the last one only once it is whole.
+    /// Follows a watch. A relist replaces the contents only once it is complete.
     pub(crate) async fn follow<K>(
         &self,
         mut events: impl Stream<Item = Event<K>> + Unpin,
@@ -124,8 +124,8 @@ impl<T: Cached> Store<T> {
                 Event::InitDone => {
                     let new = std::mem::take(&mut listing);
                     let mut old = std::mem::replace(&mut *self.objects.write(), new.clone());
-                    new.iter().for_each(|(key, seen)| self.tell(key, old.remove(key).as_deref(), Some(seen)));
-                    old.iter().for_each(|(key, seen)| self.tell(key, Some(seen), None));
+                    new.iter().for_each(|(key, seen)| self.notify(key, old.remove(key).as_deref(), Some(seen)));
+                    old.iter().for_each(|(key, seen)| self.notify(key, Some(seen), None));
                     self.is_listed.send_replace(true);
                 }
                 Event::Apply(object) => {
@@ -134,7 +134,7 @@ impl<T: Cached> Store<T> {
                 Event::Delete(object) => {
                     let key = read(object).key();
                     let old = self.objects.write().remove(&key);
-                    self.tell(&key, old.as_deref(), None);
+                    self.notify(&key, old.as_deref(), None);
                 }
             }
         }

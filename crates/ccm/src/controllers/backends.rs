@@ -10,10 +10,10 @@ use metes_policy::node::is_backend;
 
 use crate::{Node, scope::Scope, store::Store};
 
-/// As upstream, neither readiness nor a cordon counts: a load balancer has its own health checks.
+/// As upstream, readiness and cordons are ignored, because a load balancer has its own health checks.
 fn serves(scope: &Scope, node: &Node) -> bool {
     let is_excluded = match node.label(keys::EXCLUDE_FROM_LOAD_BALANCERS) {
-        // That one is for a Direct class's CCM.
+        // metes sets this value only to keep a Direct class's CCM away from the Node.
         Some(keys::EXCLUDED_BY_METES) => !matches!(scope, Scope::Class(..)),
         value => metes_policy::node::is_excluded_by_choice(value),
     };
@@ -24,7 +24,7 @@ fn serves(scope: &Scope, node: &Node) -> bool {
         && !(is_excluded || node.terminating || node.has_taint(keys::TO_BE_DELETED_TAINT))
 }
 
-/// What a load balancer knows of `node`, if it is a backend.
+/// A hash of the fields of `node` that a load balancer uses, or `None` if it is not a backend.
 pub(super) fn identity(scope: &Scope, node: &Node) -> Option<u64> {
     serves(scope, node).then(|| {
         let mut hasher = DefaultHasher::new();
@@ -36,9 +36,9 @@ pub(super) fn identity(scope: &Scope, node: &Node) -> Option<u64> {
 
 #[derive(Default)]
 pub(super) struct Backends {
-    /// By name.
+    /// Sorted by name.
     pub(super) nodes: Vec<Arc<Node>>,
-    /// The same for two sets that a load balancer would not tell apart.
+    /// Equal for two sets that would configure a load balancer in the same way.
     pub(super) fingerprint: u64,
 }
 

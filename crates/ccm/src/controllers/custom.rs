@@ -21,7 +21,7 @@ pub(super) async fn run(runtime: Arc<Runtime>, name: &'static str, controller: A
     );
 }
 
-async fn step(
+async fn reconcile(
     runtime: &Runtime,
     name: &'static str,
     controller: &dyn NodeController,

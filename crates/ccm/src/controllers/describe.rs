@@ -1,4 +1,4 @@
-//! What a machine's description makes of its Node.
+//! Applies the provider's description of a machine to its Node.
 
 use std::net::IpAddr;
 
@@ -6,25 +6,25 @@ use metes_api::keys;
 
 use crate::{Address, AddressType, Error, Machine, Node, Result, is_reserved_label};
 
-/// Where a kubelet puts its `--node-ip`.
+/// The annotation in which a kubelet records its `--node-ip`.
 pub(super) const PROVIDED_IPS: &str = "alpha.kubernetes.io/provided-node-ip";
 
-/// The labels for the instance type, the region and the zone: the present one, and its beta form.
+/// The labels for the instance type, the region and the zone, each in its stable and its beta form.
 const TOPOLOGY: [[&str; 2]; 3] = [
     ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"],
     ["topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"],
     ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"],
 ];
 
-/// Gives `node` its providerID and labels, and lifts its taint.
+/// Sets the providerID and labels of `node`, and removes the uninitialized taint.
 pub(super) fn initialize(node: &mut Node, machine: &Machine) -> Result<()> {
-    // With an IP address that the cloud does not have, the kubelet and the cloud disagree about which machine this is.
+    // If the machine lacks the kubelet's IP address, the kubelet and the cloud disagree about which machine this is.
     if !machine.addresses.is_empty() {
         prefer_provided(node, machine.addresses.clone())?;
     }
     if node.provider_id.is_none() {
         if machine.provider_id.is_empty() {
-            return Err(Error::new("neither it nor its machine has a providerID"));
+            return Err(Error::new("the Node has no providerID, and the provider returned none for its machine"));
         }
         node.provider_id = Some(machine.provider_id.clone());
     }
@@ -46,7 +46,7 @@ pub(super) fn label(node: &mut Node, machine: &Machine) {
     }
 }
 
-/// The labels that are missing, or differ from their beta forms, with the values that they are to have.
+/// The stable labels that are missing or differ from their beta forms, with the values that they should have.
 pub(super) fn lagging_labels(node: &Node) -> impl Iterator<Item = (String, String)> {
     let lags = |[present, beta]: &[&str; 2]| node.label(beta).filter(|value| node.label(present) != Some(value));
     TOPOLOGY.iter().filter_map(move |keys| Some((keys[0].into(), lags(keys)?.into())))
@@ -61,7 +61,7 @@ pub(super) fn address(node: &mut Node, machine: &Machine) -> Result<()> {
     let kept =
         node.addresses.iter().filter(is_hostname).filter(|_| !machine.addresses.iter().any(|it| is_hostname(&it)));
     let mut addresses = Vec::new();
-    // The API server refuses a Node that has one twice.
+    // The API server refuses duplicate addresses.
     for address in machine.addresses.iter().chain(kept) {
         if !addresses.contains(address) {
             addresses.push(address.clone());
@@ -71,25 +71,21 @@ pub(super) fn address(node: &mut Node, machine: &Machine) -> Result<()> {
     Ok(())
 }
 
-/// The kubelet's IP addresses come first, and are the only ones of their types.
+/// Puts the kubelet's IP addresses first, and drops all other addresses of the same types.
 fn prefer_provided(node: &Node, mut addresses: Vec<Address>) -> Result<Vec<Address>> {
     let Some(text) = node.annotations.get(PROVIDED_IPS) else { return Ok(addresses) };
-    let refuse = |why: &str| Error::new(format!("its kubelet's --node-ip is {text:?}, {why}; correct one of them"));
+    let refuse = |problem: &str| Error::new(format!("the kubelet's --node-ip is {text:?}, but {problem}"));
     let provided = match text.split(',').map(|ip| ip.trim().parse()).collect::<Result<Vec<IpAddr>, _>>() {
         Ok(one) if one.len() == 1 => one,
         Ok(two) if two.len() == 2 && two[0].is_ipv4() != two[1].is_ipv4() => two,
-        _ => {
-            return Err(Error::new(format!(
-                "its kubelet's --node-ip is {text:?}; give one IP address, or one of each family"
-            )));
-        }
+        _ => return Err(refuse("it must be one IP address, or one of each family")),
     };
     let mut first: Vec<Address> = Vec::new();
     for ip in provided {
         let count = first.len();
         first.extend(addresses.iter().filter(|it| it.address.parse() == Ok(ip)).cloned());
         if first.len() == count {
-            return Err(refuse(&format!("but its machine does not have {ip}")));
+            return Err(refuse(&format!("the machine does not have {ip}; correct the flag or the machine")));
         }
     }
     addresses.retain(|address| first.iter().all(|it| it.kind != address.kind));

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use metes_api::keys::SHUTDOWN_TAINT;
-use metes_client::wire::Taint;
-use metes_client::{DeleteError, DeleteLock};
+use metes_client::{DeleteError, DeleteLock, wire::Taint};
 use metes_policy::delete_lock::Hold;
 
 use super::{LIFECYCLE, Runtime};
@@ -27,7 +26,7 @@ pub(super) async fn run(runtime: Arc<Runtime>, machines: Arc<Machines>) {
     let (queue, period) = (Queue::new(), runtime.options.node_monitor_period);
     let changes = queue.clone();
     runtime.nodes().listen(move |key, _, new| match new {
-        // Most Nodes that join are Ready soon, and a cloud may not list a new machine at once.
+        // Wait one period: most joining Nodes become Ready soon, and a cloud may not list a new machine at once.
         Some(node) if !node.ready => changes.add_after(key, period),
         Some(node) if node.has_taint(SHUTDOWN_TAINT) => changes.add(key, true),
         _ => {}
@@ -44,12 +43,12 @@ pub(super) async fn run(runtime: Arc<Runtime>, machines: Arc<Machines>) {
     let lock = |class| DeleteLock::new(runtime.cluster.client(), class, runtime.events.recorder.clone());
     let controller = Controller { runtime: runtime.clone(), machines, lock: runtime.options.class.clone().map(lock) };
     tokio::join!(
-        queue.work(limit, runtime.metrics.of(LIFECYCLE[0]), |key| controller.step(key)),
+        queue.work(limit, runtime.metrics.of(LIFECYCLE[0]), |key| controller.reconcile(key)),
         runtime.on_resync(sweep),
     );
 }
 
-/// Sets or lifts the shutdown taint. As upstream, it stays on a machine that runs again until its Node is Ready.
+/// Adds or removes the shutdown taint. As upstream, a restarted machine keeps it until its Node is Ready.
 fn mark(node: &mut Node, is_stopped: bool) {
     if node.ready {
         node.lift_taint(SHUTDOWN_TAINT);
@@ -59,7 +58,7 @@ fn mark(node: &mut Node, is_stopped: bool) {
 }
 
 impl Controller {
-    async fn step(&self, key: Key) -> Result<RequeueAfter> {
+    async fn reconcile(&self, key: Key) -> Result<RequeueAfter> {
         let Runtime { api, scope, options, .. } = &*self.runtime;
         let Some(node) = self.runtime.nodes().get(&key) else { return Ok(None) };
         let set = |is_stopped| {
@@ -77,16 +76,16 @@ impl Controller {
         if node.terminating || !scope.may(Work::Lifecycle, &node) {
             return Ok(None);
         }
-        // A cloud that fails is not asked more often than one that answers.
-        let patiently = |error: crate::Error| {
+        // Retry a failure after the normal period, so that a failing cloud is not called more often than a healthy one.
+        let retry_next_period = |error: crate::Error| {
             let wait = error.retry_after.unwrap_or(options.node_monitor_period);
             error.retry_after(wait)
         };
-        match self.machines.existence(&node.object).await.map_err(patiently)? {
+        match self.machines.existence(&node.object).await.map_err(retry_next_period)? {
             Existence::Running | Existence::NotMine => {}
-            Existence::Stopped => drop(set(true).await.map_err(patiently)?),
+            Existence::Stopped => drop(set(true).await.map_err(retry_next_period)?),
             Existence::Gone => {
-                let wait = self.delete(&node).await.map_err(patiently).inspect_err(|error| {
+                let wait = self.delete(&node).await.map_err(retry_next_period).inspect_err(|error| {
                     self.runtime.metrics.deletion("error");
                     self.runtime.events.failure(node.subject(), "DeletingNodeFailed", error);
                 })?;
@@ -96,10 +95,11 @@ impl Controller {
         Ok(Some(options.node_monitor_period))
     }
 
-    /// Deletes the Node that the cloud was `asked` about, if it still is that Node and silent. If the budget holds it,
-    /// says for how long.
+    /// Deletes the Node that the cloud was `asked` about, if it is still the same Node and still not Ready. If the
+    /// delete budget is used up, returns how long to wait.
     async fn delete(&self, asked: &Seen<Node>) -> Result<RequeueAfter> {
-        let Runtime { api, scope, events, metrics, .. } = &*self.runtime;
+        let Runtime { api, scope, events, metrics, options, .. } = &*self.runtime;
+        let class = options.class();
         let Some((node, created)) = api.get_node(&asked.name).await? else { return Ok(None) };
         if (&node.uid, &node.provider_id) != (&asked.uid, &asked.provider_id) || node.ready {
             return Ok(None);
@@ -108,9 +108,10 @@ impl Controller {
         if let (Some(lock), Some(serving)) = (&self.lock, scope.serving()?) {
             match Box::pin(lock.admit(&serving.class.spec.nodes.deletion, node.candidate(created), false)).await {
                 Err(DeleteError::Held(hold)) => {
-                    tracing::debug!(node = node.name, reason = %hold, "the Node may not be deleted yet");
+                    tracing::debug!(class, node = node.name, reason = %hold, "the Node may not be deleted yet");
                     metrics.deletion(if matches!(hold, Hold::Budget { .. }) { "held" } else { "early" });
-                    // A cloud that is wrong about every Node must not cost three requests for each, every period.
+                    // Wait for the budget. A cloud that wrongly reports every Node gone would cost three requests each
+                    // period.
                     let Hold::Budget { until, .. } = hold else { return Ok(None) };
                     return Ok(until.duration_since(jiff::Timestamp::now()).try_into().ok());
                 }
@@ -118,13 +119,10 @@ impl Controller {
             }
         }
         if api.delete_node(&node).await? {
-            tracing::info!(
-                class = self.runtime.options.class(),
-                node = node.name,
-                "deleted the Node, because its machine is gone"
-            );
+            tracing::info!(class, node = node.name, "deleted the Node, because its machine no longer exists");
             metrics.deletion("deleted");
-            events.normal(node.subject(), "DeletingNode", "Its CCM has deleted it, since its machine is gone.", "");
+            let message = "The CCM deleted this Node, because its machine no longer exists in the cloud.";
+            events.normal(node.subject(), "DeletingNode", message, "");
         }
         Ok(None)
     }

@@ -47,12 +47,12 @@ impl Runtime {
         &self.cluster.0.services
     }
 
-    /// How often the provider has asked for a refresh. An answer from before the last one is out of date.
+    /// How many times the provider has asked for a refresh. A result from before the last refresh is stale.
     fn refreshes(&self) -> u64 {
         *self.cluster.0.refreshes.borrow()
     }
 
-    /// Calls `sweep` whenever every object needs another look: after a refresh, or a change in the classes.
+    /// Calls `sweep` whenever every object must be reconciled again: after a refresh, or when the classes change.
     async fn on_resync(&self, sweep: impl Fn()) {
         let mut refreshes = self.cluster.0.refreshes.subscribe();
         let Scope::Class(_, state) = &*self.scope else {
@@ -63,7 +63,7 @@ impl Runtime {
         };
         let mut state = state.clone();
         loop {
-            // A class's status changes with each Node that it gains.
+            // Compare the states, because a class's status is also updated whenever it gains a Node.
             let known = state.borrow().clone();
             tokio::select! {
                 Ok(()) = refreshes.changed() => {}
@@ -93,17 +93,19 @@ impl Controllers {
         if let Some(word) = given.iter().find(|word| *word != "*" && !is_known(word.strip_prefix('-').unwrap_or(word)))
         {
             let known = stock.iter().map(|names| names[0]).chain(custom()).collect::<Vec<_>>().join(", ");
-            return Err(Error::new(format!("--controllers has {word:?}, but the controllers are {known}")));
+            return Err(Error::new(format!(
+                "--controllers names the unknown controller {word:?}; choose from {known}"
+            )));
         }
         let mut routes = provider.routes.clone().filter(|_| options.configure_cloud_routes && is_chosen(given, &ROUTE));
         if routes.is_some() && options.cluster_cidr.is_empty() {
             // With a class, routes are off unless asked for.
             if options.class.is_none() {
-                return Err(Error::new(
-                    "the provider keeps routes: give --cluster-cidr, or --configure-cloud-routes=false",
-                ));
+                let message =
+                    "the route controller needs --cluster-cidr; set it, or pass --configure-cloud-routes=false";
+                return Err(Error::new(message));
             }
-            tracing::info!("the route controller is off, since there is no --cluster-cidr");
+            tracing::info!(class = options.class(), "the route controller is off, because --cluster-cidr is not set");
             routes = None;
         }
         Ok(Self {
@@ -116,7 +118,7 @@ impl Controllers {
         })
     }
 
-    /// Runs them for as long as it is polled, and returns only if one has crashed.
+    /// Runs the controllers for as long as it is polled. Returns only if one of them has crashed.
     pub(crate) async fn run(self, runtime: Arc<Runtime>) -> Error {
         let mut tasks = JoinSet::new();
         runtime.metrics.leader.set(1);
@@ -150,7 +152,7 @@ impl Controllers {
         for (name, controller) in self.custom {
             tasks.spawn(custom::run(runtime.clone(), name, controller));
         }
-        tracing::info!("the controllers have started");
+        tracing::info!(class = runtime.options.class(), "the controllers have started");
         tasks.join_next().await;
         Error::new("a controller has crashed")
     }

@@ -1,4 +1,4 @@
-//! The node controller: initialises Nodes, and keeps their addresses up to date.
+//! The node controller: initializes Nodes, and keeps their addresses up to date.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -11,21 +11,21 @@ use crate::{
     cloud::Machines,
     queue::{Queue, RequeueAfter},
     scope::Work,
-    store::{Key, Seen},
+    store::{Cached, Key, Seen},
 };
 
-/// The bounds of the wait before the cloud is asked again about a new Node that it did not know.
-const LOOK_AGAIN: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(60));
+/// The shortest and longest wait before looking up a new Node again that the cloud did not find.
+const LOOKUP_BACKOFF: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(60));
 
-/// When, and of what, the cloud was last asked.
-struct Asked {
+/// When the cloud was last asked about a Node, and with which inputs.
+struct Lookup {
     at: Instant,
-    question: Question,
+    inputs: Inputs,
 }
 
-/// What an answer depends on.
+/// The inputs of a lookup. If they change, the result is stale.
 #[derive(PartialEq)]
-struct Question {
+struct Inputs {
     uid: String,
     provided_ips: Option<String>,
     refreshes: u64,
@@ -34,8 +34,8 @@ struct Question {
 struct Controller {
     runtime: Arc<Runtime>,
     machines: Arc<Machines>,
-    /// For an initialised Node the last answer, and for a new one the first that knew nothing.
-    asked: Mutex<HashMap<Key, Asked>>,
+    /// For an initialized Node, the last lookup. For a new Node, the first lookup that found no machine.
+    lookups: Mutex<HashMap<Key, Lookup>>,
 }
 
 pub(super) async fn run(runtime: Arc<Runtime>, machines: Arc<Machines>) {
@@ -44,76 +44,71 @@ pub(super) async fn run(runtime: Arc<Runtime>, machines: Arc<Machines>) {
     let changes = queue.clone();
     runtime.nodes().listen(move |key, _, new| changes.add(key, new.is_some_and(|node| !node.is_initialized())));
     let limit = machines.nodes_for(runtime.options.concurrent_node_syncs.get());
-    let controller = Controller { runtime: runtime.clone(), machines, asked: Mutex::default() };
+    let controller = Controller { runtime: runtime.clone(), machines, lookups: Mutex::default() };
     tokio::join!(
-        queue.work(limit, runtime.metrics.of(NODE[0]), |key| controller.step(key)),
+        queue.work(limit, runtime.metrics.of(NODE[0]), |key| controller.reconcile(key)),
         runtime.on_resync(|| runtime.nodes().visit(|key, node| queue.add(key, !node.is_initialized()))),
     );
 }
 
 impl Controller {
-    async fn step(&self, key: Key) -> Result<RequeueAfter> {
+    async fn reconcile(&self, key: Key) -> Result<RequeueAfter> {
         let Runtime { scope, events, .. } = &*self.runtime;
         let is_ours =
             |node: &Seen<Node>| scope.may(if node.is_initialized() { Work::Describe } else { Work::Initialize }, node);
         let Some(node) = self.runtime.nodes().get(&key).filter(is_ours) else {
-            self.asked.lock().remove(&key);
+            self.lookups.lock().remove(&key);
             return Ok(None);
         };
         let provided_ips = node.annotations.get(describe::PROVIDED_IPS).cloned();
-        let question = Question { uid: node.uid.clone(), provided_ips, refreshes: self.runtime.refreshes() };
+        let inputs = Inputs { uid: node.uid.clone(), provided_ips, refreshes: self.runtime.refreshes() };
         let (subject, must_know) = (node.subject(), scope.must_know(&node));
         let report = |error: &Error| events.failure(subject.clone(), "InitializationFailed", error);
         if node.is_initialized() {
-            // An outage of the cloud is not worth an Event on every Node.
+            // Only errors with their own reason get an Event, so that a cloud outage does not cause one on every Node.
             let report_named = |error: &Error| error.reason.into_iter().for_each(|_| report(error));
-            return self.keep(key, node, question).await.inspect_err(report_named);
+            return self.update(node, inputs).await.inspect_err(report_named);
         }
-        // Where the Node is only offered, this cloud's trouble is no news about it.
+        // During discovery the Node may belong to another cloud, so an error from this one gets no Event.
         match self.machines.describe(&node.object).await {
             Err(error) if !must_know => Err(error),
             Err(error) => Err(error).inspect_err(report),
-            Ok(machine) => self.initialize(key, node, machine, question).await.inspect_err(report),
+            Ok(machine) => self.initialize(node, machine, inputs).await.inspect_err(report),
         }
     }
 
-    async fn initialize(
-        &self,
-        key: Key,
-        node: Seen<Node>,
-        machine: Option<Machine>,
-        question: Question,
-    ) -> Result<RequeueAfter> {
-        let Runtime { api, scope, events, .. } = &*self.runtime;
+    async fn initialize(&self, node: Seen<Node>, machine: Option<Machine>, inputs: Inputs) -> Result<RequeueAfter> {
+        let Runtime { api, scope, events, options, .. } = &*self.runtime;
+        let key = node.key();
         let Some(machine) = machine else {
             if scope.must_know(&node) {
-                let message =
-                    "Its CCM knows no such machine, so it stays uninitialised. Check its name and providerID.";
+                let message = "The CCM found no machine for this Node in its cloud, so the Node stays uninitialized. Check the \
+                               Node's name and providerID.";
                 events.warning(node.subject(), "MachineNotFound", message);
             }
-            // A cloud may list a new machine only after a while, and the longer that is, the less likely.
-            let mut asked = self.asked.lock();
-            let first = asked.remove(&key).filter(|it| it.question == question).map_or_else(Instant::now, |it| it.at);
-            asked.insert(key, Asked { at: first, question });
-            return Ok(Some(first.elapsed().clamp(LOOK_AGAIN.0, LOOK_AGAIN.1)));
+            // A cloud may list a new machine only after a delay. Back off, since that gets less likely over time.
+            let mut lookups = self.lookups.lock();
+            let first = lookups.remove(&key).filter(|it| it.inputs == inputs).map_or_else(Instant::now, |it| it.at);
+            lookups.insert(key, Lookup { at: first, inputs });
+            return Ok(Some(first.elapsed().clamp(LOOKUP_BACKOFF.0, LOOKUP_BACKOFF.1)));
         };
-        self.asked.lock().remove(&key);
-        // Another CCM may have been faster, and then this answer is about another machine.
-        let mut is_open = false;
+        self.lookups.lock().remove(&key);
+        // If another CCM has initialized the Node in the meantime, this result may describe a different machine.
+        let mut is_unchanged = false;
         let plan = |now: &mut Node| {
-            is_open = !now.is_initialized() && now.provider_id == node.provider_id;
-            if is_open { describe::initialize(now, &machine) } else { Ok(()) }
+            is_unchanged = !now.is_initialized() && now.provider_id == node.provider_id;
+            if is_unchanged { describe::initialize(now, &machine) } else { Ok(()) }
         };
-        let Some(new) = api.edit_node(node.clone(), plan).await?.filter(|_| is_open) else { return Ok(None) };
-        tracing::debug!(node = new.name, "initialized the Node");
+        let Some(new) = api.edit_node(node.clone(), plan).await?.filter(|_| is_unchanged) else { return Ok(None) };
+        tracing::debug!(class = options.class(), node = new.name, "initialized the Node");
         let subject = new.subject();
-        let again = self.apply(key, new, Some(&machine), question).await;
-        events.normal(subject, "Synced", "Its CCM has initialised it.", "");
+        let again = self.apply(new, Some(&machine), inputs).await;
+        events.normal(subject, "Synced", "The CCM has initialized this Node.", "");
         again
     }
 
-    /// The cloud is asked once a period, however often the Node changes.
-    async fn keep(&self, key: Key, node: Seen<Node>, question: Question) -> Result<RequeueAfter> {
+    /// Updates an initialized Node. The cloud is asked only once per period, however often the Node changes.
+    async fn update(&self, node: Seen<Node>, inputs: Inputs) -> Result<RequeueAfter> {
         let promote = |node: &mut Node| {
             let lagging: Vec<_> = describe::lagging_labels(node).collect();
             node.labels.extend(lagging);
@@ -121,22 +116,17 @@ impl Controller {
         };
         let Some(node) = self.runtime.api.edit_node(node, promote).await? else { return Ok(None) };
         let period = self.runtime.options.node_status_update_frequency;
-        let age = self.asked.lock().get(&key).filter(|it| it.question == question).map(|it| it.at.elapsed());
+        let age = self.lookups.lock().get(&*node.name).filter(|it| it.inputs == inputs).map(|it| it.at.elapsed());
         if let Some(rest) = age.and_then(|age| period.checked_sub(age)) {
             return Ok(Some(rest));
         }
         let machine = self.machines.describe(&node.object).await?;
-        self.apply(key, node, machine.as_ref(), question).await
+        self.apply(node, machine.as_ref(), inputs).await
     }
 
-    /// Writes an answer to an initialised Node.
-    async fn apply(
-        &self,
-        key: Key,
-        node: Seen<Node>,
-        machine: Option<&Machine>,
-        question: Question,
-    ) -> Result<RequeueAfter> {
+    /// Writes the result of a lookup to an initialized Node.
+    async fn apply(&self, node: Seen<Node>, machine: Option<&Machine>, inputs: Inputs) -> Result<RequeueAfter> {
+        let key = node.key();
         if let Some(machine) = machine {
             // Labels can be written through /status, so this is one write at most.
             let plan = |node: &mut Node| {
@@ -147,7 +137,7 @@ impl Controller {
             };
             self.runtime.api.edit_node(node, plan).await?;
         }
-        self.asked.lock().insert(key, Asked { at: Instant::now(), question });
+        self.lookups.lock().insert(key, Lookup { at: Instant::now(), inputs });
         Ok(Some(self.runtime.options.node_status_update_frequency))
     }
 }

@@ -1,4 +1,4 @@
-//! The route controller: keeps a route for each pod CIDR, and says so in `NetworkUnavailable`.
+//! The route controller: maintains a route for each pod CIDR, and reports that in `NetworkUnavailable`.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -16,13 +16,13 @@ use crate::{Result, Routes, scope::Work};
 struct Controller {
     runtime: Arc<Runtime>,
     routes: Arc<dyn Routes>,
-    /// The ranges of the jobs that have not ended. A round does not wait for the last one's slow calls, but skips these.
+    /// The ranges of unfinished jobs. A round skips these, instead of waiting for the previous round's slow calls.
     busy: Mutex<HashSet<IpNet>>,
     turns: Semaphore,
 }
 
 pub(super) async fn run(runtime: Arc<Runtime>, routes: Arc<dyn Routes>) {
-    // With a part of the Nodes, the others' routes would be deleted.
+    // Wait for the full list. With a partial one, the routes of the missing Nodes would be deleted.
     runtime.nodes().listed().await;
     let (options, metrics) = (&runtime.options, runtime.metrics.of(ROUTE[0]));
     let turns = Semaphore::new(options.concurrent_route_syncs.get().min(Semaphore::MAX_PERMITS));
@@ -69,7 +69,7 @@ impl Controller {
 
     async fn round(&self) -> Result<Vec<Job>> {
         let Runtime { cloud, scope, options, .. } = &*self.runtime;
-        // The list may or may not show what a job does while it is taken.
+        // Take this before listing: the list may or may not reflect a job that finishes while it is read.
         let mut skipped = self.busy.lock().clone();
         let table = cloud.call("list_routes", self.routes.list()).await?;
         let nodes = self.runtime.nodes().select(|node| !node.pod_cidrs.is_empty() && scope.spares_route(node));
@@ -87,14 +87,14 @@ impl Controller {
     async fn finish(&self, job: Job) -> (String, Result<()>) {
         let ranges = job.ranges();
         let outcome = match self.turns.acquire().await {
-            Ok(_turn) => Box::pin(self.carry_out(job)).await,
+            Ok(_turn) => Box::pin(self.execute(job)).await,
             Err(closed) => Err(closed.into()),
         };
         ranges.iter().for_each(|range| _ = self.busy.lock().remove(range));
         (metes_policy::list(ranges), outcome)
     }
 
-    async fn carry_out(&self, job: Job) -> Result<()> {
+    async fn execute(&self, job: Job) -> Result<()> {
         let Runtime { api, cloud, events, .. } = &*self.runtime;
         self.check()?;
         let mut outcome = Ok(());
@@ -105,16 +105,16 @@ impl Controller {
         let mut has_routes = true;
         for range in missing {
             if let Err(error) = cloud.call("create_route", self.routes.create(range, &node)).await {
-                let error = error.context(format!("the route for {range} was not made"));
+                let error = error.context(format!("cannot create the route for {range}"));
                 events.failure(node.subject(), "FailedToCreateRoute", &error);
                 (has_routes, outcome) = (false, Err(error));
             }
         }
-        let say = |node: &mut crate::Node| {
+        let set_condition = |node: &mut crate::Node| {
             node.has_routes = Some(has_routes);
             Ok(())
         };
-        api.edit_node(node, say).await?;
+        api.edit_node(node, set_condition).await?;
         outcome
     }
 }

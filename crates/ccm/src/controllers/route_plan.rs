@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use crate::{Node, Route, store::Seen};
 
-/// Calls that must follow one another, since they are about the same ranges.
+/// Cloud calls that must run in order, because they concern the same ranges.
 pub(super) struct Job {
     pub(super) deletions: Vec<Route>,
     /// A Node, and those of its pod CIDRs that have no route. Its condition is written afterwards.
@@ -26,12 +26,12 @@ fn leads_to(route: &Route, node: &Node) -> bool {
         && route.next_hop.is_none_or(|hop| node.addresses.iter().any(|address| address.ip() == Some(hop)))
 }
 
-/// `nodes` are all that are in view, each with whether this CCM routes to it. The ranges of the others are left alone.
+/// `nodes` has every Node in view, with whether this CCM routes to it. The other Nodes' ranges are left alone.
 pub(super) fn plan(table: Vec<Route>, nodes: &[(Seen<Node>, bool)], cluster: &[IpNet]) -> Vec<Job> {
     let is_managed = |route: &Route| cluster.iter().any(|range| range.contains(&route.destination));
     let mut by_range = HashMap::<IpNet, Vec<Route>>::new();
     table.into_iter().for_each(|route| by_range.entry(route.destination.trunc()).or_default().push(route));
-    // Should two Nodes have one range, a route to either stays, or they would take it from each other for ever.
+    // If two Nodes have the same range, keep a route to either, or they would take it from each other forever.
     let mut holders = HashMap::<IpNet, Vec<&Node>>::new();
     for (node, _) in nodes {
         node.pod_cidrs.iter().for_each(|range| holders.entry(range.trunc()).or_default().push(node));

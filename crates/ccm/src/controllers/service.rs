@@ -1,4 +1,4 @@
-//! The service controller: makes, updates and removes load balancers.
+//! The service controller: creates, updates and deletes load balancers.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -23,12 +23,12 @@ use crate::{
     store::Key,
 };
 
-/// After a write that came too late. The watch brings the newer Service sooner than this, unless it is behind.
-const OVERTAKEN: RequeueAfter = Some(Duration::from_secs(1));
-/// An address that somebody else clears is put back at most this often, so that the two do not fight at full speed.
+/// The requeue after a conflict. The watch normally delivers the newer Service sooner than this.
+const AFTER_CONFLICT: RequeueAfter = Some(Duration::from_secs(1));
+/// An address that another controller clears is restored at most this often, to avoid a hot loop between the two.
 const RESTORE_PERIOD: Duration = Duration::from_secs(5);
 
-/// A Service that may have a load balancer. One that vanishes, since its finalizer was taken off, is cleaned up from this.
+/// A Service that may have a load balancer. If it is deleted without its finalizer, the cleanup uses this copy.
 #[derive(Clone)]
 struct Served {
     own: Arc<Own>,
@@ -52,7 +52,7 @@ struct Controller {
 }
 
 pub(super) async fn run(runtime: Arc<Runtime>, balancers: Arc<dyn LoadBalancers>) {
-    // With a part of the Nodes, load balancers would lose backends.
+    // Wait for the full lists. With a partial list of Nodes, load balancers would lose backends.
     tokio::join!(runtime.nodes().listed(), runtime.services().listed());
     let (queue, backends_changed) = (Queue::new(), Arc::new(Notify::new()));
     let changes = queue.clone();
@@ -85,18 +85,18 @@ pub(super) async fn run(runtime: Arc<Runtime>, balancers: Arc<dyn LoadBalancers>
     };
     let limit = runtime.options.concurrent_service_syncs.get();
     tokio::join!(
-        queue.work(limit, runtime.metrics.of(SERVICE[0]), |key| controller.step(key)),
+        queue.work(limit, runtime.metrics.of(SERVICE[0]), |key| controller.reconcile(key)),
         runtime.on_resync(sweep),
         follow_backends,
     );
 }
 
-/// Whether the load balancer of `old` would do for `new`.
-fn asks_the_same(old: &Service, new: &Service) -> bool {
+/// Whether `old` and `new` request the same load balancer.
+fn requests_same_balancer(old: &Service, new: &Service) -> bool {
     old.spec == new.spec && old.annotations() == new.annotations()
 }
 
-/// The API server fills in `ipMode`, and kube-vip adds `ports`.
+/// Whether `stored` already has the `wanted` addresses. The API server defaults `ipMode`, and kube-vip adds `ports`.
 fn shows(stored: &[LoadBalancerIngress], wanted: &[LoadBalancerIngress]) -> bool {
     let mode = |it: &LoadBalancerIngress| it.ip_mode.clone().filter(|mode| mode != "VIP");
     let fits = |(stored, wanted): (&LoadBalancerIngress, &LoadBalancerIngress)| {
@@ -106,7 +106,7 @@ fn shows(stored: &[LoadBalancerIngress], wanted: &[LoadBalancerIngress]) -> bool
     stored.len() == wanted.len() && stored.iter().zip(wanted).all(fits)
 }
 
-/// The patch that makes `service` show `balancer`, if it does not.
+/// The patch that records `balancer` on `service`, or `None` if nothing would change.
 fn balancer_patch(service: &Service, balancer: &Balancer) -> Option<Value> {
     let annotations: BTreeMap<_, _> =
         balancer.annotations.iter().filter(|(key, value)| service.annotations().get(*key) != value.as_ref()).collect();
@@ -125,7 +125,7 @@ impl Controller {
         if !self.balancers.has_backends() {
             return Arc::default();
         }
-        // Held while the Nodes are read, so that a change meanwhile is not lost.
+        // Hold the lock while reading the Nodes, so that a concurrent invalidation is not lost.
         let mut known = self.backends.lock();
         known.get_or_insert_with(|| Arc::new(Backends::of(&self.runtime.scope, self.runtime.nodes()))).clone()
     }
@@ -134,7 +134,7 @@ impl Controller {
         self.served.lock().insert(key.clone(), Served { own: own.clone(), ensured });
     }
 
-    async fn step(&self, key: Key) -> Result<RequeueAfter> {
+    async fn reconcile(&self, key: Key) -> Result<RequeueAfter> {
         let Runtime { scope, events, .. } = &*self.runtime;
         let entry = self.runtime.services().get(&key);
         let own = entry.as_ref().and_then(|entry| entry.own.clone());
@@ -142,7 +142,7 @@ impl Controller {
         let served = self.served.lock().get(&key).cloned();
         if let Some(Served { own: former, .. }) = &served {
             let has_vanished = entry.as_ref().is_none_or(|entry| *entry.uid != *former.uid());
-            // With a class, the stamp says when cleanup is due. Without, having stopped asking for this CCM does.
+            // With a class, the stamp decides when to clean up. Without one, clean up when the Service stops asking.
             let has_left = need == Need::Nothing && !matches!(**scope, Scope::Class(..));
             if has_vanished || has_left {
                 let report = |error: &_| events.failure(former.subject(), "DeleteLoadBalancerFailed", error);
@@ -168,14 +168,14 @@ impl Controller {
 
     async fn serve(&self, key: &Key, mut own: Arc<Own>, served: Option<Served>) -> Result<RequeueAfter> {
         let Runtime { api, cloud, scope, events, .. } = &*self.runtime;
-        // Nothing is made until the Service cannot go without its cleanup.
+        // Add the finalizer before creating anything, so that the Service cannot be deleted without a cleanup.
         if let Some(next) = scope.with_finalizer(&own.facts, true) {
             let written = api.patch_service(&own, own.facts.patch_to(&next, jiff::Timestamp::now())).await?;
-            let Some(new) = written.and_then(|entry| entry.own.clone()) else { return Ok(OVERTAKEN) };
+            let Some(new) = written.and_then(|entry| entry.own.clone()) else { return Ok(AFTER_CONFLICT) };
             own = new;
         }
         let (backends, refreshes) = (self.backends(), self.runtime.refreshes());
-        let current = served.filter(|it| asks_the_same(&it.own.service, &own.service));
+        let current = served.filter(|it| requests_same_balancer(&it.own.service, &own.service));
         let Some((last, had_address)) = current.and_then(|it| Some((it.ensured?, it.own.facts.has_address))) else {
             return self.ensure(key, own, &backends, refreshes).await;
         };
@@ -194,7 +194,8 @@ impl Controller {
             let updated =
                 cloud.call("update_load_balancer", self.balancers.update(&own.service, &backends.nodes)).await;
             updated.map_err(|error| error.or_reason("UpdateLoadBalancerFailed"))?;
-            let message = format!("Its load balancer now has {} backends.", backends.nodes.len());
+            let message =
+                format!("The CCM updated the load balancer, which now has {} backends.", backends.nodes.len());
             events.normal(own.subject(), "UpdatedLoadBalancer", message, &backends.fingerprint.to_string());
             self.remember(key, &own, Some(Ensured { backends: backends.fingerprint, ..last }));
         }
@@ -203,7 +204,8 @@ impl Controller {
 
     fn warn_if_empty(&self, own: &Own, backends: &Backends) {
         if backends.nodes.is_empty() && self.balancers.has_backends() {
-            self.runtime.events.warning(own.subject(), "UnAvailableLoadBalancer", "No Node can be its backend.");
+            let message = "The load balancer has no backends, because no Node is eligible.";
+            self.runtime.events.warning(own.subject(), "UnAvailableLoadBalancer", message);
         }
     }
 
@@ -211,32 +213,28 @@ impl Controller {
         let Runtime { api, cloud, scope, events, .. } = &*self.runtime;
         let (subject, occasion) = (own.subject(), own.version().to_owned());
         self.remember(key, &own, None);
-        events.normal(
-            subject.clone(),
-            "EnsuringLoadBalancer",
-            "Its CCM is making or checking its load balancer.",
-            &occasion,
-        );
+        let message = "The CCM is creating or updating the load balancer.";
+        events.normal(subject.clone(), "EnsuringLoadBalancer", message, &occasion);
         self.warn_if_empty(&own, backends);
         let outcome = cloud.call("ensure_load_balancer", self.balancers.ensure(&own.service, &backends.nodes)).await;
 
-        // The call may have taken minutes, and a change meanwhile that does not concern it is no reason to repeat it.
+        // The call may have taken minutes. Use the latest copy, so that an unrelated change does not force a repeat.
         let is_as_asked = |now: &Arc<Own>| {
             now.uid() == own.uid()
                 && scope.need(&now.facts) == Need::LoadBalancer
-                && asks_the_same(&own.service, &now.service)
+                && requests_same_balancer(&own.service, &now.service)
         };
         own = self.runtime.services().get(key).and_then(|entry| entry.own.clone()).filter(is_as_asked).unwrap_or(own);
         let balancer = outcome.as_ref().map_or_else(|error| error.left.as_deref(), Some);
         if let Some(patch) = balancer.and_then(|it| balancer_patch(&own.service, it)) {
             let Some(new) = api.patch_service(&own, patch).await?.and_then(|entry| entry.own.clone()) else {
-                return Ok(OVERTAKEN);
+                return Ok(AFTER_CONFLICT);
             };
             own = new;
         }
         outcome?;
         self.remember(key, &own, Some(Ensured { at: Instant::now(), backends: backends.fingerprint, refreshes }));
-        events.normal(subject, "EnsuredLoadBalancer", "Its load balancer is as it asks.", &occasion);
+        events.normal(subject, "EnsuredLoadBalancer", "The load balancer is up to date.", &occasion);
         Ok(None)
     }
 
@@ -245,10 +243,10 @@ impl Controller {
         if !is_served && scope.with_finalizer(&cached.facts, false).is_none() {
             return Ok(None);
         }
-        // A load balancer's address does not come back, so this is not decided on what may be an old copy.
+        // A deleted load balancer's address is lost for good, so read the Service again instead of trusting the cache.
         let now = api.get_service(cached).await?.and_then(|entry| entry.own.clone());
         let Some(own) = now.filter(|now| now.uid() == cached.uid() && scope.need(&now.facts) == Need::Cleanup) else {
-            return Ok(OVERTAKEN);
+            return Ok(AFTER_CONFLICT);
         };
         self.remember(key, &own, None);
         self.delete(&own).await?;
@@ -258,13 +256,13 @@ impl Controller {
     async fn delete(&self, own: &Own) -> Result<()> {
         let Runtime { cloud, scope, events, .. } = &*self.runtime;
         scope.serving()?;
-        events.normal(own.subject(), "DeletingLoadBalancer", "Its CCM is removing its load balancer.", own.version());
+        events.normal(own.subject(), "DeletingLoadBalancer", "The CCM is deleting the load balancer.", own.version());
         cloud.call("delete_load_balancer", self.balancers.delete(&own.service)).await?;
-        events.normal(own.subject(), "DeletedLoadBalancer", "Its load balancer is gone.", own.version());
+        events.normal(own.subject(), "DeletedLoadBalancer", "The CCM deleted the load balancer.", own.version());
         Ok(())
     }
 
-    /// Ends a cleanup in one write: the finalizer, the address, the provider's annotations and the stamp go together.
+    /// Ends a cleanup by removing the finalizer, the address, the provider's annotations and the stamp in one write.
     async fn release(&self, key: &Key, own: &Own) -> Result<RequeueAfter> {
         if let Some(next) = self.runtime.scope.with_finalizer(&own.facts, false) {
             let mut patch = own.facts.patch_to(&next, jiff::Timestamp::now());
@@ -272,7 +270,7 @@ impl Controller {
                 patch["metadata"]["annotations"][annotation] = Value::Null;
             }
             if self.runtime.api.patch_service(own, patch).await?.is_none() {
-                return Ok(OVERTAKEN);
+                return Ok(AFTER_CONFLICT);
             }
         }
         self.served.lock().remove(key);

@@ -1,4 +1,4 @@
-//! A Node, as just what a CCM needs of it. Images, capacity and managed fields are never kept.
+//! The parts of a Node that a CCM needs. Images, capacity and managed fields are not kept.
 
 mod stored;
 
@@ -21,17 +21,17 @@ use crate::store::{Cached, Key};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum AddressType {
-    /// Its host name.
+    /// The Node's host name.
     Hostname,
     /// An IP address within the cluster's network.
     InternalIP,
-    /// An IP address that is reached from outside.
+    /// An IP address that is reachable from outside the cluster.
     ExternalIP,
     /// A DNS name within the cluster's network.
     InternalDNS,
-    /// A DNS name that is reached from outside.
+    /// A DNS name that is reachable from outside the cluster.
     ExternalDNS,
-    /// The API server takes any word.
+    /// Any other type. The API server accepts any string.
     #[serde(untagged)]
     Other(String),
 }
@@ -39,7 +39,7 @@ pub enum AddressType {
 /// One of a Node's addresses.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
-    /// Its kind.
+    /// The address type.
     #[serde(rename = "type")]
     pub kind: AddressType,
     /// The IP address or name.
@@ -58,46 +58,46 @@ impl Address {
     }
 }
 
-/// Whether a provider's further labels may not have this key: it is in or under `kubernetes.io` or `k8s.io`, or would
-/// take the Node away from its CCM.
+/// Whether `key` is forbidden in [`Machine::labels`](crate::Machine::labels): it is in or under `kubernetes.io` or
+/// `k8s.io`, or it is an ignore label, which would hide the Node from its CCM.
 pub fn is_reserved_label(key: &str) -> bool {
     let domain = key.split_once('/').map_or("", |(domain, _)| domain);
     let is_under = |parent| domain.strip_suffix(parent).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
     is_under("kubernetes.io") || is_under("k8s.io") || IGNORE_LABELS.contains(&key)
 }
 
-/// A Node. [`Node::default`] with some fields set will do for a provider's tests.
+/// A Node. In a provider's tests, start from [`Node::default`] and set the fields that you need.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
-    /// Its name.
+    /// `metadata.name`.
     pub name: String,
-    /// Its UID, which tells it from an earlier Node of that name.
+    /// `metadata.uid`, which distinguishes the Node from an earlier one with the same name.
     pub uid: String,
-    /// Its labels.
+    /// `metadata.labels`.
     pub labels: BTreeMap<String, String>,
-    /// Its annotations.
+    /// `metadata.annotations`.
     pub annotations: BTreeMap<String, String>,
-    /// Its providerID, once it has one. A class that only observes it is shown `provider-id.metes.dev/<class>`, if set.
+    /// `spec.providerID`. A class that only observes the Node sees `provider-id.metes.dev/<class>` instead, if set.
     pub provider_id: Option<String>,
-    /// Its addresses.
+    /// `status.addresses`.
     pub addresses: Vec<Address>,
-    /// The ranges of its pods.
+    /// `spec.podCIDRs`.
     pub pod_cidrs: Vec<IpNet>,
-    /// Whether its `Ready` condition is true.
+    /// Whether the `Ready` condition is true.
     pub ready: bool,
     pub(crate) taints: Vec<Taint>,
-    /// What the route controller has last said in `NetworkUnavailable`: whether its routes exist.
+    /// Whether the Node's routes exist, as the route controller last reported in `NetworkUnavailable`.
     pub(crate) has_routes: Option<bool>,
     pub(crate) terminating: bool,
 }
 
 impl Node {
-    /// Whether a CCM has lifted its uninitialized taint.
+    /// Whether a CCM has removed the Node's uninitialized taint.
     pub fn is_initialized(&self) -> bool {
         !self.has_taint(keys::UNINITIALIZED_TAINT)
     }
 
-    /// Whether it has a taint with this key.
+    /// Whether the Node has a taint with this key.
     pub fn has_taint(&self, key: &str) -> bool {
         self.taints.iter().any(|taint| taint.key == key)
     }
@@ -114,13 +114,13 @@ impl Node {
         Subject { namespace: None, name: self.name.clone(), uid: self.uid.clone() }
     }
 
-    /// What the delete lock judges.
+    /// The fields that the delete lock checks.
     pub(crate) fn candidate(&self, created: Option<jiff::Timestamp>) -> Candidate {
         let taints = self.taints.iter().map(|taint| taint.key.as_str());
         Candidate::new(self.name.clone(), self.uid.clone(), created, self.terminating, taints)
     }
 
-    /// What the rights table judges.
+    /// The fields that the rights table checks.
     pub(crate) fn shape(&self) -> Shape {
         let provider_id = self.provider_id.clone().unwrap_or_default();
         let mut shape = Shape::new(self.labels.clone(), self.annotations.clone(), provider_id);
@@ -148,7 +148,7 @@ impl Cached for Node {
 /// The status and reason of `NetworkUnavailable`, and its message, for a Node with or without its routes.
 pub(crate) fn network_condition(has_routes: bool) -> [&'static str; 3] {
     match has_routes {
-        true => ["False", "RouteCreated", "The cloud routes its pod CIDRs to it."],
-        false => ["True", "NoRouteCreated", "The cloud lacks a route for one of its pod CIDRs."],
+        true => ["False", "RouteCreated", "The cloud has a route for each of the Node's pod CIDRs."],
+        false => ["True", "NoRouteCreated", "The cloud has no route for at least one of the Node's pod CIDRs."],
     }
 }
