@@ -16,7 +16,7 @@ use tokio::{sync::Semaphore, time::Instant};
 
 use crate::{
     Cluster, Error, Node, Result,
-    cloud::check_leader,
+    cloud::{Cloud, check_leader},
     metrics::Metrics,
     node::{Stored, network_condition},
     pace::Pace,
@@ -83,13 +83,8 @@ fn patch_params() -> PatchParams {
 }
 
 impl Api {
-    pub(crate) fn new(
-        cluster: Cluster,
-        scope: Arc<Scope>,
-        leadership: Option<Leadership>,
-        metrics: Metrics,
-        pace: Option<Pace>,
-    ) -> Self {
+    pub(crate) fn new(cluster: Cluster, scope: Arc<Scope>, cloud: &Cloud, pace: Option<Pace>) -> Self {
+        let (leadership, metrics) = (cloud.leadership.clone(), cloud.metrics.clone());
         Self { cluster, scope, leadership, metrics, turns: Semaphore::new(IN_FLIGHT), pace }
     }
 

@@ -22,6 +22,7 @@ pub(crate) struct Metrics {
     waiting: Family<Labels<1>, Gauge>,
     deletions: Family<Labels<1>, Counter>,
     pub(crate) leader: Gauge,
+    class: Option<ClassName>,
 }
 
 fn outcome(failed: bool) -> (&'static str, &'static str) {
@@ -32,7 +33,8 @@ impl Metrics {
     pub(crate) fn new(registry: &mut Registry, class: Option<&ClassName>) -> Self {
         let (cloud_calls, api_requests, syncs, waiting, deletions, leader) = Default::default();
         let cloud_seconds = Family::new_with_constructor(latencies as fn() -> Histogram);
-        let all = Self { cloud_calls, cloud_seconds, api_requests, syncs, waiting, deletions, leader };
+        let all =
+            Self { cloud_calls, cloud_seconds, api_requests, syncs, waiting, deletions, leader, class: class.cloned() };
         let own = registry.sub_registry_with_prefix("metes_ccm");
         own.register("cloud_calls", "Calls to the provider, by operation and outcome", all.cloud_calls.clone());
         own.register("cloud_call_duration_seconds", "Duration of calls to the provider", all.cloud_seconds.clone());
@@ -63,12 +65,13 @@ impl Metrics {
 
     pub(crate) fn of(&self, controller: &'static str) -> ControllerMetrics {
         let waiting = self.waiting.get_or_create(&[("controller", controller)]).clone();
-        ControllerMetrics { controller, syncs: self.syncs.clone(), waiting }
+        ControllerMetrics { class: self.class.clone(), controller, syncs: self.syncs.clone(), waiting }
     }
 }
 
 /// The metrics of one controller.
 pub(crate) struct ControllerMetrics {
+    class: Option<ClassName>,
     controller: &'static str,
     syncs: Family<Labels<2>, Counter>,
     waiting: Gauge,
@@ -84,7 +87,8 @@ impl ControllerMetrics {
         self.syncs.get_or_create(&[("controller", self.controller), outcome(error.is_some())]).inc();
         if let Some(error) = error.filter(|_| should_log) {
             let (node, service) = key.map(metes_client::log::node_or_service).unwrap_or_default();
-            tracing::warn!(controller = self.controller, node, service, %error, "reconciling failed, and will be retried");
+            let (class, controller) = (self.class.as_ref().map(ClassName::as_str), self.controller);
+            tracing::warn!(class, controller, node, service, %error, "reconciling failed, and will be retried");
         }
     }
 }

@@ -220,11 +220,8 @@ impl Scope {
         };
         let Self::Class(name, _) = self else {
             let (finalizers, has_address) = (change(service.finalizers.clone()), service.has_address && present);
-            return (service.has_stock_finalizer() != present).then(|| Service {
-                finalizers,
-                has_address,
-                ..service.clone()
-            });
+            let changed = || Service { finalizers, has_address, ..service.clone() };
+            return (service.has_stock_finalizer() != present).then(changed);
         };
         // This CCM never deletes based on a cached copy, so the next owner need not wait for its cache.
         let released = |next: Service| if next.is_cleaned_up_by(name) { Service { stamp: None, ..next } } else { next };

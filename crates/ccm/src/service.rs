@@ -55,10 +55,8 @@ pub(crate) struct Own {
 }
 
 impl Entry {
-    pub(crate) fn read(
-        StoredService { metadata, rest, facts }: StoredService,
-        is_own: impl Fn(&Facts) -> bool,
-    ) -> Seen<Self> {
+    pub(crate) fn read(stored: StoredService, is_own: impl Fn(&Facts) -> bool) -> Seen<Self> {
+        let StoredService { metadata, rest, facts } = stored;
         let service = Service { metadata, ..rest };
         let key = format!("{}/{}", service.namespace().unwrap_or_default(), service.name_any()).into();
         let (uid, version) = (service.uid().unwrap_or_default().into(), service.resource_version());

@@ -70,9 +70,10 @@ pub async fn run(
         Election::new(client.clone(), &lease.namespace, &lease.name, metes_client::process_identity());
     let mut election = election.with_timing(timing);
     let leadership = options.leader_elect.then_some(leadership);
+    let cloud = Cloud { timeout: options.cloud_timeout, metrics: metrics.clone(), leadership: leadership.clone() };
     let runtime = Arc::new(Runtime {
-        api: Api::new(cluster.clone(), scope.clone(), leadership.clone(), metrics.clone(), options.pace()),
-        cloud: Cloud { timeout: options.cloud_timeout, metrics: metrics.clone(), leadership: leadership.clone() },
+        api: Api::new(cluster.clone(), scope.clone(), &cloud, options.pace()),
+        cloud,
         events: Events::new(Recorder::start(client, COMPONENT)),
         cluster,
         scope,

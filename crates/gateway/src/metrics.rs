@@ -31,11 +31,7 @@ impl Metrics {
         let help = "Time from receiving a request until its response headers are ready";
         registry.register("request_duration_seconds", help, metrics.seconds.clone());
         registry.register("refusals", "Requests that the gateway itself refused, by reason", metrics.refusals.clone());
-        registry.register(
-            "held_deletes",
-            "Node deletions that the delete lock refused, by cause",
-            metrics.held.clone(),
-        );
+        registry.register("held_deletes", "Node deletions that the delete lock held, by cause", metrics.held.clone());
         // Start each series at 0, or an alert on `increase()` would miss its first count.
         for cause in ["GracePeriod", "Budget"] {
             metrics.held.get_or_create(&[("cause", cause.into())]).inc_by(0);

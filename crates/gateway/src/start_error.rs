@@ -11,7 +11,7 @@ pub enum StartError {
     #[error(transparent)]
     IdentityError(#[from] serving::IdentityError),
     /// The kubeconfig, or the listener and certificate that it describes, could not be created.
-    #[error("cannot write the CCM's kubeconfig to {}: {cause}; choose a new file in a writable directory", path.display())]
+    #[error("cannot write the CCM's kubeconfig to {}: {cause}; use a new file in a writable directory", path.display())]
     Kubeconfig {
         /// The file.
         path: PathBuf,

@@ -79,14 +79,8 @@ impl<'a> Upstream<'a> {
         Self { client, headers: passed.map(|(name, value)| (name.clone(), value.clone())).collect() }
     }
 
-    async fn request(
-        &self,
-        method: Method,
-        uri: &str,
-        limit: Duration,
-        headers: HeaderMap,
-        body: Bytes,
-    ) -> Result<Response<Body>> {
+    async fn request(&self, method: Method, uri: &str, headers: HeaderMap, body: Bytes) -> Result<Response<Body>> {
+        let limit = time_limit(&Query::parse(uri.split_once('?').map(|(_, query)| query)));
         let mut request = Request::new(kube::client::Body::from(body));
         *request.method_mut() = method;
         *request.uri_mut() = uri.parse().map_err(|error| Rejection::new(StatusCode::BAD_REQUEST, error))?;
@@ -108,8 +102,7 @@ impl<'a> Upstream<'a> {
 
     /// Forwards a request unchanged.
     pub(crate) async fn pass(&self, method: Method, uri: &str, body: Bytes) -> Result<Response<Body>> {
-        let limit = time_limit(&Query::parse(uri.split_once('?').map(|(_, query)| query)));
-        self.request(method, uri, limit, self.headers.clone(), body).await
+        self.request(method, uri, self.headers.clone(), body).await
     }
 
     /// Sends a request about Nodes or Services. An unsuccessful response becomes [`Rejection::Upstream`].
@@ -128,7 +121,7 @@ impl<'a> Upstream<'a> {
             None => headers.remove(CONTENT_TYPE),
         };
         let uri = format!("{}?{}", target.path(), query.encode());
-        let mut response = self.request(method, &uri, time_limit(query), headers, body.unwrap_or_default().1).await?;
+        let mut response = self.request(method, &uri, headers, body.unwrap_or_default().1).await?;
         if !response.status().is_success() {
             return Err(Rejection::Upstream(Box::new(response)));
         }

@@ -14,7 +14,7 @@ pub(super) async fn run(runtime: Arc<Runtime>, name: &'static str, controller: A
     let queue = Queue::new();
     let changes = queue.clone();
     runtime.nodes().listen(move |key, _, _| changes.add(key, true));
-    let step = |key| step(&runtime, name, &*controller, key);
+    let step = |key| reconcile(&runtime, name, &*controller, key);
     tokio::join!(
         queue.work(runtime.options.concurrent_node_syncs.get(), runtime.metrics.of(name), step),
         runtime.on_resync(|| runtime.nodes().visit(|key, _| queue.add(key, false))),

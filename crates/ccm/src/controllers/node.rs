@@ -82,8 +82,8 @@ impl Controller {
         let key = node.key();
         let Some(machine) = machine else {
             if scope.must_know(&node) {
-                let message = "The CCM found no machine for this Node in its cloud, so the Node stays uninitialized. Check the \
-                               Node's name and providerID.";
+                let message = "The CCM found no machine for this Node in its cloud, so the Node stays \
+                               uninitialized. Check the Node's name and providerID.";
                 events.warning(node.subject(), "MachineNotFound", message);
             }
             // A cloud may list a new machine only after a delay. Back off, since that gets less likely over time.

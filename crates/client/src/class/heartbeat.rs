@@ -121,7 +121,8 @@ impl Renewer {
     async fn write(&self, patch: Value) -> Option<Lease> {
         let name = keys::heartbeat_lease(&self.class);
         let written = timed(self.leases.patch(&name, &PatchParams::default(), &Patch::Merge(patch))).await;
-        let warn = |error: &_| tracing::warn!(class = %self.class, error = describe(error), "cannot update the class's heartbeat Lease");
+        let class = self.class.as_str();
+        let warn = |error: &_| tracing::warn!(class, error = describe(error), "cannot update the heartbeat Lease");
         written.inspect_err(warn).ok()
     }
 

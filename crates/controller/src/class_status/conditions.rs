@@ -153,9 +153,9 @@ fn synced(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> Assessment
             Reason::AdoptionRequired,
             format!(
                 "This class and another class both match running Nodes ({} in all), and metes cannot tell which \
-            CCM has served them. The CCM is kept waiting, because it would remove them from its load \
-            balancers and routes. Assign each Node to the class that has served it. If that is this class, \
-            run: metes assign {} {}"
+                 CCM has served them. The CCM is kept waiting, because it would remove them from its load \
+                 balancers and routes. Assign each Node to the class that has served it. If that is this class, \
+                 run: metes assign {} {}",
                 contested.len(),
                 contested.iter().take(20).map(String::as_str).collect::<Vec<_>>().join(" "),
                 class.name
@@ -163,9 +163,7 @@ fn synced(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> Assessment
         )),
         (_, Some(stuck)) => Ok((
             Reason::Synced,
-            format!(
-                "All objects are stamped, except where the write fails, as for {stuck}. Run `metes status` for the cause."
-            ),
+            format!("Stamping is done, but some writes fail, such as to {stuck}. Run `metes status` for the cause."),
         )),
         (_, None) => Ok((Reason::Synced, "All Nodes and Services are stamped.".into())),
     }

@@ -26,9 +26,9 @@ pub(crate) enum Arrival {
 
 /// What becomes of an object in a list or a watch.
 pub(crate) enum Fate<M> {
-    /// It passes as it came.
+    /// The object is sent unchanged.
     Unchanged,
-    /// It passes, masked.
+    /// The object is sent masked.
     Masked,
     /// The object is sent masked, after a MODIFIED event that contains this one.
     Preceded(M),
