@@ -75,8 +75,7 @@ impl Write {
         }
     }
 
-    /// Returns the new resourceVersion, or `None` if the write may remove the last finalizer, which returns the old
-    /// one.
+    /// Returns the new resourceVersion, or `None` if the write may remove the last finalizer and so has none.
     async fn patch(self, client: Client, version: &str, addresses: &mut Vec<String>) -> kube::Result<Option<String>> {
         let params = PatchParams { field_manager: Some("metes".into()), ..PatchParams::default() };
         let conditional = |mut patch: Value| {

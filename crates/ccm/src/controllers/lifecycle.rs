@@ -110,8 +110,7 @@ impl Controller {
                 Err(DeleteError::Held(hold)) => {
                     tracing::debug!(class, node = node.name, reason = %hold, "the Node may not be deleted yet");
                     metrics.deletion(if matches!(hold, Hold::Budget { .. }) { "held" } else { "early" });
-                    // Wait for the budget. A cloud that wrongly reports every Node gone would cost three requests each
-                    // period.
+                    // Wait for the budget, or each Node wrongly reported gone would cost three requests per period.
                     let Hold::Budget { until, .. } = hold else { return Ok(None) };
                     return Ok(until.duration_since(jiff::Timestamp::now()).try_into().ok());
                 }

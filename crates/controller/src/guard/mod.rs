@@ -68,8 +68,7 @@ pub(crate) fn policies(classes: &[Guarded]) -> Vec<Policy> {
             .iter()
             .flat_map(|class| class.identities.iter().map(|user| (user.as_str(), class.name.as_str())))
             .collect();
-        // Shared identities are exempt for Services, because kube-controller-manager deletes those with their
-        // namespace.
+        // Exempt shared identities for Services: kube-controller-manager deletes those with their namespace.
         let unshared: Vec<_> =
             users.iter().copied().filter(|(user, _)| !keys::SHARED_IDENTITIES.contains(user)).collect();
         [

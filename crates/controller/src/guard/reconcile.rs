@@ -192,8 +192,7 @@ impl Reconciler {
         Ok(())
     }
 
-    /// Writes the RBAC and Leases of the `covered` classes. The `waiting` classes keep what they have, and gain
-    /// nothing.
+    /// Writes the RBAC and Leases of the `covered` classes. Those of the `waiting` classes are left as they are.
     async fn write_access(&self, covered: &[&Guarded], waiting: &[&Guarded]) -> Result<(), String> {
         let objects: Vec<_> = covered.iter().flat_map(|class| access::objects(class)).collect();
         converge(&self.kinds.access, &objects, |class| waiting.iter().any(|it| Some(it.name.as_str()) == class)).await

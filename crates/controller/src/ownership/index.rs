@@ -171,8 +171,7 @@ impl Index {
         self.queues[kind as usize].waiting() > 0
     }
 
-    /// The next object of this kind to reconcile. Skips one with a write in flight or in a backoff: it is requeued
-    /// later.
+    /// The next object to reconcile. One with a write in flight, or in a backoff, is skipped and requeued later.
     pub(crate) fn pop(&mut self, kind: Kind) -> Option<Key> {
         let mut keys = std::iter::from_fn(|| self.queues[kind as usize].pop());
         keys.find(|key| self.entries.get(key).is_some_and(|entry| !entry.written && !entry.backing_off))

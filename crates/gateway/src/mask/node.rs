@@ -32,8 +32,7 @@ struct Difference {
     exclusion: Option<Option<&'static str>>,
     /// The providerID that the class sees instead of the stored one.
     alias: Option<String>,
-    /// Only the owner routes to a Node. A class that shares its range must see the pod CIDRs, or it would delete the
-    /// route.
+    /// Only the owner routes to a Node. A class that shares its range sees the pod CIDRs, and so keeps the route.
     hides_pod_cidrs: bool,
 }
 

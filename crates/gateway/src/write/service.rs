@@ -104,8 +104,7 @@ impl ServiceWrite<'_> {
         }
         let mut patch = Json::from_value(&patched.patch)?;
         unmask_type(&mut patch, &self.facts, role)?;
-        // A server-side apply that omitted the label would remove it, because the apply that created the Service set
-        // it.
+        // A server-side apply that omitted the label would remove it, because the creating apply set it.
         if applies && !self.status && self.facts.labels.get(keys::CLASS) == Some(self.class.name.as_str()) {
             patch.set_label(keys::CLASS, Some(self.class.name.as_str()))?;
         }
