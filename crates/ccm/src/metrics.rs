@@ -22,6 +22,7 @@ pub(crate) struct Metrics {
     waiting: Family<Labels<1>, Gauge>,
     deletions: Family<Labels<1>, Counter>,
     pub(crate) leader: Gauge,
+    class: Option<ClassName>,
 }
 
 fn outcome(failed: bool) -> (&'static str, &'static str) {
@@ -32,18 +33,19 @@ impl Metrics {
     pub(crate) fn new(registry: &mut Registry, class: Option<&ClassName>) -> Self {
         let (cloud_calls, api_requests, syncs, waiting, deletions, leader) = Default::default();
         let cloud_seconds = Family::new_with_constructor(latencies as fn() -> Histogram);
-        let all = Self { cloud_calls, cloud_seconds, api_requests, syncs, waiting, deletions, leader };
+        let all =
+            Self { cloud_calls, cloud_seconds, api_requests, syncs, waiting, deletions, leader, class: class.cloned() };
         let own = registry.sub_registry_with_prefix("metes_ccm");
-        own.register("cloud_calls", "Calls of the provider", all.cloud_calls.clone());
-        own.register("cloud_call_duration_seconds", "How long they took", all.cloud_seconds.clone());
+        own.register("cloud_calls", "Calls to the provider, by operation and outcome", all.cloud_calls.clone());
+        own.register("cloud_call_duration_seconds", "Duration of calls to the provider", all.cloud_seconds.clone());
         own.register("api_requests", "Reads and writes of single Nodes and Services", all.api_requests.clone());
-        own.register("syncs", "Looks at one object", all.syncs.clone());
-        own.register("queue_depth", "Objects that wait for a look", all.waiting.clone());
+        own.register("syncs", "Reconciles, by controller and outcome", all.syncs.clone());
+        own.register("queue_depth", "Objects that are waiting to be reconciled", all.waiting.clone());
         own.register("leader", "Whether this process runs the controllers", all.leader.clone());
         let of_class =
             own.sub_registry_with_labels(class.map(|name| ("class".into(), name.to_string().into())).into_iter());
         of_class.register("node_deletions", "Attempts to delete a Node whose machine is gone", all.deletions.clone());
-        // An alert sees no increase in a series that begins above 0.
+        // Start the series at 0, or an alert on `increase()` would miss its first count.
         drop(all.deletions.get_or_create(&[("outcome", "held")]));
         all
     }
@@ -63,12 +65,13 @@ impl Metrics {
 
     pub(crate) fn of(&self, controller: &'static str) -> ControllerMetrics {
         let waiting = self.waiting.get_or_create(&[("controller", controller)]).clone();
-        ControllerMetrics { controller, syncs: self.syncs.clone(), waiting }
+        ControllerMetrics { class: self.class.clone(), controller, syncs: self.syncs.clone(), waiting }
     }
 }
 
-/// One controller's share.
+/// The metrics of one controller.
 pub(crate) struct ControllerMetrics {
+    class: Option<ClassName>,
     controller: &'static str,
     syncs: Family<Labels<2>, Counter>,
     waiting: Gauge,
@@ -79,12 +82,13 @@ impl ControllerMetrics {
         self.waiting.set(count.try_into().unwrap_or(i64::MAX));
     }
 
-    /// Counts one reconcile of the object `key`. If `is_news`, its error is logged too.
-    pub(crate) fn finished(&self, key: Option<&str>, error: Option<&Error>, is_news: bool) {
+    /// Counts one reconcile of the object `key`, and logs its error if `should_log`.
+    pub(crate) fn finished(&self, key: Option<&str>, error: Option<&Error>, should_log: bool) {
         self.syncs.get_or_create(&[("controller", self.controller), outcome(error.is_some())]).inc();
-        if let Some(error) = error.filter(|_| is_news) {
+        if let Some(error) = error.filter(|_| should_log) {
             let (node, service) = key.map(metes_client::log::node_or_service).unwrap_or_default();
-            tracing::warn!(controller = self.controller, node, service, %error, "reconciling failed, and will be retried");
+            let (class, controller) = (self.class.as_ref().map(ClassName::as_str), self.controller);
+            tracing::warn!(class, controller, node, service, %error, "reconciling failed, and will be retried");
         }
     }
 }
