@@ -168,7 +168,7 @@ impl Class {
     }
 
     /// Whether the CCM may initialize unstamped Nodes, so that a managed cluster can grow while no controller runs.
-    pub fn initialises_unstamped(&self) -> bool {
+    pub fn initializes_unstamped(&self) -> bool {
         self.is_direct() && self.discovers()
     }
 

@@ -2,7 +2,6 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use kube::ResourceExt;
 use metes_api::{CloudClass, CloudClassStatus, ConditionType, Reason};
 use metes_client::heartbeat;
 use metes_policy::{Class, Conflict, routes::NoRoutes};
@@ -99,20 +98,14 @@ fn sentence(error: &impl std::fmt::Display) -> String {
     text
 }
 
-/// Whether the class belongs to a `metes try` that has stopped sending heartbeats, or has never sent one.
-pub(crate) fn is_silent_trial(
-    object: &CloudClass,
-    class: &Class,
-    heartbeat: Option<Timestamp>,
-    now: Timestamp,
-) -> bool {
-    let last_seen = heartbeat.or(class.ready_since).or(object.creation_timestamp().map(|created| created.0));
-    class.trial && last_seen.is_some_and(|time| !heartbeat::is_fresh(time, now))
+/// Whether the class belongs to a `metes try` that sends no heartbeats, although its class is `Ready`.
+pub(crate) fn is_silent_trial(class: &Class, seen: &Observed<'_>) -> bool {
+    class.trial && seen.heartbeat.or(class.ready_since).is_some_and(|time| !heartbeat::is_fresh(time, seen.now))
 }
 
 fn connected(class: &Class, seen: &Observed<'_>) -> Assessment {
     let name = &class.name;
-    if class.abandoned {
+    if class.abandoned || is_silent_trial(class, seen) {
         let fix = format!("metes try --name {name} --cleanup -- CCM");
         Err((Reason::Abandoned, format!("The trial ended without cleaning up. To finish the cleanup, run: {fix}")))
     } else if seen.heartbeat.is_some_and(|time| heartbeat::is_fresh(time, seen.now)) {

@@ -111,10 +111,6 @@ impl<'a> Survey<'a> {
             return Some(Write::ClassFinalizers { name, finalizers });
         }
 
-        if !class.abandoned && is_silent_trial(object, class, heartbeat, now) {
-            return Some(Write::AbandonTrial { name });
-        }
-
         // Wait for the guard's first report, or a restart would briefly show every class as not Programmed.
         let report = self.report.as_ref()?;
         let seen = Observed {
@@ -129,11 +125,10 @@ impl<'a> Survey<'a> {
         };
         let status = status(object, class, &seen);
         let is_progress = object.status.as_ref().is_some_and(|present| is_progress(present, &status));
-        (object.status.as_ref() != Some(&status)).then(|| Write::ClassStatus {
-            name,
-            status: serde_json::json!(status),
-            is_progress,
-        })
+        if object.status.as_ref() != Some(&status) {
+            return Some(Write::ClassStatus { name, status: serde_json::json!(status), is_progress });
+        }
+        (!class.abandoned && is_silent_trial(class, &seen)).then_some(Write::AbandonTrial { name })
     }
 }
 

@@ -96,7 +96,8 @@ fn a_deleted_class_keeps_its_finalizer_while_it_has_a_duty_or_a_resync_runs() {
 #[test]
 fn only_a_running_trial_whose_heartbeat_has_expired_is_labeled_abandoned() {
     let is_labeled = |(label, heartbeat_age): (Option<&str>, i64)| {
-        let object = class(json!({"metadata": {"labels": {keys::TRIAL: label}}}));
+        let mut object = class(json!({"metadata": {"labels": {keys::TRIAL: label}}}));
+        unmet(&mut object, &nodes(&[]), true, heartbeat_age);
         matches!(next_write(&object, &nodes(&[]), true, heartbeat_age), Some(Write::AbandonTrial { .. }))
     };
     let cases = [(Some(keys::RUNNING), 40), (Some(keys::RUNNING), 39), (Some(keys::ABANDONED), 40), (None, 40)];

@@ -34,7 +34,7 @@ pub(crate) struct Guarded {
     provider_ids: Vec<Pattern>,
     annotation_prefixes: Vec<String>,
     /// Set if the class may initialize unstamped Nodes: the provider name by which a Node may also ask for the class.
-    initialises_unstamped: Option<String>,
+    initializes_unstamped: Option<String>,
     serves_unstamped: bool,
 }
 
@@ -50,7 +50,7 @@ impl Guarded {
             enforcement: class.spec.controller.enforcement,
             provider_ids: class.spec.nodes.provider_ids.clone(),
             annotation_prefixes: class.annotation_prefixes().into(),
-            initialises_unstamped: class.initialises_unstamped().then(|| provider.into()),
+            initializes_unstamped: class.initializes_unstamped().then(|| provider.into()),
             serves_unstamped: class.serves_unstamped(),
         }
     }

@@ -35,7 +35,7 @@ fn variables(classes: &[Guarded]) -> Vec<(&'static str, String)> {
     let is_stamp = STAMP_PREFIXES.map(|prefix| format!("key.startsWith('{prefix}')")).join(" || ");
     let uninitialized = |taints| format!("variables.{taints}.exists(taint, taint.key == '{UNINITIALIZED_TAINT}')");
     let providers =
-        classes.iter().filter_map(|class| Some((class.name.as_str(), class.initialises_unstamped.as_ref()?)));
+        classes.iter().filter_map(|class| Some((class.name.as_str(), class.initializes_unstamped.as_ref()?)));
     let free = format!(
         "variables.provider != '' && !{}.exists(key, key in variables.oldLabels) && {} == variables.class && \
          {} in [variables.class, variables.provider] && \
@@ -95,11 +95,11 @@ fn variables(classes: &[Guarded]) -> Vec<(&'static str, String)> {
         ("prefixed", format!("variables.changedAnnotations.all(key, {prefixed})")),
         ("oldConditions", "variables.old.?status.?conditions.orValue([])".into()),
         ("newConditions", "variables.new.?status.?conditions.orValue([])".into()),
-        ("initialises", format!("variables.setsProviderID || (variables.untainted && {})", uninitialized("oldTaints"))),
+        ("initializes", format!("variables.setsProviderID || (variables.untainted && {})", uninitialized("oldTaints"))),
         (
             "claims",
             format!(
-                "variables.initialises && !('{CLAIMED_BY}' in variables.oldLabels) && \
+                "variables.initializes && !('{CLAIMED_BY}' in variables.oldLabels) && \
                  variables.newLabels[?'{CLAIMED_BY}'].orValue('') == variables.class"
             ),
         ),
@@ -127,7 +127,7 @@ fn validations(classes: &[Guarded]) -> Vec<Value> {
         )
     };
     let carries_claim = format!(
-        "variables.rights != '{}' || variables.direct || !variables.initialises || '{CLAIMED_BY}' in variables.newLabels",
+        "variables.rights != '{}' || variables.direct || !variables.initializes || '{CLAIMED_BY}' in variables.newLabels",
         Rights::Claim.as_str()
     );
     let further = [fit("variables.class"), fit("variables.checker"), refusing(&carries_claim, Cause::ClaimMissing)];
@@ -171,7 +171,7 @@ fn does(action: Action) -> String {
              variables.newConditions.exists(it, it.type == '{STAMP_CONDITION}' && \
              !variables.oldConditions.exists(was, was == it))"
         ),
-        Action::Initialize => "variables.initialises".into(),
+        Action::Initialize => "variables.initializes".into(),
         Action::MarkShutdown => format!("variables.newTaints.exists(taint, {is_shutdown}) && {}", taints(&is_shutdown)),
         Action::ClearShutdown => {
             format!(

@@ -17,7 +17,7 @@ pub(crate) async fn until<T>(
         if let Some(value) = probe().await? {
             return Ok(value);
         }
-        ensure!(began.elapsed() < limit, "timed out after {limit:.0?} waiting for {what}");
+        ensure!(began.elapsed() < limit, "timed out after {}s waiting for {what}", limit.as_secs_f64().ceil());
         // Poll less often as the wait grows.
         tokio::time::sleep((began.elapsed() / 10).clamp(INTERVAL, Duration::from_secs(1))).await;
     }

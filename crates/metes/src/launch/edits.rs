@@ -138,13 +138,13 @@ mod tests {
 
     #[test]
     fn a_ccm_gets_the_edits_that_it_lacks_and_then_needs_no_more() {
-        let delegating = json!({"nodes": {"delegations": [{"duty": "Lifecycle", "className": "b"}]}});
+        let delegating = json!({"controller": {}, "nodes": {"delegations": [{"duty": "Lifecycle", "className": "b"}]}});
         let (routing, vendor) = (json!({"controller": {"routes": "Enabled"}}), preset("hcloud").unwrap());
         let ports: Vec<_> = vendor.servers.iter().zip(11_000..).step_by(2).collect();
         let routes_off = "set --configure-cloud-routes=false";
         let own_lease = "set --leader-elect-resource-namespace=metes-system, set --leader-elect-resource-name=a.leader";
         for (spec, flags, ports, expected) in [
-            (json!({}), "--master=x", &[][..], format!("remove --master, {routes_off}, {own_lease}")),
+            (json!({"controller": {}}), "--master=x", &[][..], format!("remove --master, {routes_off}, {own_lease}")),
             (routing.clone(), "--leader-elect-resource-name=mine", &[], String::new()),
             (routing.clone(), "--leader-elect-resource-name=cloud-controller-manager", &[], own_lease.into()),
             (

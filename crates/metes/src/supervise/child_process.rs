@@ -2,6 +2,7 @@
 
 use std::{
     ffi::OsStr,
+    fs::File,
     io::Read,
     os::unix::{fs::PermissionsExt, process::CommandExt},
     path::PathBuf,
@@ -76,15 +77,19 @@ pub(crate) struct ChildProcess {
 }
 
 impl ChildProcess {
-    pub(crate) fn spawn(command: &[String], environment: &[(&str, &OsStr)]) -> Result<Self> {
+    /// With an `output`, the command writes to that file in place of metes' own standard output and error.
+    pub(crate) fn spawn(command: &[String], environment: &[(&str, &OsStr)], output: Option<&File>) -> Result<Self> {
         let metes = std::env::current_exe().context("cannot find metes' own binary")?;
         // In a separate process group, the CCM gets Ctrl-C only once, from metes. A second would abort its shutdown.
         let watcher = Command::new(&metes).args(["tether", "watch"]).stdin(Stdio::piped()).process_group(0).spawn()?;
         let group = watcher.id().context("the helper process that watches the CCM has exited")?.try_into()?;
+        let stream = || output.map_or(Ok(Stdio::inherit()), |file| file.try_clone().map(Stdio::from));
         let child = Command::new(&metes)
             .args(["tether", "exec", &std::process::id().to_string(), "--"])
             .args(command)
             .envs(environment.iter().copied())
+            .stdout(stream()?)
+            .stderr(stream()?)
             .process_group(group)
             .kill_on_drop(true)
             .spawn()?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use k8s_openapi::api::{apps::v1::Deployment, coordination::v1::Lease};
 use kube::{Api, ResourceExt};
 use metes_api::{CloudClass, keys};
@@ -28,9 +28,11 @@ async fn lease(client: &kube::Client) -> kube::Result<Option<Lease>> {
     timed(Api::<Lease>::namespaced(client.clone(), keys::NAMESPACE).get_opt(metes_controller::LEASE)).await
 }
 
-/// Whether some controller holds the Lease.
-pub(crate) async fn is_running(client: &kube::Client) -> bool {
-    lease(client).await.is_ok_and(|lease| lease.is_some_and(|lease| is_held(&lease, jiff::Timestamp::now())))
+/// Whether some controller holds the Lease. A Lease that cannot be read is an error, not a sign that none does.
+pub(crate) async fn is_running(client: &kube::Client) -> Result<bool> {
+    let lease =
+        lease(client).await.map_err(|error| anyhow!("cannot read the controller's Lease: {}", describe(&error)))?;
+    Ok(lease.is_some_and(|lease| is_held(&lease, jiff::Timestamp::now())))
 }
 
 async fn observe(client: &kube::Client) -> Observation {

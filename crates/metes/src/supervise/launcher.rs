@@ -1,6 +1,6 @@
 //! Starts a CCM as a child process, with the edits that it needs on this host.
 
-use std::{ffi::OsStr, net::SocketAddr, process::Stdio, time::Duration};
+use std::{ffi::OsStr, fs::File, net::SocketAddr, time::Duration};
 
 use anyhow::Result;
 use metes_api::ClassName;
@@ -11,7 +11,7 @@ use super::{ChildProcess, lease, ports};
 use crate::{
     cluster::Cluster,
     launch::{
-        CommandLine, Duties, Invocation, Placement, Purpose, edits, listed_controllers,
+        CommandLine, Duties, Invocation, Placement, edits, listed_controllers,
         presets::{self, Server},
     },
 };
@@ -71,20 +71,15 @@ impl Launcher {
         Placement { kubeconfig: &self.kubeconfig, keeps_lease: self.keeps_lease, ..Placement::default() }
     }
 
-    /// What the CCM prints for `--help`, or nothing if that fails. Builds differ in their flags and controller names.
-    async fn help(&self) -> String {
-        // A program that ignores --help must not reach the API server except through the gateway.
+    /// What the CCM prints for `--help`. Builds differ in their flags and controller names.
+    async fn help(&self) -> Result<String> {
+        // A program that ignores --help runs until the timeout, so it gets the same edits as a real start.
         let mut ccm = self.given.clone();
-        let edits = edits(&self.class, &self.duties, &self.given, &self.placement());
-        edits.iter().filter(|edit| edit.purpose == Purpose::Gateway).for_each(|edit| ccm.apply(edit));
+        edits(&self.class, &self.duties, &self.given, &self.placement()).iter().for_each(|edit| ccm.apply(edit));
         ccm.line.set("help", Some("true"));
-        let [program, arguments @ ..] = &ccm.line.0[..] else { return String::new() };
-        let mut command = tokio::process::Command::new(program);
-        command.args(arguments).envs(ccm.environment).stdin(Stdio::null()).kill_on_drop(true);
-        match tokio::time::timeout(HELP_TIMEOUT, command.output()).await {
-            Ok(Ok(output)) => String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned(),
-            _ => String::new(),
-        }
+        let output = tempfile::NamedTempFile::new()?;
+        let _ = tokio::time::timeout(HELP_TIMEOUT, spawn(&ccm, Some(output.as_file()))?.child.wait()).await;
+        Ok(String::from_utf8_lossy(&std::fs::read(output)?).into_owned())
     }
 
     pub(super) async fn launch(&self) -> Result<Launched> {
@@ -93,7 +88,9 @@ impl Launcher {
             let wanted = ports::addresses(&self.given, server);
             match wanted.iter().find(|(address, _)| ports::is_taken(*address)) {
                 None => addresses.extend(wanted.iter().map(|(address, _)| *address)),
-                Some((taken, is_certain)) if *is_certain || self.help().await.contains(&server.setting.to_string()) => {
+                Some((taken, is_certain))
+                    if *is_certain || self.help().await?.contains(&server.setting.to_string()) =>
+                {
                     let free = ports::free_on(taken.ip())?;
                     tracing::info!(class = %self.class, "port {} is taken, so the CCM will use port {free}", taken.port());
                     moved.push((server, free));
@@ -102,7 +99,7 @@ impl Launcher {
                 Some(_) => {}
             }
         }
-        let names = if self.duties.needs_names() { listed_controllers(&self.help().await) } else { Vec::new() };
+        let names = if self.duties.needs_names() { listed_controllers(&self.help().await?) } else { Vec::new() };
         let placement = Placement { ports: &moved, controller_names: &names, ..self.placement() };
         let mut ccm = self.given.clone();
         for edit in edits(&self.class, &self.duties, &self.given, &placement) {
@@ -111,10 +108,13 @@ impl Launcher {
             }
             ccm.apply(&edit);
         }
-        let environment: Vec<_> =
-            ccm.environment.iter().map(|(key, value)| (key.as_str(), OsStr::new(value))).collect();
-        let process = ChildProcess::spawn(&ccm.line.0, &environment)?;
+        let process = spawn(&ccm, None)?;
         tracing::info!(class = %self.class, pid = process.child.id(), "started the CCM");
         Ok(Launched { process, addresses })
     }
+}
+
+fn spawn(ccm: &Invocation, output: Option<&File>) -> Result<ChildProcess> {
+    let environment: Vec<_> = ccm.environment.iter().map(|(key, value)| (key.as_str(), OsStr::new(value))).collect();
+    ChildProcess::spawn(&ccm.line.0, &environment, output)
 }

@@ -17,7 +17,7 @@ pub(super) fn addresses(ccm: &Invocation, server: &Server) -> Vec<(SocketAddr, b
 }
 
 pub(super) fn is_taken(address: SocketAddr) -> bool {
-    TcpListener::bind(address).is_err()
+    TcpListener::bind(address).is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse)
 }
 
 pub(super) fn free_on(host: IpAddr) -> Result<u16> {

@@ -201,7 +201,7 @@ fn unstamped_rights(class: &Class, node: &Shape) -> Option<Rights> {
         && IGNORE_LABELS.iter().all(|key| label(key).is_none())
         && label(keys::REQUESTED_CLASS).is_none_or(|asked| asked == name)
         && label(keys::CLOUD_PROVIDER).is_none_or(|asked| asked == name || Some(asked) == provider);
-    (free && class.initialises_unstamped()).then_some(Rights::Claim)
+    (free && class.initializes_unstamped()).then_some(Rights::Claim)
 }
 
 /// Whether no other class has claimed the Node. A `Direct` CCM sets no label, so its providerID counts as its claim.

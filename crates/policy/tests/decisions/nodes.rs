@@ -13,7 +13,7 @@ use serde_json::json;
 use crate::{class, classes, terminating};
 
 const TAINTED: bool = true;
-const INITIALISED: bool = false;
+const INITIALIZED: bool = false;
 
 fn cluster() -> Classes {
     let account = |patterns: &str| json!({"controller": {"provider": "aws"}, "nodes": {"providerIDs": [patterns]}});
@@ -45,21 +45,21 @@ fn the_first_step_that_applies_decides() {
     for (node, expected) in [
         // Steps 1 to 3.
         (node("n", "", TAINTED, &[(EXCLUDE_NODE, ""), (REQUESTED_CLASS, "eu"), (OWNER, "us")]), "Ignored us []"),
-        (node("n", "", INITIALISED, &[(REQUESTED_CLASS, "eu"), (OWNER, "us"), (IGNORE, "")]), "Owned eu [eu=All]"),
+        (node("n", "", INITIALIZED, &[(REQUESTED_CLASS, "eu"), (OWNER, "us"), (IGNORE, "")]), "Owned eu [eu=All]"),
         (node("n", "", TAINTED, &[(REQUESTED_CLASS, "typo"), (OWNER, "us")]), "Owned us [us=All] !"),
         (node("n", "pve://1", TAINTED, &[(REQUESTED_CLASS, "eu")]), "Unclaimed - [] !"),
         (node("n", "", TAINTED, &[(REQUESTED_CLASS, "old")]), "Unclaimed - [] !"),
-        (node("n", "pve://1", INITIALISED, &[(IGNORE, "true"), (OWNER, "pve")]), "Ignored pve []"),
-        (node("n", "pve://1", INITIALISED, &[(IGNORE, "false")]), "Owned pve [pve=All]"),
-        (node("n", "pve://1", INITIALISED, &[(ALIBABA_EXCLUDE_NODE, "false")]), "Ignored - []"),
+        (node("n", "pve://1", INITIALIZED, &[(IGNORE, "true"), (OWNER, "pve")]), "Ignored pve []"),
+        (node("n", "pve://1", INITIALIZED, &[(IGNORE, "false")]), "Owned pve [pve=All]"),
+        (node("n", "pve://1", INITIALIZED, &[(ALIBABA_EXCLUDE_NODE, "false")]), "Ignored - []"),
         // Step 4, and the doubts about it.
-        (node("n", "else://1", INITIALISED, &[(OWNER, "pve")]), "Owned pve [pve=All]"),
+        (node("n", "else://1", INITIALIZED, &[(OWNER, "pve")]), "Owned pve [pve=All]"),
         (node("n", "else://1", TAINTED, &[(OWNER, "pve")]), "Unclaimed - [] !"),
         (node("n", "old://1", TAINTED, &[(OWNER, "old")]), "Owned old [old=All]"),
-        (node("n", "aws://1-us", INITIALISED, &[(OWNER, "eu")]), "Owned eu [eu=Initialize] !"),
-        (node("n", "aws://1-us", INITIALISED, &[(OWNER, "eu"), (CLAIMED_BY, "eu")]), "Owned eu [eu=All]"),
-        (node("n", "pve://1", INITIALISED, &[(OWNER, "eu"), (CLOUD_PROVIDER, "pve")]), "Owned eu [eu=Initialize] !"),
-        (node("n", "", INITIALISED, &[(OWNER, "gone")]), "Owned gone [gone=Initialize] !"),
+        (node("n", "aws://1-us", INITIALIZED, &[(OWNER, "eu")]), "Owned eu [eu=Initialize] !"),
+        (node("n", "aws://1-us", INITIALIZED, &[(OWNER, "eu"), (CLAIMED_BY, "eu")]), "Owned eu [eu=All]"),
+        (node("n", "pve://1", INITIALIZED, &[(OWNER, "eu"), (CLOUD_PROVIDER, "pve")]), "Owned eu [eu=Initialize] !"),
+        (node("n", "", INITIALIZED, &[(OWNER, "gone")]), "Owned gone [gone=Initialize] !"),
         // Step 5.
         (node("bm-1", "", TAINTED, &[(CLOUD_PROVIDER, "us")]), "Owned us [us=All]"),
         (node("n", "", TAINTED, &[(CLOUD_PROVIDER, "proxmox")]), "Owned pve [pve=All]"),
@@ -67,7 +67,7 @@ fn the_first_step_that_applies_decides() {
         (node("n", "aws://1", TAINTED, &[(CLOUD_PROVIDER, "aws")]), "Owned eu [eu=All]"),
         (node("n", "pve://1", TAINTED, &[(CLOUD_PROVIDER, "gce")]), "Unclaimed - [] !"),
         // Steps 6 and 7.
-        (node("bm-1", "", INITIALISED, &[(CLAIMED_BY, "us")]), "Owned us [us=All]"),
+        (node("bm-1", "", INITIALIZED, &[(CLAIMED_BY, "us")]), "Owned us [us=All]"),
         (node("bm-1", "", TAINTED, &[]), "Owned k3s [k3s=All]"),
         (node("bm-1", "pve://1", TAINTED, &[]), "Owned pve [pve=All]"),
         (node("bm-gpu", "", TAINTED, &[("rack", "1")]), "Owned gpu [gpu=All]"),
@@ -75,10 +75,10 @@ fn the_first_step_that_applies_decides() {
         // Steps 8 and 9.
         (node("n", "aws://1-us", TAINTED, &[]), "Pending - [eu=Claim us=Claim]"),
         (node("n", "", TAINTED, &[]), "Pending - [eu=Claim pve=Claim us=Claim]"),
-        (node("n", "aws://1-us", INITIALISED, &[]), "Unclaimed - [] !"),
+        (node("n", "aws://1-us", INITIALIZED, &[]), "Unclaimed - [] !"),
         (node("n", "k3s://n", TAINTED, &[]), "Unclaimed - [] !"),
         (node("n", "old://1", TAINTED, &[]), "Unclaimed - [] !"),
-        (node("n", "", INITIALISED, &[]), "Unclaimed - [] !"),
+        (node("n", "", INITIALIZED, &[]), "Unclaimed - [] !"),
     ] {
         assert_eq!(outcome(&node, &cluster()), expected, "{node:?}");
     }
@@ -106,15 +106,15 @@ fn a_class_gets_only_the_nodes_whose_evidence_is_enough_and_keeps_those_that_it_
     for (id, uninitialized, labels, expected) in [
         // Its own word: a providerID, a label, a claim, or discovery.
         ("l://1", TAINTED, vec![], "Unclaimed - [] !"),
-        ("p://1", INITIALISED, vec![(CLOUD_PROVIDER, "proof")], "Unclaimed - [] !"),
-        ("l://1", INITIALISED, vec![(CLAIMED_BY, "label")], "Unclaimed - [] !"),
+        ("p://1", INITIALIZED, vec![(CLOUD_PROVIDER, "proof")], "Unclaimed - [] !"),
+        ("l://1", INITIALIZED, vec![(CLAIMED_BY, "label")], "Unclaimed - [] !"),
         ("", TAINTED, vec![], "Pending - [word=Claim]"),
         // A request, and an attestation.
         ("", TAINTED, vec![(REQUESTED_CLASS, "label")], "Owned label [label=All]"),
         ("", TAINTED, vec![(REQUESTED_CLASS, "proof")], "Unclaimed - [] !"),
         ("", TAINTED, attested("label", &[]), "Owned label [label=All]"),
         ("", TAINTED, attested("proof", &[(IGNORE, ""), (CLOUD_PROVIDER, "word")]), "Owned proof [proof=All]"),
-        ("", INITIALISED, attested("proof", &[(OWNER, "word")]), "Owned proof [proof=All]"),
+        ("", INITIALIZED, attested("proof", &[(OWNER, "word")]), "Owned proof [proof=All]"),
         ("", TAINTED, attested("proof", &[(REQUESTED_CLASS, "label")]), "Owned label [label=All]"),
         ("", TAINTED, attested("label", &[(REQUESTED_CLASS, "proof")]), "Unclaimed - [] !"),
         ("", TAINTED, attested("proof", &[(EXCLUDE_NODE, ""), (OWNER, "proof")]), "Ignored proof []"),
@@ -122,19 +122,19 @@ fn a_class_gets_only_the_nodes_whose_evidence_is_enough_and_keeps_those_that_it_
         ("x://w", TAINTED, attested("proof", &[]), "Unclaimed - [] !"),
         ("x://w", TAINTED, attested("proof", &[(OWNER, "proof")]), "Owned proof [proof=All] !"),
         // Its labels do not contest it. Its providerID does.
-        ("l://w", INITIALISED, vec![(OWNER, "label"), (CLOUD_PROVIDER, "label")], "Owned label [label=Initialize] !"),
-        ("", INITIALISED, vec![(OWNER, "label"), (CLOUD_PROVIDER, "word")], "Owned label [label=All] !"),
-        ("", INITIALISED, vec![(OWNER, "proof"), (CLOUD_PROVIDER, "word")], "Owned proof [proof=All] !"),
+        ("l://w", INITIALIZED, vec![(OWNER, "label"), (CLOUD_PROVIDER, "label")], "Owned label [label=Initialize] !"),
+        ("", INITIALIZED, vec![(OWNER, "label"), (CLOUD_PROVIDER, "word")], "Owned label [label=All] !"),
+        ("", INITIALIZED, vec![(OWNER, "proof"), (CLOUD_PROVIDER, "word")], "Owned proof [proof=All] !"),
         // Void attestations.
         ("p://1", TAINTED, vec![(ATTESTED_CLASS, "proof"), (ATTESTED_UID, "earlier")], "Unclaimed - [] !"),
         ("x://w", TAINTED, attested("gone", &[]), "Owned word [word=All]"),
         // What it had before the level was raised.
         ("p://1", TAINTED, vec![(OWNER, "proof")], "Owned proof [proof=All] !"),
-        ("p://1", INITIALISED, vec![(OWNER, "proof"), (REQUESTED_CLASS, "proof")], "Owned proof [proof=All] !"),
-        ("l://1", INITIALISED, vec![(OWNER, "label"), (IGNORE, "")], "Owned label [label=All] !"),
+        ("p://1", INITIALIZED, vec![(OWNER, "proof"), (REQUESTED_CLASS, "proof")], "Owned proof [proof=All] !"),
+        ("l://1", INITIALIZED, vec![(OWNER, "label"), (IGNORE, "")], "Owned label [label=All] !"),
         // A machine that has yet to attest must not be deleted by another account whose rules match too.
         ("p://w", TAINTED, vec![], "Owned word [word=Initialize] !"),
-        ("p://w", INITIALISED, vec![(CLAIMED_BY, "word")], "Owned word [word=All]"),
+        ("p://w", INITIALIZED, vec![(CLAIMED_BY, "word")], "Owned word [word=All]"),
     ] {
         let node = Node { uid: "uid".into(), ..node("n", id, uninitialized, &labels) };
         assert_eq!(outcome(&node, &classes), expected, "{node:?}");
@@ -150,7 +150,7 @@ fn a_void_claim_does_not_block_discovery() {
 #[test]
 fn only_an_initialized_node_that_ties_holds_its_classes_back() {
     let blocked = |node: Node| decide(&node, &cluster()).contenders(&node).len();
-    assert_eq!(blocked(node("n", "aws://1-us", INITIALISED, &[])), 2);
+    assert_eq!(blocked(node("n", "aws://1-us", INITIALIZED, &[])), 2);
     assert_eq!(blocked(node("n", "aws://1-us", TAINTED, &[])), 0);
-    assert_eq!(blocked(node("n", "", INITIALISED, &[])), 0);
+    assert_eq!(blocked(node("n", "", INITIALIZED, &[])), 0);
 }

@@ -6,6 +6,7 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
 };
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Event, Namespace, Node, Service};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -24,6 +25,7 @@ pub(super) async fn reset(admin: &Client) {
         purge::<Node>(admin, all()),
         purge::<Service>(admin, all().labels("component!=apiserver")),
         purge::<Lease>(admin, all().labels("!apiserver.kubernetes.io/identity")),
+        purge::<Deployment>(admin, all()),
         purge::<Event>(admin, all()),
         remove_classes(admin),
         unlabel_namespaces(admin),

@@ -28,7 +28,7 @@ pub(super) fn push(list: &mut Value, item: Value) {
 
 fn set_variable(container: &mut Value, name: &str, value: &str) {
     let variable = json!({"name": name, "value": value});
-    match container["env"].as_array_mut().and_then(|all| all.iter_mut().find(|it| it["name"] == name)) {
+    match container["env"].as_array_mut().and_then(|all| all.iter_mut().rfind(|it| it["name"] == name)) {
         Some(present) => *present = variable,
         None => push(&mut container["env"], variable),
     }
@@ -36,12 +36,19 @@ fn set_variable(container: &mut Value, name: &str, value: &str) {
 
 /// Removes a flag from `command` and `args`. If there is a value, appends the flag to the command line.
 fn set_flag(container: &mut Value, flag: &str, value: Option<&str>) {
-    let last = if container["command"].is_array() && items(&container["args"]).is_empty() { "command" } else { "args" };
-    for part in ["command", "args"] {
-        let mut line = CommandLine(std::iter::once(String::new()).chain(texts(&container[part])).collect());
-        line.set(flag, value.filter(|_| part == last));
-        if container[part].is_array() || line.0.len() > 1 {
-            container[part] = json!(line.0[1..]);
+    let edited = |words: Vec<String>, value| {
+        let mut line = CommandLine([vec![String::new()], words].concat());
+        line.set(flag, value);
+        line.0.split_off(1)
+    };
+    // A flag can end `command` while its value begins `args`, so the two are edited as one line.
+    let (command, args) = (texts(&container["command"]), texts(&container["args"]));
+    let mut line = edited([&command[..], &args].concat(), value);
+    let is_all_command = container["command"].is_array() && args.is_empty();
+    let args = line.split_off(if is_all_command { line.len() } else { edited(command, None).len().min(line.len()) });
+    for (part, words) in [("command", line), ("args", args)] {
+        if container[part].is_array() || !words.is_empty() {
+            container[part] = json!(words);
         }
     }
 }
@@ -79,10 +86,14 @@ fn sidecar(ccm: &Ccm<'_>, settings: &Settings) -> Value {
     ];
     args.extend(ccm.line.route_range().map(|range| format!("--cluster-cidr={range}")));
     args.extend(ccm.line.get("master").filter(|url| !url.is_empty()).map(|url| format!("--server={url}")));
-    let inherited = items(&ccm.container()["env"])
-        .iter()
-        .filter(|it| it["name"].as_str().is_some_and(|name| name.starts_with("KUBERNETES_SERVICE_")));
-    let variables = settings.api_server.as_ref().map_or_else(|| inherited.cloned().collect(), api_server_variables);
+    // Variables whose values are in the manifest have been expanded. The sidecar needs its own copy of the others.
+    let is_needed = |name: &str| {
+        let is_address = name.starts_with("KUBERNETES_SERVICE_") && settings.api_server.is_none();
+        is_address || args.iter().any(|arg| arg.contains(&format!("$({name})")))
+    };
+    let inherited = items(&ccm.container()["env"]).iter().filter(|it| it["name"].as_str().is_some_and(is_needed));
+    let variables: Vec<_> =
+        inherited.cloned().chain(settings.api_server.iter().flat_map(api_server_variables)).collect();
     let probe = |path| {
         let mut request = json!({"path": path, "port": port});
         if ccm.is_on_host_network() {

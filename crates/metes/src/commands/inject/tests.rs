@@ -71,6 +71,12 @@ fn every_layout_gets_its_flags_in_the_right_place_and_can_be_undone() {
             format!("ccm --cloud-provider=aws {own} --secure-port={port}"),
         ),
         (
+            json!({"command": ["ccm", "--kubeconfig"], "args": ["/own", "--cloud-provider=aws"]}),
+            "aws",
+            "ccm".into(),
+            format!("--cloud-provider=aws {own} --secure-port={port}"),
+        ),
+        (
             json!({"command": ["/vultr", "--cloud-provider=vultr"]}),
             "vultr",
             format!("/vultr --cloud-provider=vultr {own} --secure-port={port}"),
@@ -114,13 +120,24 @@ fn a_second_run_keeps_the_users_edits_or_fails() {
 
 #[test]
 fn a_duty_that_the_manifests_class_delegates_is_turned_off() {
-    let spec = json!({"nodes": {"delegations": [{"duty": "Initialize", "className": "talos"}]}});
+    let spec = json!({"controller": {}, "nodes": {"delegations": [{"duty": "Initialize", "className": "talos"}]}});
     let mut objects = manifest(json!({"args": ["--cloud-provider=aws"]}));
     objects.push(
         json!({"apiVersion": "metes.dev/v1alpha1", "kind": "CloudClass", "metadata": {"name": "c"}, "spec": spec}),
     );
     let once = injected(objects, &settings("c")).unwrap();
     assert_eq!(ccms(&once)[0].line.list("controllers"), ["*", "-cloud-node-controller"]);
+}
+
+#[test]
+fn variables_reach_the_container_that_needs_them() {
+    let range = json!({"name": "RANGE", "valueFrom": {"configMapKeyRef": {"name": "net", "key": "pods"}}});
+    let env = json!([range, {"name": "KUBECONFIG", "value": "/first"}, {"name": "KUBECONFIG", "value": "/last"}]);
+    let container = json!({"args": ["--cloud-provider=aws", "--cluster-cidr=$(RANGE)"], "env": env});
+    let once = injected(manifest(container), &settings("c")).unwrap();
+    let ccm = &ccms(&once)[0];
+    assert_eq!(ccm.sidecar().unwrap()["env"], json!([range]));
+    assert_eq!(ccm.container()["env"][2]["value"], "/var/run/metes/kubeconfig");
 }
 
 #[test]

@@ -218,7 +218,7 @@ impl Trial<'_> {
     async fn run_suite(&self, suite: &str, class: &str) -> Result<ExitCode> {
         let mut environment = vec![("METES_LOAD_BALANCER_CLASS", OsStr::new(class))];
         environment.extend(self.connection.kubeconfig.as_ref().map(|path| ("KUBECONFIG", path.as_os_str())));
-        let mut suite = ChildProcess::spawn(&["sh".into(), "-c".into(), suite.into()], &environment)?;
+        let mut suite = ChildProcess::spawn(&["sh".into(), "-c".into(), suite.into()], &environment, None)?;
         Ok(exit_code(suite.child.wait().await?))
     }
 }

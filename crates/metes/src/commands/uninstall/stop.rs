@@ -35,11 +35,11 @@ pub(super) async fn controller(cluster: &Cluster, workloads: &[Object]) -> Resul
     if !deployment.delete().await? && !has_pods(cluster).await? {
         let advice = "nothing was changed, because a controller is running outside the Deployment; first stop any \
                       `metes controller`, `try` or `run --hybrid-cloud`";
-        ensure!(!controller::is_running(&cluster.client).await, advice);
+        ensure!(!controller::is_running(&cluster.client).await?, advice);
         return Ok(());
     }
     let stopped =
-        async || Ok((!has_pods(cluster).await? && !controller::is_running(&cluster.client).await).then_some(()));
+        async || Ok((!has_pods(cluster).await? && !controller::is_running(&cluster.client).await?).then_some(()));
     wait::until(TIMEOUT, "the controller to stop; stop any that runs outside the Deployment, and retry", stopped).await
 }
 

@@ -121,3 +121,26 @@ async fn uninstall_refuses_what_is_unsafe_and_then_leaves_the_cluster_as_it_was(
     assert!(ccm.is_running());
     assert_eq!(a.load_balancers().await, [balancer]);
 }
+
+#[tokio::test]
+async fn a_controller_lease_that_cannot_be_read_does_not_count_as_free() {
+    let metes = metes().await;
+    metes.ready_classes(&[("a", class_for("alpha"))]).await;
+    let readable =
+        ["", "apps", "metes.dev", "apiextensions.k8s.io", "admissionregistration.k8s.io", "rbac.authorization.k8s.io"];
+    let rules = json!([
+        {"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", "watch", "create", "update", "patch", "delete", "deletecollection"]},
+        {"apiGroups": readable, "resources": ["*"], "verbs": ["get"]},
+    ]);
+    let role = json!({"metadata": {"name": "gets-no-lease"}, "rules": rules});
+    send(&metes.admin(), "POST", "/apis/rbac.authorization.k8s.io/v1/clusterroles", JSON, role).await.ok();
+    kubectl(
+        &metes,
+        &["create", "clusterrolebinding", "gets-no-lease", "--clusterrole=gets-no-lease", "--user=limited"],
+        None,
+    )
+    .await;
+    wait::for_("the role", async || can_i(&metes, "limited", &["delete", "nodes"]).await).await;
+    assert_mentions(&metes.fails(&["--as=limited", "uninstall"]).await, &["leases", "forbidden"]);
+    assert!(metes.classes().get("a").await.unwrap().metadata.deletion_timestamp.is_none());
+}

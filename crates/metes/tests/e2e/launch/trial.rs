@@ -183,6 +183,10 @@ async fn after_kill_9_the_class_is_abandoned_and_cleanup_finishes() {
     let heartbeat = "/apis/coordination.k8s.io/v1/namespaces/metes-system/leases/t.gateway";
     send(&metes.admin(), "PATCH", heartbeat, MERGE, expired).await.ok();
     assert_mentions(&metes.condition("t", "Connected", "Abandoned").await, &["metes try --name t --cleanup"]);
+    wait::for_("the label", async || {
+        metes.classes().get("t").await.unwrap().labels()["metes.dev/trial"] == "abandoned"
+    })
+    .await;
     metes.create_service(NewService::named("late").class("metes.dev/t")).await;
     assert_mentions(&metes.event("Service", "late", "RequestRefused").await, &[&Ineligible::Abandoned.to_string()]);
     assert_mentions(
