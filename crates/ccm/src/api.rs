@@ -9,15 +9,14 @@ use kube::{
     core::Request,
     runtime::watcher::Event,
 };
-use metes_client::{Leadership, code, timed, wire};
+use metes_client::{code, timed, wire};
 use metes_policy::Sight;
 use serde_json::{Map, Value, json};
 use tokio::{sync::Semaphore, time::Instant};
 
 use crate::{
     Cluster, Error, Node, Result,
-    cloud::{Cloud, check_leader},
-    metrics::Metrics,
+    cloud::Cloud,
     node::{Stored, network_condition},
     pace::Pace,
     scope::Scope,
@@ -35,8 +34,7 @@ const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8
 pub(crate) struct Api {
     cluster: Cluster,
     scope: Arc<Scope>,
-    leadership: Option<Leadership>,
-    metrics: Metrics,
+    cloud: Cloud,
     turns: Semaphore,
     pace: Option<Pace>,
 }
@@ -83,9 +81,8 @@ fn patch_params() -> PatchParams {
 }
 
 impl Api {
-    pub(crate) fn new(cluster: Cluster, scope: Arc<Scope>, cloud: &Cloud, pace: Option<Pace>) -> Self {
-        let (leadership, metrics) = (cloud.leadership.clone(), cloud.metrics.clone());
-        Self { cluster, scope, leadership, metrics, turns: Semaphore::new(IN_FLIGHT), pace }
+    pub(crate) fn new(cluster: Cluster, scope: Arc<Scope>, cloud: Cloud, pace: Option<Pace>) -> Self {
+        Self { cluster, scope, cloud, turns: Semaphore::new(IN_FLIGHT), pace }
     }
 
     /// Returns `None` on 404 or 409: the object was deleted, or has changed since the request was planned.
@@ -94,8 +91,8 @@ impl Api {
             tokio::time::sleep(pace.reserve(Instant::now())).await;
         }
         let _turn = self.turns.acquire().await?;
-        check_leader(self.leadership.as_ref())?;
-        self.metrics.api_request(verb);
+        self.cloud.check_leader()?;
+        self.cloud.metrics.api_request(verb);
         // Boxed, because a request's future is large and most callers are only waiting for their turn.
         match Box::pin(timed(request)).await {
             Err(error) if matches!(code(&error), Some(404 | 409)) => Ok(None),

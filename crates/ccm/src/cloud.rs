@@ -14,15 +14,6 @@ use crate::{Error, Existence, Instances, Machine, Node, Result, metrics::Metrics
 /// How long a batch waits for more requests.
 const BATCH_DELAY: Duration = Duration::from_millis(10);
 
-/// Fails if leader election is on and this process is not the leader.
-pub(crate) fn check_leader(leadership: Option<&Leadership>) -> Result<()> {
-    if leadership.is_none_or(Leadership::is_held) {
-        Ok(())
-    } else {
-        Err(Error::new("this CCM is no longer the leader"))
-    }
-}
-
 #[derive(Clone)]
 pub(crate) struct Cloud {
     pub(crate) timeout: Duration,
@@ -31,8 +22,14 @@ pub(crate) struct Cloud {
 }
 
 impl Cloud {
+    /// Fails if leader election is on and this process is not the leader.
+    pub(crate) fn check_leader(&self) -> Result<()> {
+        let leads = self.leadership.as_ref().is_none_or(Leadership::is_held);
+        if leads { Ok(()) } else { Err(Error::new("this CCM is no longer the leader")) }
+    }
+
     pub(crate) async fn call<T>(&self, operation: &'static str, call: BoxFuture<'_, Result<T>>) -> Result<T> {
-        check_leader(self.leadership.as_ref())?;
+        self.check_leader()?;
         let began = Instant::now();
         let outcome = match tokio::time::timeout(self.timeout, AssertUnwindSafe(call).catch_unwind()).await {
             Ok(Ok(outcome)) => outcome,

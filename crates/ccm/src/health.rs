@@ -11,11 +11,6 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::{Error, Options, Result};
 
-pub(crate) struct Health {
-    plain: Option<TcpListener>,
-    secure: Option<(TcpListener, TlsAcceptor)>,
-}
-
 fn self_signed() -> Result<TlsAcceptor> {
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
     let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
@@ -26,35 +21,36 @@ fn self_signed() -> Result<TlsAcceptor> {
     Ok(Arc::new(config).into())
 }
 
-impl Health {
-    pub(crate) async fn bind(options: &Options) -> Result<Self> {
-        let mut health = Self { plain: None, secure: None };
-        if let Some(address) = options.health_address {
-            let failed = |error| Error::from(error).context(format!("--health-address {address}"));
-            let listener = health.plain.insert(TcpListener::bind(address).await.map_err(failed)?);
-            tracing::info!("health is served on http://{}", listener.local_addr()?);
-        }
-        let port = options.secure_port.unwrap_or(SECURE_PORT);
-        if port != 0 {
-            match TcpListener::bind((options.bind_address, port)).await {
-                Ok(listener) => {
-                    tracing::info!("health is served on https://{}", listener.local_addr()?);
-                    health.secure = Some((listener, self_signed()?));
-                }
-                // Not fatal for the default port, which another CCM on this host probably uses.
-                Err(error) if options.secure_port.is_none() => {
-                    tracing::warn!(port, %error, "cannot serve health checks and metrics; choose another --secure-port");
-                }
-                Err(error) => return Err(Error::from(error).context(format!("--secure-port {port}"))),
-            }
-        }
-        Ok(health)
+/// Binds the listeners, and returns the task that serves them.
+pub(crate) async fn listen(
+    options: &Options,
+    ready: watch::Receiver<bool>,
+    metrics: Arc<Registry>,
+) -> Result<impl Future<Output = ()> + use<>> {
+    let (mut plain, mut secure) = (None, None);
+    if let Some(address) = options.health_address {
+        let failed = |error| Error::from(error).context(format!("--health-address {address}"));
+        let listener = plain.insert(TcpListener::bind(address).await.map_err(failed)?);
+        tracing::info!("health is served on http://{}", listener.local_addr()?);
     }
-
-    pub(crate) async fn serve(self, ready: watch::Receiver<bool>, metrics: Arc<Registry>) {
-        let plain = admin::serve(self.plain, ready.clone(), metrics.clone());
-        let Some((listener, tls)) = self.secure else { match plain.await {} };
+    let port = options.secure_port.unwrap_or(SECURE_PORT);
+    if port != 0 {
+        match TcpListener::bind((options.bind_address, port)).await {
+            Ok(listener) => {
+                tracing::info!("health is served on https://{}", listener.local_addr()?);
+                secure = Some((listener, self_signed()?));
+            }
+            // Not fatal for the default port, which another CCM on this host probably uses.
+            Err(error) if options.secure_port.is_none() => {
+                tracing::warn!(port, %error, "cannot serve health checks and metrics; choose another --secure-port");
+            }
+            Err(error) => return Err(Error::from(error).context(format!("--secure-port {port}"))),
+        }
+    }
+    Ok(async move {
+        let plain = admin::serve(plain, ready.clone(), metrics.clone());
+        let Some((listener, tls)) = secure else { match plain.await {} };
         let secure = admin::serve_over(Some(listener), move |stream| tls.accept(stream), ready, metrics);
         match futures::future::join(plain, secure).await {}
-    }
+    })
 }

@@ -63,31 +63,22 @@ impl Metrics {
         self.deletions.get_or_create(&[("outcome", outcome)]).inc();
     }
 
-    pub(crate) fn of(&self, controller: &'static str) -> ControllerMetrics {
-        let waiting = self.waiting.get_or_create(&[("controller", controller)]).clone();
-        ControllerMetrics { class: self.class.clone(), controller, syncs: self.syncs.clone(), waiting }
-    }
-}
-
-/// The metrics of one controller.
-pub(crate) struct ControllerMetrics {
-    class: Option<ClassName>,
-    controller: &'static str,
-    syncs: Family<Labels<2>, Counter>,
-    waiting: Gauge,
-}
-
-impl ControllerMetrics {
-    pub(crate) fn waiting(&self, count: usize) {
-        self.waiting.set(count.try_into().unwrap_or(i64::MAX));
+    pub(crate) fn waiting(&self, controller: &'static str, count: usize) {
+        self.waiting.get_or_create(&[("controller", controller)]).set(count.try_into().unwrap_or(i64::MAX));
     }
 
     /// Counts one reconcile of the object `key`, and logs its error if `should_log`.
-    pub(crate) fn finished(&self, key: Option<&str>, error: Option<&Error>, should_log: bool) {
-        self.syncs.get_or_create(&[("controller", self.controller), outcome(error.is_some())]).inc();
+    pub(crate) fn finished(
+        &self,
+        controller: &'static str,
+        key: Option<&str>,
+        error: Option<&Error>,
+        should_log: bool,
+    ) {
+        self.syncs.get_or_create(&[("controller", controller), outcome(error.is_some())]).inc();
         if let Some(error) = error.filter(|_| should_log) {
             let (node, service) = key.map(metes_client::log::node_or_service).unwrap_or_default();
-            let (class, controller) = (self.class.as_ref().map(ClassName::as_str), self.controller);
+            let class = self.class.as_ref().map(ClassName::as_str);
             tracing::warn!(class, controller, node, service, %error, "reconciling failed, and will be retried");
         }
     }

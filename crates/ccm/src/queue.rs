@@ -1,13 +1,13 @@
 //! One controller's work queue. It reconciles each key serially, limits concurrency, and retries with a backoff.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use metes_client::{Priority, Timers, WorkQueue, backoff_up_to};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use crate::{Result, metrics::ControllerMetrics, store::Key};
+use crate::{Result, metrics::Metrics, store::Key};
 
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -90,10 +90,6 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    pub(crate) fn new() -> Arc<Self> {
-        Arc::default()
-    }
-
     pub(crate) fn add(&self, key: &Key, is_urgent: bool) {
         self.state.lock().add(key.clone(), if is_urgent { Priority::Changed } else { Priority::Routine });
         self.changed.notify_one();
@@ -107,7 +103,7 @@ impl Queue {
     }
 
     /// Runs `step` for each key that is due, up to `limit` at once, for as long as it is polled.
-    pub(crate) async fn work<F>(&self, limit: usize, metrics: ControllerMetrics, step: impl Fn(Key) -> F)
+    pub(crate) async fn work<F>(&self, limit: usize, metrics: &Metrics, name: &'static str, step: impl Fn(Key) -> F)
     where
         F: Future<Output = Result<RequeueAfter>>,
     {
@@ -122,13 +118,13 @@ impl Queue {
                     let step = step(key.clone());
                     running.push(async { (key, step.await) });
                 }
-                metrics.waiting(state.ready.waiting());
+                metrics.waiting(name, state.ready.waiting());
                 state.timers.next()
             };
             tokio::select! {
                 Some((key, outcome)) = running.next() => {
                     let should_log = self.state.lock().finish(key.clone(), &outcome, Instant::now());
-                    metrics.finished(Some(&key), outcome.as_ref().err(), should_log);
+                    metrics.finished(name, Some(&key), outcome.as_ref().err(), should_log);
                 }
                 () = self.changed.notified() => {}
                 () = tokio::time::sleep_until(next_timer.unwrap_or_else(Instant::now)), if next_timer.is_some() => {}

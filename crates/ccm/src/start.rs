@@ -17,7 +17,7 @@ use crate::{
     cloud::Cloud,
     controllers::{Controllers, Runtime},
     events::Events,
-    health::Health,
+    health,
     metrics::Metrics,
     scope::Scope,
 };
@@ -63,16 +63,15 @@ pub async fn run(
         None => Scope::Everything,
     });
     let (is_ready, readiness) = watch::channel(false);
-    tasks.spawn(Health::bind(&options).await?.serve(readiness, provider.registry.into()));
+    tasks.spawn(health::listen(&options, readiness, provider.registry.into()).await?);
 
     let lease = options.lease(name);
-    let (election, leadership) =
-        Election::new(client.clone(), &lease.namespace, &lease.name, metes_client::process_identity());
-    let mut election = election.with_timing(timing);
+    let (mut election, leadership) =
+        Election::new(client.clone(), &lease.namespace, &lease.name, metes_client::process_identity(), timing);
     let leadership = options.leader_elect.then_some(leadership);
     let cloud = Cloud { timeout: options.cloud_timeout, metrics: metrics.clone(), leadership: leadership.clone() };
     let runtime = Arc::new(Runtime {
-        api: Api::new(cluster.clone(), scope.clone(), &cloud, options.pace()),
+        api: Api::new(cluster.clone(), scope.clone(), cloud.clone(), options.pace()),
         cloud,
         events: Events::new(Recorder::start(client, COMPONENT)),
         cluster,

@@ -48,16 +48,11 @@ impl<T> Deref for Seen<T> {
 
 type Listener<T> = Box<dyn Fn(&Key, Option<&T>, Option<&T>) + Send + Sync>;
 
+#[derive(Default)]
 pub(crate) struct Store<T> {
     objects: RwLock<HashMap<Key, Seen<T>>>,
     listeners: RwLock<Vec<Listener<T>>>,
     is_listed: watch::Sender<bool>,
-}
-
-impl<T> Default for Store<T> {
-    fn default() -> Self {
-        Self { objects: RwLock::default(), listeners: RwLock::default(), is_listed: watch::Sender::new(false) }
-    }
 }
 
 impl<T: Cached> Store<T> {

@@ -32,7 +32,7 @@ pub use api::{
     cache::Cache,
     credentials::{NoCredentials, credentials},
     events::{Recorder, Subject},
-    request::{PAGE_SIZE, causes, code, describe, list_pages, timed, whoami},
+    request::{PAGE_SIZE, causes, code, describe, found, list_pages, merge_patch, timed, whoami},
     slim::{Bare, Facts, Namespace, Slim},
     watch::watch,
     wire,
@@ -43,7 +43,7 @@ pub use class::{
 };
 pub use process::{
     admin,
-    election::{Election, Leadership, Timing, is_held, process_identity},
+    election::{DEFAULT_TIMING, Election, Leadership, Timing, is_held, process_identity},
     log,
     queue::{Priority, Timers, WorkQueue},
     time::{backoff, backoff_up_to, duration, jitter},

@@ -15,7 +15,7 @@ use std::{sync::Arc, time::Duration};
 pub use guard::{Policy, is_in_force as is_guard_in_force, protect, remove_managed};
 use kube::Client;
 use metes_api::keys;
-use metes_client::{Election, Recorder};
+use metes_client::{DEFAULT_TIMING, Election, Recorder};
 use tokio::{net::TcpListener, sync::watch};
 
 /// The Lease, in [`keys::NAMESPACE`], that the leading controller holds.
@@ -41,7 +41,8 @@ pub struct Options {
 
 /// Runs the controller until `shutdown` completes.
 pub async fn run(client: Client, options: Options, shutdown: impl Future<Output = ()>) {
-    let (mut election, leadership) = Election::new(client.clone(), keys::NAMESPACE, LEASE, options.identity);
+    let (mut election, leadership) =
+        Election::new(client.clone(), keys::NAMESPACE, LEASE, options.identity, DEFAULT_TIMING);
     let (ready, is_ready) = watch::channel(false);
     let (wanted, is_wanted) = watch::channel(None::<Arc<[guard::Guarded]>>);
     let (report, reported) = watch::channel(None);

@@ -4,13 +4,9 @@ use std::convert::Infallible;
 
 use futures::StreamExt;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::{
-    Api, Client,
-    api::{Patch, PatchParams},
-    runtime::watcher::Config,
-};
+use kube::{Api, Client, runtime::watcher::Config};
 use metes_api::keys;
-use metes_client::{Cache, Leadership, backoff, describe, stamp_key, timed};
+use metes_client::{Cache, Leadership, backoff, describe, merge_patch, stamp_key, timed};
 use metes_policy::StampKey;
 use serde_json::json;
 use tokio::sync::watch;
@@ -27,7 +23,7 @@ async fn store(leases: &Api<Lease>, key: &StampKey, version: Option<&str>) -> ku
     let lease =
         json!({"metadata": {"name": keys::STAMP_KEY_LEASE, "resourceVersion": version, "annotations": annotations}});
     match version {
-        Some(_) => timed(leases.patch(keys::STAMP_KEY_LEASE, &PatchParams::default(), &Patch::Merge(lease))).await,
+        Some(_) => timed(merge_patch(leases, keys::STAMP_KEY_LEASE, lease)).await,
         None => {
             let lease = serde_json::from_value(lease).map_err(kube::Error::SerdeError)?;
             timed(leases.create(&Default::default(), &lease)).await

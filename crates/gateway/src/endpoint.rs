@@ -16,11 +16,14 @@ use serde_json::json;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
-use crate::start_error::StartError;
-
 /// How long a restarted gateway waits for its port to become free, and how often it retries.
 const PORT_TIMEOUT: Duration = Duration::from_secs(15);
 const PORT_RETRY: Duration = Duration::from_millis(100);
+
+/// Why a gateway does not start.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StartError(pub(crate) String);
 
 /// Stored beside the kubeconfig. A CCM reads that only once, so a restarted gateway must reuse these values.
 #[derive(Serialize, Deserialize)]
@@ -127,14 +130,26 @@ async fn listen_again(port: u16) -> io::Result<TcpListener> {
 
 /// Listens on loopback, and writes a `kubeconfig` that points the CCM to that port.
 pub(crate) async fn open(kubeconfig: &Path, class: &ClassName) -> Result<Endpoint, StartError> {
-    let unwritable = |cause| StartError::Kubeconfig { path: kubeconfig.into(), cause };
+    let unwritable = |cause: io::Error| {
+        let path = kubeconfig.display();
+        StartError(format!(
+            "cannot write the CCM's kubeconfig to {path}: {cause}; use a new file in a writable directory"
+        ))
+    };
     check_replaceable(kubeconfig).map_err(unwritable)?;
     let [state, memory_file] = ["state", "owned"].map(|extension| kubeconfig.with_added_extension(extension));
     let (secrets, listener) = match stored(&state, class) {
-        Some(secrets) => match listen_again(secrets.port).await {
-            Ok(listener) => (secrets, listener),
-            Err(cause) => return Err(StartError::Port { port: secrets.port, state, cause }),
-        },
+        Some(secrets) => {
+            let listener = listen_again(secrets.port).await.map_err(|cause| {
+                let (port, state) = (secrets.port, state.display());
+                StartError(format!(
+                    "cannot listen on 127.0.0.1:{port}, the port in the running CCM's kubeconfig: {cause}. Stop the \
+                     process that uses that port. Otherwise delete {state} and restart both the gateway and the CCM; \
+                     in a pod, delete the pod"
+                ))
+            })?;
+            (secrets, listener)
+        }
         None => {
             // The memory file may be left from a gateway of another class, so it is emptied.
             write_private(&memory_file, []).map_err(unwritable)?;

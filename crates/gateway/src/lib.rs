@@ -14,7 +14,6 @@ mod release;
 mod response;
 mod route;
 mod server;
-mod start_error;
 mod token;
 mod upstream;
 mod wire;
@@ -36,8 +35,8 @@ use tokio::{
 
 use crate::{call::Shared, fence::Fence, mask::Memory};
 
+pub use endpoint::StartError;
 pub use metes_client::serving::Serving;
-pub use start_error::StartError;
 
 /// The source of a gateway's Events.
 pub const COMPONENT: &str = "metes-gateway";
@@ -69,8 +68,9 @@ impl Gateway {
         class: &CloudClass,
         kubeconfig: &Path,
     ) -> Result<Self, StartError> {
-        serving::check_identity(&name, class, &user)?;
-        let client = connect::client(config).map_err(|error| StartError::Client(Box::new(error)))?;
+        serving::check_identity(&name, class, &user).map_err(|error| StartError(error.to_string()))?;
+        let unusable = |error| StartError(format!("cannot use the credentials: {}", metes_client::describe(&error)));
+        let client = connect::client(config).map_err(unusable)?;
         let endpoint = endpoint::open(kubeconfig, &name).await?;
 
         let (sender, state) = watch::channel(Err("the gateway is starting".into()));

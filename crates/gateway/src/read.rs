@@ -84,19 +84,20 @@ impl Call<'_> {
         let (head, body) = response.into_parts();
         let body = match (format_of(&head.headers)?, self.query.flag("watch")) {
             (Format::Json, false) => boxed(Pieces::new(body, JsonStream::new(self.view(), false)).stream()),
-            (Format::Json, true) => self.watch(Pieces::new(body, JsonStream::new(self.view(), true))),
-            (Format::Protobuf, true) => self.watch(Pieces::new(body, ProtoWatch::new(self.view()))),
+            (Format::Json, true) => self.watch(body, JsonStream::new(self.view(), true)),
+            (Format::Protobuf, true) => self.watch(body, ProtoWatch::new(self.view())),
             (Format::Protobuf, false) => self.spool(body).await.map_err(Rejection::bad_upstream)?,
         };
         Ok(Response::from_parts(head, body))
     }
 
     /// Streams a watch. It ends cleanly, between two events, when the gateway stops serving.
-    fn watch(&self, events: Pieces<impl Transcoder>) -> Body {
+    fn watch(&self, body: Body, transcoder: impl Transcoder) -> Body {
         if self.target.kind == Kind::Service {
             self.shared.watching.send_replace(true);
         }
         let (mut state, fence) = (self.shared.state.clone(), self.shared.fence.clone());
+        let events = Pieces { is_watch: true, ..Pieces::new(body, transcoder) };
         let events = events.stream().take_while(move |_| std::future::ready(fence.is_open()));
         boxed(events.take_until(async move { _ = state.wait_for(|state| state.is_err()).await }))
     }
@@ -130,18 +131,20 @@ fn boxed(chunks: impl Stream<Item = Chunk> + Send + 'static) -> Body {
 struct Pieces<T> {
     frames: Fuse<BodyDataStream<Body>>,
     transcoder: T,
+    /// Whether the client waits for each object, and not for the end of the body.
+    is_watch: bool,
 }
 
 impl<T: Transcoder> Pieces<T> {
     fn new(body: Body, transcoder: T) -> Self {
-        Self { frames: body.into_data_stream().fuse(), transcoder }
+        Self { frames: body.into_data_stream().fuse(), transcoder, is_watch: false }
     }
 
     /// Returns everything that has arrived so far, because one write per object would cost more than the masking.
     async fn next(&mut self) -> std::result::Result<Option<Vec<u8>>, BoxError> {
         let mut piece = Vec::new();
         while piece.len() < PIECE {
-            let frame = if piece.is_empty() || !self.transcoder.is_watch() {
+            let frame = if piece.is_empty() || !self.is_watch {
                 self.frames.next().await
             } else {
                 // The connection's task hands over one frame at a time.

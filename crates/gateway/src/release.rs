@@ -26,7 +26,7 @@ pub(crate) async fn run(client: Client, mut withdrawn: mpsc::Receiver<Withdrawn>
         match timed(services.patch_status(&service.name, &params, &Patch::Strategic(patch))).await {
             Err(error) if !matches!(code(&error), Some(404 | 409)) => {
                 let class = service.stamp.as_ref().map(|stamp| stamp.owner.as_str());
-                let (service, error) = (format!("{}/{}", service.namespace, service.name), describe(&error));
+                let (service, error) = (service.key(), describe(&error));
                 tracing::warn!(class, service, error, "cannot release the Service to its next owner, and will retry");
             }
             _ => released.notify_waiters(),

@@ -11,12 +11,12 @@ use crate::{
 
 pub(super) async fn run(runtime: Arc<Runtime>, name: &'static str, controller: Arc<dyn NodeController>) {
     runtime.nodes().listed().await;
-    let queue = Queue::new();
+    let queue = Arc::<Queue>::default();
     let changes = queue.clone();
     runtime.nodes().listen(move |key, _, _| changes.add(key, true));
     let step = |key| reconcile(&runtime, name, &*controller, key);
     tokio::join!(
-        queue.work(runtime.options.concurrent_node_syncs.get(), runtime.metrics.of(name), step),
+        queue.work(runtime.options.concurrent_node_syncs.get(), &runtime.metrics, name, step),
         runtime.on_resync(|| runtime.nodes().visit(|key, _| queue.add(key, false))),
     );
 }

@@ -23,7 +23,7 @@ struct Controller {
 
 pub(super) async fn run(runtime: Arc<Runtime>, machines: Arc<Machines>) {
     runtime.nodes().listed().await;
-    let (queue, period) = (Queue::new(), runtime.options.node_monitor_period);
+    let (queue, period) = (Arc::<Queue>::default(), runtime.options.node_monitor_period);
     let changes = queue.clone();
     runtime.nodes().listen(move |key, _, new| match new {
         // Wait one period: most joining Nodes become Ready soon, and a cloud may not list a new machine at once.
@@ -43,7 +43,7 @@ pub(super) async fn run(runtime: Arc<Runtime>, machines: Arc<Machines>) {
     let lock = |class| DeleteLock::new(runtime.cluster.client(), class, runtime.events.recorder.clone());
     let controller = Controller { runtime: runtime.clone(), machines, lock: runtime.options.class.clone().map(lock) };
     tokio::join!(
-        queue.work(limit, runtime.metrics.of(LIFECYCLE[0]), |key| controller.reconcile(key)),
+        queue.work(limit, &runtime.metrics, LIFECYCLE[0], |key| controller.reconcile(key)),
         runtime.on_resync(sweep),
     );
 }

@@ -40,13 +40,13 @@ struct Controller {
 
 pub(super) async fn run(runtime: Arc<Runtime>, machines: Arc<Machines>) {
     runtime.nodes().listed().await;
-    let queue = Queue::new();
+    let queue = Arc::<Queue>::default();
     let changes = queue.clone();
     runtime.nodes().listen(move |key, _, new| changes.add(key, new.is_some_and(|node| !node.is_initialized())));
     let limit = machines.nodes_for(runtime.options.concurrent_node_syncs.get());
     let controller = Controller { runtime: runtime.clone(), machines, lookups: Mutex::default() };
     tokio::join!(
-        queue.work(limit, runtime.metrics.of(NODE[0]), |key| controller.reconcile(key)),
+        queue.work(limit, &runtime.metrics, NODE[0], |key| controller.reconcile(key)),
         runtime.on_resync(|| runtime.nodes().visit(|key, node| queue.add(key, !node.is_initialized()))),
     );
 }

@@ -24,7 +24,7 @@ struct Controller {
 pub(super) async fn run(runtime: Arc<Runtime>, routes: Arc<dyn Routes>) {
     // Wait for the full list. With a partial one, the routes of the missing Nodes would be deleted.
     runtime.nodes().listed().await;
-    let (options, metrics) = (&runtime.options, runtime.metrics.of(ROUTE[0]));
+    let Runtime { options, metrics, .. } = &*runtime;
     let turns = Semaphore::new(options.concurrent_route_syncs.get().min(Semaphore::MAX_PERMITS));
     let controller = Controller { runtime: runtime.clone(), routes, busy: Mutex::default(), turns };
     let (planned, mut jobs) = mpsc::unbounded_channel();
@@ -39,7 +39,7 @@ pub(super) async fn run(runtime: Arc<Runtime>, routes: Arc<dyn Routes>) {
                 Some(_) => {}
                 None => match controller.round().await {
                     Ok(jobs) => jobs.into_iter().for_each(|job| drop(planned.send(job))),
-                    Err(error) => metrics.finished(None, Some(&error), true),
+                    Err(error) => metrics.finished(ROUTE[0], None, Some(&error), true),
                 },
             }
             refusal = now;
@@ -49,11 +49,11 @@ pub(super) async fn run(runtime: Arc<Runtime>, routes: Arc<dyn Routes>) {
     let work = async {
         let mut running = FuturesUnordered::new();
         loop {
-            metrics.waiting(running.len());
+            metrics.waiting(ROUTE[0], running.len());
             tokio::select! {
                 Some(job) = jobs.recv() => running.push(controller.finish(job)),
                 Some((ranges, outcome)) = running.next() => {
-                    metrics.finished(None, outcome.map_err(|error| error.context(ranges)).as_ref().err(), true);
+                    metrics.finished(ROUTE[0], None, outcome.map_err(|error| error.context(ranges)).as_ref().err(), true);
                 }
             }
         }

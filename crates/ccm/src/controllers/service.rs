@@ -54,7 +54,7 @@ struct Controller {
 pub(super) async fn run(runtime: Arc<Runtime>, balancers: Arc<dyn LoadBalancers>) {
     // Wait for the full lists. With a partial list of Nodes, load balancers would lose backends.
     tokio::join!(runtime.nodes().listed(), runtime.services().listed());
-    let (queue, backends_changed) = (Queue::new(), Arc::new(Notify::new()));
+    let (queue, backends_changed) = (Arc::<Queue>::default(), Arc::new(Notify::new()));
     let changes = queue.clone();
     runtime.services().listen(move |key, old, new| {
         if old.into_iter().chain(new).any(|entry| entry.own.is_some()) {
@@ -85,7 +85,7 @@ pub(super) async fn run(runtime: Arc<Runtime>, balancers: Arc<dyn LoadBalancers>
     };
     let limit = runtime.options.concurrent_service_syncs.get();
     tokio::join!(
-        queue.work(limit, runtime.metrics.of(SERVICE[0]), |key| controller.reconcile(key)),
+        queue.work(limit, &runtime.metrics, SERVICE[0], |key| controller.reconcile(key)),
         runtime.on_resync(sweep),
         follow_backends,
     );

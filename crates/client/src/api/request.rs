@@ -3,7 +3,10 @@
 use std::{error::Error, time::Duration};
 
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
-use kube::{Api, Client, api::ListParams};
+use kube::{
+    Api, Client,
+    api::{ListParams, Patch},
+};
 use serde::de::DeserializeOwned;
 
 /// The timeout of each request that metes makes for itself.
@@ -27,6 +30,22 @@ pub fn code(error: &kube::Error) -> Option<u16> {
         kube::Error::Api(status) => Some(status.code),
         _ => None,
     }
+}
+
+/// Turns a 404 into `None`, for an object that may not exist.
+pub fn found<T>(outcome: kube::Result<T>) -> kube::Result<Option<T>> {
+    match outcome {
+        Err(error) if code(&error) == Some(404) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+/// A JSON merge patch request. It has no timeout of its own.
+pub async fn merge_patch<K>(api: &Api<K>, name: &str, patch: serde_json::Value) -> kube::Result<K>
+where
+    K: Clone + DeserializeOwned + std::fmt::Debug,
+{
+    api.patch(name, &Default::default(), &Patch::Merge(patch)).await
 }
 
 /// Formats an error and its causes as one line. Skips a cause that the previous error already quotes.

@@ -5,16 +5,13 @@ use std::{convert::Infallible, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
-use kube::{
-    Api, Client, ResourceExt,
-    api::{Patch, PatchParams},
-};
+use kube::{Api, Client, ResourceExt};
 use metes_api::{ClassName, keys};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::serving::ServingState;
-use crate::{describe, timed};
+use crate::{describe, merge_patch, timed};
 
 /// How often the Lease is renewed.
 pub const PERIOD: Duration = Duration::from_secs(10);
@@ -120,7 +117,7 @@ impl Renewer {
 
     async fn write(&self, patch: Value) -> Option<Lease> {
         let name = keys::heartbeat_lease(&self.class);
-        let written = timed(self.leases.patch(&name, &PatchParams::default(), &Patch::Merge(patch))).await;
+        let written = timed(merge_patch(&self.leases, &name, patch)).await;
         let class = self.class.as_str();
         let warn = |error: &_| tracing::warn!(class, error = describe(error), "cannot update the heartbeat Lease");
         written.inspect_err(warn).ok()

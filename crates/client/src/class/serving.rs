@@ -4,7 +4,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use kube::{Api, Client, runtime::watcher::Config};
-use metes_api::{ClassName, CloudClass, ConditionType, ControllerType, keys};
+use metes_api::{ClassName, CloudClass, ConditionType, Controller, ControllerType, keys};
 use metes_policy::{Class, Classes, StampKey};
 use tokio::sync::watch;
 
@@ -27,46 +27,27 @@ pub struct Serving {
 
 /// Why these credentials cannot serve a class.
 #[derive(Debug, thiserror::Error)]
-pub enum IdentityError {
-    /// The class is not `Scoped`.
-    #[error(
-        "class {class} has controller.type {kind:?}, but a gateway or a native CCM can only serve a Scoped \
-         class; set controller.type to Scoped"
-    )]
-    NotScoped {
-        /// The class.
-        class: ClassName,
-        /// The class's `controller.type`.
-        kind: ControllerType,
-    },
-    /// The credentials are not an identity of the class, so the guard would not restrict them to its rights.
-    #[error(
-        "these credentials authenticate as {user:?}, but the identities of class {class} are \
-         {identities:?}; use that CCM's credentials (--kubeconfig), or add the user to \
-         spec.controller.identities"
-    )]
-    WrongIdentity {
-        /// The class.
-        class: ClassName,
-        /// The user that the credentials authenticate as.
-        user: String,
-        /// The class's identities.
-        identities: Vec<String>,
-    },
-}
+#[error("{0}")]
+pub struct IdentityError(String);
 
 /// The classes while the process may serve. Otherwise, the reason why it may not.
 pub type ServingState = Result<Arc<Serving>, String>;
 
 /// Checks that `class` is `Scoped` and that `user` is one of its identities.
 pub fn check_identity(name: &ClassName, class: &CloudClass, user: &str) -> Result<(), IdentityError> {
-    let controller = &class.spec.controller;
-    if controller.kind != ControllerType::Scoped {
-        return Err(IdentityError::NotScoped { class: name.clone(), kind: controller.kind });
+    let Controller { kind, identities, .. } = &class.spec.controller;
+    if *kind != ControllerType::Scoped {
+        return Err(IdentityError(format!(
+            "class {name} has controller.type {kind:?}, but a gateway or a native CCM can only serve a Scoped class; \
+             set controller.type to Scoped"
+        )));
     }
-    if !controller.identities.iter().any(|identity| identity == user) {
-        let identities = controller.identities.clone();
-        return Err(IdentityError::WrongIdentity { class: name.clone(), user: user.into(), identities });
+    // The guard would not restrict any other user to the class's rights.
+    if !identities.iter().any(|identity| identity == user) {
+        return Err(IdentityError(format!(
+            "these credentials authenticate as {user:?}, but the identities of class {name} are {identities:?}; use \
+             that CCM's credentials (--kubeconfig), or add the user to spec.controller.identities"
+        )));
     }
     Ok(())
 }

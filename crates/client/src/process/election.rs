@@ -23,7 +23,8 @@ pub struct Timing {
     pub period: Duration,
 }
 
-const DEFAULT_TIMING: Timing =
+/// The durations that client-go uses.
+pub const DEFAULT_TIMING: Timing =
     Timing { duration: Duration::from_secs(15), validity: Duration::from_secs(10), period: Duration::from_secs(2) };
 
 /// A unique identity for this process in an election.
@@ -119,19 +120,10 @@ pub struct Election {
 
 impl Election {
     /// Prepares to compete for the Lease `namespace/name` as `identity`, which no other process may share.
-    pub fn new(client: Client, namespace: &str, name: &str, identity: String) -> (Self, Leadership) {
+    pub fn new(client: Client, namespace: &str, name: &str, identity: String, timing: Timing) -> (Self, Leadership) {
         let (until, leadership) = watch::channel(None);
-        let candidate = Candidate { identity, timing: DEFAULT_TIMING, observed: None };
-        (
-            Self { leases: Api::namespaced(client, namespace), name: name.into(), candidate, until },
-            Leadership(leadership),
-        )
-    }
-
-    /// Replaces the default times of 15, 10 and 2 s.
-    pub fn with_timing(mut self, timing: Timing) -> Self {
-        self.candidate.timing = timing;
-        self
+        let (leases, candidate) = (Api::namespaced(client, namespace), Candidate { identity, timing, observed: None });
+        (Self { leases, name: name.into(), candidate, until }, Leadership(leadership))
     }
 
     /// Acquires and renews the Lease for as long as it is polled.

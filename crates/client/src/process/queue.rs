@@ -17,16 +17,11 @@ pub enum Priority {
 }
 
 /// A deduplicating queue of keys, ordered by priority and then by arrival.
+#[derive(Default)]
 pub struct WorkQueue<K> {
     /// One FIFO for each priority. It can hold stale items, for keys that have since been removed or promoted.
     lines: [VecDeque<K>; 2],
     waiting: BTreeMap<K, Priority>,
-}
-
-impl<K> Default for WorkQueue<K> {
-    fn default() -> Self {
-        Self { lines: Default::default(), waiting: BTreeMap::new() }
-    }
 }
 
 impl<K: Ord + Clone> WorkQueue<K> {
@@ -68,15 +63,10 @@ impl<K: Ord + Clone> WorkQueue<K> {
 }
 
 /// Requeue timers. Each key has at most one, or every event would start another chain of retries.
+#[derive(Default)]
 pub struct Timers<K> {
     by_time: BTreeSet<(Instant, K)>,
     by_key: BTreeMap<K, Instant>,
-}
-
-impl<K> Default for Timers<K> {
-    fn default() -> Self {
-        Self { by_time: BTreeSet::new(), by_key: BTreeMap::new() }
-    }
 }
 
 impl<K: Ord + Clone> Timers<K> {

@@ -2,13 +2,10 @@
 
 use std::sync::Arc;
 
-use kube::{
-    Api, Client,
-    api::{Patch, PatchParams},
-};
+use kube::{Api, Client};
 use metes_api::keys;
 use metes_attest::{Request, Verdict, Verifier};
-use metes_client::{Slim, describe, timed};
+use metes_client::{Slim, describe, merge_patch, timed};
 use metes_policy::node::Node;
 use serde_json::json;
 
@@ -42,7 +39,7 @@ impl Job {
         for request in spends.filter(|request| request.spent_on.is_none()) {
             let mark = json!({"resourceVersion": request.version, "annotations": {keys::ATTESTED_NODE: uid}});
             let (api, name) = (Api::<SigningRequest>::all(client.clone()), &request.name);
-            timed(api.patch(name, &PatchParams::default(), &Patch::Merge(json!({"metadata": mark}))))
+            timed(merge_patch(&api, name, json!({"metadata": mark})))
                 .await
                 .map_err(|error| format!("cannot mark the CertificateSigningRequest as used: {}", describe(&error)))?;
         }

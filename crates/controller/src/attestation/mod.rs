@@ -76,7 +76,6 @@ struct Finished {
 pub(crate) struct Update(Result<Finished, Change>);
 
 pub(crate) struct Attestations {
-    client: Client,
     sources: Sources,
     cases: BTreeMap<Key, Case>,
     /// When each case is next verified.
@@ -94,8 +93,7 @@ pub(crate) struct Attestations {
 impl Attestations {
     pub(crate) fn new(client: Client) -> Self {
         Self {
-            sources: Sources::new(client.clone()),
-            client,
+            sources: Sources::new(client),
             cases: BTreeMap::new(),
             due: Timers::default(),
             jobs: JoinSet::new(),
@@ -220,8 +218,8 @@ impl Attestations {
             self.serial += 1;
             (case.uid, case.job, case.inputs_changed) = (node.uid.clone(), Some(self.serial), false);
             let job = Job {
-                client: self.client.clone(),
-                verifier: self.sources.verifier(),
+                client: self.sources.client.clone(),
+                verifier: self.sources.verifier.clone(),
                 node: node.clone(),
                 has_evidence: case.has_evidence,
                 evidence: case.evidence.take(),

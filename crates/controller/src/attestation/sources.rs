@@ -33,7 +33,7 @@ pub(super) enum Change {
 type Followed<K, V> = Option<(BoxStream<'static, Event<K>>, V)>;
 
 pub(super) struct Sources {
-    client: Client,
+    pub(super) client: Client,
     classes: Classes,
     config_maps: Followed<ConfigMap, Cache<BTreeMap<String, String>>>,
     requests: Followed<SigningRequest, Requests>,
@@ -42,7 +42,7 @@ pub(super) struct Sources {
     answers: (mpsc::Sender<Answer>, mpsc::Receiver<Answer>),
     keys_wanted: watch::Sender<()>,
     trust: Trust,
-    verifier: Arc<Verifier>,
+    pub(super) verifier: Arc<Verifier>,
 }
 
 fn attestors(classes: &Classes) -> impl Iterator<Item = &Attestor> {
@@ -164,10 +164,6 @@ impl Sources {
     /// Fetches the keys again soon, because an issuer may have rotated them.
     pub(super) fn refresh_keys(&self) {
         self.keys_wanted.send_replace(());
-    }
-
-    pub(super) fn verifier(&self) -> Arc<Verifier> {
-        self.verifier.clone()
     }
 
     /// The CSRs for this Node name.

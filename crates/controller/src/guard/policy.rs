@@ -39,8 +39,8 @@ pub(super) struct Rules {
 pub struct Policy {
     /// The policy, then the binding.
     pub objects: [Value; 2],
-    probe: Probe,
-    probe_name: String,
+    pub(super) probe: Probe,
+    pub(super) probe_name: String,
 }
 
 impl Policy {
@@ -99,11 +99,6 @@ impl Policy {
         let binding = json!({"policyName": name, "validationActions": actions});
         let objects = [object("ValidatingAdmissionPolicy", spec), object("ValidatingAdmissionPolicyBinding", binding)];
         Self { objects, probe, probe_name }
-    }
-
-    /// Another revision of this policy.
-    pub(super) fn with_objects(&self, objects: [Value; 2]) -> Self {
-        Self { objects, probe: self.probe, probe_name: self.probe_name.clone() }
     }
 
     pub(crate) fn name(&self) -> &str {

@@ -35,7 +35,8 @@ impl Policy {
         let (policy, binding) = (policies.iter().find(is_named)?, bindings.iter().find(is_named)?);
         let is_intact = policy["metadata"]["annotations"][keys::SPEC_DIGEST] == spec_digest(policy)
             && binding["spec"] == self.objects[1]["spec"];
-        is_intact.then(|| self.with_objects([policy.clone(), binding.clone()]))
+        let objects = [policy.clone(), binding.clone()];
+        is_intact.then(|| Self { objects, probe: self.probe, probe_name: self.probe_name.clone() })
     }
 
     fn covers(&self, class_digest: &str) -> bool {

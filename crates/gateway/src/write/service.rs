@@ -46,12 +46,8 @@ impl ServiceWrite<'_> {
         self.facts.role(&self.class.name)
     }
 
-    fn name(&self) -> String {
-        format!("{}/{}", self.facts.namespace, self.facts.name)
-    }
-
     fn refuse(&self, cause: Cause) -> Rejection {
-        refuse(&self.class.name, "edit", &self.name(), &self.facts, cause)
+        refuse(&self.class.name, "edit", &self.facts.key(), &self.facts, cause)
     }
 
     /// Unmasks and checks `wanted`, a whole Service. If its finalizers change, returns the goal of the second write.
@@ -72,7 +68,7 @@ impl ServiceWrite<'_> {
                     StatusCode::CONFLICT,
                     format!(
                         "Service {} still needs its load balancer, so its cleanup finalizer cannot be removed",
-                        self.name()
+                        self.facts.key()
                     ),
                 )),
             },

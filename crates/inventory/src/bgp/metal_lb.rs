@@ -6,7 +6,7 @@ use kube::{
 };
 use metes_api::keys;
 use metes_ccm::{Error, Node, Result};
-use metes_client::{code, timed};
+use metes_client::{found, timed};
 use metes_policy::stable_hash;
 use serde_json::{Value, json};
 
@@ -66,10 +66,10 @@ pub(super) async fn keep(client: &Client, speaker: &Speaker, peers: &[Peer], nod
     let failed =
         |error| Error::from(error).context(format!("cannot update the Node's BGPPeers in {}", speaker.namespace));
     let of_node = ListParams::default().labels(&keys::selector((keys::PEER_OF, &hash(&node.name))));
-    let mut stored = match timed(api.list(&of_node)).await {
-        Err(error) if code(&error) == Some(404) && peers.is_empty() => return Ok(()),
-        Err(error) if code(&error) == Some(404) => return Err(Error::new("there is no BGPPeer CRD; install MetalLB")),
-        listed => listed.map_err(failed)?.items,
+    let mut stored = match found(timed(api.list(&of_node)).await).map_err(failed)? {
+        None if peers.is_empty() => return Ok(()),
+        None => return Err(Error::new("there is no BGPPeer CRD; install MetalLB")),
+        Some(list) => list.items,
     };
     for wanted in peers.iter().map(|peer| object(speaker, peer, node)) {
         let name = wanted["metadata"]["name"].as_str().unwrap_or_default();
@@ -80,10 +80,7 @@ pub(super) async fn keep(client: &Client, speaker: &Speaker, peers: &[Peer], nod
         }
     }
     for stale in stored {
-        match timed(api.delete(&stale.name_any(), &Default::default())).await {
-            Err(error) if code(&error) != Some(404) => return Err(failed(error)),
-            _ => {}
-        }
+        found(timed(api.delete(&stale.name_any(), &Default::default())).await).map_err(failed)?;
     }
     Ok(())
 }

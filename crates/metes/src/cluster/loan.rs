@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result};
 use metes_api::{ClassName, keys};
-use metes_client::Slim;
+use metes_client::{Slim, merge_patch};
 use metes_policy::node::{Node, moves};
 use serde_json::json;
 
-use super::{Cluster, ignore_not_found, list, merge_patch};
+use super::{Cluster, ignore_not_found, list};
 
 /// Restores each lent Node's former owner, and returns the number of Nodes.
 ///

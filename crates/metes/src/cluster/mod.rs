@@ -14,5 +14,5 @@ pub(crate) mod writers;
 
 pub(crate) use connect::{Cluster, Connection, find_class};
 pub(crate) use diagnostics::Diagnostics;
-pub(crate) use request::{api_error, ignore_not_found, merge_patch, send};
-pub(crate) use snapshot::{Namespaces, Snapshot, list};
+pub(crate) use request::{api_error, ignore_not_found, send};
+pub(crate) use snapshot::{Snapshot, list};

@@ -34,6 +34,11 @@ impl Cluster {
         list(self.all(), selector).await
     }
 
+    /// Each namespace's labels.
+    pub(crate) async fn namespaces(&self) -> Result<BTreeMap<String, Labels>> {
+        Ok(self.list::<Namespace>(None).await?.into_iter().map(|it| (it.name_any(), it.facts.labels)).collect())
+    }
+
     /// Every object of one kind, without its metadata.
     pub(crate) async fn facts<F: Facts>(&self) -> Result<Vec<F>> {
         Ok(self.list(None).await?.into_iter().map(|object| object.facts).collect())
@@ -53,7 +58,7 @@ pub(crate) struct Snapshot {
     pub(crate) services: Vec<Service>,
     /// The creation time of each Service that is waiting for an address, by `Service::reference`.
     pub(crate) awaiting_address: BTreeMap<String, Timestamp>,
-    pub(crate) namespaces: Namespaces,
+    pub(crate) namespaces: BTreeMap<String, Labels>,
 }
 
 impl Snapshot {
@@ -62,7 +67,7 @@ impl Snapshot {
         classes: Classes,
         nodes: Vec<Node>,
         services: Vec<Slim<Service>>,
-        namespaces: Namespaces,
+        namespaces: BTreeMap<String, Labels>,
     ) -> Self {
         let waiting = services.iter().filter(|it| it.facts.wants_load_balancer() && !it.facts.has_address);
         let created = waiting.filter_map(|it| Some((it.facts.reference(), it.creation_timestamp()?.0))).collect();
@@ -72,7 +77,7 @@ impl Snapshot {
 
     pub(crate) async fn read(cluster: &Cluster, class_objects: Vec<CloudClass>) -> Result<Self> {
         let (nodes, services, namespaces) =
-            tokio::try_join!(cluster.facts(), cluster.list(None), Namespaces::read(cluster))?;
+            tokio::try_join!(cluster.facts(), cluster.list(None), cluster.namespaces())?;
         let classes = cluster.resolve_classes(&class_objects).await;
         Ok(Self::new(class_objects, classes, nodes, services, namespaces))
     }
@@ -82,7 +87,7 @@ impl Snapshot {
         match Self::read(cluster, class_objects.clone()).await {
             Err(error) if error.is::<Forbidden>() => {
                 let (classes, namespaces) =
-                    (cluster.resolve_classes(&class_objects).await, Namespaces::read(cluster).await?);
+                    (cluster.resolve_classes(&class_objects).await, cluster.namespaces().await?);
                 Ok((Self::new(class_objects, classes, Vec::new(), Vec::new(), namespaces), false))
             }
             read => Ok((read?, true)),
@@ -91,26 +96,7 @@ impl Snapshot {
 
     /// What the controller would decide about `service` if these were the classes.
     pub(crate) fn decide(&self, service: &Service, classes: &Classes) -> service::Decision {
-        let decision = service::decide(service, self.namespaces.labels(&service.namespace), classes);
-        decision.unless_copy(service, classes, self.services.iter())
-    }
-}
-
-/// Each namespace's labels.
-#[derive(Default)]
-pub(crate) struct Namespaces {
-    labels: BTreeMap<String, Labels>,
-    none: Labels,
-}
-
-impl Namespaces {
-    pub(crate) async fn read(cluster: &Cluster) -> Result<Self> {
-        let namespaces = cluster.list::<Namespace>(None).await?;
-        let labels = namespaces.into_iter().map(|it| (it.name_any(), it.facts.labels)).collect();
-        Ok(Self { labels, none: Labels::default() })
-    }
-
-    pub(crate) fn labels(&self, namespace: &str) -> &Labels {
-        self.labels.get(namespace).unwrap_or(&self.none)
+        let namespace = self.namespaces.get(&*service.namespace).cloned().unwrap_or_default();
+        service::decide(service, &namespace, classes).unless_copy(service, classes, self.services.iter())
     }
 }

@@ -13,13 +13,13 @@ use jiff::Timestamp;
 use kube::Api;
 use metes_api::keys;
 use metes_attest::{Evidence, Reason, Report, digest, workload_api};
-use metes_client::Slim;
+use metes_client::{Slim, merge_patch};
 use metes_policy::node::Node;
 use serde_json::json;
 use tokio::io::AsyncReadExt;
 
 use crate::{
-    cluster::{Connection, merge_patch, send, wait},
+    cluster::{Connection, send, wait},
     supervise::Signals,
 };
 

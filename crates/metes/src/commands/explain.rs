@@ -18,7 +18,7 @@ use metes_policy::{
 use serde::Serialize;
 
 use crate::{
-    cluster::{Cluster, Connection, Namespaces, send, target::Target},
+    cluster::{Cluster, Connection, send, target::Target},
     report::{Format, Tone, print},
 };
 
@@ -203,8 +203,8 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
                 true => cluster.list(None).await?,
                 false => Vec::new(),
             };
-            let explanation =
-                for_service(&facts, Namespaces::read(&cluster).await?.labels(namespace), &classes, &others);
+            let labels = cluster.namespaces().await?.remove(namespace).unwrap_or_default();
+            let explanation = for_service(&facts, &labels, &classes, &others);
             (explanation, (facts.wants_load_balancer() && !facts.has_address).then_some(metadata))
         }
         Target::Nodes | Target::Services => bail!("name one object: node/NAME or service/NAMESPACE/NAME"),

@@ -154,10 +154,11 @@ impl Proposal {
             wanted.entry(class).or_default().push(format!("node/{}", node.name));
         }
         for service in &snapshot.services {
-            let decision = service::decide(service, snapshot.namespaces.labels(&service.namespace), &classes);
+            let namespace = snapshot.namespaces.get(&*service.namespace).cloned().unwrap_or_default();
+            let decision = service::decide(service, &namespace, &classes);
             // An address without a cleanup finalizer was not written by a CCM.
             if matches!(decision.why, service::Why::Preexisting(_)) && service.has_cleanup() {
-                let key = format!("{}/{}", service.namespace, service.name);
+                let key = service.key();
                 let wrote = |hint: &String| writers.get(&key).is_some_and(|manager| manager.contains(hint));
                 let served: Vec<_> =
                     proposal.manager_hints.iter().filter(|(_, hints)| hints.iter().any(wrote)).collect();

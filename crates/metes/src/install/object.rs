@@ -5,7 +5,7 @@ use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
 };
-use metes_client::{code, timed};
+use metes_client::{found, timed};
 use serde_json::Value;
 
 use crate::cluster::{api_error, send};
@@ -49,11 +49,7 @@ impl Object {
 
     /// Returns whether the object existed.
     pub(crate) async fn delete(&self) -> Result<bool> {
-        match timed(self.api.delete(&self.wanted.name_any(), &Default::default())).await {
-            Err(error) if code(&error) == Some(404) => Ok(false),
-            deleted => {
-                deleted.map(|_| true).map_err(api_error).with_context(|| format!("cannot delete {}", self.label()))
-            }
-        }
+        let deleted = found(timed(self.api.delete(&self.wanted.name_any(), &Default::default())).await);
+        Ok(deleted.map_err(api_error).with_context(|| format!("cannot delete {}", self.label()))?.is_some())
     }
 }

@@ -8,14 +8,14 @@ use kube::{
     api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams},
 };
 use metes_api::keys;
-use metes_client::Slim;
+use metes_client::{Slim, found, merge_patch};
 use metes_policy::{
     node::{ATTESTATION_LABELS, Node, Stamp},
     service::Service,
 };
 use serde_json::json;
 
-use crate::cluster::{Cluster, api_error, assign::MANAGER, ignore_not_found, list, merge_patch, send};
+use crate::cluster::{Cluster, api_error, assign::MANAGER, ignore_not_found, list, send};
 
 const CONCURRENT_WRITES: usize = 16;
 
@@ -90,12 +90,8 @@ pub(super) async fn events(cluster: &Cluster) -> Result<()> {
         for namespace in all.iter().filter_map(ResourceExt::namespace).collect::<std::collections::BTreeSet<_>>() {
             let events = cluster.namespaced::<Event>(&namespace);
             // This has no timeout, because deleting many Events is slow.
-            match events.delete_collection(&Default::default(), &own).await {
-                Err(error) if metes_client::code(&error) != Some(404) => {
-                    return Err(api_error(error).context("cannot delete the Events of metes"));
-                }
-                _ => {}
-            }
+            let deleted = events.delete_collection(&Default::default(), &own).await;
+            found(deleted).map_err(api_error).context("cannot delete the Events of metes")?;
         }
     }
     Ok(())

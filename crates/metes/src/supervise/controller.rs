@@ -87,7 +87,7 @@ impl Embedded {
                     () = until_allowed(&client, &mut takeover) => {}
                     _ = &mut stopped => return,
                 }
-                let identity = takeover.identity().into();
+                let identity = takeover.identity.clone();
                 let options = Options { user: user.clone(), identity, health: None, pending_warning: PENDING_WARNING };
                 let shutdown = async {
                     tokio::select! {

@@ -39,7 +39,8 @@ pub(crate) struct Observation {
 
 /// What one embedded controller remembers of the election.
 pub(crate) struct Takeover {
-    identity: String,
+    /// The controller's identity in leader election.
+    pub(crate) identity: String,
     standalone: Option<String>,
     /// Who held the Lease when it was last read.
     holder: Option<String>,
@@ -49,11 +50,6 @@ pub(crate) struct Takeover {
 impl Takeover {
     pub(crate) fn new(process_identity: &str) -> Self {
         Self { identity: format!("{process_identity}{EMBEDDED}"), standalone: None, holder: None, is_running: false }
-    }
-
-    /// The controller's identity in leader election.
-    pub(crate) fn identity(&self) -> &str {
-        &self.identity
     }
 
     /// Whether the controller may run until the next poll.

@@ -174,6 +174,11 @@ impl Service {
         self.has_address || self.has_cleanup()
     }
 
+    /// `NAMESPACE/NAME`.
+    pub fn key(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
     /// The Service's name in commands: `service/NAMESPACE/NAME`.
     pub fn reference(&self) -> String {
         format!("service/{}/{}", self.namespace, self.name)

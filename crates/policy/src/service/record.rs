@@ -23,7 +23,7 @@ impl Service {
     /// The prefix of this Service's owner label value. It depends on the name, which a restore keeps and a copy
     /// changes.
     fn digest(&self) -> String {
-        format!("{:016x}-", stable_hash(&format!("{}/{}", self.namespace, self.name)))
+        format!("{:016x}-", stable_hash(&self.key()))
     }
 
     /// Whether the Service has an owner label, its own or a copied one.

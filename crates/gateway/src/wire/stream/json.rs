@@ -106,8 +106,4 @@ impl<K: Mask> Transcoder for JsonStream<K> {
     fn is_complete(&self) -> bool {
         self.depth == 0 && (self.began || self.is_watch)
     }
-
-    fn is_watch(&self) -> bool {
-        self.is_watch
-    }
 }

@@ -53,9 +53,6 @@ pub(crate) trait Transcoder: Send + 'static {
 
     /// Whether the body would be complete if it ended now.
     fn is_complete(&self) -> bool;
-
-    /// Whether the client waits for each object, and not for the end of the body.
-    fn is_watch(&self) -> bool;
 }
 
 fn check_size(size: usize) -> Result<()> {

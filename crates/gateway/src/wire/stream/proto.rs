@@ -41,10 +41,6 @@ impl<K: Mask> Transcoder for ProtoWatch<K> {
     fn is_complete(&self) -> bool {
         self.buffer.is_empty()
     }
-
-    fn is_watch(&self) -> bool {
-        true
-    }
 }
 
 /// A protobuf list. The envelope begins with the list's length, which masking changes. So [`Transcoder::push`] yields
@@ -122,9 +118,5 @@ impl<K: Mask> Transcoder for ProtoList<K> {
 
     fn is_complete(&self) -> bool {
         self.remaining == Some(0) && self.buffer.is_empty()
-    }
-
-    fn is_watch(&self) -> bool {
-        false
     }
 }

@@ -139,7 +139,7 @@ fn second_writers(workloads: &[Value], snapshot: &Snapshot, writers: &Writers) -
         for service in snapshot.services.iter().filter(|service| service.class.is_none()) {
             let owner = service.stamp.as_ref().and_then(|stamp| snapshot.classes.get(stamp.owner.as_str()));
             let Some(Class { name: owner, .. }) = owner.filter(|class| class.has_ccm()) else { continue };
-            let key = format!("{}/{}", service.namespace, service.name);
+            let key = service.key();
             if is_deployed || writers.get(&key).is_some_and(|writer| *writer == other.manager) {
                 let (product, remedy) = (&other.name, &other.remedy);
                 let message = format!(

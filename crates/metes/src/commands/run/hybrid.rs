@@ -3,12 +3,12 @@
 use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
 use metes_api::{ClassName, CloudClass, keys};
-use metes_client::Slim;
+use metes_client::{Slim, merge_patch};
 use metes_policy::service::Service;
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{Cluster, find_class, heartbeat, merge_patch, send},
+    cluster::{Cluster, find_class, heartbeat, send},
     install::{self, Mode, preflight, service_account},
     launch::{CommandLine, presets},
     supervise::Embedded,
@@ -127,7 +127,7 @@ async fn keep_one_default(cluster: &Cluster, class: &CloudClass, classes: &[Clou
 
 async fn edit(cluster: &Cluster, class: &CloudClass, spec: Value) -> Result<()> {
     let edited = send(merge_patch(&cluster.all::<CloudClass>(), &class.name_any(), json!({"spec": spec}))).await;
-    edited.with_context(|| format!("cannot edit class {}", class.name_any()))
+    edited.map(drop).with_context(|| format!("cannot edit class {}", class.name_any()))
 }
 
 async fn adopt(cluster: &Cluster, Slim { facts: service, metadata }: &Slim<Service>, class: &ClassName) -> Result<()> {
@@ -136,7 +136,7 @@ async fn adopt(cluster: &Cluster, Slim { facts: service, metadata }: &Slim<Servi
         let api = cluster.namespaced::<Slim<Service>>(&service.namespace);
         let labeled = crate::cluster::assign::request(&api, metadata, keys::CLASS, class).await;
         labeled.with_context(|| format!("cannot label {}", service.reference()))?;
-        tracing::info!(%class, service = format!("{}/{}", service.namespace, service.name), "assigned the Service to the class");
+        tracing::info!(%class, service = service.key(), "assigned the Service to the class");
     }
     Ok(())
 }

@@ -4,10 +4,10 @@ use std::convert::Infallible;
 
 use kube::ResourceExt;
 use metes_api::{CloudClass, keys};
-use metes_client::{heartbeat, timed};
+use metes_client::{heartbeat, merge_patch, timed};
 use serde_json::json;
 
-use crate::cluster::{Cluster, merge_patch, send};
+use crate::cluster::{Cluster, send};
 
 pub(super) fn is_abandoned(class: &CloudClass) -> bool {
     class.labels().get(keys::TRIAL).is_some_and(|state| state == keys::ABANDONED)

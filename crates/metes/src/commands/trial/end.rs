@@ -17,7 +17,7 @@ use crate::{
 pub(super) async fn load_balancers(cluster: &Cluster, name: &ClassName) -> Result<Vec<String>> {
     let is_own = |it: &Service| it.stamp.as_ref().is_some_and(|stamp| stamp.owner == *name) && it.has_load_balancer();
     let own = cluster.facts().await?.into_iter().filter(is_own);
-    Ok(own.map(|service| format!("{}/{}", service.namespace, service.name)).collect())
+    Ok(own.map(|service| service.key()).collect())
 }
 
 /// Returns once the class is gone and no Node's stamp mentions it. A controller must be running.

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use metes_api::{ClassName, Enforcement, keys};
-use metes_client::Slim;
+use metes_client::{Slim, merge_patch};
 use metes_policy::{
     Classes,
     node::{Node, Stamp, State},
 };
 use serde_json::json;
 
-use crate::cluster::{Cluster, merge_patch, send, wait};
+use crate::cluster::{Cluster, send, wait};
 
 /// The Nodes that `selector` matches, if all of them can be lent.
 pub(super) async fn choose(cluster: &Cluster, selector: &str, classes: &Classes) -> Result<Vec<Slim<Node>>> {
@@ -54,7 +54,7 @@ pub(super) async fn record(cluster: &Cluster, node: &Slim<Node>, trial: &ClassNa
     let labels = json!({keys::REQUESTED_CLASS: trial, keys::LENT_BY: lender, keys::LENT_REQUEST: labels.get(keys::REQUESTED_CLASS)});
     let patch = json!({"metadata": {"uid": metadata.uid, "labels": labels}});
     let recorded = send(merge_patch(&cluster.all::<Slim<Node>>(), name, patch)).await;
-    recorded.with_context(|| format!("cannot record the loan of Node {name}"))
+    recorded.map(drop).with_context(|| format!("cannot record the loan of Node {name}"))
 }
 
 pub(super) async fn lend(cluster: &Cluster, nodes: &[Slim<Node>], trial: &ClassName, limit: Duration) -> Result<()> {

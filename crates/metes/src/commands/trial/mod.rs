@@ -87,7 +87,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<ExitC
     let plan = if args.cleanup { None } else { Some(plan(&args, &cluster, &classes).await?) };
     let mut signals = Signals::catch(&[Signal::INT, Signal::TERM, Signal::HUP])?;
     let (class, to_lend) = match plan {
-        Some(Plan { class, to_lend }) => {
+        Some((class, to_lend)) => {
             install::install(&cluster, Mode::Trial).await?;
             let created = service_account::create_class(&cluster, &args.name, class).await?;
             (created.ok_or_else(|| name_taken(&args.name))?, to_lend)
@@ -122,18 +122,12 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<ExitC
     outcome
 }
 
-/// What a new trial will create and borrow.
-struct Plan {
-    class: Value,
-    to_lend: Vec<Slim<Node>>,
-}
-
 fn name_taken(name: &ClassName) -> anyhow::Error {
     anyhow!("trial {name} exists; choose another name, or if it was killed, run: metes try --name {name} --cleanup")
 }
 
-/// Runs every check that needs no change to the cluster.
-async fn plan(args: &Args, cluster: &Cluster, classes: &[CloudClass]) -> Result<Plan> {
+/// Runs every check that needs no change to the cluster. Returns the class to create and the Nodes to borrow.
+async fn plan(args: &Args, cluster: &Cluster, classes: &[CloudClass]) -> Result<(Value, Vec<Slim<Node>>)> {
     let name = &args.name;
     if let Ok(class) = find_class(classes, name) {
         ensure!(
@@ -153,13 +147,13 @@ async fn plan(args: &Args, cluster: &Cluster, classes: &[CloudClass]) -> Result<
             "nodes": {"discovery": "Disabled", "observe": {"classes": [observed]}},
         },
     });
-    let Some(text) = &args.nodes else { return Ok(Plan { class, to_lend: Vec::new() }) };
+    let Some(text) = &args.nodes else { return Ok((class, Vec::new())) };
     class["spec"]["nodes"]["match"] = json!([{"labelSelector": selector::parse(text).context("--nodes")?}]);
     class["spec"]["priority"] = PRIORITY.into();
     let to_lend = loan::choose(cluster, text, &Classes::new(classes, None)).await?;
     let trial: CloudClass = serde_json::from_value(class.clone())?;
     forecast::approve(args, cluster, &Classes::new(classes.iter().chain([&trial]), None), &to_lend).await?;
-    Ok(Plan { class, to_lend })
+    Ok((class, to_lend))
 }
 
 /// Takes over the class of a trial that was killed.

@@ -7,10 +7,11 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding};
 use kube::{ResourceExt, api::ListParams};
 use metes_api::{CloudClass, keys};
+use metes_client::merge_patch;
 use serde_json::json;
 
 use crate::{
-    cluster::{Cluster, Connection, Snapshot, ignore_not_found, merge_patch, send},
+    cluster::{Cluster, Connection, Snapshot, ignore_not_found, send},
     install::{self, Object, deployment, manifest, preflight, service_account},
     report::{Format, print},
 };

@@ -35,7 +35,7 @@ pub(super) fn risks(snapshot: &Snapshot, protections: &[String], legacy: &[Strin
         service.finalizers.iter().any(|name| name == keys::CLEANUP_FINALIZER)
             || service.stamp.as_ref().is_some_and(|stamp| stamp.is_releasing() || !is_kept(&stamp.owner))
     });
-    let leaks: Vec<_> = leaks.map(|service| format!("{}/{}", service.namespace, service.name)).collect();
+    let leaks: Vec<_> = leaks.map(|service| service.key()).collect();
     let exposed = snapshot.nodes.iter().filter(|node| !Stamp::read(node.labels.iter()).owner.iter().any(is_kept));
     let exposed: Vec<_> = exposed.map(|node| &node.name).collect();
 
