@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, sync::Arc};
 use http::header::ACCEPT;
 use jiff::Timestamp;
 use kube::{
-    api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
+    api::{DeleteParams, ListParams, Patch, Preconditions},
     core::Request,
     runtime::watcher::Event,
 };
-use metes_client::{code, timed, wire};
+use metes_client::{as_manager, code, timed, wire};
 use metes_policy::Sight;
 use serde_json::{Map, Value, json};
 use tokio::{sync::Semaphore, time::Instant};
@@ -24,6 +24,7 @@ use crate::{
     store::Seen,
 };
 
+const MANAGER: &str = "metes-ccm";
 /// The limit on concurrent requests. Each needs its own connection.
 const IN_FLIGHT: usize = 16;
 /// How many times a conflicting write is retried at once, before it is requeued like any other failure.
@@ -74,10 +75,6 @@ fn node_patch(old: &Node, new: &Node, version: &str) -> (bool, Patch<Value>) {
         patch["spec"]["taints"] = json!(new.taints);
     }
     (false, Patch::Merge(patch))
-}
-
-fn patch_params() -> PatchParams {
-    PatchParams { field_manager: Some("metes-ccm".into()), ..PatchParams::default() }
 }
 
 impl Api {
@@ -140,7 +137,7 @@ impl Api {
             }
             self.scope.admit(&old, &mut new)?;
             let (is_status, patch) = node_patch(&old, &new, &old.version);
-            let (all, params) = (Request::new(nodes.resource_url()), patch_params());
+            let (all, params) = (Request::new(nodes.resource_url()), as_manager(MANAGER));
             let mut request = match is_status {
                 true => all.patch_subresource("status", &old.name, &params, &patch)?,
                 false => all.patch(&old.name, &params, &patch)?,
@@ -197,7 +194,7 @@ impl Api {
         self.scope.serving()?;
         patch["metadata"]["resourceVersion"] = old.version().into();
         let services = kube::Api::<StoredService>::namespaced(self.cluster.client(), &old.facts.namespace);
-        let (params, patch) = (patch_params(), Patch::Strategic(patch));
+        let (params, patch) = (as_manager(MANAGER), Patch::Strategic(patch));
         let new = self.send("patch", services.patch_status(&old.facts.name, &params, &patch)).await?;
         Ok(new.map(|new| self.cache_service(new)))
     }

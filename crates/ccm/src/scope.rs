@@ -8,7 +8,6 @@ use metes_policy::{
     Classes, Sight,
     node::{self, alias_key},
     rights::{self, Rights, Write},
-    routes,
     service::{Finalizers, Role, Service},
 };
 use tokio::sync::watch;
@@ -166,12 +165,6 @@ impl Scope {
         let Self::Class(name, _) = self else { return true };
         node.label(keys::OWNER).is_none_or(|owner| owner == name.as_str())
             || node.label(keys::ROUTE_KEPT_BY) == Some(name.as_str())
-    }
-
-    /// Whether the route controller may run now. `ranges` is the value of `--cluster-cidr`.
-    pub(crate) fn check_routes(&self, ranges: &str) -> Result<()> {
-        let Some(serving) = self.serving()? else { return Ok(()) };
-        Ok(routes::check(&serving.class, Some(ranges))?)
     }
 
     /// Whether this CCM is responsible for `service`. This depends only on the Service, so it can be cached with it.

@@ -39,7 +39,7 @@ impl TryFrom<Value> for StoredService {
 }
 
 /// A cached Service. For one that this CCM does not own, only the addresses are kept.
-#[derive(Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Entry {
     key: Key,
     pub(crate) uid: Arc<str>,

@@ -10,12 +10,13 @@ use tokio::sync::watch;
 /// A Node's name, or a Service's `namespace/name`.
 pub(crate) type Key = Arc<str>;
 
-pub(crate) trait Cached: PartialEq {
+pub(crate) trait Cached: Clone + PartialEq {
     fn key(&self) -> Key;
     fn uid(&self) -> &str;
 }
 
 /// An object with its resourceVersion, on which any write based on this copy is conditional.
+#[derive(Clone)]
 pub(crate) struct Seen<T> {
     pub(crate) object: Arc<T>,
     pub(crate) version: Arc<str>,
@@ -29,12 +30,6 @@ impl<T> Seen<T> {
     /// resourceVersions of one resource are increasing numbers. If they do not parse, the later arrival wins.
     fn is_older_than(&self, other: &Self) -> bool {
         matches!((self.version.parse::<u128>(), other.version.parse::<u128>()), (Ok(own), Ok(other)) if own < other)
-    }
-}
-
-impl<T> Clone for Seen<T> {
-    fn clone(&self) -> Self {
-        Self { object: self.object.clone(), version: self.version.clone() }
     }
 }
 

@@ -32,7 +32,7 @@ pub use api::{
     cache::Cache,
     credentials::{NoCredentials, credentials},
     events::{Recorder, Subject},
-    request::{PAGE_SIZE, causes, code, describe, found, list_pages, merge_patch, timed, whoami},
+    request::{PAGE_SIZE, as_manager, causes, code, describe, found, list_pages, merge_patch, timed, whoami},
     slim::{Bare, Facts, Namespace, Slim},
     watch::watch,
     wire,

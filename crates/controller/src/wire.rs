@@ -1,53 +1,29 @@
 //! Reduced forms of the other objects and fields that the controller reads.
 
-use std::collections::BTreeMap;
+use std::{fmt::Debug, marker::PhantomData};
 
 use k8s_openapi::{
     api::{certificates::v1 as certificates, core::v1 as core},
     apimachinery::pkg::apis::meta::v1::Time,
 };
-use kube::api::ObjectMeta;
+use kube::{Resource, api::ObjectMeta};
 use metes_attest::Request;
 use metes_client::{
     Facts, Slim,
-    wire::{Object, Taint},
+    wire::Object,
 };
 
-pub(crate) type ConfigMap = Slim<Data>;
+pub(crate) type ConfigMap = Slim<Decoded<core::ConfigMap>>;
 pub(crate) type SigningRequest = Slim<KubeletRequest>;
 
+/// Every field that metes decodes of an object of kind `K`, for a reader that does not keep the object.
 #[derive(Clone, Debug)]
-pub(crate) struct Data(pub(crate) BTreeMap<String, String>);
+pub(crate) struct Decoded<K>(pub(crate) Object, PhantomData<K>);
 
-impl Facts for Data {
-    type Full = core::ConfigMap;
+impl<K: Resource<DynamicType = ()> + Clone + Debug + Send + 'static> Facts for Decoded<K> {
+type Full = K;
 
-    fn read(object: Object) -> Self {
-        Self(object.data)
-    }
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Taints(pub(crate) Vec<Taint>);
-
-impl Facts for Taints {
-    type Full = core::Node;
-
-    fn read(object: Object) -> Self {
-        Self(object.spec.taints)
-    }
-}
-
-/// The addresses of a Service's load balancer.
-#[derive(Clone, Debug)]
-pub(crate) struct Addresses(pub(crate) Vec<String>);
-
-impl Facts for Addresses {
-    type Full = core::Service;
-
-    fn read(object: Object) -> Self {
-        Self(object.status.load_balancer.ingress.into_iter().filter_map(|it| it.ip.or(it.hostname)).collect())
-    }
+fn read(object: Object) -> Self { Self(object, PhantomData) }
 }
 
 /// `None` for a CertificateSigningRequest that says nothing about how a kubelet joined.

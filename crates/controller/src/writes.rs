@@ -1,15 +1,13 @@
 //! The controller's writes. Each is conditional on the resourceVersion that it was planned from.
 
-use kube::{
-    Api, Client, ResourceExt,
-    api::{Patch, PatchParams},
-};
+use k8s_openapi::api::core::v1 as core;
+use kube::{Api, Client, ResourceExt, api::Patch};
 use metes_api::{CloudClass, keys};
-use metes_client::{Slim, code, describe, timed};
+use metes_client::{Slim, as_manager, code, describe, timed};
 use metes_policy::node::Node;
 use serde_json::{Value, json};
 
-use crate::wire::{Addresses, Taints};
+use crate::wire::Decoded;
 
 /// The error for a write that the API server accepted, but that had no lasting effect.
 pub(crate) const UNDONE: &str =
@@ -77,7 +75,7 @@ impl Write {
 
     /// Returns the new resourceVersion, or `None` if the write may remove the last finalizer and so has none.
     async fn patch(self, client: Client, version: &str, addresses: &mut Vec<String>) -> kube::Result<Option<String>> {
-        let params = PatchParams { field_manager: Some("metes".into()), ..PatchParams::default() };
+        let params = as_manager("metes");
         let conditional = |mut patch: Value| {
             patch["metadata"]["resourceVersion"] = version.into();
             patch
@@ -89,19 +87,20 @@ impl Write {
             }
             Self::NodeTaints { name, lifted } => {
                 // The cache holds no taints. If these are newer than the decision, the patch conflicts.
-                let nodes = Api::<Slim<Taints>>::all(client);
-                let mut taints = nodes.get(&name).await?.facts.0;
+                let nodes = Api::<Slim<Decoded<core::Node>>>::all(client);
+                let mut taints = nodes.get(&name).await?.facts.0.spec.taints;
                 taints.retain(|taint| !lifted.contains(&taint.key.as_str()));
                 let patch = Patch::Merge(conditional(json!({"spec": {"taints": taints}})));
                 nodes.patch(&name, &params, &patch).await?.resource_version()
             }
             Self::Service { namespace, name, patch, abandons } => {
-                let services = Api::<Slim<Addresses>>::namespaced(client, &namespace);
+                let services = Api::<Slim<Decoded<core::Service>>>::namespaced(client, &namespace);
                 let stored = services.patch_status(&name, &params, &Patch::Strategic(conditional(patch))).await?;
                 if !abandons {
                     return Ok(stored.resource_version());
                 }
-                *addresses = stored.facts.0;
+                let ingress = stored.facts.0.status.load_balancer.ingress;
+addresses.extend(ingress.into_iter().filter_map(|it| it.ip.or(it.hostname)));
                 None
             }
             Self::ClassFinalizers { name, finalizers } => {

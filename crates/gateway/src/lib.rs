@@ -52,7 +52,8 @@ pub fn node_shape(node: &serde_json::Value) -> Option<metes_policy::rights::Shap
 pub struct Gateway {
     state: watch::Receiver<ServingState>,
     is_watching: watch::Receiver<bool>,
-    registry: Arc<Registry>,
+    /// The gateway's metrics.
+pub metrics: Arc<Registry>,
     heartbeat: heartbeat::Renewer,
     tasks: JoinSet<Infallible>,
 }
@@ -103,7 +104,7 @@ impl Gateway {
         tasks.spawn(async move { memory.keep_saved().await });
         tasks.spawn(release::run(client, to_release, shared.released.clone()));
         tasks.spawn(server::serve(endpoint, Arc::new(shared)));
-        Ok(Self { state, is_watching, registry: registry.into(), heartbeat, tasks })
+        Ok(Self { state, is_watching, metrics: registry.into(), heartbeat, tasks })
     }
 
     /// Returns once the gateway is serving and `holds` is true for the current classes.
@@ -122,11 +123,6 @@ impl Gateway {
     pub fn until_watched(&self) -> impl Future<Output = ()> + use<> {
         let mut is_watching = self.is_watching.clone();
         async move { _ = is_watching.wait_for(|watching| *watching).await }
-    }
-
-    /// The gateway's metrics.
-    pub fn metrics(&self) -> Arc<Registry> {
-        self.registry.clone()
     }
 
     /// Stops, and withdraws the heartbeat. Call this only after the CCM has exited, because moves stop waiting for it.

@@ -42,11 +42,6 @@ impl Rejection {
         Self::new(StatusCode::CONFLICT, format!("{name} has been modified; apply your changes to the latest version"))
     }
 
-    pub(crate) fn unreachable(error: &kube::Error) -> Self {
-        let message = format!("the request to the API server failed: {}", metes_client::describe(error));
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
-    }
-
     pub(crate) fn bad_upstream(error: impl std::fmt::Display) -> Self {
         Self::new(StatusCode::BAD_GATEWAY, format!("the gateway cannot process the API server's response: {error}"))
     }

@@ -2,11 +2,8 @@
 
 use std::{convert::Infallible, sync::Arc};
 
-use kube::{
-    Api, Client,
-    api::{Patch, PatchParams},
-};
-use metes_client::{Slim, code, describe, timed};
+use kube::{Api, Client, api::Patch};
+use metes_client::{Slim, as_manager, code, describe, timed};
 use metes_policy::service::Service;
 use tokio::sync::{Notify, mpsc};
 
@@ -22,7 +19,7 @@ pub(crate) async fn run(client: Client, mut withdrawn: mpsc::Receiver<Withdrawn>
         let mut patch = service.patch_to(&Service { stamp: None, ..service.clone() }, jiff::Timestamp::now());
         patch["metadata"]["resourceVersion"] = version.into();
         let services = Api::<Slim<Service>>::namespaced(client.clone(), &service.namespace);
-        let params = PatchParams { field_manager: Some("metes:gateway".into()), ..PatchParams::default() };
+        let params = as_manager("metes:gateway");
         match timed(services.patch_status(&service.name, &params, &Patch::Strategic(patch))).await {
             Err(error) if !matches!(code(&error), Some(404 | 409)) => {
                 let class = service.stamp.as_ref().map(|stamp| stamp.owner.as_str());

@@ -87,7 +87,11 @@ impl<'a> Upstream<'a> {
         *request.headers_mut() = headers;
         let sent = tokio::time::timeout(REQUEST_LIMIT, self.client.send(request)).await;
         let sent = sent.unwrap_or_else(|elapsed| Err(kube::Error::Service(elapsed.into())));
-        let mut response = sent.map_err(|error| Rejection::unreachable(&error))?.map(|body| with_deadline(body, limit));
+        let failed = |error| {
+let message = format!("the request to the API server failed: {}", metes_client::describe(&error));
+Rejection::new(StatusCode::SERVICE_UNAVAILABLE, message)
+};
+let mut response = sent.map_err(failed)?.map(|body| with_deadline(body, limit));
         for hop_by_hop in ["connection", "keep-alive", "transfer-encoding"] {
             response.headers_mut().remove(hop_by_hop);
         }

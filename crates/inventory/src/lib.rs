@@ -20,7 +20,7 @@ pub const NAME: &str = "inventory";
 /// The provider for the inventory that `source` has read. It follows the file from now on.
 pub fn provider(source: Source, cluster: Cluster, options: &Options) -> Provider {
     // Without metes, this CCM's Services cannot be told from the other CCM's, which use the same finalizer.
-    let leaves_services = options.is_hybrid_cloud() && source.inventory().pools.is_empty();
+    let leaves_services = options.is_hybrid_cloud() && source.inventory.pools.is_empty();
     let mut provider = Provider::new();
     let current = source.follow(cluster.clone(), provider.metrics());
     if !leaves_services {

@@ -37,18 +37,14 @@ fn read(path: &Path) -> Result<Inventory> {
 pub struct Source {
     path: PathBuf,
     fingerprint: Fingerprint,
-    inventory: Inventory,
+    /// The inventory that was read.
+pub inventory: Inventory,
 }
 
 impl Source {
     /// Reads and checks the file. An error names the line.
     pub fn open(path: &Path) -> Result<Self> {
         Ok(Self { path: path.into(), fingerprint: fingerprint(path), inventory: read(path)? })
-    }
-
-    /// The inventory that was read.
-    pub fn inventory(&self) -> &Inventory {
-        &self.inventory
     }
 
     pub(crate) fn follow(self, cluster: Cluster, registry: &mut Registry) -> Current {

@@ -29,7 +29,7 @@ pub struct Class {
     /// The class's identities, without those that belong to another class or to the controller.
     pub identities: Vec<String>,
     /// The classes that had routes first, and whose routes may overlap with this class's.
-    pub route_rivals: Vec<ClassName>,
+    pub(crate) route_rivals: Vec<ClassName>,
     /// Whether the CCM recently watched Services through its gateway, and so may be working on any that it was shown.
     pub watches_services: bool,
     /// Whether the class adopts existing objects now. `adoptExisting` applies until the class first becomes `Ready`.

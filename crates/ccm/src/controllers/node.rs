@@ -17,12 +17,6 @@ use crate::{
 /// The shortest and longest wait before looking up a new Node again that the cloud did not find.
 const LOOKUP_BACKOFF: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(60));
 
-/// When the cloud was last asked about a Node, and with which inputs.
-struct Lookup {
-    at: Instant,
-    inputs: Inputs,
-}
-
 /// The inputs of a lookup. If they change, the result is stale.
 #[derive(PartialEq)]
 struct Inputs {
@@ -34,8 +28,8 @@ struct Inputs {
 struct Controller {
     runtime: Arc<Runtime>,
     machines: Arc<Machines>,
-    /// For an initialized Node, the last lookup. For a new Node, the first lookup that found no machine.
-    lookups: Mutex<HashMap<Key, Lookup>>,
+    /// When the cloud was last asked about an initialized Node, or first found no machine for a new Node.
+    lookups: Mutex<HashMap<Key, (Instant, Inputs)>>,
 }
 
 pub(super) async fn run(runtime: Arc<Runtime>, machines: Arc<Machines>) {
@@ -88,8 +82,8 @@ impl Controller {
             }
             // A cloud may list a new machine only after a delay. Back off, since that gets less likely over time.
             let mut lookups = self.lookups.lock();
-            let first = lookups.remove(&key).filter(|it| it.inputs == inputs).map_or_else(Instant::now, |it| it.at);
-            lookups.insert(key, Lookup { at: first, inputs });
+            let first = lookups.remove(&key).filter(|(_, was)| *was == inputs).map_or_else(Instant::now, |(at, _)| at);
+            lookups.insert(key, (first, inputs));
             return Ok(Some(first.elapsed().clamp(LOOKUP_BACKOFF.0, LOOKUP_BACKOFF.1)));
         };
         self.lookups.lock().remove(&key);
@@ -116,7 +110,7 @@ impl Controller {
         };
         let Some(node) = self.runtime.api.edit_node(node, promote).await? else { return Ok(None) };
         let period = self.runtime.options.node_status_update_frequency;
-        let age = self.lookups.lock().get(&*node.name).filter(|it| it.inputs == inputs).map(|it| it.at.elapsed());
+        let age = self.lookups.lock().get(&*node.name).filter(|(_, was)| *was == inputs).map(|(at, _)| at.elapsed());
         if let Some(rest) = age.and_then(|age| period.checked_sub(age)) {
             return Ok(Some(rest));
         }
@@ -137,7 +131,7 @@ impl Controller {
             };
             self.runtime.api.edit_node(node, plan).await?;
         }
-        self.lookups.lock().insert(key, Lookup { at: Instant::now(), inputs });
+        self.lookups.lock().insert(key, (Instant::now(), inputs));
         Ok(Some(self.runtime.options.node_status_update_frequency))
     }
 }

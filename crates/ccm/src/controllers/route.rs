@@ -62,9 +62,11 @@ pub(super) async fn run(runtime: Arc<Runtime>, routes: Arc<dyn Routes>) {
 }
 
 impl Controller {
-    fn check(&self) -> Result<()> {
+    /// Whether the route controller may run now.
+fn check(&self) -> Result<()> {
+let Some(serving) = self.runtime.scope.serving()? else { return Ok(()) };
         let ranges: Vec<_> = self.runtime.options.cluster_cidr.iter().map(ToString::to_string).collect();
-        self.runtime.scope.check_routes(&ranges.join(","))
+        Ok(metes_policy::routes::check(&serving.class, Some(&ranges.join(",")))?)
     }
 
     async fn round(&self) -> Result<Vec<Job>> {

@@ -5,7 +5,7 @@ use std::{error::Error, time::Duration};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
     Api, Client,
-    api::{ListParams, Patch},
+    api::{ListParams, Patch, PatchParams},
 };
 use serde::de::DeserializeOwned;
 
@@ -39,6 +39,9 @@ pub fn found<T>(outcome: kube::Result<T>) -> kube::Result<Option<T>> {
         outcome => outcome.map(Some),
     }
 }
+
+/// The parameters of a patch by the field manager `name`.
+pub fn as_manager(name: &str) -> PatchParams { PatchParams { field_manager: Some(name.into()), ..PatchParams::default() } }
 
 /// A JSON merge patch request. It has no timeout of its own.
 pub async fn merge_patch<K>(api: &Api<K>, name: &str, patch: serde_json::Value) -> kube::Result<K>

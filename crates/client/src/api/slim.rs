@@ -50,12 +50,9 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + Send + 'static> Facts for B
     }
 }
 
-/// The fields of a Namespace that ownership depends on.
+/// A Namespace's labels, which are all that ownership depends on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Namespace {
-    /// The Namespace's labels.
-    pub labels: Labels,
-}
+pub struct Namespace(pub Labels);
 
 impl Facts for Node {
     type Full = core::Node;
@@ -119,7 +116,7 @@ impl Facts for Namespace {
     type Full = core::Namespace;
 
     fn read(object: Object) -> Self {
-        Self { labels: object.metadata.labels }
+        Self(object.metadata.labels)
     }
 }
 

@@ -11,7 +11,7 @@ use k8s_openapi::ByteString;
 use metes_policy::Labels;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Object {
     pub metadata: Metadata,
@@ -21,7 +21,7 @@ pub struct Object {
     pub data: BTreeMap<String, String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     pub name: String,
@@ -36,7 +36,7 @@ pub struct Metadata {
     managed_fields: Vec<ManagedFields>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ManagedFields {
     manager: Option<String>,
@@ -44,7 +44,7 @@ struct ManagedFields {
 }
 
 /// One level of a set of managed fields. Only the path to a Service's addresses is followed.
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 struct FieldSet {
     #[serde(rename = "f:status")]
     status: Option<Box<Self>>,
@@ -64,7 +64,7 @@ impl Metadata {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     // Of a Node.
@@ -96,7 +96,7 @@ pub struct Taint {
     pub rest: BTreeMap<String, serde_json::Value>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
     pub conditions: Vec<Condition>,
@@ -123,7 +123,7 @@ impl Status {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Condition {
     #[serde(rename = "type")]
@@ -133,7 +133,7 @@ pub struct Condition {
     pub message: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Address {
     #[serde(rename = "type")]
@@ -141,13 +141,13 @@ pub struct Address {
     pub address: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct LoadBalancer {
     pub ingress: Vec<Ingress>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct Ingress {
     pub ip: Option<String>,
     pub hostname: Option<String>,

@@ -130,7 +130,7 @@ impl Sources {
             Some((event, requests)) = next_of(&mut self.requests) => return Change::Requests(requests.apply(event)),
             Some((event, cache)) = next_of(&mut self.config_maps) => {
                 let ends_list = matches!(event, Event::InitDone);
-                cache.apply(event, |map| map.facts.0);
+                cache.apply(event, |map| map.facts.0.data);
                 self.read_config_maps() || ends_list
             }
             Some((server, answer)) = self.answers.1.recv() => {

@@ -140,7 +140,7 @@ impl Engine {
             tokio::select! {
                 Some(event) = classes.next() => self.on_class(event),
                 Some(event) = namespaces.next() => {
-                    for name in self.namespaces.apply(event, |namespace| namespace.facts.labels) {
+                    for name in self.namespaces.apply(event, |namespace| namespace.facts.0) {
                         self.objects.requeue_namespace(&name);
                     }
                 }

@@ -3,20 +3,16 @@
 use anyhow::Result;
 use kube::{
     Api,
-    api::{ObjectMeta, Patch, PatchParams},
+    api::{ObjectMeta, Patch},
 };
 use metes_api::ClassName;
-use metes_client::{Facts, Slim};
+use metes_client::{Facts, Slim, as_manager};
 use serde_json::json;
 
 use super::send;
 
 /// The field manager of these labels. `uninstall` removes only the labels that this manager has set.
 pub(crate) const MANAGER: &str = "metes-assign";
-
-pub(crate) fn as_manager() -> PatchParams {
-    PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() }
-}
 
 /// Sets the label `key` to `class`. The patch has the UID, so it fails on a new object of the same name.
 pub(crate) async fn request<F: Facts>(
@@ -26,5 +22,5 @@ pub(crate) async fn request<F: Facts>(
     class: &ClassName,
 ) -> Result<()> {
     let patch = Patch::Merge(json!({"metadata": {"uid": object.uid, "labels": {key: class}}}));
-    send(api.patch(object.name.as_deref().unwrap_or_default(), &as_manager(), &patch)).await.map(drop)
+    send(api.patch(object.name.as_deref().unwrap_or_default(), &as_manager(MANAGER), &patch)).await.map(drop)
 }

@@ -36,7 +36,7 @@ impl Cluster {
 
     /// Each namespace's labels.
     pub(crate) async fn namespaces(&self) -> Result<BTreeMap<String, Labels>> {
-        Ok(self.list::<Namespace>(None).await?.into_iter().map(|it| (it.name_any(), it.facts.labels)).collect())
+        Ok(self.list::<Namespace>(None).await?.into_iter().map(|it| (it.name_any(), it.facts.0)).collect())
     }
 
     /// Every object of one kind, without its metadata.

@@ -24,7 +24,7 @@ pub(crate) async fn execute(Args { check, options }: Args, connection: &Connecti
     let file = options.cloud_config().context("pass the inventory file with --cloud-config")?;
     let source = Source::open(file).map_err(|error| anyhow!("{error}"))?;
     if check {
-        return print(&format!("{}\n", source.inventory()));
+        return print(&format!("{}\n", source.inventory));
     }
     let build = async |cluster| Ok(metes_inventory::provider(source, cluster, &options));
     let mut signals = Signals::catch_shutdown()?;

@@ -66,7 +66,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     tokio::select! {
         _ = signals.next() => Ok(()),
         () = readiness => Ok(()),
-        never = metes_client::admin::serve(health, is_ready, gateway.metrics()) => match never {},
+        never = metes_client::admin::serve(health, is_ready, gateway.metrics.clone()) => match never {},
         () = gateway.failed() => bail!("the gateway has crashed"),
     }
 }

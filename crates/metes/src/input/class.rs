@@ -8,20 +8,15 @@ use serde_json::{Value, json};
 
 use super::Manifest;
 
-/// An invalid field of a class.
-struct FieldError {
-    path: Vec<String>,
-    problem: String,
-}
-
 fn nearest<'a>(word: &str, names: impl Iterator<Item = &'a str>) -> String {
     let likeness = |name: &&str| strsim::normalized_damerau_levenshtein(&word.to_lowercase(), &name.to_lowercase());
     let nearest = names.max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
     nearest.map(|name| format!("; did you mean {name}?")).unwrap_or_default()
 }
 
-fn check(value: &Value, schema: &Value, path: &mut Vec<String>) -> Result<(), FieldError> {
-    let invalid = |path: &[String], problem| Err(FieldError { path: path.to_vec(), problem });
+/// The error is the path of the first invalid field, and what is wrong with it.
+fn check(value: &Value, schema: &Value, path: &mut Vec<String>) -> Result<(), (Vec<String>, String)> {
+    let invalid = |path: &[String], problem| Err((path.to_vec(), problem));
     let beyond = |bound: &str, size: usize| schema[bound].as_u64().filter(|limit| size as u64 > *limit);
     let is_right_type = match schema["type"].as_str() {
         Some("object") => value.is_object(),
@@ -96,7 +91,7 @@ impl Manifest {
                 bail!("{}: {name} must have apiVersion: metes.dev/v1alpha1 and kind: CloudClass", self.name);
             }
             name.parse::<ClassName>().with_context(|| format!("{}: metadata.name", self.name))?;
-            if let Err(FieldError { path, problem }) = check(object, &schema, &mut Vec::new()) {
+            if let Err((path, problem)) = check(object, &schema, &mut Vec::new()) {
                 let line = self.line_of(name, &path).map(|line| format!(":{line}")).unwrap_or_default();
                 bail!("{}{line}: class {name}: {} {problem}", self.name, path.join("."));
             }

@@ -63,7 +63,7 @@ impl Session {
         let gateway = gateway::start(&cluster, class, &kubeconfig).await?;
         let (ready, is_ready) = watch::channel(false);
         let mut admin = JoinSet::new();
-        admin.spawn(metes_client::admin::serve(health, is_ready, gateway.metrics()));
+        admin.spawn(metes_client::admin::serve(health, is_ready, gateway.metrics.clone()));
         let serving = gateway.until(|_| true).await;
         ready.send_replace(true);
 

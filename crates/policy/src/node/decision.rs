@@ -17,9 +17,9 @@ pub struct Decision {
     /// A problem that the Node has although it has an owner.
     pub doubt: Option<Doubt>,
     /// The owner's `minimumEvidence`, if the Node does not meet it. The owner keeps all its rights.
-    pub short_of: Option<MinimumEvidence>,
+    pub(super) short_of: Option<MinimumEvidence>,
     /// Whether the Node's labels hold an attestation of another Node, or for a class that no longer exists.
-    pub void_attestation: bool,
+    pub(super) void_attestation: bool,
     /// Whether metes itself should remove the uninitialized taint.
     pub lift_taint: bool,
     /// Whether to keep the Node out of a `Direct` CCM's load balancers.

@@ -63,7 +63,7 @@ fn is_damaged(labels: &Labels, recorded: &Labels) -> bool {
 
 impl Node {
     /// The Node's labels as they were before its stamp was damaged, if the controller signed the record.
-    pub fn restored_labels(&self, classes: &Classes) -> Option<Labels> {
+    pub(super) fn restored_labels(&self, classes: &Classes) -> Option<Labels> {
         let (text, signature) = self.record.as_deref()?.rsplit_once(SIGNATURE)?;
         let (recorded, expected_claim) = parse(text);
         // A kubelet can put an older record of its own Node back.

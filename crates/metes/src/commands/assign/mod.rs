@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use kube::api::Patch;
 use metes_api::{ClassName, ConditionType, keys};
-use metes_client::Slim;
+use metes_client::{Slim, as_manager};
 use metes_policy::{
     node::{self, Node},
     service::{Role, Service},
@@ -18,7 +18,7 @@ use serde_json::json;
 use crate::{
     cluster::{
         Cluster, Connection, Snapshot,
-        assign::{as_manager, request},
+        assign::{MANAGER, request},
         find_class, list, send,
         target::{self, Target},
     },
@@ -171,7 +171,7 @@ impl Object {
                 // Always write the approval, because the controller may have removed it since the Service was read.
                 let mut patch = Service { approved: None, ..facts.clone() }.patch_to(&assigned, jiff::Timestamp::now());
                 patch["metadata"]["uid"] = json!(metadata.uid);
-                send(services.patch_status(&facts.name, &as_manager(), &Patch::Strategic(patch))).await.map(drop)
+                send(services.patch_status(&facts.name, &as_manager(MANAGER), &Patch::Strategic(patch))).await.map(drop)
             }
         }
     }
