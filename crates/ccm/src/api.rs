@@ -40,7 +40,6 @@ pub(crate) struct Api {
     pace: Option<Pace>,
 }
 
-/// The merge patch that turns one map into the other.
 fn difference(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -> Map<String, Value> {
     let changed = old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key));
     changed.map(|key| (key.clone(), json!(new.get(key)))).collect()

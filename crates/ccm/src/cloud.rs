@@ -11,7 +11,6 @@ use tokio::{
 
 use crate::{Error, Existence, Instances, Machine, Node, Result, metrics::Metrics};
 
-/// How long a batch waits for more requests.
 const BATCH_DELAY: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]

@@ -27,7 +27,6 @@ impl Events {
         Self { recorder, hasher: RandomState::new(), sent: Mutex::default() }
     }
 
-    /// Records a Normal Event, once for each `occasion`.
     pub(crate) fn normal(&self, subject: Subject, reason: &'static str, message: impl Into<String>, occasion: &str) {
         self.record(subject, Finding { reason, message: message.into(), needs_attention: false }, occasion);
     }

@@ -182,7 +182,6 @@ const IGNORED: [(&str, bool); 19] = [
     ("webhook-secure-port", false),
 ];
 
-/// The ignored flags that were given.
 #[derive(Clone, Debug)]
 pub(crate) struct Ignored(pub(crate) Vec<&'static str>);
 

@@ -24,7 +24,6 @@ struct State {
     failures: HashMap<Key, Failures>,
 }
 
-/// A key's consecutive failures.
 #[derive(Default)]
 struct Failures {
     count: u8,

@@ -33,7 +33,6 @@ pub(crate) enum Work {
     Route,
 }
 
-/// What a Service needs of this CCM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Need {
     LoadBalancer,
@@ -77,7 +76,6 @@ impl Scope {
         sight
     }
 
-    /// Restores a lost owner condition on `service` from its owner label.
     pub(crate) fn restore_service(&self, service: &mut Service) {
         if let Ok(Some(serving)) = self.serving() {
             service.restore_stamp(&serving.classes);

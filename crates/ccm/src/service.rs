@@ -13,7 +13,6 @@ use crate::{
     store::{Cached, Key, Seen},
 };
 
-/// A Service as the API server sends it.
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = Service)]
 #[serde(try_from = "Value")]

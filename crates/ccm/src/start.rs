@@ -22,7 +22,6 @@ use crate::{
     scope::Scope,
 };
 
-/// The source of the runtime's Events.
 const COMPONENT: &str = "metes-ccm";
 
 /// As [`main`](crate::main), for a program that has its own command line, logging and Tokio runtime.

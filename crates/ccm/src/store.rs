@@ -60,7 +60,6 @@ impl<T: Cached> Store<T> {
         self.objects.read().iter().for_each(|(key, seen)| look(key, seen));
     }
 
-    /// The objects that are `wanted`, in no order.
     pub(crate) fn select(&self, wanted: impl Fn(&T) -> bool) -> Vec<Seen<T>> {
         self.objects.read().values().filter(|seen| wanted(seen)).cloned().collect()
     }

@@ -8,10 +8,7 @@ use k8s_openapi::{
 };
 use kube::{Resource, api::ObjectMeta};
 use metes_attest::Request;
-use metes_client::{
-    Facts, Slim,
-    wire::Object,
-};
+use metes_client::{Facts, Slim, wire::Object};
 
 pub(crate) type ConfigMap = Slim<Decoded<core::ConfigMap>>;
 pub(crate) type SigningRequest = Slim<KubeletRequest>;
@@ -21,9 +18,11 @@ pub(crate) type SigningRequest = Slim<KubeletRequest>;
 pub(crate) struct Decoded<K>(pub(crate) Object, PhantomData<K>);
 
 impl<K: Resource<DynamicType = ()> + Clone + Debug + Send + 'static> Facts for Decoded<K> {
-type Full = K;
+    type Full = K;
 
-fn read(object: Object) -> Self { Self(object, PhantomData) }
+    fn read(object: Object) -> Self {
+        Self(object, PhantomData)
+    }
 }
 
 /// `None` for a CertificateSigningRequest that says nothing about how a kubelet joined.

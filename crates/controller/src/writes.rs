@@ -100,7 +100,7 @@ impl Write {
                     return Ok(stored.resource_version());
                 }
                 let ingress = stored.facts.0.status.load_balancer.ingress;
-addresses.extend(ingress.into_iter().filter_map(|it| it.ip.or(it.hostname)));
+                addresses.extend(ingress.into_iter().filter_map(|it| it.ip.or(it.hostname)));
                 None
             }
             Self::ClassFinalizers { name, finalizers } => {

@@ -18,7 +18,6 @@ use crate::{
     wire::Format,
 };
 
-/// The state that all requests share.
 pub(crate) struct Shared {
     pub(crate) client: kube::Client,
     pub(crate) class: ClassName,
@@ -38,7 +37,6 @@ pub(crate) struct Shared {
     pub(crate) scratch: PathBuf,
 }
 
-/// A request about Nodes or Services.
 pub(crate) struct Call<'a> {
     pub(crate) shared: &'a Shared,
     pub(crate) serving: Arc<Serving>,

@@ -83,7 +83,6 @@ impl Secrets {
     }
 }
 
-/// The directory that contains `file`.
 pub(crate) fn folder(file: &Path) -> &Path {
     file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

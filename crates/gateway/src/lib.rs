@@ -53,7 +53,7 @@ pub struct Gateway {
     state: watch::Receiver<ServingState>,
     is_watching: watch::Receiver<bool>,
     /// The gateway's metrics.
-pub metrics: Arc<Registry>,
+    pub metrics: Arc<Registry>,
     heartbeat: heartbeat::Renewer,
     tasks: JoinSet<Infallible>,
 }

@@ -60,7 +60,6 @@ impl Call<'_> {
         self.masked(answer)
     }
 
-    /// Masks a response that contains one object or a `Status`.
     pub(crate) fn masked(&self, answer: Answer) -> Result<Response<Body>> {
         let body = match format_of(&answer.head.headers)? {
             Format::Json => object::<Json>(answer.body, &self.view()),

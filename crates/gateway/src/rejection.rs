@@ -13,7 +13,6 @@ use crate::{
     wire::Malformed,
 };
 
-/// Why a request failed.
 #[derive(Debug)]
 pub(crate) enum Rejection {
     /// The gateway's own error. It never has `Retry-After`, on which client-go would stall a whole controller.

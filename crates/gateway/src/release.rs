@@ -9,7 +9,6 @@ use tokio::sync::{Notify, mpsc};
 
 use crate::mask::Withdrawn;
 
-/// How many Services may wait for their write.
 pub(crate) const QUEUE: usize = 256;
 
 /// Removes the owner condition from each withdrawn Service, and notifies `released`. If the write fails, the

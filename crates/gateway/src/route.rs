@@ -136,7 +136,6 @@ impl Query {
         })
     }
 
-    /// Keeps only these parameters.
     pub(crate) fn only(&self, keys: &[&str]) -> Self {
         Self(self.0.iter().filter(|(name, _)| keys.contains(&name.as_str())).cloned().collect())
     }

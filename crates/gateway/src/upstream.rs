@@ -46,7 +46,6 @@ pub(crate) struct Upstream<'a> {
     headers: HeaderMap,
 }
 
-/// A successful response, with its whole body.
 pub(crate) struct Answer {
     pub(crate) head: http::response::Parts,
     pub(crate) body: Bytes,
@@ -56,13 +55,11 @@ pub(crate) fn content_type(headers: &HeaderMap) -> &str {
     headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
-/// The format of a successful response about Nodes or Services.
 pub(crate) fn format_of(headers: &HeaderMap) -> Result<Format> {
     Format::of(content_type(headers)).ok_or_else(|| Rejection::bad_upstream("the body is neither JSON nor protobuf"))
 }
 
 impl Answer {
-    /// Reads a field of the metadata of the object in the response.
     pub(crate) fn metadata(&self, field: Field) -> Result<String> {
         let body = self.body.clone();
         match format_of(&self.head.headers)? {
@@ -88,10 +85,10 @@ impl<'a> Upstream<'a> {
         let sent = tokio::time::timeout(REQUEST_LIMIT, self.client.send(request)).await;
         let sent = sent.unwrap_or_else(|elapsed| Err(kube::Error::Service(elapsed.into())));
         let failed = |error| {
-let message = format!("the request to the API server failed: {}", metes_client::describe(&error));
-Rejection::new(StatusCode::SERVICE_UNAVAILABLE, message)
-};
-let mut response = sent.map_err(failed)?.map(|body| with_deadline(body, limit));
+            let message = format!("the request to the API server failed: {}", metes_client::describe(&error));
+            Rejection::new(StatusCode::SERVICE_UNAVAILABLE, message)
+        };
+        let mut response = sent.map_err(failed)?.map(|body| with_deadline(body, limit));
         for hop_by_hop in ["connection", "keep-alive", "transfer-encoding"] {
             response.headers_mut().remove(hop_by_hop);
         }
@@ -104,7 +101,6 @@ let mut response = sent.map_err(failed)?.map(|body| with_deadline(body, limit));
         agent.split('/').next().unwrap_or_default()
     }
 
-    /// Forwards a request unchanged.
     pub(crate) async fn pass(&self, method: Method, uri: &str, body: Bytes) -> Result<Response<Body>> {
         self.request(method, uri, self.headers.clone(), body).await
     }
@@ -146,7 +142,6 @@ let mut response = sent.map_err(failed)?.map(|body| with_deadline(body, limit));
         Ok(Answer { head, body: body.collect().await.map_err(Rejection::bad_upstream)?.to_bytes() })
     }
 
-    /// The object as it is stored now.
     pub(crate) async fn stored(&self, target: &Target) -> Result<Json> {
         let answer = self.call(Method::GET, &target.with_status(false), &Query::default(), Format::Json, None).await?;
         Json::parse(answer.body).map_err(Rejection::bad_upstream)

@@ -16,7 +16,6 @@ impl Family {
     }
 }
 
-/// What a Service asks for.
 #[derive(Debug, Default)]
 pub(crate) struct Request {
     /// The first family is required.

@@ -12,7 +12,6 @@ use parking_lot::RwLock;
 
 use crate::pool::Pool;
 
-/// The prefix of a machine's default providerID.
 pub(crate) const SCHEME: &str = "inventory://";
 
 /// The last good inventory.

@@ -38,7 +38,7 @@ pub struct Source {
     path: PathBuf,
     fingerprint: Fingerprint,
     /// The inventory that was read.
-pub inventory: Inventory,
+    pub inventory: Inventory,
 }
 
 impl Source {

@@ -331,7 +331,6 @@ fn ready_since(object: &CloudClass) -> Option<Timestamp> {
     ready.map(|ready| ready.last_transition_time.0)
 }
 
-/// Those of `classes` that share the highest priority.
 pub(crate) fn highest<'a>(classes: impl IntoIterator<Item = &'a Class>) -> Vec<&'a Class> {
     let mut classes: Vec<_> = classes.into_iter().collect();
     let top = classes.iter().map(|class| class.spec.priority).max();

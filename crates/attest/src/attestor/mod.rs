@@ -17,7 +17,6 @@ use crate::{Attestation, Evidence, EvidenceError, Reason, Request, Trust, digest
 /// How far the clocks of an issuer and the controller may differ.
 const LEEWAY: SignedDuration = SignedDuration::from_secs(60);
 
-/// Everything that is known about one Node's origin.
 pub(crate) struct Inputs<'a> {
     pub(crate) node: &'a Node,
     pub(crate) evidence: Option<&'a Evidence>,
@@ -29,7 +28,6 @@ pub(crate) struct Inputs<'a> {
 /// An attestor's parsed keys or certificates, or why they are unavailable.
 type Trusted<T> = Result<T, EvidenceError>;
 
-/// One entry of a class's `attestors`.
 pub(crate) enum Attestor {
     BootstrapToken {
         groups: Vec<Pattern>,

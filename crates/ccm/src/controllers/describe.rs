@@ -52,7 +52,6 @@ pub(super) fn lagging_labels(node: &Node) -> impl Iterator<Item = (String, Strin
     TOPOLOGY.iter().filter_map(move |keys| Some((keys[0].into(), lags(keys)?.into())))
 }
 
-/// Gives `node` its machine's addresses.
 pub(super) fn address(node: &mut Node, machine: &Machine) -> Result<()> {
     if machine.addresses.is_empty() {
         return Ok(());

@@ -63,8 +63,8 @@ pub(super) async fn run(runtime: Arc<Runtime>, routes: Arc<dyn Routes>) {
 
 impl Controller {
     /// Whether the route controller may run now.
-fn check(&self) -> Result<()> {
-let Some(serving) = self.runtime.scope.serving()? else { return Ok(()) };
+    fn check(&self) -> Result<()> {
+        let Some(serving) = self.runtime.scope.serving()? else { return Ok(()) };
         let ranges: Vec<_> = self.runtime.options.cluster_cidr.iter().map(ToString::to_string).collect();
         Ok(metes_policy::routes::check(&serving.class, Some(&ranges.join(",")))?)
     }

@@ -91,7 +91,6 @@ pub(super) async fn run(runtime: Arc<Runtime>, balancers: Arc<dyn LoadBalancers>
     );
 }
 
-/// Whether `old` and `new` request the same load balancer.
 fn requests_same_balancer(old: &Service, new: &Service) -> bool {
     old.spec == new.spec && old.annotations() == new.annotations()
 }

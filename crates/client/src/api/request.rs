@@ -9,7 +9,6 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-/// The timeout of each request that metes makes for itself.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Objects per page of a list. Peak memory use is set by one page of Nodes with their images.
@@ -41,7 +40,9 @@ pub fn found<T>(outcome: kube::Result<T>) -> kube::Result<Option<T>> {
 }
 
 /// The parameters of a patch by the field manager `name`.
-pub fn as_manager(name: &str) -> PatchParams { PatchParams { field_manager: Some(name.into()), ..PatchParams::default() } }
+pub fn as_manager(name: &str) -> PatchParams {
+    PatchParams { field_manager: Some(name.into()), ..PatchParams::default() }
+}
 
 /// A JSON merge patch request. It has no timeout of its own.
 pub async fn merge_patch<K>(api: &Api<K>, name: &str, patch: serde_json::Value) -> kube::Result<K>

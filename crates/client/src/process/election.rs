@@ -75,7 +75,6 @@ impl Leadership {
     }
 }
 
-/// One process's decisions in an election.
 struct Candidate {
     identity: String,
     timing: Timing,

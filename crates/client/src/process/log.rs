@@ -16,7 +16,6 @@ pub enum Format {
     Json,
 }
 
-/// One item of `--log-level`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct ModuleLevel(String, LevelFilter);
 

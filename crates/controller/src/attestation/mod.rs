@@ -72,7 +72,6 @@ struct Finished {
     outcome: Result<Option<Verdict>, String>,
 }
 
-/// An event to pass to [`Attestations::apply`].
 pub(crate) struct Update(Result<Finished, Change>);
 
 pub(crate) struct Attestations {
@@ -187,7 +186,6 @@ impl Attestations {
             && (!self.knows_requests() || self.cases.get(&*node.name).is_some_and(|case| !case.may_stamp))
     }
 
-    /// The verdict to record on the Node.
     pub(crate) fn verdict(&self, node: &Node) -> Option<&Verdict> {
         self.cases.get(&*node.name)?.verdict.as_ref()
     }

@@ -166,7 +166,6 @@ impl Sources {
         self.keys_wanted.send_replace(());
     }
 
-    /// The CSRs for this Node name.
     pub(super) fn requests<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Request> {
         self.requests.iter().flat_map(move |(_, requests)| requests.of(node))
     }

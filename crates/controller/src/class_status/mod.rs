@@ -34,7 +34,6 @@ pub(crate) fn guarded(object: &CloudClass, classes: &Classes) -> Option<Guarded>
     Some(Guarded::new(classes.get(&object.name_any())?, object.uid()?))
 }
 
-/// Everything that the classes' statuses depend on.
 pub(crate) struct Survey<'a> {
     classes: &'a Classes,
     report: Option<Report>,

@@ -23,7 +23,6 @@ use crate::{
 
 /// How many objects are reconciled before the loop reads its watches again.
 const BATCH: usize = 128;
-/// How many writes may be in flight in each lane.
 const CONCURRENT_WRITES: usize = 16;
 /// How long the retry of a hanging write is requeued for when its lane is full.
 const LANE_WAIT: Duration = Duration::from_secs(5);
@@ -48,14 +47,12 @@ impl Lane {
     }
 }
 
-/// A write to a Node or a Service.
 pub(super) struct Sent {
     lane: Lane,
     at: Instant,
     key: Key,
     version: Box<str>,
     event: Option<(Subject, Finding)>,
-    /// The owner that the write records.
     owner: Option<ClassName>,
     contenders: Box<[ClassName]>,
 }

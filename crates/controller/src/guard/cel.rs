@@ -18,7 +18,6 @@ pub(super) fn string(text: &str) -> String {
     literal + "\""
 }
 
-/// A list of string literals.
 pub(super) fn list(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     format!("[{}]", items.into_iter().map(|item| string(item.as_ref())).collect::<Vec<_>>().join(", "))
 }

@@ -20,7 +20,6 @@ pub(crate) struct Kind {
     pub(crate) metadata: Api<PartialObjectMeta<DynamicObject>>,
 }
 
-/// A failed request for a managed object.
 pub(crate) struct Failure {
     /// What could not be done, such as `write the Role metes:gateway:aws`.
     pub(crate) attempt: String,

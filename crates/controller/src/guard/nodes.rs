@@ -152,7 +152,6 @@ fn granted(action: Action) -> String {
     if terms.is_empty() { "false".into() } else { terms.join(" || ") }
 }
 
-/// Whether the request has the effect `action`.
 fn does(action: Action) -> String {
     let taints =
         |keep: &str| format!("variables.oldTaints.filter(taint, {keep}) != variables.newTaints.filter(taint, {keep})");

@@ -18,11 +18,9 @@ use crate::guard;
 /// How long the guard may be unreadable before no class counts as guarded. This tolerates a single failed request.
 const UNREADABLE_LIMIT: Duration = Duration::from_secs(3);
 
-/// The classes for which the guard is in force.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Report {
     pub(crate) in_force: Arc<[Guarded]>,
-    /// Why the guard is not in force as wanted.
     pub(crate) error: Option<String>,
 }
 

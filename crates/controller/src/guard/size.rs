@@ -44,7 +44,6 @@ fn longest_string(value: &Value) -> usize {
     }
 }
 
-/// Fails if an expression in the `policies` of `classes` is too long.
 pub(crate) fn check_size(classes: &[Guarded], policies: &[Policy]) -> Result<(), String> {
     let longest = policies.iter().map(|policy| longest_string(&policy.objects[0]["spec"])).max().unwrap_or(0);
     if longest <= LIMIT {

@@ -33,7 +33,6 @@ pub(crate) struct Attempts {
     pub(crate) is_stuck: bool,
 }
 
-/// What to do after a write.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum NextAction {
     /// Wait for the watch to deliver the object's next version.
@@ -83,7 +82,6 @@ impl Attempts {
         NextAction::Retry { cause, wait: backoff(self.failures.max(self.repeats)) }
     }
 
-    /// Records that the object is up to date.
     pub(crate) fn reset(&mut self) {
         *self = Self { repeats: self.repeats, last: self.last, ..Self::default() };
     }

@@ -11,7 +11,6 @@ use tokio::sync::Notify;
 
 use crate::endpoint::write_private;
 
-/// The minimum time between two writes of the file.
 const SAVE_PERIOD: Duration = Duration::from_secs(1);
 
 /// What the CCM's caches hold for one object.

@@ -22,7 +22,6 @@ use crate::{
     },
 };
 
-/// Which kind of client reads a response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reader {
     /// An informer. Other classes' Services are omitted, because a queued retry would delete the load balancer of any

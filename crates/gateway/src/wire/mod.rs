@@ -13,7 +13,6 @@ pub(crate) use field::Field;
 pub(crate) use json::Json;
 pub(crate) use proto::Proto;
 
-/// A body that does not match its content type.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct Malformed(pub(crate) String);
@@ -66,7 +65,6 @@ pub(crate) trait Message: Clone + Default {
     fn unwrap(body: Bytes) -> Result<Self>;
     /// Encodes this object as a whole HTTP body, reusing the envelope of `original`.
     fn rewrap(&self, original: Bytes) -> Result<Bytes>;
-    /// The kind of the object in a whole body.
     fn kind(body: Bytes) -> Result<String>;
 
     fn has(&self, field: Field) -> bool;

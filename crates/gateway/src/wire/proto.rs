@@ -26,12 +26,10 @@ struct Raw<'a> {
     payload: Option<&'a [u8]>,
 }
 
-/// The start of a field.
 pub(super) struct Header {
     pub(super) number: u32,
     /// Where the value begins, if it is length-delimited.
     pub(super) payload: Option<usize>,
-    /// Where the field ends.
     pub(super) end: usize,
 }
 
@@ -137,7 +135,6 @@ fn last(message: &[u8], field: Field) -> Result<Option<&[u8]>> {
     values(message, field).try_fold(None, |_, value| value.map(Some))
 }
 
-/// The key and the value of one entry of a map.
 fn pair(entry: &[u8]) -> Result<(&[u8], &[u8])> {
     check(entry)?;
     Ok((last(entry, KEY)?.unwrap_or_default(), last(entry, VALUE)?.unwrap_or_default()))

@@ -42,7 +42,6 @@ impl NodeWrite<'_> {
         Ok(rights::check(self.class, self.classes, &name, &old, Write::Update(&new))?)
     }
 
-    /// The patch to send.
     pub(super) fn patch(&self, patched: &Patched) -> Result<Json> {
         let mut wanted = Json::from_value(&patched.after)?;
         self.whole(&mut wanted)?;

@@ -58,7 +58,6 @@ fn is_as_wanted(stored: &DynamicObject, wanted: &Value) -> bool {
         && fields.all(|(field, value)| stored.data["spec"][field] == *value)
 }
 
-/// Creates, updates and deletes the Node's BGPPeers so that they match `peers`.
 pub(super) async fn keep(client: &Client, speaker: &Speaker, peers: &[Peer], node: &Node) -> Result<()> {
     let kind =
         ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk("metallb.io", "v1beta2", "BGPPeer"), "bgppeers");

@@ -18,7 +18,6 @@ use super::{Cluster, api_error};
 /// Larger than the controller's pages: a command is short-lived, and each page is a round trip.
 const PAGE_SIZE: u32 = 1000;
 
-/// Every object that `api` and `selector` cover.
 pub(crate) async fn list<F: Facts>(api: Api<Slim<F>>, selector: Option<&str>) -> Result<Vec<Slim<F>>> {
     let params = ListParams { label_selector: selector.map(Into::into), ..ListParams::default() }.limit(PAGE_SIZE);
     let mut objects = Vec::new();
@@ -45,7 +44,6 @@ impl Cluster {
     }
 }
 
-/// A list request that RBAC has denied.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct Forbidden(String);

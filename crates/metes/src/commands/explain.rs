@@ -153,7 +153,6 @@ fn for_service(service: &Service, namespace: &Labels, classes: &Classes, others:
     }
 }
 
-/// A heading and its indented entries, or nothing if there are no entries.
 fn section(heading: &str, entries: impl IntoIterator<Item = (impl Display, impl Display)>) -> String {
     let lines: String = entries.into_iter().map(|(key, value)| format!("  {key}: {value}\n")).collect();
     if lines.is_empty() { lines } else { format!("\n{heading}:\n{lines}") }

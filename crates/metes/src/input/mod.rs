@@ -11,7 +11,6 @@ use serde_json::Value;
 /// Far above any real manifest, but low enough that an oversized file is rejected within a second.
 const LIMITS: Limits = Limits { mebibytes: 16, values: 250_000 };
 
-/// A file of Kubernetes objects.
 pub(crate) struct Manifest {
     /// The file's name, for error messages.
     pub(crate) name: String,

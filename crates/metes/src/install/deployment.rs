@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 
 use super::manifest::{ADMISSION, RBAC, binding, role, rule, service_account};
 
-/// The labels of the controller's pods.
 pub(crate) const CONTROLLER_LABELS: [(&str, &str); 2] =
     [("app.kubernetes.io/name", "metes"), ("app.kubernetes.io/component", "controller")];
 

@@ -20,7 +20,6 @@ pub(crate) use object::Object;
 
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Why metes is installed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mode {
     /// `install`: updates every object to this version.

@@ -17,7 +17,6 @@ fn service_account(class: &ClassName) -> (Value, Value) {
     manifest::service_account(keys::NAMESPACE, &format!("ccm-{class}"))
 }
 
-/// The user name of the ServiceAccount of `class`.
 pub(crate) fn identity(class: &ClassName) -> String {
     format!("system:serviceaccount:{}:ccm-{class}", keys::NAMESPACE)
 }

@@ -96,7 +96,6 @@ impl CommandLine {
         self.get(flag).is_some_and(metes_policy::is_false)
     }
 
-    /// Whether a boolean flag is given, and not as false.
     pub(crate) fn is_on(&self, flag: &str) -> bool {
         self.get(flag).is_some() && !self.is_off(flag)
     }

@@ -9,7 +9,6 @@ use super::{
     presets::{Server, Setting},
 };
 
-/// What an edit is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Gateway,
@@ -48,7 +47,6 @@ impl std::fmt::Display for Edit {
     }
 }
 
-/// A CCM's command line and environment.
 #[derive(Clone)]
 pub(crate) struct Invocation {
     pub(crate) line: CommandLine,

@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 #[derive(Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Vendor {
-    /// The CCM's `--cloud-provider`.
     pub(crate) provider: String,
     #[serde(rename = "providerIDs")]
     pub(crate) provider_ids: Vec<String>,
@@ -36,7 +35,6 @@ pub(crate) struct Vendor {
     pub(crate) manual: [String; 3],
 }
 
-/// A flag or an environment variable, by its name.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Setting {

@@ -13,10 +13,8 @@ use super::{
 /// The name of the gateway's container, and of the volume that it shares with the CCM.
 pub(crate) const SIDECAR: &str = "metes-gateway";
 
-/// A container that runs a CCM.
 pub(crate) struct Ccm<'a> {
     pub(crate) workload: &'a Value,
-    /// The container's index in the pod.
     pub(crate) index: usize,
     /// The command line of the container's [`invocation`].
     pub(crate) line: CommandLine,
@@ -151,7 +149,6 @@ impl Ccm<'_> {
         std::iter::once(own).chain(others.into_iter().filter(|_| shares)).collect()
     }
 
-    /// The CCM's vendor, from `--cloud-provider` or else from the image name.
     pub(crate) fn vendor(&self) -> Result<Option<Vendor>> {
         match self.line.provider().filter(|name| !name.contains("$(")) {
             Some(provider) => presets::preset(provider).map(Some),

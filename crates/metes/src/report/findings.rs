@@ -17,7 +17,6 @@ use serde::Serialize;
 use super::Tone;
 use crate::cluster::{Diagnostics, Snapshot, diagnostics::may_be_orphan};
 
-/// How many findings are printed for each reason without `--all`.
 const SHOWN: usize = 5;
 /// The patch that declares that a class no longer has a CCM.
 const NO_CCM_PATCH: &str = r#"{"spec":{"controller":{"type":"None","identities":null}}}"#;

@@ -31,7 +31,6 @@ impl Format {
     }
 }
 
-/// Objects as one YAML stream.
 pub(crate) fn yaml_documents(objects: &[serde_json::Value]) -> Result<String> {
     Ok(objects.iter().map(|object| Format::Yaml.render(object)).collect::<Result<Vec<_>>>()?.join("---\n"))
 }

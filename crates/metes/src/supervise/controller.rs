@@ -14,7 +14,6 @@ use tokio::{sync::oneshot, task::JoinHandle};
 use super::takeover::{Observation, Takeover};
 use crate::{cluster::Cluster, install::deployment};
 
-/// How often an embedded controller checks whether it may run.
 const CHECK_PERIOD: Duration = Duration::from_secs(1);
 
 /// A client without kube's retries. Those are silent and back off so far that Nodes would wait long after an outage.

@@ -27,7 +27,6 @@ pub(super) struct Launcher {
     keeps_lease: bool,
 }
 
-/// A CCM that has been started.
 pub(super) struct Launched {
     pub(super) process: ChildProcess,
     /// The addresses on which the CCM may listen. All were free when it started.

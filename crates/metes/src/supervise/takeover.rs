@@ -13,7 +13,6 @@ use crate::install::deployment::NAME;
 /// The suffix of an embedded controller's identity in leader election.
 const EMBEDDED: &str = "_embedded";
 
-/// Why an embedded controller does not run.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Wait {
     #[error(

@@ -76,7 +76,6 @@ fn is_restricted(key: &str) -> bool {
     below.is_some_and(|below| below.is_empty() || below.ends_with('.'))
 }
 
-/// The outcome of steps 5 to 7.
 enum RuleMatch<'a> {
     One(&'a Class, Why),
     UnknownProvider,
@@ -216,7 +215,6 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// Whether the rules of an eligible class match.
     pub(super) fn matches(&self, class: &Class) -> bool {
         let rules = &class.spec.nodes;
         if rules.matches.is_empty() {

@@ -105,7 +105,6 @@ pub fn is_claim(old: &Shape, new: &Shape) -> bool {
     initializes(old, new) && !old.labels.contains_key(keys::CLAIMED_BY)
 }
 
-/// The keys whose values differ.
 fn changed<'a>(
     old: &'a BTreeMap<String, String>,
     new: &'a BTreeMap<String, String>,

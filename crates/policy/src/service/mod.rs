@@ -199,7 +199,6 @@ impl Service {
         self.approved.as_ref().map(ClassName::as_str).or(self.labels.get(keys::CLASS))
     }
 
-    /// The class that a `metes.dev/` `loadBalancerClass` names.
     fn metes_class(&self) -> Option<&str> {
         self.class.as_deref()?.strip_prefix(keys::LOAD_BALANCER_CLASS_PREFIX)
     }
@@ -216,7 +215,6 @@ impl Service {
     }
 }
 
-/// The items in their order, each once.
 fn distinct<'a>(items: impl IntoIterator<Item = &'a str>) -> Vec<String> {
     let mut seen = std::collections::BTreeSet::new();
     items.into_iter().filter(|item| seen.insert(*item)).map(Into::into).collect()

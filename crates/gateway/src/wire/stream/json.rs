@@ -8,7 +8,6 @@ use crate::wire::{
     scan::{Carry, Marks},
 };
 
-/// A JSON list or watch.
 pub(crate) struct JsonStream<K> {
     mask: K,
     is_watch: bool,
@@ -20,7 +19,6 @@ pub(crate) struct JsonStream<K> {
     in_items: bool,
     /// Whether an item of that array has been passed on, so that the next needs a comma.
     has_item: bool,
-    /// The object that is being read.
     object: Option<Vec<u8>>,
 }
 

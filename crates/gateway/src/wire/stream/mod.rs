@@ -15,7 +15,6 @@ use super::{
 /// client-go has the same limit on a frame.
 const OBJECT_LIMIT: usize = 16 << 20;
 
-/// How an object arrives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Arrival {
     /// In a list, or in an ADDED event.
@@ -38,7 +37,6 @@ pub(crate) enum Fate<M> {
     Withdrawn(M),
 }
 
-/// The masking that is applied to each object.
 pub(crate) trait Mask: Send + 'static {
     /// Changes `object` to what the CCM should see. Returns true if anything changed.
     fn apply<M: Message>(&self, object: &mut M) -> Result<bool>;

@@ -52,7 +52,6 @@ pub(crate) struct ProtoList<K> {
     head: Vec<u8>,
     /// How much of the list has yet to be read, once it has begun.
     remaining: Option<usize>,
-    /// The length of the masked list.
     length: u64,
 }
 

@@ -12,7 +12,6 @@ use metes_policy::{
 
 use crate::cluster::Snapshot;
 
-/// What will happen to one object.
 pub(super) struct Effect {
     pub(super) text: String,
     /// Whether a load balancer that is in use is deleted, or loses its last backend.
@@ -36,7 +35,6 @@ fn balanced_by(node: &Node, classes: &Classes) -> BTreeSet<ClassName> {
     classes.iter().filter(|class| decision.is_backend_of(class, node)).map(|class| class.name.clone()).collect()
 }
 
-/// The Services whose load balancers belong to `class`.
 fn served_by(class: &ClassName, cluster: &Snapshot) -> Vec<String> {
     let is_served = |it: &&Service| it.has_address && it.stamp.as_ref().is_some_and(|stamp| stamp.owner == *class);
     cluster.services.iter().filter(is_served).map(Service::reference).collect()

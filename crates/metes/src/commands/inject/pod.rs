@@ -65,7 +65,6 @@ fn update_container_ports(container: &mut Value, moves: &[(u16, u16)]) {
     places.iter().for_each(|place| update_port(container.pointer_mut(place), moves));
 }
 
-/// Replaces `port` if it is one of the old ports in `moves`.
 pub(super) fn update_port(port: Option<&mut Value>, moves: &[(u16, u16)]) {
     if let Some(port) = port
         && let Some((_, new)) = moves.iter().find(|(old, _)| *port == *old)
