@@ -53,7 +53,8 @@ pub(super) async fn run(runtime: Arc<Runtime>, routes: Arc<dyn Routes>) {
             tokio::select! {
                 Some(job) = jobs.recv() => running.push(controller.finish(job)),
                 Some((ranges, outcome)) = running.next() => {
-                    metrics.finished(ROUTE[0], None, outcome.map_err(|error| error.context(ranges)).as_ref().err(), true);
+                    let error = outcome.err().map(|error| error.context(ranges));
+                    metrics.finished(ROUTE[0], None, error.as_ref(), true);
                 }
             }
         }

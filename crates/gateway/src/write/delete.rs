@@ -22,13 +22,8 @@ use crate::{
     wire::{Format, Json, Malformed, Message, Proto, field::*},
 };
 
-/// `DeleteOptions` with preconditions on one object's UID and resourceVersion.
-struct Options {
-    body: (&'static str, Bytes),
-    dry_run: bool,
-}
-
-fn conditional<M: Message>(body: Bytes, stored: &Json, name: &str) -> Result<Options> {
+/// Gives `DeleteOptions` preconditions on the UID and resourceVersion. Also returns whether they ask for a dry run.
+fn conditional<M: Message>(body: Bytes, stored: &Json, name: &str) -> Result<(bool, (&'static str, Bytes))> {
     let mut options = M::unwrap(body.clone())?;
     let mut given = options.child(PRECONDITIONS)?;
     // Check the CCM's preconditions here too, so that a deletion that must fail does not use up the budget.
@@ -39,7 +34,7 @@ fn conditional<M: Message>(body: Bytes, stored: &Json, name: &str) -> Result<Opt
         given.set_text(field, &actual);
     }
     options.set_child(PRECONDITIONS, &given);
-    Ok(Options { dry_run: !options.texts(DRY_RUN)?.is_empty(), body: (M::FORMAT.media_type(), options.rewrap(body)?) })
+    Ok((!options.texts(DRY_RUN)?.is_empty(), (M::FORMAT.media_type(), options.rewrap(body)?)))
 }
 
 impl Call<'_> {
@@ -81,7 +76,7 @@ impl Call<'_> {
 
     async fn delete_version(&self, target: &Target, options: Object, stored: &Json) -> Result<Answer> {
         let (class, name) = (&self.shared.class, target.display());
-        let options = match options {
+        let (dry_run, body) = match options {
             Object::Json(body) => conditional::<Json>(body, stored, &name)?,
             Object::Proto(body) => conditional::<Proto>(body, stored, &name)?,
         };
@@ -92,7 +87,7 @@ impl Call<'_> {
                 rights::check(class, classes, &name, &shape, Write::Delete)?;
                 let node: Slim<Candidate> =
                     serde_json::from_slice(&stored.encode()).map_err(Rejection::bad_upstream)?;
-                let admitted = self.shared.lock.admit(&class.spec.nodes.deletion, node.facts, options.dry_run).await;
+                let admitted = self.shared.lock.admit(&class.spec.nodes.deletion, node.facts, dry_run).await;
                 admitted.map_err(|error| Rejection::by_delete_lock(&name, &error))?;
             }
             Kind::Service => {
@@ -100,9 +95,8 @@ impl Call<'_> {
                 check_delete(class, &service).map_err(|cause| refuse(class, "delete", &name, &service, cause))?;
             }
         }
-        let answer =
-            self.upstream.call(Method::DELETE, target, &Query::default(), self.accept, Some(options.body)).await?;
-        if !options.dry_run {
+        let answer = self.upstream.call(Method::DELETE, target, &Query::default(), self.accept, Some(body)).await?;
+        if !dry_run {
             let (node, service) = metes_client::log::node_or_service(&name);
             tracing::info!(%class, node, service, "the CCM deleted a {:?}", target.kind);
         }

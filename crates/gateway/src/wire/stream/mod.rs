@@ -25,13 +25,12 @@ pub(crate) enum Arrival {
 
 /// What becomes of an object in a list or a watch.
 pub(crate) enum Fate<M> {
-    /// The object is sent unchanged.
     Unchanged,
-    /// The object is sent masked.
+
     Masked,
     /// The object is sent masked, after a MODIFIED event that contains this one.
     Preceded(M),
-    /// The object is not sent.
+
     Omitted,
     /// A DELETED event that contains this tombstone is sent instead.
     Withdrawn(M),
