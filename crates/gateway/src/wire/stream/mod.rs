@@ -26,11 +26,9 @@ pub(crate) enum Arrival {
 /// What becomes of an object in a list or a watch.
 pub(crate) enum Fate<M> {
     Unchanged,
-
     Masked,
     /// The object is sent masked, after a MODIFIED event that contains this one.
     Preceded(M),
-
     Omitted,
     /// A DELETED event that contains this tombstone is sent instead.
     Withdrawn(M),
