@@ -5,19 +5,18 @@ use std::{collections::BTreeMap, sync::Arc};
 use http::header::ACCEPT;
 use jiff::Timestamp;
 use kube::{
-    api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
+    api::{DeleteParams, ListParams, Patch, Preconditions},
     core::Request,
     runtime::watcher::Event,
 };
-use metes_client::{Leadership, code, timed, wire};
+use metes_client::{as_manager, code, timed, wire};
 use metes_policy::Sight;
 use serde_json::{Map, Value, json};
 use tokio::{sync::Semaphore, time::Instant};
 
 use crate::{
     Cluster, Error, Node, Result,
-    cloud::{Cloud, check_leader},
-    metrics::Metrics,
+    cloud::Cloud,
     node::{Stored, network_condition},
     pace::Pace,
     scope::Scope,
@@ -25,6 +24,7 @@ use crate::{
     store::Seen,
 };
 
+const MANAGER: &str = "metes-ccm";
 /// The limit on concurrent requests. Each needs its own connection.
 const IN_FLIGHT: usize = 16;
 /// How many times a conflicting write is retried at once, before it is requeued like any other failure.
@@ -35,13 +35,11 @@ const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8
 pub(crate) struct Api {
     cluster: Cluster,
     scope: Arc<Scope>,
-    leadership: Option<Leadership>,
-    metrics: Metrics,
+    cloud: Cloud,
     turns: Semaphore,
     pace: Option<Pace>,
 }
 
-/// The merge patch that turns one map into the other.
 fn difference(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -> Map<String, Value> {
     let changed = old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key));
     changed.map(|key| (key.clone(), json!(new.get(key)))).collect()
@@ -78,14 +76,9 @@ fn node_patch(old: &Node, new: &Node, version: &str) -> (bool, Patch<Value>) {
     (false, Patch::Merge(patch))
 }
 
-fn patch_params() -> PatchParams {
-    PatchParams { field_manager: Some("metes-ccm".into()), ..PatchParams::default() }
-}
-
 impl Api {
-    pub(crate) fn new(cluster: Cluster, scope: Arc<Scope>, cloud: &Cloud, pace: Option<Pace>) -> Self {
-        let (leadership, metrics) = (cloud.leadership.clone(), cloud.metrics.clone());
-        Self { cluster, scope, leadership, metrics, turns: Semaphore::new(IN_FLIGHT), pace }
+    pub(crate) fn new(cluster: Cluster, scope: Arc<Scope>, cloud: Cloud, pace: Option<Pace>) -> Self {
+        Self { cluster, scope, cloud, turns: Semaphore::new(IN_FLIGHT), pace }
     }
 
     /// Returns `None` on 404 or 409: the object was deleted, or has changed since the request was planned.
@@ -94,8 +87,8 @@ impl Api {
             tokio::time::sleep(pace.reserve(Instant::now())).await;
         }
         let _turn = self.turns.acquire().await?;
-        check_leader(self.leadership.as_ref())?;
-        self.metrics.api_request(verb);
+        self.cloud.check_leader()?;
+        self.cloud.metrics.api_request(verb);
         // Boxed, because a request's future is large and most callers are only waiting for their turn.
         match Box::pin(timed(request)).await {
             Err(error) if matches!(code(&error), Some(404 | 409)) => Ok(None),
@@ -143,7 +136,7 @@ impl Api {
             }
             self.scope.admit(&old, &mut new)?;
             let (is_status, patch) = node_patch(&old, &new, &old.version);
-            let (all, params) = (Request::new(nodes.resource_url()), patch_params());
+            let (all, params) = (Request::new(nodes.resource_url()), as_manager(MANAGER));
             let mut request = match is_status {
                 true => all.patch_subresource("status", &old.name, &params, &patch)?,
                 false => all.patch(&old.name, &params, &patch)?,
@@ -200,7 +193,7 @@ impl Api {
         self.scope.serving()?;
         patch["metadata"]["resourceVersion"] = old.version().into();
         let services = kube::Api::<StoredService>::namespaced(self.cluster.client(), &old.facts.namespace);
-        let (params, patch) = (patch_params(), Patch::Strategic(patch));
+        let (params, patch) = (as_manager(MANAGER), Patch::Strategic(patch));
         let new = self.send("patch", services.patch_status(&old.facts.name, &params, &patch)).await?;
         Ok(new.map(|new| self.cache_service(new)))
     }

@@ -8,7 +8,6 @@ use metes_policy::{
     Classes, Sight,
     node::{self, alias_key},
     rights::{self, Rights, Write},
-    routes,
     service::{Finalizers, Role, Service},
 };
 use tokio::sync::watch;
@@ -34,7 +33,6 @@ pub(crate) enum Work {
     Route,
 }
 
-/// What a Service needs of this CCM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Need {
     LoadBalancer,
@@ -78,7 +76,6 @@ impl Scope {
         sight
     }
 
-    /// Restores a lost owner condition on `service` from its owner label.
     pub(crate) fn restore_service(&self, service: &mut Service) {
         if let Ok(Some(serving)) = self.serving() {
             service.restore_stamp(&serving.classes);
@@ -166,12 +163,6 @@ impl Scope {
         let Self::Class(name, _) = self else { return true };
         node.label(keys::OWNER).is_none_or(|owner| owner == name.as_str())
             || node.label(keys::ROUTE_KEPT_BY) == Some(name.as_str())
-    }
-
-    /// Whether the route controller may run now. `ranges` is the value of `--cluster-cidr`.
-    pub(crate) fn check_routes(&self, ranges: &str) -> Result<()> {
-        let Some(serving) = self.serving()? else { return Ok(()) };
-        Ok(routes::check(&serving.class, Some(ranges))?)
     }
 
     /// Whether this CCM is responsible for `service`. This depends only on the Service, so it can be cached with it.

@@ -13,7 +13,6 @@ use crate::{
     store::{Cached, Key, Seen},
 };
 
-/// A Service as the API server sends it.
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = Service)]
 #[serde(try_from = "Value")]
@@ -39,7 +38,7 @@ impl TryFrom<Value> for StoredService {
 }
 
 /// A cached Service. For one that this CCM does not own, only the addresses are kept.
-#[derive(PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Entry {
     key: Key,
     pub(crate) uid: Arc<str>,

@@ -10,12 +10,13 @@ use tokio::sync::watch;
 /// A Node's name, or a Service's `namespace/name`.
 pub(crate) type Key = Arc<str>;
 
-pub(crate) trait Cached: PartialEq {
+pub(crate) trait Cached: Clone + PartialEq {
     fn key(&self) -> Key;
     fn uid(&self) -> &str;
 }
 
 /// An object with its resourceVersion, on which any write based on this copy is conditional.
+#[derive(Clone)]
 pub(crate) struct Seen<T> {
     pub(crate) object: Arc<T>,
     pub(crate) version: Arc<str>,
@@ -32,12 +33,6 @@ impl<T> Seen<T> {
     }
 }
 
-impl<T> Clone for Seen<T> {
-    fn clone(&self) -> Self {
-        Self { object: self.object.clone(), version: self.version.clone() }
-    }
-}
-
 impl<T> Deref for Seen<T> {
     type Target = T;
 
@@ -48,16 +43,11 @@ impl<T> Deref for Seen<T> {
 
 type Listener<T> = Box<dyn Fn(&Key, Option<&T>, Option<&T>) + Send + Sync>;
 
+#[derive(Default)]
 pub(crate) struct Store<T> {
     objects: RwLock<HashMap<Key, Seen<T>>>,
     listeners: RwLock<Vec<Listener<T>>>,
     is_listed: watch::Sender<bool>,
-}
-
-impl<T> Default for Store<T> {
-    fn default() -> Self {
-        Self { objects: RwLock::default(), listeners: RwLock::default(), is_listed: watch::Sender::new(false) }
-    }
 }
 
 impl<T: Cached> Store<T> {
@@ -70,7 +60,6 @@ impl<T: Cached> Store<T> {
         self.objects.read().iter().for_each(|(key, seen)| look(key, seen));
     }
 
-    /// The objects that are `wanted`, in no order.
     pub(crate) fn select(&self, wanted: impl Fn(&T) -> bool) -> Vec<Seen<T>> {
         self.objects.read().values().filter(|seen| wanted(seen)).cloned().collect()
     }

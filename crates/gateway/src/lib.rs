@@ -14,7 +14,6 @@ mod release;
 mod response;
 mod route;
 mod server;
-mod start_error;
 mod token;
 mod upstream;
 mod wire;
@@ -36,8 +35,8 @@ use tokio::{
 
 use crate::{call::Shared, fence::Fence, mask::Memory};
 
+pub use endpoint::StartError;
 pub use metes_client::serving::Serving;
-pub use start_error::StartError;
 
 /// The source of a gateway's Events.
 pub const COMPONENT: &str = "metes-gateway";
@@ -53,7 +52,8 @@ pub fn node_shape(node: &serde_json::Value) -> Option<metes_policy::rights::Shap
 pub struct Gateway {
     state: watch::Receiver<ServingState>,
     is_watching: watch::Receiver<bool>,
-    registry: Arc<Registry>,
+    /// The gateway's metrics.
+    pub metrics: Arc<Registry>,
     heartbeat: heartbeat::Renewer,
     tasks: JoinSet<Infallible>,
 }
@@ -69,8 +69,9 @@ impl Gateway {
         class: &CloudClass,
         kubeconfig: &Path,
     ) -> Result<Self, StartError> {
-        serving::check_identity(&name, class, &user)?;
-        let client = connect::client(config).map_err(|error| StartError::Client(Box::new(error)))?;
+        serving::check_identity(&name, class, &user).map_err(|error| StartError(error.to_string()))?;
+        let unusable = |error| StartError(format!("cannot use the credentials: {}", metes_client::describe(&error)));
+        let client = connect::client(config).map_err(unusable)?;
         let endpoint = endpoint::open(kubeconfig, &name).await?;
 
         let (sender, state) = watch::channel(Err("the gateway is starting".into()));
@@ -103,7 +104,7 @@ impl Gateway {
         tasks.spawn(async move { memory.keep_saved().await });
         tasks.spawn(release::run(client, to_release, shared.released.clone()));
         tasks.spawn(server::serve(endpoint, Arc::new(shared)));
-        Ok(Self { state, is_watching, registry: registry.into(), heartbeat, tasks })
+        Ok(Self { state, is_watching, metrics: registry.into(), heartbeat, tasks })
     }
 
     /// Returns once the gateway is serving and `holds` is true for the current classes.
@@ -122,11 +123,6 @@ impl Gateway {
     pub fn until_watched(&self) -> impl Future<Output = ()> + use<> {
         let mut is_watching = self.is_watching.clone();
         async move { _ = is_watching.wait_for(|watching| *watching).await }
-    }
-
-    /// The gateway's metrics.
-    pub fn metrics(&self) -> Arc<Registry> {
-        self.registry.clone()
     }
 
     /// Stops, and withdraws the heartbeat. Call this only after the CCM has exited, because moves stop waiting for it.

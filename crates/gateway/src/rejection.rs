@@ -13,7 +13,6 @@ use crate::{
     wire::Malformed,
 };
 
-/// Why a request failed.
 #[derive(Debug)]
 pub(crate) enum Rejection {
     /// The gateway's own error. It never has `Retry-After`, on which client-go would stall a whole controller.
@@ -40,11 +39,6 @@ impl Rejection {
 
     pub(crate) fn conflict(name: &str) -> Self {
         Self::new(StatusCode::CONFLICT, format!("{name} has been modified; apply your changes to the latest version"))
-    }
-
-    pub(crate) fn unreachable(error: &kube::Error) -> Self {
-        let message = format!("the request to the API server failed: {}", metes_client::describe(error));
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
 
     pub(crate) fn bad_upstream(error: impl std::fmt::Display) -> Self {

@@ -2,17 +2,13 @@
 
 use std::{convert::Infallible, sync::Arc};
 
-use kube::{
-    Api, Client,
-    api::{Patch, PatchParams},
-};
-use metes_client::{Slim, code, describe, timed};
+use kube::{Api, Client, api::Patch};
+use metes_client::{Slim, as_manager, code, describe, timed};
 use metes_policy::service::Service;
 use tokio::sync::{Notify, mpsc};
 
 use crate::mask::Withdrawn;
 
-/// How many Services may wait for their write.
 pub(crate) const QUEUE: usize = 256;
 
 /// Removes the owner condition from each withdrawn Service, and notifies `released`. If the write fails, the
@@ -22,11 +18,11 @@ pub(crate) async fn run(client: Client, mut withdrawn: mpsc::Receiver<Withdrawn>
         let mut patch = service.patch_to(&Service { stamp: None, ..service.clone() }, jiff::Timestamp::now());
         patch["metadata"]["resourceVersion"] = version.into();
         let services = Api::<Slim<Service>>::namespaced(client.clone(), &service.namespace);
-        let params = PatchParams { field_manager: Some("metes:gateway".into()), ..PatchParams::default() };
+        let params = as_manager("metes:gateway");
         match timed(services.patch_status(&service.name, &params, &Patch::Strategic(patch))).await {
             Err(error) if !matches!(code(&error), Some(404 | 409)) => {
                 let class = service.stamp.as_ref().map(|stamp| stamp.owner.as_str());
-                let (service, error) = (format!("{}/{}", service.namespace, service.name), describe(&error));
+                let (service, error) = (service.key(), describe(&error));
                 tracing::warn!(class, service, error, "cannot release the Service to its next owner, and will retry");
             }
             _ => released.notify_waiters(),

@@ -29,7 +29,7 @@ pub struct Class {
     /// The class's identities, without those that belong to another class or to the controller.
     pub identities: Vec<String>,
     /// The classes that had routes first, and whose routes may overlap with this class's.
-    pub route_rivals: Vec<ClassName>,
+    pub(crate) route_rivals: Vec<ClassName>,
     /// Whether the CCM recently watched Services through its gateway, and so may be working on any that it was shown.
     pub watches_services: bool,
     /// Whether the class adopts existing objects now. `adoptExisting` applies until the class first becomes `Ready`.
@@ -331,7 +331,6 @@ fn ready_since(object: &CloudClass) -> Option<Timestamp> {
     ready.map(|ready| ready.last_transition_time.0)
 }
 
-/// Those of `classes` that share the highest priority.
 pub(crate) fn highest<'a>(classes: impl IntoIterator<Item = &'a Class>) -> Vec<&'a Class> {
     let mut classes: Vec<_> = classes.into_iter().collect();
     let top = classes.iter().map(|class| class.spec.priority).max();

@@ -3,10 +3,12 @@
 use std::{error::Error, time::Duration};
 
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
-use kube::{Api, Client, api::ListParams};
+use kube::{
+    Api, Client,
+    api::{ListParams, Patch, PatchParams},
+};
 use serde::de::DeserializeOwned;
 
-/// The timeout of each request that metes makes for itself.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Objects per page of a list. Peak memory use is set by one page of Nodes with their images.
@@ -27,6 +29,27 @@ pub fn code(error: &kube::Error) -> Option<u16> {
         kube::Error::Api(status) => Some(status.code),
         _ => None,
     }
+}
+
+/// Turns a 404 into `None`, for an object that may not exist.
+pub fn found<T>(outcome: kube::Result<T>) -> kube::Result<Option<T>> {
+    match outcome {
+        Err(error) if code(&error) == Some(404) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+/// The parameters of a patch by the field manager `name`.
+pub fn as_manager(name: &str) -> PatchParams {
+    PatchParams { field_manager: Some(name.into()), ..PatchParams::default() }
+}
+
+/// A JSON merge patch request. It has no timeout of its own.
+pub async fn merge_patch<K>(api: &Api<K>, name: &str, patch: serde_json::Value) -> kube::Result<K>
+where
+    K: Clone + DeserializeOwned + std::fmt::Debug,
+{
+    api.patch(name, &Default::default(), &Patch::Merge(patch)).await
 }
 
 /// Formats an error and its causes as one line. Skips a cause that the previous error already quotes.

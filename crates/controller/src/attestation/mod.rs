@@ -72,11 +72,9 @@ struct Finished {
     outcome: Result<Option<Verdict>, String>,
 }
 
-/// An event to pass to [`Attestations::apply`].
 pub(crate) struct Update(Result<Finished, Change>);
 
 pub(crate) struct Attestations {
-    client: Client,
     sources: Sources,
     cases: BTreeMap<Key, Case>,
     /// When each case is next verified.
@@ -94,8 +92,7 @@ pub(crate) struct Attestations {
 impl Attestations {
     pub(crate) fn new(client: Client) -> Self {
         Self {
-            sources: Sources::new(client.clone()),
-            client,
+            sources: Sources::new(client),
             cases: BTreeMap::new(),
             due: Timers::default(),
             jobs: JoinSet::new(),
@@ -189,7 +186,6 @@ impl Attestations {
             && (!self.knows_requests() || self.cases.get(&*node.name).is_some_and(|case| !case.may_stamp))
     }
 
-    /// The verdict to record on the Node.
     pub(crate) fn verdict(&self, node: &Node) -> Option<&Verdict> {
         self.cases.get(&*node.name)?.verdict.as_ref()
     }
@@ -220,8 +216,8 @@ impl Attestations {
             self.serial += 1;
             (case.uid, case.job, case.inputs_changed) = (node.uid.clone(), Some(self.serial), false);
             let job = Job {
-                client: self.client.clone(),
-                verifier: self.sources.verifier(),
+                client: self.sources.client.clone(),
+                verifier: self.sources.verifier.clone(),
                 node: node.clone(),
                 has_evidence: case.has_evidence,
                 evidence: case.evidence.take(),

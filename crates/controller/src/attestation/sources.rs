@@ -33,7 +33,7 @@ pub(super) enum Change {
 type Followed<K, V> = Option<(BoxStream<'static, Event<K>>, V)>;
 
 pub(super) struct Sources {
-    client: Client,
+    pub(super) client: Client,
     classes: Classes,
     config_maps: Followed<ConfigMap, Cache<BTreeMap<String, String>>>,
     requests: Followed<SigningRequest, Requests>,
@@ -42,7 +42,7 @@ pub(super) struct Sources {
     answers: (mpsc::Sender<Answer>, mpsc::Receiver<Answer>),
     keys_wanted: watch::Sender<()>,
     trust: Trust,
-    verifier: Arc<Verifier>,
+    pub(super) verifier: Arc<Verifier>,
 }
 
 fn attestors(classes: &Classes) -> impl Iterator<Item = &Attestor> {
@@ -130,7 +130,7 @@ impl Sources {
             Some((event, requests)) = next_of(&mut self.requests) => return Change::Requests(requests.apply(event)),
             Some((event, cache)) = next_of(&mut self.config_maps) => {
                 let ends_list = matches!(event, Event::InitDone);
-                cache.apply(event, |map| map.facts.0);
+                cache.apply(event, |map| map.facts.0.data);
                 self.read_config_maps() || ends_list
             }
             Some((server, answer)) = self.answers.1.recv() => {
@@ -166,11 +166,6 @@ impl Sources {
         self.keys_wanted.send_replace(());
     }
 
-    pub(super) fn verifier(&self) -> Arc<Verifier> {
-        self.verifier.clone()
-    }
-
-    /// The CSRs for this Node name.
     pub(super) fn requests<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Request> {
         self.requests.iter().flat_map(move |(_, requests)| requests.of(node))
     }

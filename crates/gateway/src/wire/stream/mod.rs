@@ -15,7 +15,6 @@ use super::{
 /// client-go has the same limit on a frame.
 const OBJECT_LIMIT: usize = 16 << 20;
 
-/// How an object arrives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Arrival {
     /// In a list, or in an ADDED event.
@@ -26,19 +25,15 @@ pub(crate) enum Arrival {
 
 /// What becomes of an object in a list or a watch.
 pub(crate) enum Fate<M> {
-    /// The object is sent unchanged.
     Unchanged,
-    /// The object is sent masked.
     Masked,
     /// The object is sent masked, after a MODIFIED event that contains this one.
     Preceded(M),
-    /// The object is not sent.
     Omitted,
     /// A DELETED event that contains this tombstone is sent instead.
     Withdrawn(M),
 }
 
-/// The masking that is applied to each object.
 pub(crate) trait Mask: Send + 'static {
     /// Changes `object` to what the CCM should see. Returns true if anything changed.
     fn apply<M: Message>(&self, object: &mut M) -> Result<bool>;
@@ -53,9 +48,6 @@ pub(crate) trait Transcoder: Send + 'static {
 
     /// Whether the body would be complete if it ended now.
     fn is_complete(&self) -> bool;
-
-    /// Whether the client waits for each object, and not for the end of the body.
-    fn is_watch(&self) -> bool;
 }
 
 fn check_size(size: usize) -> Result<()> {
