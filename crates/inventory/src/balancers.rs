@@ -96,7 +96,7 @@ fn explain(refusal: AllocationError, request: &Request) -> Error {
              change the request or the families"
         )),
         AllocationError::Outside(address) => {
-            refused(format!("the Service requests {address}, which is not in {pools}; request an address that is"))
+            refused(format!("the Service requests {address}, which is not in {pools}; request an address from there"))
         }
         AllocationError::Taken(address) => refused(format!(
             "the Service requests {address}, which another Service has, and will wait until it is free"
@@ -138,7 +138,7 @@ impl LoadBalancers for Pools {
         let addresses = allocated.map_err(|error| match handover.request() {
             // The user wrote the speaker's annotation, so it is not changed.
             Some((key, text)) if handover::parse(text).is_some_and(|it| it != *kept) => error.context(format!(
-                "the speaker may still announce the address in {key}, so correct or remove that annotation"
+                "kube-vip or MetalLB may still announce the address, because the annotation {key} lists it; correct or remove that annotation"
             )),
             _ if handover.is_stale(kept) => error.leaving(handover.give(kept)),
             _ => error,

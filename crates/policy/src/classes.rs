@@ -296,7 +296,10 @@ impl Classes {
         let (direct, best) = (highest(general().filter(|class| class.is_direct())), highest(general()));
         let outcome = match (&direct[..], &best[..]) {
             ([only], _) if defaults.len() > 1 => {
-                format!("Class {} is Direct, so it gets every new Service that has no loadBalancerClass", only.name)
+                format!(
+                    "Class {} has no gateway (type Direct), so its CCM takes every Service without a loadBalancerClass",
+                    only.name
+                )
             }
             ([], [_, _, ..]) | ([_, _, ..], _) => {
                 "They tie, so a Service that names no class gets no load balancer".into()

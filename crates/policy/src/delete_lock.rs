@@ -64,7 +64,7 @@ pub struct Ledger {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Hold {
     /// The Node's last heartbeat is more recent than the grace period.
-    #[error("the Node has not been without a heartbeat for {seconds} s yet (spec.nodes.deletion.gracePeriodSeconds)")]
+    #[error("the Node's kubelet last reported less than {seconds} s ago (spec.nodes.deletion.gracePeriodSeconds)")]
     Grace {
         /// The grace period.
         seconds: u32,

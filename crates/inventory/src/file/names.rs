@@ -52,7 +52,9 @@ pub(super) fn label_key(text: &str) -> Checked<()> {
     if !(prefix.is_none_or(is_subdomain) && is_label_word(name)) {
         Err(format!("{text:?} is not a valid label key; write it like rack or example.com/rack"))
     } else if is_reserved_label(text) {
-        Err(format!("no CCM may set the label {text:?}; use instanceType, region or zone, or another domain"))
+        Err(format!(
+            "no CCM may set the label {text:?}; remove it from the file, and use the fields instanceType, region or zone, or a label of your own domain"
+        ))
     } else {
         Ok(())
     }

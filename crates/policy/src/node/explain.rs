@@ -63,8 +63,8 @@ impl Decision {
                 format!(
                     "Class {owner} owns the Node, but the Node's pod CIDR ({}) is in the controller.routeCIDRs of \
                      class {other}, which shares the route table. metes shows the Node to {other} too, so that its CCM \
-                     does not delete the route. Rejoin the Node with a pod CIDR in the range of {owner}, or run: \
-                     {assign}",
+                     does not delete the route. Rejoin the Node with a pod CIDR in the range of {owner}. If the \
+                     machine belongs to another class, run: {assign}",
                     list(&node.pod_cidrs)
                 ),
             ),

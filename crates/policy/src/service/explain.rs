@@ -24,8 +24,8 @@ impl Decision {
             Why::NotRestored(class, refusal) => Finding::warning(
                 "OwnerMissing",
                 format!(
-                    "The label {} says that class {class} owned the Service, but that class {refusal}. No class serves \
-                     the Service for now. Restore or correct the class, or run: {assign}",
+                    "No class serves the Service for now. Its label {} names class {class} as its owner, but that class \
+                     {refusal}. Restore or correct the class, or run: {assign}",
                     keys::owner_condition(class)
                 ),
             ),

@@ -17,7 +17,7 @@ pub enum Cause {
     #[error("no CCM may change a Service's type or loadBalancerClass, or request another class")]
     Reclass,
     /// The write changes the owner's records, other than by finishing the class's own cleanup.
-    #[error("no CCM may approve a move, or change the owner condition or label except by finishing its own cleanup")]
+    #[error("only metes may change a Service's owner condition, owner label or move approval")]
     Restamp,
     /// The write finishes a canceled cleanup. The CCM would then recreate the load balancer without a finalizer.
     #[error("the Service needs its load balancer again, so the cleanup finalizer must stay")]

@@ -20,9 +20,10 @@ const OLDEST_KUBERNETES: u32 = 30;
 const PROBE: &str = "metes-doctor-probe";
 
 pub(super) async fn guard(cluster: &Cluster) -> Option<Finding> {
-    let message = "The guard's admission policies are not in force, so a CCM that bypasses its gateway can delete any \
-                   Node. Start the controller, which recreates them. If the controller is running, enable the \
-                   ValidatingAdmissionPolicy admission plugin. This check also fails if you may not create Nodes.";
+    let message = "The guard did not refuse a test request, so a CCM that bypasses its gateway can delete any Node. \
+                   Start the controller, which recreates the guard's admission policies. If the controller is \
+                   running, enable the ValidatingAdmissionPolicy admission plugin. (The test needs permission to \
+                   create Nodes. Without that, this finding can be wrong.)";
     (!metes_controller::is_guard_in_force(&cluster.client).await)
         .then(|| Finding::new("guard", "GuardNotInForce", message))
 }

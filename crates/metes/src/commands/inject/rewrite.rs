@@ -56,8 +56,8 @@ fn only_ccm(objects: &[Value]) -> Result<Ccm<'_>> {
     };
     ensure!(
         !ccm.line.get("kubeconfig").is_some_and(from_secret),
-        "{} reads its --kubeconfig from a Secret, so it may serve another cluster; if it serves the cluster that it \
-         runs in, remove that flag",
+        "{} reads its --kubeconfig from a Secret, so it may serve another cluster; if the CCM manages the cluster \
+         that it runs in, remove --kubeconfig",
         ccm.label()
     );
     ensure!(

@@ -61,7 +61,7 @@ pub(super) async fn lend(cluster: &Cluster, nodes: &[Slim<Node>], trial: &ClassN
     for node in nodes {
         let Node { name, labels, .. } = &node.facts;
         record(cluster, node, trial, labels.get(keys::OWNER).unwrap_or_default()).await?;
-        tracing::info!(class = %trial, node = &**name, "borrowing the Node, which leaves its owner's load balancers and routes until the trial ends");
+        tracing::info!(class = %trial, node = &**name, "borrowing the Node, which is removed from its owner's load balancers and routes for the trial");
     }
     let waiting = format!("{}={trial},{}!={trial}", keys::REQUESTED_CLASS, keys::OWNER);
     let stamped = async || Ok(cluster.list::<Node>(Some(&waiting)).await?.is_empty().then_some(()));

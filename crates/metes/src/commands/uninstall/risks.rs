@@ -43,8 +43,8 @@ pub(super) fn risks(snapshot: &Snapshot, protections: &[String], legacy: &[Strin
     let mut block = |message| found.push(Risk { blocks: true, message });
     if running.len() > 1 {
         block(format!(
-            "The CCMs of {} are still running (metes assumes that a Direct class's CCM is), and would delete each \
-             other's Nodes. Stop all but one.",
+            "The CCMs of {} are still running, and would delete each other's Nodes. Stop all but one. metes cannot \
+             check the CCM of a Direct class, and counts it as running.",
             list(&running)
         ));
     }
@@ -56,8 +56,8 @@ pub(super) fn risks(snapshot: &Snapshot, protections: &[String], legacy: &[Strin
     }
     if !legacy.is_empty() {
         block(format!(
-            "A gateway or native CCM of release 0.1 is renewing {}. That process cannot confirm that it has stopped, \
-             and could delete load balancers if it missed the uninstall. Stop it or upgrade it.",
+            "A gateway or native CCM of release 0.1 is still running ({}). That release cannot confirm that it has \
+             stopped, and could delete load balancers once the stamps are gone. Stop that process, or upgrade it.",
             list(legacy)
         ));
     }
