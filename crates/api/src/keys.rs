@@ -120,6 +120,8 @@ pub const CLOUD_CONFIG: &str = "metes.dev/cloud-config";
 pub const CLASS_FINALIZER: &str = "metes.dev/in-use";
 /// The label of a class that `metes try` has made. Its value is [`RUNNING`] or [`ABANDONED`].
 pub const TRIAL: &str = "metes.dev/trial";
+/// The annotation on a trial's class that holds its CCM's `--cloud-provider`, which `try --cleanup` must be given again.
+pub const TRIAL_PROVIDER: &str = "metes.dev/trial-provider";
 /// The value of [`TRIAL`] while the `metes try` runs.
 pub const RUNNING: &str = "running";
 /// The value of [`TRIAL`] once the `metes try` has ended without cleaning up.

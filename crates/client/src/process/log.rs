@@ -1,7 +1,5 @@
 //! The log of a process: its format, and a level for each module.
 
-use std::str::FromStr;
-
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
@@ -16,18 +14,15 @@ pub enum Format {
     Json,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct ModuleLevel(String, LevelFilter);
+type ModuleLevel = Option<(String, LevelFilter)>;
 
-impl FromStr for ModuleLevel {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (module, level) = text.split_once('=').unwrap_or((OWN, text));
-        let level = Some(level.trim()).filter(|level| !level.is_empty()).and_then(|level| level.parse().ok());
-        let level =
-            level.ok_or("write LEVEL or MODULE=LEVEL, where LEVEL is off, error, warn, info, debug or trace")?;
-        Ok(Self(module.trim().into(), level))
+/// An empty item sets nothing, so an empty `METES_LOG` is the same as none.
+fn module_level(text: &str) -> Result<ModuleLevel, &'static str> {
+    let (module, level) = text.trim().split_once('=').unwrap_or((OWN, text.trim()));
+    match level.parse() {
+        _ if text.trim().is_empty() => Ok(None),
+        Ok(parsed) if !module.is_empty() && !level.is_empty() => Ok(Some((module.into(), parsed))),
+        _ => Err("--log-level and METES_LOG take LEVEL or MODULE=LEVEL, with off, error, warn, info, debug or trace"),
     }
 }
 
@@ -36,7 +31,7 @@ impl FromStr for ModuleLevel {
 #[group(skip)]
 pub struct Levels {
     /// Comma-separated log levels, each LEVEL or MODULE=LEVEL, such as warn,metes_controller::guard=debug
-    #[arg(long, global = true, env = "METES_LOG", value_name = "LEVELS", value_delimiter = ',')]
+    #[arg(long, global = true, env = "METES_LOG", value_name = "LEVELS", value_delimiter = ',', value_parser = module_level)]
     log_level: Vec<ModuleLevel>,
 }
 
@@ -45,7 +40,7 @@ impl Levels {
         let own = if verbose { LevelFilter::DEBUG } else { LevelFilter::INFO };
         // metes reports the Kubernetes client's failures itself, and that client's debug lines can hold credentials.
         let defaults = Targets::new().with_default(others).with_target("kube", LevelFilter::OFF).with_target(OWN, own);
-        defaults.with_targets(self.log_level.into_iter().map(|ModuleLevel(module, level)| (module, level)))
+        defaults.with_targets(self.log_level.into_iter().flatten())
     }
 
     /// Starts logging to standard error, unless the program has set up its own log. `others` is the default level of
@@ -71,14 +66,14 @@ mod tests {
     #[test]
     fn each_module_has_its_own_level_and_libraries_stay_quiet() {
         let filter = |levels: &[&str]| {
-            let log_level = levels.iter().map(|text| text.parse().unwrap()).collect();
+            let log_level = levels.iter().map(|text| module_level(text).unwrap()).collect();
             Levels { log_level }.filter(false, LevelFilter::OFF)
         };
-        let chosen = filter(&["warn", "metes_controller::guard=debug"]);
+        let chosen = filter(&["warn", "", "metes_controller::guard=debug"]);
         assert!(chosen.would_enable("metes_controller::guard::reconcile", &Level::DEBUG));
         assert!(chosen.would_enable("metes_controller::engine", &Level::WARN));
         assert!(!chosen.would_enable("metes_controller::engine", &Level::INFO));
         assert!(!filter(&["trace"]).would_enable("kube_client", &Level::ERROR));
-        assert!(["verbose", "metes=", "metes=loud"].iter().all(|text| text.parse::<ModuleLevel>().is_err()));
+        assert!(["verbose", "=debug", "metes=", "metes=loud"].iter().all(|text| module_level(text).is_err()));
     }
 }

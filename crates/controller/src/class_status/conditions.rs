@@ -113,8 +113,8 @@ fn connected(class: &Class, seen: &Observed<'_>) -> Assessment {
     } else {
         let message = format!(
             "No gateway or native CCM is running for this class, so nothing serves its Nodes and Services. \
-             Check its pods (kubectl get pods -A -l metes.dev/class={name}), or start the CCM: metes run \
-             --class {name} -- CCM"
+             Check its pods (kubectl get pods -A -l metes.dev/class={name}), or start the CCM again with \
+             `metes run --class {name}` and the flags that it had before."
         );
         Err((Reason::NoHeartbeat, message))
     }

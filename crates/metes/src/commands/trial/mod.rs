@@ -140,8 +140,10 @@ async fn plan(args: &Args, cluster: &Cluster, classes: &[CloudClass]) -> Result<
         find_class(classes, beside).context("--beside")?;
     }
     let observed = args.beside.as_ref().map_or("*", ClassName::as_str);
+    let annotations =
+        json!({keys::TRIAL_PROVIDER: CommandLine::given(args.command.clone()).provider().unwrap_or_default()});
     let mut class = json!({
-        "metadata": {"name": name, "labels": {keys::TRIAL: keys::RUNNING}},
+        "metadata": {"name": name, "labels": {keys::TRIAL: keys::RUNNING}, "annotations": annotations},
         "spec": {
             "controller": {"identities": [service_account::identity(name)]},
             "nodes": {"discovery": "Disabled", "observe": {"classes": [observed]}},
@@ -173,6 +175,14 @@ async fn resume(args: &Args, cluster: &Cluster, classes: &[CloudClass]) -> Resul
          {name} --cleanup -- CCM ARGS",
         metes_policy::list(left)
     );
+    // Another cloud's CCM would find no load balancer to delete, and would report the cleanup as done.
+    let given = CommandLine::given(args.command.clone());
+    if let (Some(given), Some(first)) = (given.provider(), class.annotations().get(keys::TRIAL_PROVIDER)) {
+        ensure!(
+            first.is_empty() || given == first,
+            "the trial {name} ran with --cloud-provider={first}; clean up with that CCM"
+        );
+    }
     Ok(class.clone())
 }
 

@@ -126,10 +126,17 @@ async fn uninstall_refuses_what_is_unsafe_and_then_leaves_the_cluster_as_it_was(
 async fn a_controller_lease_that_cannot_be_read_does_not_count_as_free() {
     let metes = metes().await;
     metes.ready_classes(&[("a", class_for("alpha"))]).await;
-    let readable =
-        ["", "apps", "metes.dev", "apiextensions.k8s.io", "admissionregistration.k8s.io", "rbac.authorization.k8s.io"];
+    let readable = [
+        "",
+        "policy",
+        "apps",
+        "metes.dev",
+        "apiextensions.k8s.io",
+        "admissionregistration.k8s.io",
+        "rbac.authorization.k8s.io",
+    ];
     let rules = json!([
-        {"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", "watch", "create", "update", "patch", "delete", "deletecollection"]},
+        {"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", "watch", "create", "update", "patch", "delete", "escalate", "bind", "impersonate"]},
         {"apiGroups": readable, "resources": ["*"], "verbs": ["get"]},
     ]);
     let role = json!({"metadata": {"name": "gets-no-lease"}, "rules": rules});

@@ -148,11 +148,11 @@ async fn metal_lb_gets_a_peer_object_for_each_node_and_peer_and_only_a_reference
 async fn a_new_prefix_leaves_no_peer_or_password_under_the_old_one_and_spares_those_of_others() {
     let metes = metes().await;
     metes.ready_classes(&[("metal", metal_class())]).await;
-    metes.namespace("vip", &[]).await;
-    kubectl(&metes, &["create", "secret", "generic", "tor", "-n", "vip", "--from-literal=password=x"], None).await;
-    allow(&metes, "vip", "get", "secrets").await;
+    metes.namespace("speakers", &[]).await;
+    kubectl(&metes, &["create", "secret", "generic", "tor", "-n", "speakers", "--from-literal=password=x"], None).await;
+    allow(&metes, "speakers", "get", "secrets").await;
     let bgp = "{localASN: 1, sourceAddress: 10.9.0.9, peers: [{address: 10.9.0.1, asn: 2, passwordSecret: tor}]}";
-    let file = |speaker| format!("machines: [{{name: a, bgp: {bgp}}}]\nspeaker: {{namespace: vip, {speaker}}}");
+    let file = |speaker| format!("machines: [{{name: a, bgp: {bgp}}}]\nspeaker: {{namespace: speakers, {speaker}}}");
     let mount = Mount::new(&metes, &file("passwordInAnnotation: true"));
     let _ccm = mount.serve(&metes, &[]);
     metes.join(NewNode::named("a")).await;

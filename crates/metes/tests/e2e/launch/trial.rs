@@ -193,6 +193,11 @@ async fn after_kill_9_the_class_is_abandoned_and_cleanup_finishes() {
         &metes.fails(&["try", "--name=t", "--cleanup"]).await,
         &["default/e2e", "metes try --name t --cleanup --"],
     );
+    let other = Cloud::start(&metes, "beta", "other").await;
+    assert_mentions(
+        &metes.fails(&as_strs(&try_command(&other, "t", &["--cleanup"]))).await,
+        &["--cloud-provider=alpha"],
+    );
     metes.ok(&as_strs(&try_command(&cloud, "t", &["--cleanup"]))).await;
     assert_eq!(cloud.load_balancers().await, []);
     assert!(metes.classes().get_opt("t").await.unwrap().is_none());
