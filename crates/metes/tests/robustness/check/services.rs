@@ -28,7 +28,8 @@ pub(super) fn judge(author: Author, old: &Version, new: &Version) -> Verdict {
     let (breach, effects) = match (author, before.owner()) {
         (Author::Ccm(account), _) => {
             let is_over = !before.wants_load_balancer() || before.is_releasing();
-            let has_let_go = after.owner().is_none() || after.is_cleaned_up();
+            // The last state of a deleted Service can still show an owner, if an accident took the condition just before.
+            let has_let_go = new.is_end || after.owner().is_none() || after.is_cleaned_up();
             let ends_cleanup = (is_over || before.is_cleaned_up()) && has_let_go && !after.has_finalizer();
             let effects = vec![
                 (!belongs_to(before, account), "a CCM wrote to it that does not own it"),
