@@ -47,14 +47,16 @@ pub(super) fn undo_accidents(resource: &str, versions: &mut [Version]) {
         let stored = read(resource, &version.stored);
         // A webhook strips the stamp in somebody else's write.
         let is_stripped = last.contains_key(&state) && !stored.contains_key(&state);
+        // An accident that changes nothing is answered with the controller's version, and so seems to be its author too.
+        let is_by_controller = version.authors.iter().any(|user| user.starts_with(CONTROLLER));
         if stored == last {
         } else if version.is_by(REMOVER) {
             (meant, is_unstamped) = (stored.clone(), true);
-        } else if version.is_by(STRANGER) || is_stripped {
+        } else if (version.is_by(STRANGER) && !is_by_controller) || is_stripped {
             // The owner label does not say that a release had begun, so the controller begins that release again.
             meant.values_mut().filter(|reason| *reason == "Releasing").for_each(|reason| *reason = "Owned".into());
             is_guessed |= version.follows_gap;
-        } else if resource == "services" || version.authors.iter().any(|user| user.starts_with(CONTROLLER)) {
+        } else if resource == "services" || is_by_controller {
             meant = stored.clone();
         } else {
             // A claim or a request changes one label, and leaves any damage to the others as it is.
