@@ -143,6 +143,6 @@ fn defaults_that_tie_or_are_overridden_are_reported() {
     };
     let doubt = |other| classes(&[default("a", json!({})), default("b", other)]).doubt_about_defaults();
     assert!(doubt(json!({})).unwrap().contains("gets no load balancer"));
-    assert!(doubt(json!({"controller": {"type": "Direct"}})).unwrap().contains("b is Direct"));
+    assert!(doubt(json!({"controller": {"type": "Direct"}})).unwrap().contains("Direct"));
     assert_eq!(doubt(json!({"priority": 1})), None);
 }

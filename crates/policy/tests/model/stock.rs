@@ -61,10 +61,12 @@ impl Ccm {
         self.queued && self.calls.is_empty()
     }
 
-    /// Whether its copy wants a load balancer and has the finalizer, which it has itself removed since.
-    pub(crate) fn is_lapped(&self) -> bool {
-        self.cached.is_some_and(|it| it.wants && it.finalizer && !it.needs_cleanup)
-            && self.backlog.iter().any(|later| later.is_none_or(|it| !it.finalizer))
+    /// Whether the informer's copy wants a load balancer, although the CCM has since ended a cleanup. `is_cleaned_up`
+    /// says that the stored Service still shows that cleanup.
+    pub(crate) fn is_lapped(&self, is_cleaned_up: bool) -> bool {
+        let has_lost_finalizer = self.backlog.iter().any(|later| later.is_none_or(|it| !it.finalizer));
+        self.cached
+            .is_some_and(|it| it.wants && !it.needs_cleanup && (is_cleaned_up || it.finalizer) && has_lost_finalizer)
     }
 
     /// Plans a sync from the informer's copy, however old that is.

@@ -251,9 +251,10 @@ impl World for State {
             let is_deleting = ccm.calls.contains(&Call::DeleteBalancer) && setting.off != Some(Off::PromptCalls);
             let is_withdrawn = ccm.backlog.is_empty() || setting.off == Some(Off::CleanedUp);
             let class = &account.class(&setting.editions[0]).name;
-            let is_done = self.service().is_some_and(|it| it.is_cleaned_up_by(class)) && is_withdrawn && !is_deleting;
+            let is_cleaned_up = self.service().is_some_and(|it| it.is_cleaned_up_by(class));
+            let is_done = is_cleaned_up && is_withdrawn && !is_deleting;
             steps.extend(is_done.then_some(Step::LetGo(account)));
-            let waits = ccm.is_lapped() && setting.off != Some(Off::OneCleanupPerLag);
+            let waits = ccm.is_lapped(is_cleaned_up) && setting.off != Some(Off::OneCleanupPerLag);
             steps.extend((ccm.can_sync() && !waits).then_some(Step::Sync(account)));
             steps.extend(ccm.calls.front().map(|call| Step::Call(account, *call)));
         }
