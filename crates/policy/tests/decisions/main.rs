@@ -5,6 +5,7 @@
 mod nodes;
 mod properties;
 mod records;
+mod rules;
 mod services;
 
 use metes_api::CloudClass;
