@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use tokio::time::Instant;
 
-/// How many stale items a queue tolerates, beyond one for each key, before it rebuilds its lines.
+/// A queue rebuilds its FIFOs once they hold this many items more than twice the number of queued keys.
 const SLACK: usize = 1024;
 
-/// Which of a queue's two lines a key waits in.
+/// Which of a queue's two FIFOs a key waits in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
     /// The object has changed. It goes first, so that a pass over all Nodes does not hold up a joining Node.

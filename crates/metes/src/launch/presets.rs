@@ -194,8 +194,12 @@ mod tests {
     }
 
     #[test]
-    fn an_unknown_vendor_gets_its_name_as_its_scheme() {
+    fn the_load_balancer_controllers_presets_are_valid() {
         assert_eq!(load_balancer_controllers().unwrap().len(), 3);
+    }
+
+    #[test]
+    fn an_unknown_vendor_gets_its_name_as_its_scheme() {
         assert_eq!(preset("new").unwrap().provider_ids, ["new://*"]);
         assert!(preset("talos").unwrap().provider_ids.is_empty() && !preset("k3s").unwrap().discovers);
     }

@@ -23,8 +23,8 @@
   - {setting: {flag: secure-port}, hostFlag: bind-address, port: 10267, possiblePort: 10258}
   - &webhook {setting: {flag: webhook-secure-port}, hostFlag: webhook-bind-address, possiblePort: 10260}
   caution: >-
-    On Azure, cloud-node-manager initializes Nodes, not the CCM. Give its ServiceAccount a Direct class, and delegate
-    Initialize to that class.
+    Azure's CCM does not initialize Nodes; cloud-node-manager does. Give cloud-node-manager's ServiceAccount a Direct
+    class, and delegate Initialize to that class.
   manual: [Azure, read, ""]
 - provider: digitalocean
   providerIDs: ["digitalocean://*"]

@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 
 use crate::launch::{Invocation, presets::Server};
 
-/// The addresses on which `server` may listen. The flag is false for a default port that only some builds have.
+/// The addresses on which `server` may listen, each with whether that is certain. A default port that only some builds
+/// have is not certain.
 pub(super) fn addresses(ccm: &Invocation, server: &Server) -> Vec<(SocketAddr, bool)> {
     let known = ccm.address(server);
     let host = known.map(|(host, _)| host).or(server.host_flag.as_ref().and_then(|flag| ccm.line.get(flag)));

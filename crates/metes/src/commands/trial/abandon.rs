@@ -20,7 +20,7 @@ pub(super) async fn mark(cluster: &Cluster, class: &CloudClass, state: &str) {
     }
 }
 
-/// The controller labels a trial as abandoned when its heartbeat stops. If that was only an outage, this reverts it.
+/// The controller labels a trial as abandoned when its heartbeat stops. After an outage, this sets the label back.
 pub(super) async fn keep_running(cluster: &Cluster, class: &CloudClass) -> Infallible {
     let classes = cluster.all::<CloudClass>();
     loop {
