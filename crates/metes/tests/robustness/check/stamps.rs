@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::history::Version;
 use super::object::{OWNER, Object, STAMP};
-use crate::accounts::{CONTROLLER, OWNER_AT_BACKUP, REMOVER, STRANGER};
+use crate::accounts::{Account, CONTROLLER, OWNER_AT_BACKUP, REMOVER, STRANGER};
 
 /// Label keys with their values, or condition types with their reasons.
 type Stamp = BTreeMap<String, String>;
@@ -42,6 +42,7 @@ pub(super) fn undo_accidents(resource: &str, versions: &mut [Version]) {
     let restored = versions[0].stored.at("/metadata/annotations")[OWNER_AT_BACKUP].as_str();
     let mut meant: Stamp = restored.map(|owner| (format!("{OWNER}{owner}"), "Owned".into())).into_iter().collect();
     let (mut last, mut is_guessed, mut is_unstamped) = (Stamp::new(), false, false);
+    let mut had_label = false;
     let state = format!("{STAMP}state");
     for version in versions {
         let stored = read(resource, &version.stored);
@@ -49,7 +50,12 @@ pub(super) fn undo_accidents(resource: &str, versions: &mut [Version]) {
         let is_stripped = last.contains_key(&state) && !stored.contains_key(&state);
         // An accident that changes nothing is answered with the controller's version, and so seems to be its author too.
         let is_by_controller = version.authors.iter().any(|user| user.starts_with(CONTROLLER));
-        if stored == last {
+        // After an accident to a Service's condition, a release or a cleanup removes only the owner label.
+        let has_label = version.stored.has_owner_label();
+        let is_by_ccm = !version.is_by(STRANGER) && version.authors.iter().any(|user| Account::of_user(user).is_some());
+        let is_label_released = had_label && !has_label && (is_by_controller || is_by_ccm);
+        had_label = has_label;
+        if stored == last && !is_label_released {
         } else if version.is_by(REMOVER) {
             (meant, is_unstamped) = (stored.clone(), true);
         } else if (version.is_by(STRANGER) && !is_by_controller) || is_stripped {
@@ -73,4 +79,28 @@ pub(super) fn undo_accidents(resource: &str, versions: &mut [Version]) {
         is_unstamped &= version.object.owner().is_none();
         (version.is_unstamped, last) = (is_unstamped, stored);
     }
+}
+
+#[test]
+fn a_release_counts_although_an_accident_has_taken_the_condition() {
+    let version = |author: &str, labels: Value, conditions: Value| {
+        let stored = Object(json!({"metadata": {"labels": labels}, "status": {"conditions": conditions}}).into());
+        let (authors, now) = (vec![author.into()], jiff::Timestamp::now());
+        let (is_damaged, is_unstamped, is_end, follows_gap) = Default::default();
+        let object = stored.clone();
+        Version { object, stored, is_damaged, is_unstamped, is_end, authors, received: now, answered: now, follows_gap }
+    };
+    let owner_after_label_removal_by = |author: &str| {
+        let label = json!({format!("{OWNER}a"): "proof"});
+        let mut versions = [
+            version(CONTROLLER, label.clone(), json!([{"type": format!("{OWNER}a"), "reason": "Owned"}])),
+            version(STRANGER, label, json!([])),
+            version(author, json!({}), json!([])),
+        ];
+        undo_accidents("services", &mut versions);
+        versions[2].object.owner().map(String::from)
+    };
+    assert_eq!(owner_after_label_removal_by(CONTROLLER), None);
+    assert_eq!(owner_after_label_removal_by(&metes_testbed::identity("a")), None);
+    assert_eq!(owner_after_label_removal_by(STRANGER).as_deref(), Some("a"));
 }
