@@ -1,16 +1,12 @@
+{{- include "metes.fillDefaults" . }}
 {{- if .Values.workloads }}
 apiVersion: v1
 kind: ServiceAccount
-metadata:
-  name: metes-controller
-  namespace: metes-system
-  labels: {app.kubernetes.io/name: metes}
+metadata: {{ include "metes.namespaced" (list . "metes-controller") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata:
-  name: metes:controller
-  labels: {app.kubernetes.io/name: metes}
+metadata: {{ include "metes.named" (list . "metes:controller") }}
 rules:
   # The controller creates Nodes only as dry runs, to check that the guard is in force.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, create]}
@@ -35,19 +31,14 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata:
-  name: metes:controller
-  labels: {app.kubernetes.io/name: metes}
+metadata: {{ include "metes.named" (list . "metes:controller") }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "metes:controller"}
 subjects:
   - {kind: ServiceAccount, name: metes-controller, namespace: metes-system}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata:
-  name: metes:controller
-  namespace: metes-system
-  labels: {app.kubernetes.io/name: metes}
+metadata: {{ include "metes.namespaced" (list . "metes:controller") }}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, delete, patch]}
   - apiGroups: [rbac.authorization.k8s.io]
@@ -58,10 +49,7 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata:
-  name: metes:controller
-  namespace: metes-system
-  labels: {app.kubernetes.io/name: metes}
+metadata: {{ include "metes.namespaced" (list . "metes:controller") }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "metes:controller"}
 subjects:
   - {kind: ServiceAccount, name: metes-controller, namespace: metes-system}

@@ -69,6 +69,18 @@ fn the_charts_crd_is_the_crd() {
     assert_current("charts/metes/files/crd.json", &format!("{crd:#}\n"));
 }
 
+/// A template can read neither `values.yaml` nor a file outside the chart.
+#[test]
+fn the_charts_copies_are_current() {
+    for (original, copy) in [
+        ("charts/metes/values.yaml", "defaults.yaml"),
+        ("monitoring/alerts.yaml", "alerts.yaml"),
+        ("monitoring/dashboard.json", "dashboard.json"),
+    ] {
+        assert_current(&format!("charts/metes/files/{copy}"), &std::fs::read_to_string(root().join(original)).unwrap());
+    }
+}
+
 fn flags<'a>(arguments: impl Iterator<Item = &'a clap::Arg>, page: &mut String) {
     page.push_str("\n| Argument | Meaning |\n|---|---|\n");
     for argument in arguments.filter(|it| !it.is_hide_set() && !["help", "version"].contains(&it.get_id().as_str())) {

@@ -7,7 +7,7 @@ use crate::{
     cluster::Connection,
     install::{
         self, Mode, Object,
-        deployment::{self, NO_IMAGE, PodArgs},
+        deployment::{self, NO_IMAGE, PodArgs, Settings},
         manifest, preflight,
     },
     report::{Format, print},
@@ -20,9 +20,8 @@ pub(crate) struct Args {
     no_workloads: bool,
     #[command(flatten)]
     pod: PodArgs,
-    /// The number of controller replicas. Each needs a separate Node
-    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..))]
-    replicas: u16,
+    #[command(flatten)]
+    settings: Settings,
     /// Print the objects, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -36,7 +35,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
         Vec::new()
     } else {
         let image = args.pod.image.as_deref().with_context(|| format!("{NO_IMAGE}, or use --no-workloads"))?;
-        deployment::objects(image, args.pod.api_server.as_ref(), args.replicas)
+        deployment::objects(image, args.pod.api_server.as_ref(), &args.settings)
     };
     let all: Vec<Value> = [manifest::objects(), workloads.clone()].concat();
     let rendered = args.output.unwrap_or(Format::Yaml).manifest(&all)?;

@@ -1,20 +1,23 @@
-//! The controller's Deployment, ServiceAccount and RBAC. `charts/metes` must render the same objects.
+//! The controller's Deployment, and the objects that it needs. `charts/metes` must render the same objects.
 
 use std::str::FromStr;
 
+use kube::api::ListParams;
 use metes_api::keys;
 use serde_json::{Value, json};
 
-use super::manifest::{ADMISSION, RBAC, binding, role, rule, service_account};
+use super::{
+    placement::{Placement, object_name},
+    rights,
+};
 
-pub(crate) const CONTROLLER_LABELS: [(&str, &str); 2] =
+const CONTROLLER_LABELS: [(&str, &str); 2] =
     [("app.kubernetes.io/name", "metes"), ("app.kubernetes.io/component", "controller")];
 
 pub(crate) const NAME: &str = "metes-controller";
 pub(crate) const HEALTH_PORT: u16 = 10271;
 pub(crate) const NO_IMAGE: &str =
     "set the metes image with --image or METES_IMAGE (docs/start/install.md says how to build one)";
-const ROLE: &str = "metes:controller";
 
 /// Where pods of metes get their image and find the API server.
 #[derive(clap::Args)]
@@ -66,48 +69,28 @@ pub(crate) fn restricted() -> Value {
     })
 }
 
-fn rbac() -> Vec<Value> {
-    const MANAGE: &[&str] = &["get", "list", "watch", "create", "update", "delete"];
-    let (account, subject) = service_account(keys::NAMESPACE, NAME);
-    let mut may_bind = rule(RBAC, &["clusterroles"], &["bind"]);
-    may_bind["resourceNames"] = json!([keys::GATEWAY_ROLE]);
-    let policies =
-        |verbs| rule(ADMISSION, &["validatingadmissionpolicies", "validatingadmissionpolicybindings"], verbs);
-    let mut own_policies = policies(&["get", "update", "delete"]);
-    own_policies["resourceNames"] = json!([keys::GUARD_POLICIES, keys::AUDIT_POLICIES].concat());
-    let cluster_rules = [
-        // The controller creates a Node only in a dry run, to check that the guard is in force.
-        rule("", &["nodes"], &["get", "list", "watch", "patch", "create"]),
-        rule("", &["services", "namespaces"], &["list", "watch"]),
-        rule("", &["nodes/status", "services/status"], &["patch"]),
-        rule("", &["events"], &["create"]),
-        // The controller marks a CSR that has attested a Node. It cannot approve or sign CSRs.
-        rule("certificates.k8s.io", &["certificatesigningrequests"], &["list", "watch", "patch"]),
-        rule(keys::GROUP, &["cloudclasses"], &["list", "watch", "patch"]),
-        rule(keys::GROUP, &["cloudclasses/status"], &["patch"]),
-        policies(&["list", "watch", "create"]),
-        own_policies,
-        rule(RBAC, &["clusterrolebindings"], MANAGE),
-        may_bind,
-    ];
-    let namespace_rules = [
-        rule("coordination.k8s.io", &["leases"], &[MANAGE, &["patch"]].concat()),
-        rule(RBAC, &["roles", "rolebindings"], MANAGE),
-        rule("", &["services"], &["create"]),
-        rule("", &["configmaps"], &["list", "watch"]),
-    ];
-    let (mut local_role, mut local_binding) = (role(ROLE, &namespace_rules), binding(ROLE, ROLE, subject.clone()));
-    (local_role["kind"], local_binding["kind"], local_binding["roleRef"]["kind"]) =
-        ("Role".into(), "RoleBinding".into(), "Role".into());
-    for object in [&mut local_role, &mut local_binding] {
-        object["metadata"]["namespace"] = keys::NAMESPACE.into();
-    }
-    vec![account, role(ROLE, &cluster_rules), binding(ROLE, ROLE, subject), local_role, local_binding]
+/// Selects the controller's pods.
+pub(crate) fn pods() -> ListParams {
+    ListParams::default().labels(&CONTROLLER_LABELS.map(keys::selector).join(","))
 }
 
-pub(crate) fn objects(image: &str, api_server: Option<&ApiServer>, replicas: u16) -> Vec<Value> {
-    let labels = json!(std::collections::BTreeMap::from(CONTROLLER_LABELS));
-    let metadata = json!({"name": NAME, "namespace": keys::NAMESPACE});
+/// How the controller is deployed. The chart has more settings.
+#[derive(clap::Args, Default)]
+pub(crate) struct Settings {
+    /// A Secret in metes-system with the credentials for the image's registry. Can be repeated
+    #[arg(long = "image-pull-secret", value_name = "NAME", value_parser = object_name)]
+    pull_secrets: Vec<String>,
+    /// The number of controller replicas. Each needs a separate Node
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    replicas: u16,
+    #[command(flatten)]
+    placement: Placement,
+    /// Let OpenShift choose the controller's user, and grant the SCC hostnetwork-v2
+    #[arg(long)]
+    openshift: bool,
+}
+
+fn container(image: &str, api_server: Option<&ApiServer>, settings: &Settings) -> Value {
     // A host-network pod has no IP address until its Node is initialized.
     let probe = |path| json!({"httpGet": {"host": "127.0.0.1", "path": path, "port": HEALTH_PORT}});
     let mut container = json!({
@@ -124,34 +107,60 @@ pub(crate) fn objects(image: &str, api_server: Option<&ApiServer>, replicas: u16
     if let Some(server) = api_server {
         container["env"] = api_server_variables(server).into();
     }
-    let tolerated = [
-        keys::UNINITIALIZED_TAINT,
-        "node.kubernetes.io/network-unavailable",
-        "node-role.kubernetes.io/control-plane",
-        "CriticalAddonsOnly",
-    ];
-    let mut tolerations: Vec<_> = tolerated.iter().map(|key| json!({"key": key, "operator": "Exists"})).collect();
-    tolerations.push(json!({"key": "node.kubernetes.io/not-ready", "operator": "Exists", "effect": "NoSchedule"}));
-    // In a new cluster every Node is tainted, and there is no pod network or DNS yet.
-    let pod = json!({
+    if settings.openshift {
+        json_patch::merge(&mut container["securityContext"], &json!({"runAsUser": null, "runAsGroup": null}));
+    }
+    container
+}
+
+/// Outside kube-system, GKE admits a pod of a system priority class only if a quota covers that class.
+fn quota() -> Value {
+    let classes = ["system-cluster-critical", "system-node-critical"];
+    let scope = json!({"scopeName": "PriorityClass", "operator": "In", "values": classes});
+    json!({
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": {"name": "metes-critical-pods", "namespace": keys::NAMESPACE},
+        "spec": {"hard": {"pods": "1M"}, "scopeSelector": {"matchExpressions": [scope]}},
+    })
+}
+
+pub(crate) fn objects(image: &str, api_server: Option<&ApiServer>, settings: &Settings) -> Vec<Value> {
+    let labels = json!(std::collections::BTreeMap::from(CONTROLLER_LABELS));
+    let metadata = json!({"name": NAME, "namespace": keys::NAMESPACE});
+    // In a new cluster there is no pod network or DNS yet.
+    let mut pod = json!({
         "serviceAccountName": NAME,
         "priorityClassName": "system-cluster-critical",
         "hostNetwork": true,
         "dnsPolicy": "Default",
-        "nodeSelector": {"kubernetes.io/os": "linux"},
-        "tolerations": tolerations,
-        "containers": [container],
+        "containers": [container(image, api_server, settings)],
     });
+    json_patch::merge(&mut pod, &settings.placement.pod_spec());
+    if !settings.pull_secrets.is_empty() {
+        pod["imagePullSecrets"] = settings.pull_secrets.iter().map(|name| json!({"name": name})).collect();
+    }
     let deployment = json!({
-        "replicas": replicas,
+        "replicas": settings.replicas,
         "selector": {"matchLabels": labels},
-        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}},
+        // A new pod may need the Node of an old one, so a rollout stops the old pods first.
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": "100%"}},
         "template": {"metadata": {"labels": labels}, "spec": pod},
     });
     let budget = json!({"maxUnavailable": 1, "selector": {"matchLabels": labels}});
-    let mut objects = rbac();
-    objects.push(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": deployment}));
-    objects
-        .push(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": budget}));
+    let mut objects = rights::objects();
+    if settings.openshift {
+        objects.extend(rights::openshift());
+    }
+    objects.extend([
+        quota(),
+        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": deployment}),
+        json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": budget}),
+    ]);
     super::manifest::labeled(objects)
+}
+
+/// Every object that some settings would create, for their removal.
+pub(crate) fn all_objects() -> Vec<Value> {
+    objects("", None, &Settings { openshift: true, ..Settings::default() })
 }

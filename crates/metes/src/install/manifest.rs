@@ -14,6 +14,10 @@ pub(super) fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
     json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
 }
 
+pub(super) fn named_rule(group: &str, resources: &[&str], names: &[&str], verbs: &[&str]) -> Value {
+    json!({"apiGroups": [group], "resources": resources, "resourceNames": names, "verbs": verbs})
+}
+
 pub(super) fn role(name: &str, rules: &[Value]) -> Value {
     json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules})
 }
@@ -40,10 +44,14 @@ pub(crate) fn class(name: &str, spec: Value) -> Value {
 }
 
 pub(crate) fn objects() -> Vec<Value> {
+    // Helm does not delete an object with this annotation. Deleting the CRD would delete every class, and the namespace
+    // holds the stamp key.
+    let (policy, keep) = ("helm.sh/resource-policy", "keep");
     let mut crd = json!(CloudClass::crd());
-    crd["metadata"]["annotations"] = json!({keys::VERSION: env!("CARGO_PKG_VERSION")});
+    crd["metadata"]["annotations"] = json!({keys::VERSION: env!("CARGO_PKG_VERSION"), policy: keep});
     // The namespace is privileged because the controller runs on the host network.
-    let namespace = json!({"name": keys::NAMESPACE, "labels": {"pod-security.kubernetes.io/enforce": "privileged"}});
+    let labels = json!({"pod-security.kubernetes.io/enforce": "privileged"});
+    let namespace = json!({"name": keys::NAMESPACE, "labels": labels, "annotations": {policy: keep}});
     labeled(vec![
         json!({"apiVersion": "v1", "kind": "Namespace", "metadata": namespace}),
         // The controller binds this to each class's identities.
@@ -67,6 +75,8 @@ pub(crate) fn objects() -> Vec<Value> {
                 rule("", &["serviceaccounts"], &["get", "create"]),
                 rule("", &["endpoints"], &["get", "list", "watch"]),
                 rule("discovery.k8s.io", &["endpointslices"], &["get", "list", "watch"]),
+                // A CCM on k8s.io/cloud-provider exits unless it can read this ConfigMap, which holds public certificates.
+                named_rule("", &["configmaps"], &["extension-apiserver-authentication"], &["get", "list", "watch"]),
             ],
         ),
         // Every user may read classes, which hold no secrets. Service authors need their names, and a gateway must read

@@ -3,7 +3,9 @@
 pub(crate) mod deployment;
 pub(crate) mod manifest;
 mod object;
+pub(crate) mod placement;
 pub(crate) mod preflight;
+mod rights;
 pub(crate) mod service_account;
 mod unstamp;
 
@@ -18,6 +20,7 @@ use crate::cluster::{Cluster, api_error, ignore_not_found, wait};
 
 pub(crate) use object::Object;
 
+pub(crate) const CONCURRENT_WRITES: usize = 16;
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq)]

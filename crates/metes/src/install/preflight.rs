@@ -9,14 +9,23 @@ use serde_json::json;
 use super::manifest::{ADMISSION, RBAC};
 use crate::cluster::{Cluster, send};
 
-/// Verbs, an API group and a resource.
+/// Verbs, an API group, and a resource as `RESOURCE[/SUBRESOURCE][ in NAMESPACE]`.
 pub(crate) type Permission = (&'static [&'static str], &'static str, &'static str);
 
 const APPLY: &[&str] = &["get", "create", "patch"];
 const MANAGE: &[&str] = &["list", "watch", "create", "update", "patch", "delete"];
 
 /// The resources that metes needs only in its own namespace.
-const NAMESPACED: [&str; 5] = ["serviceaccounts", "leases", "roles", "rolebindings", "deployments"];
+const NAMESPACED: [&str; 8] = [
+    "serviceaccounts",
+    "leases",
+    "roles",
+    "rolebindings",
+    "deployments",
+    "pods",
+    "poddisruptionbudgets",
+    "resourcequotas",
+];
 
 pub(crate) const INSTALL: &[Permission] = &[
     (APPLY, "", "namespaces"),
@@ -29,8 +38,34 @@ pub(crate) const WORKLOADS: &[Permission] = &[
     (APPLY, "", "serviceaccounts"),
     (APPLY, RBAC, "roles"),
     (APPLY, RBAC, "rolebindings"),
+    (APPLY, "", "resourcequotas"),
     (APPLY, "apps", "deployments"),
     (APPLY, "policy", "poddisruptionbudgets"),
+];
+
+/// Every request that `uninstall` makes.
+pub(crate) const UNINSTALL: &[Permission] = &[
+    (&["list", "patch", "delete"], keys::GROUP, "cloudclasses"),
+    (&["list", "patch"], "", "nodes"),
+    (&["patch"], "", "nodes/status"),
+    (&["list", "patch"], "", "services"),
+    (&["patch"], "", "services/status"),
+    (&["list", "deletecollection"], "", "events"),
+    (&["list", "delete"], "", "namespaces"),
+    (&["list"], "", "pods"),
+    (&["delete"], "", "serviceaccounts"),
+    (&["delete"], "", "resourcequotas"),
+    (&["delete"], "apps", "deployments"),
+    (&["delete"], "policy", "poddisruptionbudgets"),
+    (&["get", "list", "delete"], "coordination.k8s.io", "leases"),
+    (&["list", "delete"], RBAC, "roles"),
+    (&["list", "delete"], RBAC, "rolebindings"),
+    (&["list", "delete"], RBAC, "rolebindings in kube-system"),
+    (&["delete"], RBAC, "clusterroles"),
+    (&["list", "delete", "deletecollection"], RBAC, "clusterrolebindings"),
+    (&["list", "delete"], ADMISSION, "validatingadmissionpolicies"),
+    (&["list", "delete"], ADMISSION, "validatingadmissionpolicybindings"),
+    (&["delete"], "apiextensions.k8s.io", "customresourcedefinitions"),
 ];
 
 /// The permissions to create a class and its ServiceAccount, impersonate that, and run the controller.
@@ -57,8 +92,11 @@ pub(crate) const PROTECT: &[Permission] = &[
 pub(crate) async fn check(cluster: &Cluster, sets: &[&[Permission]]) -> Result<()> {
     let reviews = cluster.all::<SelfSubjectAccessReview>();
     let ask = async |(verb, group, resource): (&str, &str, &str)| {
-        let namespace = NAMESPACED.contains(&resource).then_some(keys::NAMESPACE);
-        let attributes = json!({"verb": verb, "group": group, "resource": resource, "namespace": namespace});
+        let own_namespace = NAMESPACED.contains(&resource).then_some(keys::NAMESPACE);
+        let (path, namespace) =
+            resource.split_once(" in ").map_or((resource, own_namespace), |(path, it)| (path, Some(it)));
+        let (parent, subresource) = path.split_once('/').unwrap_or((path, ""));
+        let attributes = json!({"verb": verb, "group": group, "resource": parent, "subresource": subresource, "namespace": namespace});
         let review = serde_json::from_value(json!({"metadata": {}, "spec": {"resourceAttributes": attributes}}))?;
         let answer =
             send(reviews.create(&Default::default(), &review)).await.context("cannot check your RBAC permissions")?;
@@ -74,7 +112,7 @@ pub(crate) async fn check(cluster: &Cluster, sets: &[&[Permission]]) -> Result<(
         missing.is_empty(),
         "nothing was changed, because {:?} may not {}; use a cluster administrator's --kubeconfig",
         cluster.user,
-        metes_policy::list(missing)
+        missing.join(", ")
     );
     Ok(())
 }

@@ -15,9 +15,8 @@ use metes_policy::{
 };
 use serde_json::json;
 
+use super::CONCURRENT_WRITES;
 use crate::cluster::{Cluster, api_error, assign::MANAGER, ignore_not_found, list, send};
-
-const CONCURRENT_WRITES: usize = 16;
 
 pub(super) async fn nodes(cluster: &Cluster) -> Result<()> {
     let api = cluster.all::<Slim<Node>>();

@@ -77,6 +77,11 @@ pub enum Doubt {
 }
 
 impl Decision {
+    /// Whether the Node falls short of the `minimumEvidence` of its owner, or of the classes that match it.
+    pub fn lacks_evidence(&self) -> bool {
+        self.short_of.is_some() || matches!(self.why, Why::Unproven(_))
+    }
+
     /// The classes that may have been serving this Node. If one of their CCMs started without the Node, it would remove
     /// the Node from its load balancers and routes.
     pub fn contenders(&self, node: &Node) -> Vec<ClassName> {

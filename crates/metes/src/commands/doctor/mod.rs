@@ -1,6 +1,7 @@
 //! `metes doctor`.
 
 mod cluster;
+mod controller;
 mod rights;
 mod workloads;
 
@@ -30,6 +31,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<ExitC
     let mut found: Vec<Finding> =
         cluster::guard(&cluster).await.into_iter().chain(cluster::node_restriction(&cluster).await?).collect();
     found.extend(cluster::skew(&cluster, &diagnostics).await?);
+    found.extend(controller::check(&cluster, &snapshot).await);
     found.extend(rights::check(&cluster, &snapshot.classes).await);
     let deployed = crate::cluster::workloads::read(&cluster).await?;
     found.extend(workloads::check(&deployed, &snapshot, &address_writers(&cluster).await?)?);

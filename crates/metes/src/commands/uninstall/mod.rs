@@ -1,5 +1,6 @@
 //! `metes uninstall`.
 
+mod leftovers;
 mod risks;
 mod stop;
 
@@ -31,12 +32,16 @@ pub(crate) struct Args {
 
 pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let cluster = connection.open().await?;
+    if !args.dry_run {
+        preflight::check(&cluster, &[preflight::UNINSTALL]).await?;
+    }
     let snapshot = Snapshot::read(&cluster, cluster.classes_if_installed().await?).await?;
     let policies = cluster.all::<ValidatingAdmissionPolicy>();
     let all = send(policies.list_metadata(&ListParams::default())).await?;
     let protections: Vec<_> =
         all.iter().map(ResourceExt::name_any).filter(|name| name.ends_with(keys::PROTECT_POLICY_SUFFIX)).collect();
-    let risks = risks::risks(&snapshot, &protections, &stop::legacy_heartbeats(&cluster).await?);
+    let bindings = leftovers::Bindings::read(&cluster).await?;
+    let risks = risks::risks(&snapshot, &protections, &stop::legacy_heartbeats(&cluster).await?, &bindings.others);
     let line = |risk: &risks::Risk| format!("{}: {}\n", if risk.blocks { "unsafe" } else { "note" }, risk.message);
     print(&args.output.map_or_else(|| Ok(risks.iter().map(line).collect()), |format| format.render(&risks))?)?;
     ensure!(
@@ -46,11 +51,12 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     if args.dry_run {
         return Ok(());
     }
-    preflight::check(&cluster, &[preflight::INSTALL, preflight::HOST, preflight::WORKLOADS]).await?;
 
-    let workloads = Object::all(&cluster.client, deployment::objects("", None, 1))?;
+    let workloads = Object::all(&cluster.client, deployment::all_objects())?;
     stop::controller(&cluster, &workloads).await?;
     remove_classes(&cluster, &snapshot.class_objects).await?;
+    bindings.remove_own(&cluster).await?;
+    leftovers::remove_bgp_annotations(&cluster, &snapshot.classes).await?;
     for trial in snapshot.classes.iter().filter(|class| class.trial) {
         crate::cluster::loan::give_back(&cluster, &trial.name).await?;
     }

@@ -17,7 +17,8 @@ pub(super) struct Risk {
 }
 
 /// `legacy` has the heartbeat Leases of gateways from release 0.1, which cannot confirm that they have stopped.
-pub(super) fn risks(snapshot: &Snapshot, protections: &[String], legacy: &[String]) -> Vec<Risk> {
+/// `bindings` has the user's own ClusterRoleBindings to `metes:ccm`.
+pub(super) fn risks(snapshot: &Snapshot, protections: &[String], legacy: &[String], bindings: &[String]) -> Vec<Risk> {
     let runs = |class: &&CloudClass| {
         class.spec.controller.kind == ControllerType::Direct || class.is(ConditionType::Connected)
     };
@@ -68,12 +69,20 @@ pub(super) fn risks(snapshot: &Snapshot, protections: &[String], legacy: &[Strin
     }
     if !connected.is_empty() {
         note(format!(
-            "The gateways of {} will stop serving. To keep a CCM running, remove its gateway: metes inject --undo",
+            "The gateways of {} will stop serving. Afterwards, delete their workloads, and apply the vendor's own \
+             manifest for the CCM that stays. `metes inject --undo` prints that manifest.",
             list(connected)
         ));
     }
     if !protections.is_empty() {
         note(format!("The admission policies {} from `metes protect` will be deleted too.", list(protections)));
+    }
+    if !bindings.is_empty() {
+        note(format!(
+            "The ClusterRole metes:ccm will be deleted, but your ClusterRoleBindings {} refer to it. Delete them \
+             afterwards, or they take effect again when metes is next installed.",
+            list(bindings)
+        ));
     }
     found
 }

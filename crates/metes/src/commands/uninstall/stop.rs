@@ -12,7 +12,7 @@ use metes_policy::list;
 
 use crate::{
     cluster::{Cluster, send, wait},
-    install::{Object, deployment::CONTROLLER_LABELS},
+    install::{Object, deployment},
     supervise::controller,
 };
 
@@ -21,9 +21,8 @@ const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Whether any controller pod may still be running. A standby could acquire the Lease that the leader releases.
 async fn has_pods(cluster: &Cluster) -> Result<bool> {
-    let own = ListParams::default().labels(&CONTROLLER_LABELS.map(keys::selector).join(","));
     let pods = cluster.namespaced::<Pod>(keys::NAMESPACE);
-    let pods = send(pods.list_metadata(&own)).await.context("cannot list the controller's pods")?;
+    let pods = send(pods.list_metadata(&deployment::pods())).await.context("cannot list the controller's pods")?;
     // A pod on a dead Node is never removed. Its deletionTimestamp is the end of its grace period.
     Ok(pods.iter().any(|pod| pod.metadata.deletion_timestamp.as_ref().is_none_or(|end| end.0 > Timestamp::now())))
 }

@@ -127,3 +127,33 @@ async fn doctor_reports_each_edit_that_an_injected_ccm_has_lost() {
     assert_found(&found, "WrongFlags", &["deployment/kube-system/ccm-a", "--kubeconfig=/var/run/metes/kubeconfig"]);
     assert_found(&found, "WrongFlags", &["--master"]);
 }
+
+#[tokio::test]
+async fn doctor_reports_a_controller_on_an_untrusted_node_or_on_none() {
+    let metes = metes().await;
+    let strict =
+        json!({"controller": {"type": "None"}, "nodes": {"providerIDs": ["a://*"], "minimumEvidence": "Provisioned"}});
+    metes.ready_classes(&[("a", strict)]).await;
+    let node = |name: &str| NewNode::named(name).provider_id(format!("a://{name}")).untainted().ready();
+    metes.create_node(node("claimant")).await;
+    metes.create_node(node("provisioned").label(REQUESTED_CLASS, "a")).await;
+    metes.create_node(node("head").label("node-role.kubernetes.io/control-plane", "")).await;
+    metes.discard();
+    let pods = "/api/v1/namespaces/metes-system/pods";
+    for node in ["claimant", "provisioned", "head", ""] {
+        let labels = json!({"app.kubernetes.io/name": "metes", "app.kubernetes.io/component": "controller"});
+        let containers = json!([{"name": "controller", "image": "example.com/metes:1"}]);
+        let spec = json!({"nodeName": node, "serviceAccountName": "metes-controller", "containers": containers});
+        let pod = json!({"metadata": {"name": format!("on-{node}-0"), "labels": labels}, "spec": spec});
+        send(&metes.admin(), "POST", pods, JSON, pod).await.ok();
+    }
+    let refused =
+        json!({"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}});
+    send(&metes.admin(), "PATCH", &format!("{pods}/on--0/status"), MERGE, refused).await.ok();
+
+    let mut found = doctor_findings(&metes).await;
+    found.retain(|(reason, _)| reason.starts_with("Controller"));
+    assert_found(&found, "ControllerOnUntrustedNode", &["pod/metes-system/on-claimant-0", "--node-selector"]);
+    assert_found(&found, "ControllerUnschedulable", &["pod/metes-system/on--0"]);
+    assert_eq!(found.len(), 2, "{found:?}");
+}

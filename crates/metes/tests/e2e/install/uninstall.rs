@@ -122,32 +122,65 @@ async fn uninstall_refuses_what_is_unsafe_and_then_leaves_the_cluster_as_it_was(
     assert_eq!(a.load_balancers().await, [balancer]);
 }
 
+/// The user gets exactly the permissions that the refusal names, so this also shows that the check misses none.
 #[tokio::test]
-async fn a_controller_lease_that_cannot_be_read_does_not_count_as_free() {
-    let metes = metes().await;
+async fn uninstall_names_every_permission_before_it_changes_anything() {
+    let mut metes = Metes::start(BINARY, Cluster::fresh().await).await;
+    metes.join(NewNode::named("w-1").untainted()).await;
+    metes.create_service(NewService::named("web")).await;
     metes.ready_classes(&[("a", class_for("alpha"))]).await;
-    let readable = [
-        "",
-        "policy",
-        "apps",
-        "metes.dev",
-        "apiextensions.k8s.io",
-        "admissionregistration.k8s.io",
-        "rbac.authorization.k8s.io",
-    ];
-    let rules = json!([
-        {"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", "watch", "create", "update", "patch", "delete", "escalate", "bind", "impersonate"]},
-        {"apiGroups": readable, "resources": ["*"], "verbs": ["get"]},
-    ]);
-    let role = json!({"metadata": {"name": "gets-no-lease"}, "rules": rules});
-    send(&metes.admin(), "POST", "/apis/rbac.authorization.k8s.io/v1/clusterroles", JSON, role).await.ok();
-    kubectl(
-        &metes,
-        &["create", "clusterrolebinding", "gets-no-lease", "--clusterrole=gets-no-lease", "--user=limited"],
-        None,
-    )
-    .await;
-    wait::for_("the role", async || can_i(&metes, "limited", &["delete", "nodes"]).await).await;
-    assert_mentions(&metes.fails(&["--as=limited", "uninstall"]).await, &["leases", "forbidden"]);
+    metes.ok(&["assign", "node/w-1", "service/default/web", "a"]).await;
+    metes.ok(&["protect", "--identity=other", "--provider-id=x://*"]).await;
+    metes.service_where("web", "stamped", |it| it.stamp().is_some()).await;
+    metes.event("Node", "w-1", "Owned").await;
+    metes.stop_controller().await;
+    metes.ok(&["install", IMAGE, "--openshift"]).await;
+
+    let refusal = metes.fails(&["--as=limited", "uninstall"]).await;
     assert!(metes.classes().get("a").await.unwrap().metadata.deletion_timestamp.is_none());
+    let missing = refusal.split_once("may not ").unwrap().1.split_once(';').unwrap().0;
+    let rights: Vec<Vec<_>> = missing.split(", ").map(|right| right.split(' ').take(2).collect()).collect();
+    let rule = |right: &Vec<&str>| json!({"apiGroups": ["*"], "verbs": [right[0]], "resources": [right[1]]});
+    let role = json!({"metadata": {"name": "limited"}, "rules": Vec::from_iter(rights.iter().map(rule))});
+    send(&metes.admin(), "POST", "/apis/rbac.authorization.k8s.io/v1/clusterroles", JSON, role).await.ok();
+    kubectl(&metes, &["create", "clusterrolebinding", "limited", "--clusterrole=limited", "--user=limited"], None)
+        .await;
+    wait::for_("the role", async || can_i(&metes, "limited", &["list", "nodes"]).await).await;
+
+    metes.ok(&["--as=limited", "uninstall"]).await;
+    assert_eq!(metes.node("w-1").await.unwrap().owner(), None);
+    let left = ["get", "deployments,resourcequotas,roles,clusterroles", "-A", "-l", "app.kubernetes.io/name=metes"];
+    assert_eq!(kubectl(&metes, &left, None).await, "");
+}
+
+#[tokio::test]
+async fn uninstall_removes_the_bindings_and_bgp_annotations_of_classes_and_no_others() {
+    let metes = Metes::new(BINARY, Cluster::fresh().await);
+    metes.ok(&["install", "--no-workloads"]).await;
+    let cloud = Cloud::start(&metes, "alpha", "a").await;
+    kubectl(&metes, &["create", "-f", "-"], Some(&inject(&metes, &vendor_manifest(&cloud), &["--class=a"]).await))
+        .await;
+    for command in [
+        "create clusterrolebinding mine --clusterrole=metes:ccm --user=me",
+        "create rolebinding metes:ccm:b -n kube-system --role=extension-apiserver-authentication-reader --user=b",
+    ] {
+        kubectl(&metes, &Vec::from_iter(command.split(' ')), None).await;
+    }
+    metes.create_node(NewNode::named("n")).await;
+    let of_class = json!({"bgp.metes.dev/bgp-kept-by": "a", "bgp.metes.dev/bgp-peers-0-bgp-pass": "eA=="});
+    // The first two are from an inventory CCM that runs with no class.
+    let others = json!({
+        "solo.example.com/bgp-kept-by": "inventory",
+        "solo.example.com/bgp-peers-0-peer-ip": "10.0.0.1",
+        "metal.equinix.com/bgp-peers-0-peer-ip": "10.0.0.1",
+    });
+    let annotated = json!({"metadata": {"annotations": with(of_class, others.clone())}});
+    send(&metes.admin(), "PATCH", "/api/v1/nodes/n", MERGE, annotated).await.ok();
+    let bindings = async || kubectl(&metes, &["get", "clusterrolebindings,rolebindings", "-A", "-o=name"], None).await;
+    assert_mentions(&bindings().await, &["metes:ccm:a", "metes:ccm:b"]);
+
+    assert_mentions(&metes.ok(&["uninstall"]).await, &["mine"]);
+    let left = bindings().await;
+    assert!(!left.contains("metes:") && mentions(&left, "mine"), "{left}");
+    assert_eq!(json!(metes.node("n").await.unwrap().annotations()), others);
 }

@@ -1,7 +1,6 @@
 //! `metes install`.
 
-use metes_testbed::CONTROLLER_USER;
-use metes_testbed::{Cloud, Cluster, Metes, NewService, wait};
+use metes_testbed::{CONTROLLER_USER, Cloud, Cluster, Metes, NewNode, NewService, NodeExt, Port, helm, manual, wait};
 use serde_json::{Value, json};
 
 use crate::support::{pod, *};
@@ -80,4 +79,53 @@ async fn install_prints_what_it_applies_and_can_be_repeated() {
         kubectl(&metes, &["diff", "--server-side", "--field-manager=metes", "-f", "-"], Some(&manifest)).await,
         ""
     );
+}
+
+#[tokio::test]
+async fn a_stock_ccm_with_its_https_port_needs_no_role_but_metes_ccm() {
+    let metes = Metes::new(BINARY, Cluster::fresh().await);
+    metes.ok(&["install", "--no-workloads"]).await;
+    kubectl(&metes, &["create", "clusterrolebinding", "ccm", "--clusterrole=metes:ccm", "--user=ccm"], None).await;
+    wait::for_("the role", async || can_i(&metes, "ccm", &["list", "nodes"]).await).await;
+    assert!(!can_i(&metes, "ccm", &["get", "configmaps/other", "-n", "kube-system"]).await);
+
+    let (cloud, kubeconfig, port) =
+        (Cloud::start(&metes, "alpha", "a").await, metes.kubeconfig_as("ccm", &[]), Port::reserve());
+    let secure = format!("--secure-port={}", port.number());
+    let delegated = format!("--authentication-kubeconfig={}", kubeconfig.display());
+    let ccm = cloud.run_ccm(&kubeconfig, &[&secure, &delegated, "--bind-address=127.0.0.1"]);
+    join_machine(&metes, &cloud, "w-1").await;
+    wait::for_("the Node to be initialized", async || {
+        assert!(ccm.is_running(), "{}", ccm.log());
+        metes.node("w-1").await.unwrap().is_initialized()
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_charts_inventory_ccm_initializes_a_node_with_only_its_own_rights() {
+    let (metes, port) = (Metes::new(BINARY, Cluster::fresh().await), Port::reserve());
+    let machine = json!({"name": "rack1-a", "bgp": {"localASN": 4_200_000_000_u32, "sourceAddress": "10.0.0.11", "peers": [{"address": "10.0.0.1", "asn": 65530}]}});
+    let values = json!({
+        "image": "example.com/metes:1",
+        "apiServer": metes.url(),
+        "inventory": {"enabled": true, "port": port.number(), "config": {"machines": [machine]}},
+        "classes": {"metal": {"priority": 3}},
+    });
+    let file = metes.dir().join("values.json");
+    std::fs::write(&file, values.to_string()).unwrap();
+    let (program, chart) = (helm().await, manual::root().join("charts/metes"));
+    let script = format!("{program:?} install metes {chart:?} --namespace=kube-system --values={file:?}");
+    let installed = metes.shell(&script).await;
+    assert!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));
+
+    let _controller = metes.spawn_controller(&[]);
+    let _pod = pod::start(&metes, "metes-system", "metes-inventory").await;
+    metes.join(NewNode::named("rack1-a")).await;
+    assert_eq!(metes.node_initialized("rack1-a", "metal").await.provider_id(), Some("inventory://rack1-a"));
+    let has_peer =
+        |node: &_| json!(node)["metadata"]["annotations"]["bgp.metes.dev/bgp-peers-0-node-asn"] == "4200000000";
+    metes.node_where("rack1-a", "given its BGP peer", has_peer).await;
+    assert_eq!(metes.classes().get("metal").await.unwrap().data["spec"]["priority"], 3);
+    assert_eq!(metes_testbed::http_get(port.number(), "/healthz").await.unwrap().0, 200);
 }
