@@ -130,11 +130,13 @@ async fn an_upgrade_from_the_values_and_the_rollout_of_release_0_1_ends_on_one_n
     };
     let upgrades = async {
         let upgrade = async |more: &[&str]| release(&metes, &[&["upgrade", "metes", CHART], more].concat()).await;
-        upgrade(&["--reuse-values", "--set=strategy.rollingUpdate.maxUnavailable=1"]).await;
+        upgrade(&["--reuse-values"]).await;
         runs("example.com/metes:1", 2).await;
         // A second replica has no Node, and still must not hold the new image back.
         upgrade(&[NEW_IMAGE, "--set=replicas=2"]).await;
         runs("example.com/metes:2", 2).await;
+        // This is the Deployment of release 0.1.
+        upgrade(&[NEW_IMAGE, "--set=replicas=2,strategy.rollingUpdate.maxUnavailable=1"]).await;
         upgrade(&[OLD_IMAGE, "--wait", "--timeout=60s"]).await;
         runs("example.com/metes:1", 1).await;
     };
@@ -144,6 +146,5 @@ async fn an_upgrade_from_the_values_and_the_rollout_of_release_0_1_ends_on_one_n
     }
     // GKE admits the pod only if a quota counts it. The count can still include pods that are gone.
     let quota = get(&metes, "resourcequota/metes-critical-pods").await;
-    eprintln!("{quota}");
     assert!(quota["status"]["used"]["pods"].as_str().is_some_and(|count| count != "0"), "{quota}");
 }

@@ -105,7 +105,7 @@ async fn a_stock_ccm_with_its_https_port_needs_no_role_but_metes_ccm() {
 #[tokio::test]
 async fn the_charts_inventory_ccm_initializes_a_node_with_only_its_own_rights() {
     let (metes, port) = (Metes::new(BINARY, Cluster::fresh().await), Port::reserve());
-    let machine = json!({"name": "rack1-a", "bgp": {"localASN": 4_200_000_000_u32, "sourceAddress": "10.0.0.11", "peers": [{"address": "10.0.0.1", "asn": 65530}]}});
+    let machine = json!({"name": "rack1-a", "addresses": [{"type": "InternalIP", "address": "10.0.0.11"}], "bgp": {"localASN": 4_200_000_000_u32, "peers": [{"address": "10.0.0.1", "asn": 65530}]}});
     let values = json!({
         "image": "example.com/metes:1",
         "apiServer": metes.url(),
