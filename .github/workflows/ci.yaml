@@ -30,13 +30,14 @@ jobs:
           version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
           rustup toolchain install "$version" --profile minimal --component clippy,rustfmt
           rustup default "$version"
-      - name: Prepare for tests that run pods
+      # The tests get Kubernetes and Helm through the runner's conda.
+      - name: Run the checks and the tests
         if: matrix.script == 'run'
-        # The cluster tests fetch containerd with `apt-get download`, which needs current package lists.
-        # Ubuntu denies user namespaces to ordinary users, and the end-to-end tests run containers in them.
+        # The cluster tests need root to map user IDs, and current package lists to download containerd.
         run: |
           sudo apt-get update
           sudo apt-get install --yes buildah
-          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      # The tests get Kubernetes and Helm through the runner's conda.
-      - run: .ci/${{ matrix.script }}
+          sudo -E env "PATH=$PATH" "HOME=$HOME" .ci/run
+      - name: Install from the packages
+        if: matrix.script == 'package'
+        run: .ci/package
