@@ -26,6 +26,17 @@ A hook is deleted and created again each time that it runs, so it must never rea
   "helm.sh/hook" "post-install,post-upgrade"
   "meta.helm.sh/release-name" .Release.Name
   "meta.helm.sh/release-namespace" .Release.Namespace) }}
+{{- /*
+The API server needs a few writes of its own before it serves a new CRD, and without --wait Helm does not wait for
+that. Each of these hooks costs Helm several writes, so together they give a delay that grows with the server's latency.
+*/}}
+{{- $hook := dict "helm.sh/hook" "post-install,post-upgrade" "helm.sh/hook-weight" "-1" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed" }}
+{{- range until 12 }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {{ include "metes.metadata" (list $ (dict "name" (print "metes-await-crd-" .) "namespace" $.Release.Namespace "annotations" $hook)) }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}
