@@ -101,6 +101,7 @@ impl Cloud {
         let index = cluster.next_cloud_index();
         let mut command = Command::new(Binary::Cloud.path().await);
         command.args(["--vendor", vendor, "--account", account, "--index", &index.to_string()]);
+        command.args(cluster.site().map(|family| format!("--site={}", family.site_address())));
         let server = Process::spawn(&format!("cloud-{account}"), command, cluster.dir()).quiet();
         let endpoint = wait::until("the cloud to print its address", async || {
             server.assert_running();
@@ -147,6 +148,16 @@ impl Cloud {
             "--kube-api-burst=2000".into(),
             "--bind-address=127.0.0.1".into(),
         ]
+    }
+
+    /// The manifest with which the vendor installs this account's CCM in a [`crate::Site`].
+    pub fn manifest(&self) -> String {
+        let config = std::fs::read_to_string(&self.config).unwrap();
+        include_str!("site/ccm.yaml")
+            .replace("$IMAGE", crate::CCM_IMAGE)
+            .replace("$VENDOR", &self.vendor)
+            .replace("$ACCOUNT", &self.account)
+            .replace("$CONFIG", &json!(config).to_string())
     }
 
     /// Runs the CCM without metes, leader election, a secure port or routes. `extra` may override any flag.

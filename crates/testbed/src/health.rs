@@ -1,6 +1,6 @@
 //! The health checks and metrics that a process of metes serves.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -9,7 +9,11 @@ use crate::{Port, Process, wait};
 
 /// The status code and body of a plain HTTP request to a port on loopback, if anything answers there.
 pub async fn http_get(port: u16, path: &str) -> Option<(u16, String)> {
-    let (mut stream, mut reply) = (TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.ok()?, String::new());
+    http_get_at((Ipv4Addr::LOCALHOST, port).into(), path).await
+}
+
+pub(crate) async fn http_get_at(address: SocketAddr, path: &str) -> Option<(u16, String)> {
+    let (mut stream, mut reply) = (TcpStream::connect(address).await.ok()?, String::new());
     stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.ok()?;
     stream.read_to_string(&mut reply).await.ok()?;
     Some((reply.split(' ').nth(1)?.parse().ok()?, reply.split_once("\r\n\r\n")?.1.into()))

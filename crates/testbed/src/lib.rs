@@ -1,4 +1,5 @@
-//! A real control plane, pretend clouds and stock cloud controller managers, all on loopback.
+//! A real control plane, pretend clouds and stock cloud controller managers, all on loopback; or, with a [`Site`], real
+//! kubelets too, in a network of their own.
 //!
 //! Start with [`Cluster::shared`] and [`Cloud::start`], and await outcomes with [`wait`].
 //!
@@ -8,6 +9,7 @@
 //! | `METES_TEST_KUBERNETES` | installs and uses this version of Kubernetes, such as `1.33.4`, whatever is on the path |
 //! | `METES_TEST_CLOUD_PROVIDER` | builds the stock CCM on this version of `k8s.io/cloud-provider`, such as `0.34.4` |
 //! | `METES_TEST_BINARY` | runs this `metes` in place of the one that was built, such as an earlier release's |
+//! | `METES_TEST_IMAGE` | gives real kubelets this archive of the image `localhost/metes:test`, in place of building one |
 //! | `METES_TEST_PATIENCE` | how many seconds a test waits for a condition before it fails; 60 by default |
 //! | `METES_TEST_FROM_SOURCE` | if set, builds Kubernetes from its Go modules even where conda is at hand |
 
@@ -33,6 +35,7 @@ mod node;
 mod port;
 mod process;
 mod service;
+mod site;
 mod terminal;
 pub mod wait;
 mod watchdog;
@@ -54,4 +57,5 @@ pub use port::Port;
 pub use process::Process;
 pub use rustix::process::Signal;
 pub use service::NewService;
+pub use site::{CCM_IMAGE, Family, Host, METES_IMAGE, Registry, Release, Site, Traffic};
 pub use webhook::Webhook;

@@ -18,6 +18,9 @@ func (b balancers) call(ctx context.Context, op string, service *v1.Service, nod
 		Service:      service.Namespace + "/" + service.Name,
 		ByProviderID: b.BGPAnnotations,
 	}
+	for _, port := range service.Spec.Ports {
+		request.Ports = append(request.Ports, cloudapi.Port{Port: port.Port, NodePort: port.NodePort})
+	}
 	for _, node := range nodes {
 		if b.BGPAnnotations {
 			peer := object{"metadata": object{"annotations": object{"metal.example.com/peer-ip": "169.254.0.1"}}}

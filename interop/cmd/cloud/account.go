@@ -48,13 +48,18 @@ type account struct {
 	byProviderID map[string]*cloudapi.Machine
 	balancers    map[string]*cloudapi.LoadBalancer
 	routes       map[string]cloudapi.Route
+	// Set if the account is in a network with real machines. Its load balancers then carry traffic.
+	site      netip.Addr
+	frontends map[string]frontends
 }
 
-func newAccount(vendor, name string, index byte) *account {
+func newAccount(vendor, name string, index byte, site netip.Addr) *account {
 	return &account{
 		vendor:       vendor,
 		name:         name,
 		index:        index,
+		site:         site,
+		frontends:    map[string]frontends{},
 		byName:       map[string]*cloudapi.Machine{},
 		byProviderID: map[string]*cloudapi.Machine{},
 		balancers:    map[string]*cloudapi.LoadBalancer{},
@@ -77,6 +82,9 @@ func (a *account) addMachine(name string) (*cloudapi.Machine, error) {
 	ip, err := address(10, a.index, a.machinesMade)
 	if err != nil {
 		return nil, err
+	}
+	if a.site.Is6() {
+		ip = netip.MustParseAddr(fmt.Sprintf("fd00:10::%x:%x", a.index, a.machinesMade)).String()
 	}
 	machine := &cloudapi.Machine{
 		ProviderID:   fmt.Sprintf("%s://m-%02x%04x", a.vendor, a.index, a.machinesMade),
@@ -152,7 +160,23 @@ func (a *account) ensureBalancer(request cloudapi.LoadBalancerRequest) (*cloudap
 	}
 	balancer.Backends = backends
 	a.record(effect, request)
-	return balancer, nil
+	return balancer, a.forward(balancer.Address, request)
+}
+
+func (a *account) forward(address string, request cloudapi.LoadBalancerRequest) error {
+	if !a.site.IsValid() {
+		return nil
+	}
+	hosts := make([]string, len(request.Nodes))
+	for i, node := range request.Nodes {
+		if machine := a.machineOf(node); machine != nil {
+			hosts[i] = machine.Address
+		}
+	}
+	if a.frontends[request.Name] == nil {
+		a.frontends[request.Name] = frontends{}
+	}
+	return a.frontends[request.Name].configure(address, request.Ports, hosts)
 }
 
 func (a *account) updateBalancer(request cloudapi.LoadBalancerRequest) (*cloudapi.LoadBalancer, error) {
@@ -165,6 +189,7 @@ func (a *account) updateBalancer(request cloudapi.LoadBalancerRequest) (*cloudap
 func (a *account) deleteBalancer(request cloudapi.LoadBalancerRequest) {
 	if a.balancers[request.Name] != nil {
 		delete(a.balancers, request.Name)
+		a.frontends[request.Name].configure("", nil, nil)
 		a.counts.Deleted++
 		a.record("Deleted", request)
 	}

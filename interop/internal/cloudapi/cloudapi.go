@@ -24,8 +24,15 @@ type LoadBalancerRequest struct {
 	Name    string    `json:"name"`
 	Service string    `json:"service"`
 	Nodes   []NodeRef `json:"nodes"`
+	Ports   []Port    `json:"ports,omitempty"`
 	// ByProviderID keeps a strict cloud from finding a backend by its name.
 	ByProviderID bool `json:"byProviderID"`
+}
+
+// Port is a port of a load balancer, and the port of its backends that it forwards to.
+type Port struct {
+	Port     int32 `json:"port"`
+	NodePort int32 `json:"nodePort"`
 }
 
 // LoadBalancer serves the Service "namespace/name" from the named Nodes.

@@ -10,12 +10,12 @@ use anyhow::{Context, Result, ensure};
 use super::search;
 use crate::watchdog::{Group, Scratch};
 
-pub(super) fn workspace() -> &'static Path {
+pub(crate) fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
 }
 
 /// `testbed` in Cargo's target directory, which is found from the running binary since Cargo has many ways to set it.
-pub(super) fn root() -> PathBuf {
+pub(crate) fn root() -> PathBuf {
     let executable = std::env::current_exe().unwrap_or_default();
     let target =
         executable.ancestors().find(|dir| dir.join("CACHEDIR.TAG").is_file() || dir.join(".rustc_info.json").is_file());
@@ -23,7 +23,7 @@ pub(super) fn root() -> PathBuf {
 }
 
 /// Excludes other threads and test processes until the file is dropped.
-pub(super) fn lock(name: &str) -> Result<File> {
+pub(crate) fn lock(name: &str) -> Result<File> {
     fs::create_dir_all(root())?;
     let file = File::create(root().join(format!("{name}.lock")))?;
     file.lock()?;
@@ -31,11 +31,11 @@ pub(super) fn lock(name: &str) -> Result<File> {
 }
 
 /// Goes past the test harness's capture, so that a long first run does not look hung.
-pub(super) fn progress(message: &str) {
+pub(crate) fn progress(message: &str) {
     let _ = writeln!(stderr(), "testbed: {message}");
 }
 
-pub(super) fn run(command: &mut Command) -> Result<()> {
+pub(crate) fn run(command: &mut Command) -> Result<()> {
     let group = Group::new();
     let mut child = group.spawn(command.stdout(stderr())).with_context(|| format!("cannot run {command:?}"))?;
     let status = child.wait()?;

@@ -1,8 +1,9 @@
 //! Finds the programs that tests run, and installs or builds those that are missing.
 
 mod conda;
+mod debian;
 mod etcd;
-mod install;
+pub(crate) mod install;
 mod interop;
 mod kubernetes;
 mod moto;
@@ -18,7 +19,13 @@ pub(crate) enum Binary {
     Etcd,
     ApiServer,
     ControllerManager,
+    Scheduler,
+    Kubelet,
+    KubeProxy,
     Kubectl,
+    Web,
+    /// A folder with the files of Debian's container tools, not a program.
+    ContainerTools,
     Ccm,
     Cloud,
     AwsCcm,
@@ -34,7 +41,7 @@ pub(crate) enum Binary {
 impl Binary {
     /// Resolves once per test process. A failure is remembered too, so that each test does not repeat a long build.
     pub(crate) async fn path(self) -> PathBuf {
-        static RESOLVED: [OnceLock<Result<PathBuf, String>>; 14] = [const { OnceLock::new() }; 14];
+        static RESOLVED: [OnceLock<Result<PathBuf, String>>; 19] = [const { OnceLock::new() }; 19];
         let resolve =
             move || RESOLVED[self as usize].get_or_init(|| self.resolve().map_err(|error| format!("{error:#}")));
         tokio::task::spawn_blocking(resolve).await.unwrap().clone().unwrap_or_else(|error| panic!("{error}"))
@@ -45,6 +52,11 @@ impl Binary {
             Self::Etcd => etcd::resolve(),
             Self::ApiServer => kubernetes::resolve("kube-apiserver"),
             Self::ControllerManager => kubernetes::resolve("kube-controller-manager"),
+            Self::Scheduler => kubernetes::resolve("kube-scheduler"),
+            Self::Kubelet => kubernetes::resolve("kubelet"),
+            Self::KubeProxy => kubernetes::resolve("kube-proxy"),
+            Self::Web => interop::build("./cmd/web"),
+            Self::ContainerTools => debian::resolve(),
             Self::Kubectl => kubernetes::resolve("kubectl"),
             Self::Ccm => interop::build("./cmd/ccm"),
             Self::Cloud => interop::build("./cmd/cloud"),

@@ -18,6 +18,7 @@ use kube::Client;
 pub use self::audit::Write;
 pub use self::plane::Server;
 use self::plane::{ControlPlane, Options};
+use crate::Family;
 use crate::watchdog::Scratch;
 
 const ADMIN: &str = "admin";
@@ -79,6 +80,15 @@ impl Cluster {
         )
     }
 
+    /// As [`Self::fresh`], on the bridge of a site. The calling thread must be in the site's network.
+    pub(crate) async fn at_site(family: Family) -> Self {
+        Self::new(Arc::new(ControlPlane::start(Options { site: Some(family), ..Options::default() }).await), false)
+    }
+
+    pub(crate) fn site(&self) -> Option<Family> {
+        self.plane.options.site
+    }
+
     fn new(plane: Arc<ControlPlane>, reusable: bool) -> Self {
         Self {
             admin: plane.client(ADMIN, ADMIN_GROUPS),
@@ -101,7 +111,7 @@ impl Cluster {
         self.scratch.path()
     }
 
-    /// The API server's address, `https://127.0.0.1:<port>`.
+    /// The API server's address, which is `https://127.0.0.1:<port>` outside a site.
     pub fn url(&self) -> String {
         self.plane.url()
     }

@@ -30,8 +30,8 @@ impl Pki {
         self.issuer.key().serialize_pem()
     }
 
-    pub(super) fn server(&self) -> Credential {
-        self.issue(named("kube-apiserver", &["127.0.0.1", "localhost"]), ExtendedKeyUsagePurpose::ServerAuth)
+    pub(super) fn server(&self, hosts: &[&str]) -> Credential {
+        self.issue(named("kube-apiserver", hosts), ExtendedKeyUsagePurpose::ServerAuth)
     }
 
     pub(super) fn user(&self, name: &str, groups: &[&str]) -> Credential {

@@ -1,5 +1,6 @@
 //! etcd and kube-apiserver. Nothing here is tied to a tokio runtime, so a plane can pass from test to test.
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard};
@@ -14,7 +15,7 @@ use super::pki::Pki;
 use super::{ADMIN, ADMIN_GROUPS, audit};
 use crate::binaries::Binary;
 use crate::watchdog::Scratch;
-use crate::{Port, Process, wait};
+use crate::{Family, Port, Process, wait};
 
 /// On a busy machine, with clients that keep calling, a restart can take more than a minute.
 const START_PATIENCE: Duration = Duration::from_secs(300);
@@ -32,6 +33,8 @@ pub enum Server {
 pub(super) struct Options {
     pub(super) unrestricted_nodes: bool,
     pub(super) recorded: bool,
+    /// Set for the control plane of a [`crate::Site`].
+    pub(super) site: Option<Family>,
 }
 
 pub(super) struct ControlPlane {
@@ -49,7 +52,9 @@ pub(super) struct ControlPlane {
 impl ControlPlane {
     pub(super) async fn start(options: Options) -> Self {
         let (dir, pki) = (Scratch::new(), Pki::new());
-        let serving = pki.server();
+        let site = options.site.map(|family| [family.site_address().to_string(), family.api_service().into()]);
+        let hosts = site.iter().flatten().map(String::as_str).chain(["127.0.0.1", "localhost"]);
+        let serving = pki.server(&hosts.collect::<Vec<_>>());
         dir.write("ca.crt", &pki.ca);
         dir.write("ca.key", pki.key());
         dir.write("serving.crt", serving.certificate);
@@ -104,10 +109,6 @@ impl ControlPlane {
         command.current_dir(self.dir.path()).args([
             &format!("--etcd-servers={}", self.etcd_url()),
             &format!("--secure-port={}", self.api_port.number()),
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
-            "--service-cluster-ip-range=10.96.0.0/16,fd00:10:96::/108",
             "--cert-dir=.",
             "--tls-cert-file=serving.crt",
             "--tls-private-key-file=serving.key",
@@ -126,6 +127,15 @@ impl ControlPlane {
             // In megabytes. The log is read by offset, so it must not rotate.
             "--audit-log-maxsize=1000000",
         ]);
+        match self.options.site {
+            Some(family) => command.args(self.site_flags(family)),
+            None => command.args([
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                "--endpoint-reconciler-type=none",
+                "--service-cluster-ip-range=10.96.0.0/16,fd00:10:96::/108",
+            ]),
+        };
         let server = Process::spawn("kube-apiserver", command, self.dir.path()).quiet();
 
         let admin = self.client(ADMIN, ADMIN_GROUPS);
@@ -139,6 +149,35 @@ impl ControlPlane {
             .await;
         }
         *self.api_server.lock().unwrap() = Some(server);
+    }
+
+    fn site_flags(&self, family: Family) -> Vec<String> {
+        let credential = self.pki.user("kube-apiserver", ADMIN_GROUPS);
+        self.dir.write("kubelet-client.crt", credential.certificate);
+        self.dir.write("kubelet-client.key", credential.key);
+        // As on GKE, a pod with a system priority class needs a ResourceQuota that allows the class.
+        let classes = ["system-node-critical", "system-cluster-critical"];
+        let scope = json!({"scopeName": "PriorityClass", "operator": "In", "values": classes});
+        let quota = json!({
+            "apiVersion": "apiserver.config.k8s.io/v1",
+            "kind": "ResourceQuotaConfiguration",
+            "limitedResources": [{"resource": "pods", "matchScopes": [scope]}],
+        });
+        let admission = json!({
+            "apiVersion": "apiserver.config.k8s.io/v1",
+            "kind": "AdmissionConfiguration",
+            "plugins": [{"name": "ResourceQuota", "configuration": quota}],
+        });
+        self.dir.write("admission.json", admission.to_string());
+        vec![
+            format!("--bind-address={}", family.site_address()),
+            format!("--advertise-address={}", family.site_address()),
+            format!("--service-cluster-ip-range={}", family.services()),
+            "--admission-control-config-file=admission.json".into(),
+            "--kubelet-client-certificate=kubelet-client.crt".into(),
+            "--kubelet-client-key=kubelet-client.key".into(),
+            "--kubelet-preferred-address-types=InternalIP".into(),
+        ]
     }
 
     pub(super) fn process(&self, server: Server) -> MutexGuard<'_, Option<Process>> {
@@ -163,7 +202,8 @@ impl ControlPlane {
     }
 
     pub(super) fn url(&self) -> String {
-        format!("https://127.0.0.1:{}", self.api_port.number())
+        let host = self.options.site.map_or(Ipv4Addr::LOCALHOST.into(), Family::site_address);
+        format!("https://{}", SocketAddr::new(host, self.api_port.number()))
     }
 
     pub(super) fn client(&self, user: &str, groups: &[&str]) -> Client {

@@ -46,6 +46,13 @@ impl Cluster {
         tokio::join!(feed, child.wait_with_output()).1.expect("cannot wait for a program")
     }
 
+    pub(crate) async fn start_scheduler(&self) -> Process {
+        let mut command = Command::new(Binary::Scheduler.path().await);
+        command.arg("--kubeconfig").arg(self.kubeconfig_as("system:kube-scheduler", &[]));
+        command.args(["--leader-elect=false", "--secure-port=0"]);
+        Process::spawn("kube-scheduler", command, self.dir()).quiet()
+    }
+
     /// Starts kube-controller-manager with a ServiceAccount per controller, as kubeadm does.
     /// `extra_args` may override any flag. The cluster is not reused afterwards.
     pub async fn start_controller_manager(&self, extra_args: &[&str]) -> Process {

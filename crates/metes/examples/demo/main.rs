@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, reason = "like a test, the demo stops at the first surprise")]
 
+mod kubelets;
+
 use std::{path::PathBuf, process::Command};
 
 use clap::Parser;
@@ -15,6 +17,9 @@ struct Args {
     /// Keep the second cluster running until Ctrl-C, and print a kubeconfig for it
     #[arg(long)]
     keep: bool,
+    /// Run metes and the CCMs as pods under real kubelets, and keep that cluster running until Ctrl-C. Needs root
+    #[arg(long)]
+    kubelets: bool,
     /// Use this metes, in place of building one
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
@@ -124,6 +129,9 @@ fn build_metes() -> PathBuf {
 async fn main() {
     let args = Args::parse();
     let binary = args.binary.unwrap_or_else(build_metes);
+    if args.kubelets {
+        return kubelets::run(&binary).await;
+    }
     without_metes().await;
     with_metes(binary, args.keep).await;
 }

@@ -1,0 +1,9 @@
+//! metes as pods under real kubelets, from the image that users get. These tests need root.
+
+#![allow(clippy::unwrap_used, reason = "helpers fail the test that calls them")]
+
+mod day_zero;
+mod examples;
+mod isolation;
+mod support;
+mod traffic;

@@ -1,0 +1,180 @@
+//! No request through a load balancer fails while metes is adopted, upgraded, restarted or removed.
+
+use metes_testbed::{Cloud, Counts, Family, Host, METES_IMAGE, Release, Site, Traffic, wait};
+
+use crate::support::*;
+
+const RELEASE_0_1: &str = "de4fcd9";
+const STOCK_CCM: &str = "cloud-controller-manager";
+
+/// A cluster of one cloud, with the vendor's own CCM and a client on the load balancer `shop`.
+struct Running {
+    // Fields drop in order, and the site must go last.
+    shop: Traffic,
+    hosts: [Host; 2],
+    alpha: Cloud,
+    site: Site,
+}
+
+impl Running {
+    async fn start() -> Self {
+        let site = site(Family::V4).await;
+        let alpha = cloud(&site, "alpha").await;
+        let hosts: [Host; 2] = tokio::join!(site.boot("a-1", &alpha, &[]), site.boot("a-2", &alpha, &[])).into();
+        // The stock CCM needs the Service network, which needs initialized Nodes. So the first CCM runs outside.
+        site.grant_ccm("installer").await;
+        let first = alpha.run_ccm(&site.kubeconfig_as("installer", &[]), &[]);
+        site.start_network(&hosts.each_ref()).await;
+        drop(first);
+        site.start_web_server().await;
+        site.sh("kubectl apply -f alpha.yaml").await;
+        let shop = Traffic::start(&site.expose("shop", None).await).await;
+        Self { shop, hosts, alpha, site }
+    }
+
+    /// The tutorial's step 3.
+    async fn adopt(&self, metes: &str, image: &str) {
+        self.site
+            .sh(&format!(
+                "{metes} inject --class alpha --default --image {image} -f alpha.yaml | kubectl apply -f -
+                 kubectl delete deployment {STOCK_CCM} --namespace kube-system --cascade=foreground
+                 {metes} assign service/default/shop alpha"
+            ))
+            .await;
+        prove_serving(&self.site, Some("alpha")).await;
+    }
+
+    /// The tutorial's step 4, with a client on the second cloud's load balancer `api`.
+    async fn add_beta(&self, metes: &str, image: &str, prepare: impl AsyncFn(&Host)) -> (Traffic, Host, Cloud) {
+        let (site, beta) = (&self.site, cloud(&self.site, "beta").await);
+        site.sh(&format!("{metes} inject --class beta --image {image} -f beta.yaml | kubectl apply -f -")).await;
+        let host = site.boot("b-1", &beta, &[]).await;
+        prepare(&host).await;
+        site.start_network(&[&host]).await;
+        (Traffic::start(&site.expose("api", Some("metes.dev/beta")).await).await, host, beta)
+    }
+}
+
+/// Shows that the CCM that runs now leads and has read the cluster, so that it has had its chance to do harm.
+async fn prove_serving(site: &Site, class: Option<&str>) {
+    site.expose("witness", class.map(|class| format!("metes.dev/{class}")).as_deref()).await;
+    site.sh("kubectl delete service witness --timeout=60s").await;
+}
+
+async fn wait_for_rollouts(site: &Site) {
+    for class in ["alpha", "beta"] {
+        site.rolled_out("kube-system", &ccm_of(class)).await;
+    }
+    wait::for_("the old pods to go", async || {
+        site.pods().await.iter().all(|it| it.metadata.deletion_timestamp.is_none())
+    })
+    .await;
+    for class in ["alpha", "beta"] {
+        prove_serving(site, Some(class)).await;
+    }
+}
+
+#[tokio::test]
+async fn no_request_fails_from_adoption_to_uninstall() {
+    let running = Running::start().await;
+    let Running { shop, hosts, alpha, site } = &running;
+    install_chart(site, "").await;
+    running.adopt("metes", METES_IMAGE).await;
+    assert_no_request_failed(&[shop], "adoption").await;
+
+    let (api, b_1, beta) = running.add_beta("metes", METES_IMAGE, async |_| ()).await;
+    assert_no_request_failed(&[shop, &api], "the second cloud's start").await;
+
+    site.sh("kubectl rollout restart deployments --namespace metes-system").await;
+    site.rolled_out("metes-system", "metes-controller").await;
+    site.sh("kubectl rollout restart deployments --namespace kube-system").await;
+    wait_for_rollouts(site).await;
+    assert_no_request_failed(&[shop, &api], "the rollouts").await;
+    assert_eq!(site.restarts().await, [""; 0]);
+
+    for class in ["alpha", "beta"] {
+        site.kill_container(&[&hosts[0], &hosts[1], &b_1], &ccm_of(class), "metes-gateway").await;
+        prove_serving(site, Some(class)).await;
+    }
+    assert_no_request_failed(&[shop, &api], "the gateways' deaths").await;
+
+    // As the manual asks, the second cloud's Service and Node go first.
+    drop(api);
+    site.sh("kubectl delete service api --timeout=60s").await;
+    assert_eq!(beta.load_balancers().await, []);
+    drop(b_1);
+    site.sh(&format!(
+        "kubectl delete node b-1
+         kubectl delete deployment {} --namespace kube-system",
+        ccm_of("beta")
+    ))
+    .await;
+    site.condition("beta", "Connected", "NotConnected").await;
+    site.rolled_out("kube-system", &ccm_of("alpha")).await;
+    site.sh(&format!(
+        "metes uninstall
+         helm uninstall metes --namespace kube-system
+         kubectl delete deployment {} --namespace kube-system
+         kubectl apply -f alpha.yaml",
+        ccm_of("alpha")
+    ))
+    .await;
+    prove_serving(site, None).await;
+    assert_no_request_failed(&[shop], "the uninstall").await;
+    let Counts { created, deleted } = alpha.counts().await;
+    assert_eq!((created - deleted, alpha.balances("shop", &["a-1", "a-2"]).await.address), (1, "100.64.0.1".into()));
+}
+
+#[tokio::test]
+async fn without_metes_requests_fail_once_a_foreign_node_joins() {
+    let Running { shop, site, alpha, .. } = &Running::start().await;
+    let rack = site.boot_at("rack-1", "10.62.0.1", &["--cloud-provider=", "--node-ip=10.62.0.1"]);
+    // The CCM either deletes the Node, which its cloud does not know, or makes that Node a backend.
+    site.sh("kubectl scale deployments --all --replicas=0 --namespace kube-system").await;
+    wait::for_("the CCM to stop", async || site.pods().await.len() == 1).await;
+    let rack = rack.await;
+    site.start_network(&[&rack]).await;
+    site.sh("kubectl scale deployments --all --replicas=1 --namespace kube-system").await;
+    alpha.balances("shop", &["a-1", "a-2", "rack-1"]).await;
+    assert_ne!(shop.outcome().await.1, []);
+}
+
+#[tokio::test]
+#[ignore = "builds release 0.1 from the repository's history"]
+async fn no_request_fails_during_an_upgrade_from_release_0_1() {
+    let old = Release::build(RELEASE_0_1).await;
+    let (old_metes, old_image) = (old.binary.to_str().unwrap(), &old.image);
+    let running = Running::start().await;
+    let Running { shop, hosts, site, .. } = &running;
+    for host in hosts {
+        old.load_onto(host).await;
+    }
+    site.sh(&format!("helm install metes {} --namespace kube-system --set image={old_image}", old.chart.display()))
+        .await;
+
+    // The control for the chart's ResourceQuota: with GKE's admission settings, release 0.1 gets no pod.
+    wait::for_("the pods to be refused", async || {
+        site.sh("kubectl get events --namespace metes-system --field-selector reason=FailedCreate")
+            .await
+            .contains("quota")
+    })
+    .await;
+    site.sh("kubectl get resourcequota critical-pods --namespace kube-system --output yaml |
+             sed 's/namespace: kube-system/namespace: metes-system/' | kubectl create -f -")
+        .await;
+    site.rolled_out("metes-system", "metes-controller").await;
+    running.adopt(old_metes, old_image).await;
+    let (api, _b_1, _beta) = running.add_beta(old_metes, old_image, async |host| old.load_onto(host).await).await;
+
+    install_chart(site, "").await;
+    wait_for_rollouts(site).await;
+    assert_no_request_failed(&[shop, &api], "the controller's upgrade, with old gateways").await;
+
+    inject(site, "alpha", "--default").await;
+    inject(site, "beta", "").await;
+    wait_for_rollouts(site).await;
+    assert_no_request_failed(&[shop, &api], "the gateways' upgrade").await;
+    assert!(!site.sh("kubectl get pods --all-namespaces --output yaml").await.contains(&format!("image: {old_image}")));
+    assert_eq!(site.restarts().await, [""; 0]);
+    site.sh("metes doctor").await;
+}
