@@ -9,17 +9,18 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 120
     strategy:
       fail-fast: false
       matrix:
         script: [run, package]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
-          # Cargo cannot install from a shallow clone.
+          # Cargo cannot install from a shallow clone, and the upgrade test builds release 0.1.
           fetch-depth: 0
-      - uses: actions/setup-go@v5
+          persist-credentials: false
+      - uses: actions/setup-go@v6
         if: matrix.script == 'run'
         with:
           go-version-file: interop/go.mod
@@ -30,4 +31,13 @@ jobs:
           rustup toolchain install "$version" --profile minimal --component clippy,rustfmt
           rustup default "$version"
       # The tests get Kubernetes and Helm through the runner's conda.
-      - run: .ci/${{ matrix.script }}
+      - name: Run the checks and the tests
+        if: matrix.script == 'run'
+        # The cluster tests need root to map user IDs, and current package lists to download containerd.
+        run: |
+          sudo apt-get update
+          sudo apt-get install --yes buildah
+          sudo -E env "PATH=$PATH" "HOME=$HOME" .ci/run
+      - name: Install from the packages
+        if: matrix.script == 'package'
+        run: .ci/package
