@@ -46,3 +46,15 @@ spec:
         - {name: kubeconfig, hostPath: {path: /etc/kubernetes/kubelet.conf, type: File}}
         - {name: kubelet-pki, hostPath: {path: /var/lib/kubelet/pki, type: Directory}}
         - {name: evidence, hostPath: {path: /etc/metes, type: Directory}}
+---
+# Some clusters, such as GKE's, admit a critical pod outside kube-system only if a quota covers its priority class.
+# This quota sets no limit.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: metes-attest
+  namespace: metes-system
+spec:
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical]}

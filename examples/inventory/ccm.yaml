@@ -45,10 +45,17 @@ spec:
       priorityClassName: system-cluster-critical
       # The CCM must start before any Node is initialized, when there is no pod network yet.
       hostNetwork: true
+      dnsPolicy: Default
+      nodeSelector: {kubernetes.io/os: linux}
       tolerations:
       - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
       - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
+      - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+      # Cilium's agent removes this taint only after the Node has an address, which this CCM gives it.
+      - {key: node.cilium.io/agent-not-ready, operator: Exists}
       - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+      - {key: node-role.kubernetes.io/etcd, operator: Exists}
+      - {key: CriticalAddonsOnly, operator: Exists}
       containers:
       - name: ccm
         image: example.com/metes:0.1.0
@@ -59,6 +66,10 @@ spec:
         - --class=metal
         # Another CCM on the host may be using the default port. To serve metrics, set --health-address.
         - --secure-port=0
+        # If the Service network does not work before the Nodes are initialized, give the API server's own address.
+        # env:
+        # - {name: KUBERNETES_SERVICE_HOST, value: "10.0.0.10"}
+        # - {name: KUBERNETES_SERVICE_PORT, value: "6443"}
         resources:
           requests: {cpu: 10m, memory: 32Mi}
         securityContext:
@@ -67,5 +78,6 @@ spec:
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
           capabilities: {drop: [ALL]}
+          seccompProfile: {type: RuntimeDefault}
         volumeMounts: [{name: inventory, mountPath: /var/run/metes, readOnly: true}]
       volumes: [{name: inventory, configMap: {name: metes-inventory}}]

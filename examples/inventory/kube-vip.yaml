@@ -17,6 +17,7 @@ spec:
         image: example.com/kube-vip:1
         args: [manager, --annotations=bgp.metes.dev]
         env:
+        # kube-vip finds its Node by the label kubernetes.io/hostname, so that label must equal the Node's name.
         - {name: vip_nodename, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
         - {name: vip_interface, value: lo}
         - {name: bgp_enable, value: "true"}

@@ -6,7 +6,7 @@ use metes_client::admin;
 use metes_policy::controllers::SECURE_PORT;
 use prometheus_client::registry::Registry;
 use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
-use tokio::{net::TcpListener, sync::watch};
+use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
 use crate::{Error, Options, Result};
@@ -30,12 +30,12 @@ pub(crate) async fn listen(
     let (mut plain, mut secure) = (None, None);
     if let Some(address) = options.health_address {
         let failed = |error| Error::from(error).context(format!("--health-address {address}"));
-        let listener = plain.insert(TcpListener::bind(address).await.map_err(failed)?);
+        let listener = plain.insert(admin::bind(address).await.map_err(failed)?);
         tracing::info!("health is served on http://{}", listener.local_addr()?);
     }
     let port = options.secure_port.unwrap_or(SECURE_PORT);
     if port != 0 {
-        match TcpListener::bind((options.bind_address, port)).await {
+        match admin::bind((options.bind_address, port).into()).await {
             Ok(listener) => {
                 tracing::info!("health is served on https://{}", listener.local_addr()?);
                 secure = Some((listener, self_signed()?));

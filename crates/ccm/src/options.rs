@@ -99,7 +99,7 @@ pub struct Options {
     /// The port for /healthz, /readyz and /metrics over self-signed TLS; 0 disables it [default: 10258, if free]
     #[arg(long, value_name = "PORT")]
     pub(crate) secure_port: Option<u16>,
-    /// The IP address on which --secure-port listens
+    /// The IP address on which --secure-port listens. 0.0.0.0 and :: both mean all IPv4 and IPv6 addresses
     #[arg(long, value_name = "IP", default_value = "0.0.0.0")]
     pub(crate) bind_address: IpAddr,
     /// Also serve /healthz, /readyz and /metrics over plain HTTP at this address [default: off]

@@ -130,8 +130,15 @@ async fn follow(
             _ => "",
         };
         Error::new(format!("cannot read the CloudClass {name}: {}{fix}", Error::from(error)))
-    })?;
-    serving::check_identity(name, &class, &user)?;
+    });
+    match class {
+        Ok(class) => serving::check_identity(name, &class, &user)?,
+        // A pod is often created before its class, and an exit would cost it the kubelet's restart backoff.
+        Err(error) if std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() => {
+            tracing::warn!(class = %name, reason = %error, "the CCM waits for its class");
+        }
+        Err(error) => return Err(error),
+    }
     let (sender, state) = watch::channel(Err("the CCM is starting".into()));
     let following = serving::follow(client.clone(), name.clone(), user, sender);
     // The runtime reads a Service again before deleting its load balancer, so moves need not wait for its cache.

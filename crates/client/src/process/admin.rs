@@ -1,6 +1,12 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    borrow::Borrow,
+    convert::Infallible,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use http::{Request, Response, StatusCode, header::CONTENT_TYPE};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
@@ -26,14 +32,35 @@ fn task_count() -> String {
     format!("# HELP metes_tasks Tasks that are alive.\n# TYPE metes_tasks gauge\nmetes_tasks {count}\n")
 }
 
+/// Listens on `address`. As in Go, `0.0.0.0` and `[::]` both mean every address of each IP family that the host has,
+/// because a kubelet probes the pod's first address, and a manifest cannot know its family.
+pub async fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
+    if !address.ip().is_unspecified() {
+        return TcpListener::bind(address).await;
+    }
+    match TcpListener::bind((Ipv6Addr::UNSPECIFIED, address.port())).await.and_then(TcpListener::into_std) {
+        // With the sysctl net.ipv6.bindv6only, one socket serves one family, so the given family wins.
+        #[expect(deprecated, reason = "only the setter is useless on a bound socket")]
+        Ok(listener) if address.is_ipv6() || !listener.only_v6()? => TcpListener::from_std(listener),
+        unusable => {
+            drop(unusable);
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
+        }
+    }
+}
+
 /// Serves plain HTTP on `listener`. Without a listener, it does nothing and never returns.
-pub async fn serve(listener: Option<TcpListener>, ready: watch::Receiver<bool>, metrics: Arc<Registry>) -> Infallible {
+pub async fn serve(
+    listener: Option<impl Borrow<TcpListener>>,
+    ready: watch::Receiver<bool>,
+    metrics: Arc<Registry>,
+) -> Infallible {
     serve_over(listener, |stream| std::future::ready(Ok(stream)), ready, metrics).await
 }
 
 /// Like [`serve`], but passes each connection through `wrap`, for example to add TLS.
 pub async fn serve_over<Io, Wrapped>(
-    listener: Option<TcpListener>,
+    listener: Option<impl Borrow<TcpListener>>,
     wrap: impl Fn(TcpStream) -> Wrapped,
     ready: watch::Receiver<bool>,
     metrics: Arc<Registry>,
@@ -44,7 +71,7 @@ where
 {
     let Some(listener) = listener else { return std::future::pending().await };
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        let Ok((stream, _)) = listener.borrow().accept().await else {
             tokio::time::sleep(crate::backoff(0)).await;
             continue;
         };
@@ -52,7 +79,7 @@ where
         let answer = service_fn(move |request: Request<Incoming>| {
             let mut text = task_count();
             let (status, kind, text) = match request.uri().path() {
-                "/readyz" if !*ready.borrow() => {
+                "/readyz" if !*watch::Receiver::borrow(&ready) => {
                     (StatusCode::SERVICE_UNAVAILABLE, TEXT, "not ready; see the log for the cause\n".into())
                 }
                 "/healthz" | "/readyz" => (StatusCode::OK, TEXT, "ok\n".into()),

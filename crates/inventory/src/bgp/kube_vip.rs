@@ -6,7 +6,7 @@ use kube::Api;
 use metes_api::keys;
 use metes_ccm::{AddressType, Error, Node, NodeChange, Result};
 
-use super::Peerings;
+use super::{HOSTNAME, Peerings};
 use crate::inventory::{Machine, Peer, Speaker};
 
 const PASSWORD_KEY: &str = "password";
@@ -57,6 +57,15 @@ pub(super) async fn annotate(
         change.warning = node.is_initialized().then(|| ("NoSourceAddress", message.into()));
         return Ok(());
     };
+    // kube-vip is given one name, which it compares with both this label and the Node's name.
+    if let Some(hostname) = node.labels.get(HOSTNAME).filter(|hostname| **hostname != node.name) {
+        let message = format!(
+            "kube-vip looks for its Node by the label {HOSTNAME}, which is {hostname} and not the Node's name. So \
+             kube-vip will not find these BGP peers. Set that label to {}.",
+            node.name
+        );
+        change.warning = Some(("HostnameMismatch", message));
+    }
     let password = match &first.password_secret {
         Some(name) if speaker.password_in_annotation => Some(password(client, &speaker.namespace, name).await?),
         Some(_) => {

@@ -10,9 +10,8 @@ use metes_client::{found, timed};
 use metes_policy::stable_hash;
 use serde_json::{Value, json};
 
+use super::HOSTNAME;
 use crate::inventory::{Peer, Speaker};
-
-const HOSTNAME: &str = "kubernetes.io/hostname";
 
 fn hash(text: &str) -> String {
     format!("{:016x}", stable_hash(text))

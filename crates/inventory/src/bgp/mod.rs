@@ -9,6 +9,9 @@ use metes_ccm::{Existence, Node, NodeChange, NodeController, Result, async_trait
 
 use crate::inventory::{Current, SpeakerKind};
 
+/// The label by which both speakers find a Node.
+const HOSTNAME: &str = "kubernetes.io/hostname";
+
 pub(crate) struct Peerings {
     pub(crate) current: Current,
     pub(crate) client: Client,

@@ -25,6 +25,7 @@ use crate::{
 
 /// Much larger than any evidence, to leave room for text around a PEM block.
 const INPUT_LIMIT: u64 = 1 << 20;
+const RETRY: Duration = Duration::from_secs(1);
 const AUDIENCE_VARIABLE: &str = "METES_AUDIENCE";
 
 #[derive(clap::Args)]
@@ -47,7 +48,7 @@ pub(crate) struct Args {
     /// The total time to wait for the Node to register, for the evidence, and for its verification
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = metes_client::duration)]
     timeout: Duration,
-    /// Keep running after the Node is attested, as a container in a DaemonSet must
+    /// Keep running after the Node is attested, as a container in a DaemonSet must, and try again after --timeout
     #[arg(long)]
     stay: bool,
     /// A command that prints the evidence. The variable METES_AUDIENCE holds the audience that a token must have
@@ -75,13 +76,33 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
         .user
         .strip_prefix("system:node:")
         .with_context(|| format!("user {:?} is not a kubelet; pass the kubelet's --kubeconfig", cluster.user))?;
-    let class = attest(&args, &cluster.all(), name).await?;
-    let signals = args.stay.then(Signals::catch_shutdown).transpose()?;
-    eprintln!("Node {name} is attested for class {class}.");
-    if let Some(mut signals) = signals {
-        signals.next().await;
+    let nodes = cluster.all();
+    if !args.stay {
+        return attest(&args, &nodes, name).await.map(|class| announce(name, &class));
     }
+    let mut signals = Signals::catch_shutdown()?;
+    tokio::select! {
+        class = attest_patiently(&args, &nodes, name) => announce(name, &class?),
+        _ = signals.next() => return Ok(()),
+    }
+    signals.next().await;
     Ok(())
+}
+
+fn announce(name: &str, class: &str) {
+    eprintln!("Node {name} is attested for class {class}.");
+}
+
+/// Starts again after each timeout, because in a new cluster the controller and the class can come much later.
+async fn attest_patiently(args: &Args, nodes: &Api<Slim<Node>>, name: &str) -> Result<String> {
+    loop {
+        let began = Instant::now();
+        match attest(args, nodes, name).await {
+            Err(error) if began.elapsed() >= args.timeout => eprintln!("warning: {error:#}. Trying again."),
+            outcome => return outcome,
+        }
+        tokio::time::sleep(RETRY).await;
+    }
 }
 
 /// Presents evidence unless the Node is attested already, and returns the class that has accepted it.

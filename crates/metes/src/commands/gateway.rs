@@ -1,15 +1,16 @@
 //! `metes gateway`.
 
-use std::{net::SocketAddr, os::unix::fs::PermissionsExt, path::PathBuf};
+use std::{convert::Infallible, net::SocketAddr, os::unix::fs::PermissionsExt, path::PathBuf, time::Duration};
 
 use anyhow::{Result, bail};
 use metes_api::ClassName;
+use metes_client::admin;
 use metes_gateway::Serving;
 use metes_policy::routes;
 use tokio::sync::watch;
 
 use crate::{
-    cluster::Connection,
+    cluster::{Cluster, Connection, find_class, wait},
     supervise::{
         Signals,
         gateway::{listen, start},
@@ -18,7 +19,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The CCM's CloudClass
+    /// The CCM's CloudClass. The gateway waits until the class exists
     #[arg(long, value_name = "CLASS")]
     class: ClassName,
     /// Where to write the CCM's kubeconfig. The gateway also writes FILE.state, to keep its port and token across
@@ -36,22 +37,51 @@ pub(crate) struct Args {
     cluster_cidr: Option<String>,
 }
 
+/// Waits until the class exists, and runs `meanwhile` if it does not yet. A pod is often created before its class, and
+/// an exit would cost it the kubelet's restart backoff.
+async fn wait_for_class(
+    cluster: &Cluster,
+    name: &ClassName,
+    meanwhile: impl Future<Output = Infallible>,
+) -> Result<()> {
+    let mut logged = String::new();
+    let mut exists = async || {
+        let found = cluster.classes().await.and_then(|classes| find_class(&classes, name).map(drop));
+        if let Some(reason) = found.as_ref().err().map(|error| format!("{error:#}")).filter(|it| *it != logged) {
+            tracing::warn!(class = %name, reason, "the gateway waits for its class");
+            logged = reason;
+        }
+        Ok(found.ok())
+    };
+    if exists().await?.is_some() {
+        return Ok(());
+    }
+    tokio::select! {
+        outcome = wait::until(Duration::MAX, "the class", exists) => outcome,
+        never = meanwhile => match never {},
+    }
+}
+
 pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
-    let cluster = connection.open().await?;
     let mut signals = Signals::catch_shutdown()?;
+    // This comes first, so that on the host network no other process answers this container's probes.
     let health = listen(args.health_address).await?;
-    // Starting can block until the gateway's former port is free, so it must be interruptible.
+    let (ready, is_ready) = watch::channel(false);
+    let starting = async {
+        let cluster = connection.open().await?;
+        let unready = admin::serve(health.as_ref(), is_ready.clone(), Default::default());
+        wait_for_class(&cluster, &args.class, unready).await?;
+        start(&cluster, &args.class, &args.write_kubeconfig).await
+    };
     let mut gateway = tokio::select! {
-        gateway = start(&cluster, &args.class, &args.write_kubeconfig) => gateway?,
+        gateway = starting => gateway?,
         _ = signals.next() => return Ok(()),
     };
-    drop(cluster);
     if args.readable_by_all {
         std::fs::set_permissions(&args.write_kubeconfig, std::fs::Permissions::from_mode(0o644))?;
     }
     tracing::info!("wrote {}", args.write_kubeconfig.display());
 
-    let (ready, is_ready) = watch::channel(false);
     let range = args.cluster_cidr.as_deref();
     let routes = move |serving: &Serving| range.map_or(Ok(()), |_| routes::check(&serving.class, range));
     let (serves, may_start) = (gateway.until(|_| true), gateway.until(move |serving| routes(serving).is_ok()));
@@ -66,7 +96,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     tokio::select! {
         _ = signals.next() => Ok(()),
         () = readiness => Ok(()),
-        never = metes_client::admin::serve(health, is_ready, gateway.metrics.clone()) => match never {},
+        never = admin::serve(health, is_ready, gateway.metrics.clone()) => match never {},
         () = gateway.failed() => bail!("the gateway has crashed"),
     }
 }

@@ -2,22 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
-use k8s_openapi::api::coordination::v1::Lease;
+use anyhow::{Context, Result};
+use k8s_openapi::api::{coordination::v1::Lease, rbac::v1::ClusterRoleBinding};
 use kube::{ResourceExt, api::ListParams};
 use metes_api::{CloudClass, ControllerType};
+use metes_client::{code, timed};
 use metes_policy::{Classes, list, node, service};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
     cluster::{
-        Connection, Snapshot, send, workloads,
+        Cluster, Connection, Snapshot, api_error, send, workloads,
         writers::{Writers, address_writers},
     },
     install::manifest,
     launch::{
-        presets,
+        presets::{self, Vendor},
         workload::{Ccm, ccms},
     },
     report::{Format, print, yaml_documents},
@@ -33,6 +34,31 @@ pub(crate) struct Args {
     /// Print the classes, commands and notes as one object in this format [default: a manifest with comments]
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
+}
+
+/// What a CCM without a visible workload leaves in the cluster.
+struct Traces {
+    /// The names of the Leases that look like a CCM's.
+    leases: Vec<String>,
+    /// The users that ClusterRoleBindings name. Empty if the caller may not list those.
+    bound_users: Vec<String>,
+}
+
+impl Traces {
+    async fn read(cluster: &Cluster) -> Result<Self> {
+        let all = ListParams::default();
+        let leases = send(cluster.namespaced::<Lease>("kube-system").list_metadata(&all)).await?;
+        let is_ccm_lease = |name: &String| name.contains("cloud-controller") || name == "ccm";
+        let bindings = match timed(cluster.all::<ClusterRoleBinding>().list(&all)).await {
+            Err(error) if code(&error) == Some(403) => Vec::new(),
+            listed => listed.map_err(api_error).context("cannot list the ClusterRoleBindings")?.items,
+        };
+        let subjects = bindings.into_iter().flat_map(|binding| binding.subjects.unwrap_or_default());
+        Ok(Self {
+            leases: leases.iter().map(ResourceExt::name_any).filter(is_ccm_lease).collect(),
+            bound_users: subjects.filter(|subject| subject.kind == "User").map(|subject| subject.name).collect(),
+        })
+    }
 }
 
 #[derive(Default, Serialize)]
@@ -60,12 +86,33 @@ impl Proposal {
         name
     }
 
+    /// Adds a class for a CCM that cannot be given a gateway. `ccm` says which CCM that is.
+    fn add_direct(&mut self, snapshot: &Snapshot, vendor: Vendor, identities: Vec<String>, ccm: &str) {
+        let mut spec = vendor.class_spec(&[]);
+        spec["controller"]["type"] = json!(ControllerType::Direct);
+        spec["controller"]["enforcement"] = "Audit".into();
+        spec["controller"]["identities"] = identities.into();
+        let name = self.add(snapshot, &vendor.provider, spec);
+        self.notes.push(format!(
+            "Class {name} is for {ccm}. Its identities are a guess: confirm them in the audit log, and then set \
+             enforcement: Enforce."
+        ));
+        self.manager_hints.insert(name, vec![vendor.provider]);
+    }
+
     fn add_workload(&mut self, snapshot: &Snapshot, ccm: &Ccm<'_>) -> Result<()> {
         let Some(vendor) = ccm.vendor()? else {
             self.notes
                 .push(format!("{} looks like a CCM of an unknown provider. Write its class yourself.", ccm.label()));
             return Ok(());
         };
+        if ccm.is_static() && !ccm.is_scoped() {
+            // Each control plane Node has a copy of the pod, and the first copy's class is for them all.
+            if self.manager_hints.values().all(|hints| *hints != [&*vendor.provider]) {
+                self.add_direct(snapshot, vendor, ccm.identities(), &format!("the static {}", ccm.label()));
+            }
+            return Ok(());
+        }
         let name = self.add(snapshot, &vendor.provider, ccm.class_spec(&vendor, &[], &ccm.identities()[0]));
         self.notes.push(format!(
             "Class {name} is for {}. Put that CCM behind a gateway: metes inject --class {name} -f ITS_MANIFEST",
@@ -82,7 +129,7 @@ impl Proposal {
     }
 
     /// Adds a Direct class for each CCM that has Nodes and a Lease but no workload, as on a managed control plane.
-    fn add_managed(&mut self, snapshot: &Snapshot, leases: &[String]) -> Result<()> {
+    fn add_managed(&mut self, snapshot: &Snapshot, Traces { leases, bound_users }: &Traces) -> Result<()> {
         let classes = self.classes(snapshot)?;
         let unmatched = snapshot.nodes.iter().filter(|node| node::decide(node, &classes).why == node::Why::NoMatch);
         let mut seen = BTreeSet::new();
@@ -93,16 +140,8 @@ impl Proposal {
             let has_spare_lease =
                 leases.len() > self.classes.len() + snapshot.classes.iter().filter(|it| it.is_direct()).count();
             if has_spare_lease || leases.iter().any(|lease| lease.contains(&vendor.provider)) {
-                let mut spec = vendor.class_spec(&[]);
-                spec["controller"]["type"] = json!(ControllerType::Direct);
-                spec["controller"]["enforcement"] = "Audit".into();
-                spec["controller"]["identities"] = json!([vendor.identity]);
-                let name = self.add(snapshot, &vendor.provider, spec);
-                self.notes.push(format!(
-                    "Class {name} is for a CCM that has a Lease but no visible workload. Its identity is a guess: \
-                     confirm it in the audit log, and then set enforcement: Enforce."
-                ));
-                self.manager_hints.insert(name, vec![vendor.provider]);
+                let identities = vendor.hidden_identities(bound_users);
+                self.add_direct(snapshot, vendor, identities, "a CCM that has a Lease but no visible workload");
             }
         }
         Ok(())
@@ -122,12 +161,12 @@ impl Proposal {
         }
     }
 
-    fn new(snapshot: &Snapshot, workloads: &[Value], leases: &[String], writers: &Writers) -> Result<Self> {
+    fn new(snapshot: &Snapshot, workloads: &[Value], traces: &Traces, writers: &Writers) -> Result<Self> {
         let mut proposal = Self::default();
         for ccm in ccms(workloads).iter().filter(|ccm| ccm.class_in(&snapshot.classes).is_none()) {
             proposal.add_workload(snapshot, ccm)?;
         }
-        proposal.add_managed(snapshot, leases)?;
+        proposal.add_managed(snapshot, traces)?;
         // If there is only one CCM, it has served every Service so far, so its class becomes the default.
         let has_one_ccm = proposal.manager_hints.len() == 1 && snapshot.classes.iter().all(|it| !it.has_ccm());
         let only_class = proposal.manager_hints.keys().next().filter(|_| has_one_ccm).cloned();
@@ -188,10 +227,8 @@ impl Proposal {
 pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let cluster = connection.open().await?;
     let snapshot = Snapshot::read(&cluster, cluster.classes_if_installed().await?).await?;
-    let leases = send(cluster.namespaced::<Lease>("kube-system").list_metadata(&ListParams::default())).await?;
-    let is_ccm_lease = |name: &String| name.contains("cloud-controller") || name == "ccm";
-    let leases: Vec<_> = leases.iter().map(ResourceExt::name_any).filter(is_ccm_lease).collect();
+    let traces = Traces::read(&cluster).await?;
     let workloads = workloads::read(&cluster).await?;
-    let proposal = Proposal::new(&snapshot, &workloads, &leases, &address_writers(&cluster).await?)?;
+    let proposal = Proposal::new(&snapshot, &workloads, &traces, &address_writers(&cluster).await?)?;
     print(&args.output.map_or_else(|| proposal.manifest(), |format| format.render(&proposal))?)
 }

@@ -28,6 +28,10 @@ pub(crate) struct Vendor {
     /// The CCM's likely user name when a distribution or a managed control plane runs it.
     #[serde(default = "usual_identity")]
     pub(crate) identity: String,
+    /// The CCM's likely user names on the vendor's managed control plane. An RBAC binding for the first of them shows
+    /// that the cluster has that control plane.
+    #[serde(default, rename = "managedIdentities")]
+    managed_identities: Vec<String>,
     /// A manual step or a warning that `inject` prints.
     pub(crate) caution: Option<String>,
     /// For the manual: the vendor's name, how far its CCM has been tested, and what else to know.
@@ -106,6 +110,12 @@ pub(crate) fn load_balancer_controllers() -> Result<Vec<LoadBalancerController>>
 }
 
 impl Vendor {
+    /// The likely user names of a CCM that has no visible workload, given the users that RBAC bindings name.
+    pub(crate) fn hidden_identities(&self, bound_users: &[String]) -> Vec<String> {
+        let is_managed = self.managed_identities.first().is_some_and(|user| bound_users.contains(user));
+        if is_managed { self.managed_identities.clone() } else { vec![self.identity.clone()] }
+    }
+
     /// The spec of a class for this vendor, without identities. Any `provider_ids` replace the preset's patterns.
     pub(crate) fn class_spec(&self, provider_ids: &[String]) -> Value {
         let patterns = if provider_ids.is_empty() { &self.provider_ids } else { provider_ids };
@@ -184,6 +194,7 @@ mod tests {
             ("cn-hangzhou.i-bp1abc", "alibabacloud"),
             ("proxmox://lab/100", "proxmox"),
             ("k3s://node-1", "k3s"),
+            ("rke2://node-1", "rke2"),
             ("talos://metal/10.0.0.9", ""),
         ] {
             let fits =

@@ -15,7 +15,15 @@
 - provider: aws
   image: provider-aws
   providerIDs: ["aws://*", "i-*"]
-  manual: [AWS, "run, injected", "The tests run network load balancers against moto, which cannot serve classic ones."]
+  managedIdentities:
+  - eks:cloud-controller-manager
+  - system:serviceaccount:kube-system:node-controller
+  - system:serviceaccount:kube-system:service-controller
+  - system:serviceaccount:kube-system:route-controller
+  manual:
+  - AWS
+  - run, injected
+  - The tests run network load balancers against moto, which cannot serve classic ones. On EKS, use a `Direct` class.
 - provider: azure
   providerIDs: ["azure://*"]
   ipam: true
@@ -68,6 +76,12 @@
 - provider: proxmox
   providerIDs: ["proxmox://*"]
   manual: [Proxmox, injected, ""]
+- provider: rke2
+  image: rke2-cloud-provider
+  providerIDs: ["rke2://*"]
+  identity: rke2-cloud-controller-manager
+  discovers: false
+  manual: [RKE2, read, "Use a `Direct` class. The CCM is a static pod with the code of k3s's, so discovery is off."]
 - provider: scaleway
   providerIDs: ["scaleway://*"]
   manual: [Scaleway, read, ""]

@@ -102,6 +102,11 @@ impl Ccm<'_> {
         self.pod()["hostNetwork"] == true
     }
 
+    /// Whether the workload is the mirror of a static pod. Such a pod has no ServiceAccount, and cannot be injected.
+    pub(crate) fn is_static(&self) -> bool {
+        self.workload["metadata"]["annotations"].get("kubernetes.io/config.mirror").is_some()
+    }
+
     pub(crate) fn has_account_per_controller(&self) -> bool {
         self.line.is_on("use-service-account-credentials")
     }
@@ -140,9 +145,13 @@ impl Ccm<'_> {
         self.sidecar().is_some() || self.is_supervised() || self.line.get("class").is_some()
     }
 
-    /// The user names with which the CCM writes to Nodes and Services.
+    /// The user names with which the CCM writes to Nodes and Services. A static pod's own name is in a kubeconfig on
+    /// its host, so it is guessed from the vendor.
     pub(crate) fn identities(&self) -> Vec<String> {
-        let own = format!("system:serviceaccount:{}:{}", self.namespace().unwrap_or_default(), self.service_account());
+        let own = match self.is_static().then(|| self.vendor()) {
+            Some(Ok(Some(vendor))) => vendor.identity,
+            _ => format!("system:serviceaccount:{}:{}", self.namespace().unwrap_or_default(), self.service_account()),
+        };
         let of_controller = |name| format!("system:serviceaccount:kube-system:{name}-controller");
         let others = [keys::SHARED_IDENTITIES[1].into(), of_controller("service"), of_controller("route")];
         let shares = self.has_account_per_controller() && !self.is_scoped();

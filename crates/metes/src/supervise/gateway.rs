@@ -17,7 +17,7 @@ pub(crate) async fn start(cluster: &Cluster, name: &ClassName, kubeconfig: &Path
 
 pub(crate) async fn listen(address: Option<SocketAddr>) -> Result<Option<TcpListener>> {
     let Some(address) = address else { return Ok(None) };
-    let listener = TcpListener::bind(address).await.with_context(|| format!("--health-address {address}"))?;
+    let listener = metes_client::admin::bind(address).await.with_context(|| format!("--health-address {address}"))?;
     tracing::info!("health is served on http://{}", listener.local_addr()?);
     Ok(Some(listener))
 }

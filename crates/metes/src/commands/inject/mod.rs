@@ -3,15 +3,18 @@
 mod kustomize;
 mod pod;
 mod record;
+mod resources;
 mod rewrite;
+mod rollout;
 #[cfg(test)]
 mod tests;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::ValueEnum;
+use clap::{ValueEnum, builder::NonEmptyStringValueParser};
 use metes_api::ClassName;
+use resources::Resources;
 use rewrite::Rewritten;
 use serde_json::{Value, json};
 
@@ -31,6 +34,16 @@ pub(crate) struct Args {
     file: PathBuf,
     #[command(flatten)]
     pod: PodArgs,
+    /// A Secret in the CCM's namespace with which to pull the metes image. Can be repeated
+    #[arg(long = "image-pull-secret", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    image_pull_secrets: Vec<String>,
+    /// The gateway container's resource requests. They are added to the default, or replace its values
+    /// [default: cpu=10m,memory=24Mi]
+    #[arg(long, value_name = "NAME=QUANTITY,…")]
+    gateway_requests: Option<Resources>,
+    /// The gateway container's resource limits, such as memory=64Mi [default: none]
+    #[arg(long, value_name = "NAME=QUANTITY,…")]
+    gateway_limits: Option<Resources>,
     /// Make this the default class, which serves the Services that ask for no class
     #[arg(long)]
     default: bool,
@@ -68,6 +81,9 @@ enum Output {
 struct Settings {
     class: ClassName,
     image: String,
+    image_pull_secrets: Vec<String>,
+    /// The `resources` of the gateway's container.
+    resources: Value,
     api_server: Option<ApiServer>,
     default: bool,
     provider: Option<String>,
@@ -116,6 +132,8 @@ pub(crate) fn execute(args: Args) -> Result<()> {
         first_port: args.first_port.unwrap_or_else(|| first_port(&class)),
         class,
         image,
+        image_pull_secrets: args.image_pull_secrets,
+        resources: resources::of_gateway(args.gateway_requests, args.gateway_limits),
         api_server: args.pod.api_server,
         default: args.default,
         provider: args.provider,

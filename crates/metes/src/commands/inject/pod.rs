@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::Settings;
 use crate::{
-    install::deployment::{api_server_variables, restricted},
+    install::deployment::{ApiServer, api_server_variables, restricted},
     launch::{
         CommandLine, Duties, Edit, Placement, edits,
         presets::{Setting, Vendor},
@@ -26,9 +26,8 @@ pub(super) fn push(list: &mut Value, item: Value) {
     }
 }
 
-fn set_variable(container: &mut Value, name: &str, value: &str) {
-    let variable = json!({"name": name, "value": value});
-    match container["env"].as_array_mut().and_then(|all| all.iter_mut().rfind(|it| it["name"] == name)) {
+fn set_variable(container: &mut Value, variable: Value) {
+    match container["env"].as_array_mut().and_then(|all| all.iter_mut().rfind(|it| it["name"] == variable["name"])) {
         Some(present) => *present = variable,
         None => push(&mut container["env"], variable),
     }
@@ -111,10 +110,37 @@ fn sidecar(ccm: &Ccm<'_>, settings: &Settings) -> Value {
         "ports": [{"name": "metes-metrics", "containerPort": port}],
         "startupProbe": {"httpGet": probe("/readyz"), "periodSeconds": 1, "failureThreshold": 86_400},
         "livenessProbe": {"httpGet": probe("/healthz"), "periodSeconds": 30},
-        "resources": {"requests": {"cpu": "10m", "memory": "24Mi"}},
+        "resources": settings.resources,
         "securityContext": restricted(),
         "volumeMounts": [{"name": SIDECAR, "mountPath": FOLDER}],
     })
+}
+
+/// Points the vendor's containers at the API server's direct address. A CCM checks the callers of its own HTTPS port
+/// with the in-cluster configuration, whatever its `--kubeconfig`, and exits at its start if that does not work.
+fn bypass_service_network(pod: &mut Value, server: &ApiServer) {
+    for list in ["initContainers", "containers"] {
+        for container in pod.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+            api_server_variables(server).into_iter().for_each(|variable| set_variable(container, variable));
+        }
+    }
+}
+
+/// A pod that names no pull secret gets those of its ServiceAccount, so they are copied before the first is added.
+pub(super) fn add_pull_secrets(pod: &mut Value, account: Option<&Value>, names: &[String]) {
+    if names.is_empty() {
+        return;
+    }
+    let mut secrets = match (items(&pod["imagePullSecrets"]), account) {
+        ([], Some(account)) => items(&account["imagePullSecrets"]).to_vec(),
+        (own, _) => own.to_vec(),
+    };
+    for name in names {
+        if secrets.iter().all(|secret| secret["name"] != **name) {
+            secrets.push(json!({"name": name}));
+        }
+    }
+    pod["imagePullSecrets"] = secrets.into();
 }
 
 /// Edits `pod`, which is a copy of the pod spec of `ccm`. Returns each changed port as (old, new).
@@ -130,6 +156,7 @@ pub(super) fn inject(
     for (field, value) in [("/serviceAccount", json!(account)), ("/automountServiceAccountToken", json!(true))] {
         pod.pointer_mut(field).into_iter().for_each(|present| *present = value.clone());
     }
+    settings.api_server.iter().for_each(|server| bypass_service_network(pod, server));
     push(&mut pod["initContainers"], sidecar(ccm, settings));
     push(&mut pod["volumes"], json!({"name": SIDECAR, "emptyDir": {}}));
 
@@ -145,10 +172,15 @@ pub(super) fn inject(
     for Edit { setting, value, .. } in edits(&settings.class, duties, &original, &placement) {
         match setting {
             Setting::Flag(name) => set_flag(container, &name, value.as_deref()),
-            Setting::Env(name) => set_variable(container, &name, &value.unwrap_or_default()),
+            Setting::Env(name) => set_variable(container, json!({"name": name, "value": value.unwrap_or_default()})),
         }
     }
     let moves: Vec<_> = ports.iter().filter_map(|(server, new)| Some((original.address(server)?.1, *new))).collect();
     update_container_ports(container, &moves);
+    // Schedulers before Kubernetes 1.34 may ignore a sidecar's host port. Without one that they count, two of these
+    // pods could share a Node, where one gateway would answer the other's probes.
+    if ccm.is_on_host_network() && items(&container["ports"]).is_empty() {
+        push(&mut container["ports"], json!({"containerPort": settings.first_port}));
+    }
     Ok(moves)
 }

@@ -44,8 +44,10 @@ pub(super) fn record(original: &[Value], rewritten: &Rewritten) -> Result<Vec<Va
         let undo = serde_json::to_string(&undo_patch(new, old)?)?;
         objects.push(if old == new { new.clone() } else { annotate(new.clone(), undo) });
     }
-    objects.extend(rewritten.added.iter().map(|object| annotate(object.clone(), ADDED.into())));
-    Ok(objects)
+    // The class comes first, so that it exists when the gateway starts.
+    let added = rewritten.added.iter().map(|object| annotate(object.clone(), ADDED.into()));
+    let (classes, others): (Vec<_>, Vec<_>) = added.partition(|object| object["kind"] == "CloudClass");
+    Ok([classes, objects, others].concat())
 }
 
 /// The manifest as it was before `inject`, and the class that `inject` had added, which the user may have edited.

@@ -8,7 +8,7 @@ use metes_api::{CloudClass, keys};
 use metes_policy::{Classes, routes::NoRoutes};
 use serde_json::{Value, json};
 
-use super::{Settings, pod};
+use super::{Settings, pod, rollout};
 use crate::{
     install::manifest::{self, CCM_ROLE, binding},
     launch::{
@@ -19,6 +19,8 @@ use crate::{
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
+/// The Role in `kube-system` without which a CCM on `k8s.io/cloud-provider` exits at its start.
+const AUTHENTICATION_READER: &str = "extension-apiserver-authentication-reader";
 
 pub(super) struct Rewritten {
     /// The manifest's objects, in their order.
@@ -88,6 +90,13 @@ fn put(object: &mut Value, path: &[&str], value: Value) {
     json_patch::merge(object, &path.iter().rev().fold(value, |inner, key| json!({*key: inner})));
 }
 
+fn authentication_reader(name: &str, subject: Value) -> Value {
+    let mut binding = binding(name, AUTHENTICATION_READER, subject);
+    let local = json!({"kind": "RoleBinding", "metadata": {"namespace": "kube-system"}, "roleRef": {"kind": "Role"}});
+    json_patch::merge(&mut binding, &local);
+    binding
+}
+
 fn class(ccm: &Ccm<'_>, vendor: &Vendor, settings: &Settings, identity: &str) -> Value {
     let mut spec = ccm.class_spec(vendor, &settings.provider_ids, identity);
     if settings.default {
@@ -122,6 +131,10 @@ pub(super) fn rewrite(original: &[Value], earlier_class: Option<&Value>, setting
     let (old_account, account) = (ccm.service_account(), own(ccm.service_account()));
     let identity = format!("system:serviceaccount:{namespace}:{account}");
     let is_local = |holder: &Value| holder["namespace"].as_str().is_none_or(|other| other == namespace);
+    let is_account = |object: &Value| {
+        is(object, "v1", &["ServiceAccount"]) && name(object) == old_account && is_local(&object["metadata"])
+    };
+    let account_object = original.iter().find(|object| is_account(object));
 
     let mut workload = ccm.workload.clone();
     let template =
@@ -130,7 +143,11 @@ pub(super) fn rewrite(original: &[Value], earlier_class: Option<&Value>, setting
     let class = class(&ccm, &vendor, settings, &identity);
     let duties = duties(&ccm, original, earlier_class.unwrap_or(&class))?;
     let moved = pod::inject(&mut template["spec"], &ccm, &vendor, &duties, settings, &account)?;
+    pod::add_pull_secrets(&mut template["spec"], account_object, &settings.image_pull_secrets);
     put(template, &["metadata", "labels", keys::CLASS], json!(settings.class));
+    if ccm.is_on_host_network() {
+        rollout::stop_before_starting(&mut workload);
+    }
     if workload["kind"] != "Pod" {
         put(&mut workload, &["spec", "selector", "matchLabels", keys::CLASS], json!(settings.class));
     }
@@ -139,14 +156,12 @@ pub(super) fn rewrite(original: &[Value], earlier_class: Option<&Value>, setting
         labels.is_some_and(|labels| labels.iter().all(|(key, value)| pod_labels[key] == *value))
     };
 
-    let (mut has_account, mut is_bound, mut has_class) = (false, false, false);
+    let (mut is_bound, mut reads_authentication, mut has_class) = (false, false, false);
     let (mut objects, mut shared) = (original.to_vec(), Vec::new());
     for (object, before) in objects.iter_mut().zip(original) {
         if std::ptr::eq(before, ccm.workload) {
             *object = workload.clone();
-        } else if is(before, "v1", &["ServiceAccount"]) && name(before) == old_account && is_local(&before["metadata"])
-        {
-            has_account = true;
+        } else if is_account(before) {
             object.pointer_mut("/automountServiceAccountToken").into_iter().for_each(|mounts| *mounts = true.into());
         } else if is(before, RBAC, &["RoleBinding", "ClusterRoleBinding"]) {
             let role = &before["roleRef"];
@@ -159,6 +174,7 @@ pub(super) fn rewrite(original: &[Value], earlier_class: Option<&Value>, setting
                 if subject["kind"] == "ServiceAccount" && subject["name"] == old_account && is_local(subject) {
                     subject["name"] = account.as_str().into();
                     is_bound |= before["kind"] == "ClusterRoleBinding";
+                    reads_authentication |= role["name"] == AUTHENTICATION_READER;
                 }
             }
             object.as_object_mut().into_iter().for_each(|fields| fields.retain(|key, _| before.get(key).is_some()));
@@ -187,11 +203,13 @@ pub(super) fn rewrite(original: &[Value], earlier_class: Option<&Value>, setting
     }
 
     let (service_account, subject) = manifest::service_account(namespace, &account);
-    let mut added = if has_account { Vec::new() } else { vec![service_account] };
+    let mut added = if account_object.is_some() { Vec::new() } else { vec![service_account] };
     // With --use-service-account-credentials, each controller had its own permissions. Behind a gateway, the CCM's
     // ServiceAccount needs them all.
     if ccm.has_account_per_controller() || !is_bound {
-        added.push(binding(&format!("{CCM_ROLE}:{}", settings.class), CCM_ROLE, subject));
+        let name = format!("{CCM_ROLE}:{}", settings.class);
+        added.push(binding(&name, CCM_ROLE, subject.clone()));
+        added.extend((!reads_authentication).then(|| authentication_reader(&name, subject)));
     }
     added.extend((!has_class).then_some(class));
 

@@ -9,6 +9,8 @@ fn settings(class: &str) -> Settings {
     Settings {
         class,
         image,
+        image_pull_secrets: Vec::new(),
+        resources: resources::of_gateway(None, None),
         api_server: None,
         default: false,
         provider: None,
@@ -99,8 +101,8 @@ fn every_layout_gets_its_flags_in_the_right_place_and_can_be_undone() {
             [&found[0].container()["command"], &found[0].container()["args"]].map(|words| texts(words).join(" ")),
             [command, args]
         );
-        assert_eq!(once.last().unwrap()["spec"]["controller"]["provider"], provider);
-        assert_eq!(once[1], original[1], "an object of an unknown kind must stay unchanged");
+        assert_eq!(once[0]["spec"]["controller"]["provider"], provider);
+        assert_eq!(once[2], original[1], "an object of an unknown kind must stay unchanged");
         assert_eq!(injected(once.clone(), &settings("c")).unwrap(), once);
         assert_eq!(injected(injected(original.clone(), &settings("other")).unwrap(), &settings("c")).unwrap(), once);
         assert_eq!(record::undo(once).unwrap().0, original);
@@ -110,11 +112,11 @@ fn every_layout_gets_its_flags_in_the_right_place_and_can_be_undone() {
 #[test]
 fn a_second_run_keeps_the_users_edits_or_fails() {
     let mut once = injected(manifest(json!({"args": ["--cloud-provider=aws"]})), &settings("c")).unwrap();
-    once.last_mut().unwrap()["spec"]["priority"] = 5.into();
-    once[0]["spec"]["template"]["spec"]["containers"][0]["image"] = "example.test/cloud-controller-manager:2".into();
+    once[0]["spec"]["priority"] = 5.into();
+    once[1]["spec"]["template"]["spec"]["containers"][0]["image"] = "example.test/cloud-controller-manager:2".into();
     assert_eq!(injected(once.clone(), &settings("c")).unwrap(), once);
 
-    once[0]["spec"]["template"]["spec"]["containers"][0]["args"].as_array_mut().unwrap().insert(0, "--v=2".into());
+    once[1]["spec"]["template"]["spec"]["containers"][0]["args"].as_array_mut().unwrap().insert(0, "--v=2".into());
     assert!(injected(once, &settings("c")).unwrap_err().to_string().contains("has been edited"));
 }
 
@@ -167,5 +169,61 @@ fn what_cannot_be_injected_says_why() {
         (broken, "pod spec is not valid"),
     ] {
         assert!(injected(objects, &settings("c")).unwrap_err().to_string().contains(expected), "{expected}");
+    }
+}
+
+/// The injected workload of a manifest whose Deployment has `more` merged into it. Checks that it can be undone.
+fn workload(more: Value, settings: &Settings) -> Value {
+    let mut original = manifest(json!({"args": ["--cloud-provider=aws"]}));
+    json_patch::merge(&mut original[0], &more);
+    let secrets = json!([{"name": "of-account"}]);
+    original.push(
+        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "ccm"}, "imagePullSecrets": secrets}),
+    );
+    let once = injected(original.clone(), settings).unwrap();
+    assert_eq!(record::undo(once.clone()).unwrap().0, original);
+    ccms(&once)[0].workload.clone()
+}
+
+#[test]
+fn a_host_network_workload_stops_an_old_pod_before_it_starts_a_new_one() {
+    let rolling =
+        |surge: Value, unavailable: Value| json!({"rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}});
+    let one_by_one = rolling(json!(0), json!(1));
+    for (kind, field, given, expected) in [
+        ("Deployment", "strategy", Value::Null, &one_by_one),
+        ("Deployment", "strategy", rolling(json!(1), json!("0%")), &one_by_one),
+        ("Deployment", "strategy", rolling(json!("25%"), json!(2)), &rolling(json!(0), json!(2))),
+        ("Deployment", "strategy", json!({"type": "Recreate"}), &json!({"type": "Recreate"})),
+        ("DaemonSet", "updateStrategy", Value::Null, &Value::Null),
+        ("DaemonSet", "updateStrategy", rolling(json!(1), json!(0)), &one_by_one),
+    ] {
+        let injected = workload(json!({"kind": kind, "spec": {field: given}}), &settings("c"));
+        assert_eq!(injected["spec"][field], *expected, "{kind} {given}");
+        let ports = &injected["spec"]["template"]["spec"]["containers"][0]["ports"];
+        assert_eq!(*ports, json!([{"containerPort": settings("c").first_port}]));
+    }
+    let on_pod_network = workload(json!({"spec": {"template": {"spec": {"hostNetwork": false}}}}), &settings("c"));
+    assert_eq!(on_pod_network["spec"]["strategy"], Value::Null);
+}
+
+#[test]
+fn a_pull_secret_is_added_to_those_that_the_pod_would_have_had() {
+    let settings = Settings { image_pull_secrets: vec!["metes".into(), "own".into()], ..settings("c") };
+    for (own, expected) in
+        [(Value::Null, &["of-account", "metes", "own"][..]), (json!([{"name": "own"}]), &["own", "metes"])]
+    {
+        let injected = workload(json!({"spec": {"template": {"spec": {"imagePullSecrets": own}}}}), &settings);
+        let expected: Value = expected.iter().map(|name| json!({"name": name})).collect();
+        assert_eq!(injected["spec"]["template"]["spec"]["imagePullSecrets"], expected);
+    }
+}
+
+#[test]
+fn the_gateways_resources_are_checked_and_laid_over_the_default() {
+    let given = resources::of_gateway("memory=0.5Gi".parse().ok(), "cpu=1, memory=1Gi".parse().ok());
+    assert_eq!(given, json!({"requests": {"cpu": "10m", "memory": "0.5Gi"}, "limits": {"cpu": "1", "memory": "1Gi"}}));
+    for bad in ["", "memory", "memory=", "memory=64MB", "memory=-1", "memory=1.2.3", "memory=é", "gpu=1", "cpu=1,"] {
+        assert!(bad.parse::<Resources>().is_err(), "{bad}");
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use kube::ResourceExt;
-use metes_testbed::{NewCertificate, Signal};
+use metes_testbed::{NewCertificate, Signal, wait};
 use serde_json::{Value, json};
 
 use crate::support::{attestation::*, *};
@@ -63,7 +63,8 @@ async fn the_examples_attest_a_node_once_and_uninstall_removes_every_trace() {
     metes.ready_classes(&[("a", attested_by(attestor))]).await;
     openssl.issue("node", NewCertificate::leaf("/CN=w-1", "root"));
     let dry_run = ["create", "--dry-run=server", "--validate=strict", "-o", "json", "-f", "-"];
-    let set: Value = serde_json::from_str(&kubectl(&metes, &dry_run, Some(&example("daemonset.yaml"))).await).unwrap();
+    let created = kubectl(&metes, &dry_run, Some(&example("daemonset.yaml"))).await;
+    let set: Value = serde_json::Deserializer::from_str(&created).into_iter().next().unwrap().unwrap();
     let of_pod: Vec<String> =
         serde_json::from_value(set["spec"]["template"]["spec"]["containers"][0]["args"].clone()).unwrap();
     let unit = example("metes-attest.service");
@@ -100,4 +101,24 @@ async fn the_examples_attest_a_node_once_and_uninstall_removes_every_trace() {
     for name in ["w-1", "w-2", "w-3"] {
         metes.node_where(name, "bare", |node| node.labels().is_empty() && node.annotations().is_empty()).await;
     }
+}
+
+#[tokio::test]
+async fn a_daemon_sets_container_outlasts_its_timeout_until_a_class_accepts_the_node() {
+    let metes = metes().await;
+    let (openssl, attestor) = x509_attestor(&metes).await;
+    openssl.issue("node", NewCertificate::leaf("/CN=w-1", "root"));
+    join(&metes, "w-1").await;
+    let (certificate, key, kubelet) = (openssl.file("node.crt"), openssl.file("node.key"), kubelet_flag(&metes, "w-1"));
+    let args = ["attest", "x509", &kubelet, "-f", &certificate, "-f", &key, "--timeout=200ms", "--stay"];
+    let pod = metes.spawn("pod", &metes.admin_kubeconfig(), &args);
+    wait::for_("the evidence to be presented again", async || {
+        assert!(pod.is_running());
+        metes.writes().iter().filter(|it| it.user == "system:node:w-1" && it.verb == "patch").count() > 1
+    })
+    .await;
+    metes.ready_classes(&[("a", attested_by(attestor))]).await;
+    metes.node_owned("w-1", "a").await;
+    pod.signal(Signal::TERM);
+    assert!(pod.wait().await.success());
 }

@@ -170,3 +170,18 @@ async fn a_new_prefix_leaves_no_peer_or_password_under_the_old_one_and_spares_th
     let node = metes.node_where("a", "moved", |it| !it.annotations().contains_key("new.example/bgp-kept-by")).await;
     assert_eq!(node.annotations()["other.example/bgp-kept-by"], "other", "or the two would write in turns for ever");
 }
+
+#[tokio::test]
+async fn a_node_that_kube_vip_cannot_find_by_its_hostname_label_is_reported() {
+    let metes = metes().await;
+    metes.ready_classes(&[("metal", metal_class())]).await;
+    let bgp = "{localASN: 1, sourceAddress: 10.9.0.9, peers: [{address: 10.9.0.1, asn: 2}]}";
+    let mount = Mount::new(&metes, &format!("machines: [{{name: a, bgp: {bgp}}}, {{name: b, bgp: {bgp}}}]"));
+    let _ccm = mount.serve(&metes, &[]);
+    for (name, hostname) in [("a", "a"), ("b", "host-b")] {
+        metes.join(NewNode::named(name).label("kubernetes.io/hostname", hostname)).await;
+        metes.node_where(name, "annotated", |node| !peering(node).is_empty()).await;
+    }
+    assert_mentions(&metes.event("Node", "b", "HostnameMismatch").await, &["host-b"]);
+    assert!(metes.events("Node", "a").await.iter().all(|it| it.reason.as_deref() != Some("HostnameMismatch")));
+}

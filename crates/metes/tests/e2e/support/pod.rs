@@ -2,7 +2,7 @@
 
 use std::{path::Path, process::Command};
 
-use metes_testbed::{Cluster, Process, wait};
+use metes_testbed::{Cluster, Port, Process, wait};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -17,7 +17,7 @@ fn items(list: &Value) -> &[Value] {
 }
 
 /// In a mount namespace of its own, which needs `unshare` and unprivileged user namespaces.
-fn container(cluster: &Cluster, spec: &Value, folder: &Path) -> Process {
+fn container(cluster: &Cluster, spec: &Value, folder: &Path, service_port: &str) -> Process {
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let mut script = "mount -t tmpfs none /var/run".to_owned();
     let mounts = items(&spec["volumeMounts"]).iter().map(|mount| (text(&mount["name"]), text(&mount["mountPath"])));
@@ -35,13 +35,27 @@ fn container(cluster: &Cluster, spec: &Value, folder: &Path) -> Process {
     command.args(spec["command"].is_null().then_some(BINARY)).args(words);
 
     command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("KUBERNETES_SERVICE_HOST", "127.0.0.1");
-    command.env("KUBERNETES_SERVICE_PORT", cluster.url().rsplit(':').next().unwrap());
+    command.env("KUBERNETES_SERVICE_PORT", service_port);
     command.envs(items(&spec["env"]).iter().map(|variable| (text(&variable["name"]), text(&variable["value"]))));
     Process::spawn(&text(&spec["name"]), command, cluster.dir())
 }
 
 /// Starts the stored Deployment's sidecars, waits for their startup probes, and then starts its containers.
 pub(crate) async fn start(cluster: &Cluster, namespace: &str, deployment: &str) -> Vec<Process> {
+    start_with_service_port(cluster, namespace, deployment, cluster.url().rsplit(':').next().unwrap()).await
+}
+
+/// As [`start`], but nothing answers at the address of the Service `kubernetes`.
+pub(crate) async fn start_without_service_network(
+    cluster: &Cluster,
+    namespace: &str,
+    deployment: &str,
+) -> (Vec<Process>, Port) {
+    let closed = Port::reserve();
+    (start_with_service_port(cluster, namespace, deployment, &closed.number().to_string()).await, closed)
+}
+
+async fn start_with_service_port(cluster: &Cluster, namespace: &str, deployment: &str, port: &str) -> Vec<Process> {
     let stored =
         get(&cluster.admin(), &format!("/apis/apps/v1/namespaces/{namespace}/deployments/{deployment}")).await.ok();
     let pod = &stored["spec"]["template"]["spec"];
@@ -66,7 +80,7 @@ pub(crate) async fn start(cluster: &Cluster, namespace: &str, deployment: &str) 
 
     let mut processes = Vec::new();
     for spec in items(&pod["initContainers"]).iter().chain(items(&pod["containers"])) {
-        let process = container(cluster, spec, &folder);
+        let process = container(cluster, spec, &folder, port);
         if let Some(probe) = spec.get("startupProbe").or(spec.get("readinessProbe")).map(|probe| &probe["httpGet"]) {
             assert_eq!(probe["host"], "127.0.0.1");
             let port = probe["port"].as_u64().unwrap().try_into().unwrap();
