@@ -13,7 +13,11 @@ use metes_api::ClassName;
 use metes_client::Timing;
 use metes_policy::controllers::LeaderLease;
 
-use crate::{Error, Result, pace::Pace};
+use crate::{
+    Error, Result,
+    gates::{Gate, LEADER_RECOVERY},
+    pace::Pace,
+};
 
 /// The flags of every CCM on this runtime, for a program with a command line of its own. See [`run`](crate::run).
 #[derive(clap::Args, Clone, Debug)]
@@ -96,6 +100,14 @@ pub struct Options {
     /// How often to try to acquire or renew the Lease
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = period)]
     leader_elect_retry_period: Duration,
+    /// How long after --leader-elect-renew-deadline the leader keeps trying to renew the Lease before it exits; 0 is
+    /// no limit. This needs the feature gate LeaderElectionRecovery
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = limit)]
+    leader_elect_recovery_deadline: Duration,
+    /// NAME=BOOL pairs. CloudControllerManagerWatchBasedRoutesReconciliation, CloudNodeAdditionalLabelsReconciliation
+    /// and LeaderElectionRecovery work as upstream. Other gates have no effect
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub(crate) feature_gates: Vec<Gate>,
     /// The port for /healthz, /readyz and /metrics over self-signed TLS; 0 disables it [default: 10258, if free]
     #[arg(long, value_name = "PORT")]
     pub(crate) secure_port: Option<u16>,
@@ -112,6 +124,11 @@ pub struct Options {
 fn period(text: &str) -> Result<Duration, &'static str> {
     let is_sensible = |period: &Duration| !period.is_zero() && *period <= Duration::from_hours(24 * 366);
     Some(metes_client::duration(text)?).filter(is_sensible).ok_or("must be more than 0s and at most a year")
+}
+
+/// As in Go, zero needs no unit.
+fn limit(text: &str) -> Result<Duration, &'static str> {
+    if text == "0" { Ok(Duration::ZERO) } else { metes_client::duration(text) }
 }
 
 impl Options {
@@ -151,6 +168,23 @@ impl Options {
         })
     }
 
+    /// The last mention of a gate wins.
+    pub(crate) fn has_gate(&self, name: &str) -> bool {
+        self.feature_gates.iter().rfind(|gate| gate.name == name).is_some_and(|gate| gate.is_on == Some(true))
+    }
+
+    /// How long a leader may try to renew an overdue Lease. `None` if it must exit at once.
+    pub(crate) fn recovery(&self) -> Result<Option<Duration>> {
+        let deadline = Some(self.leader_elect_recovery_deadline).filter(|deadline| !deadline.is_zero());
+        match (self.has_gate(LEADER_RECOVERY), deadline) {
+            (true, deadline) => Ok(Some(deadline.unwrap_or(Duration::MAX))),
+            (false, None) => Ok(None),
+            (false, Some(_)) => Err(Error::new(format!(
+                "--leader-elect-recovery-deadline needs --feature-gates={LEADER_RECOVERY}=true"
+            ))),
+        }
+    }
+
     /// As upstream, a negative rate is no limit.
     pub(crate) fn pace(&self) -> Option<Pace> {
         let interval = Duration::try_from_secs_f64(self.kube_api_qps?.recip()).ok()?;
@@ -160,7 +194,7 @@ impl Options {
 
 /// Upstream flags that are accepted and ignored, because vendors' manifests and `metes run` pass them. The boolean is
 /// whether the flag may be given without a value.
-const IGNORED: [(&str, bool); 19] = [
+const IGNORED: [(&str, bool); 18] = [
     ("allocate-node-cidrs", true),
     ("allow-untagged-cloud", true),
     ("authentication-kubeconfig", false),
@@ -172,7 +206,6 @@ const IGNORED: [(&str, bool); 19] = [
     ("concurrent-node-status-updates", false),
     ("contention-profiling", true),
     ("controller-start-interval", false),
-    ("feature-gates", false),
     ("kube-api-content-type", false),
     ("leader-elect-resource-lock", false),
     ("min-resync-period", false),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::{Client, Config};
 use metes_api::{ClassName, CloudClass};
 use metes_client::{
-    Election, Leadership, Recorder, code, heartbeat,
+    Recorder, code, heartbeat,
     serving::{self, ServingState},
     timed,
 };
@@ -18,6 +18,7 @@ use crate::{
     controllers::{Controllers, Runtime},
     events::Events,
     health,
+    leader::Candidate,
     metrics::Metrics,
     scope::Scope,
 };
@@ -38,7 +39,10 @@ pub async fn run(
         return Err(Error::new(format!("--cloud-provider is {other:?}, but this program supports only {name}")));
     }
     options.ignored.0.iter().for_each(|flag| tracing::warn!("--{flag} has no effect on this CCM"));
-    let timing = options.timing()?;
+    for gate in options.feature_gates.iter().filter(|gate| gate.is_on.is_none() && !gate.name.is_empty()) {
+        tracing::warn!("the feature gate {} has no effect on this CCM", gate.name);
+    }
+    let (timing, recovery) = (options.timing()?, options.recovery()?);
     config.cluster_url = options.master.clone().unwrap_or(config.cluster_url);
     // The work queues decide when to retry.
     config.default_retry = false;
@@ -64,11 +68,9 @@ pub async fn run(
     let (is_ready, readiness) = watch::channel(false);
     tasks.spawn(health::listen(&options, readiness, provider.registry.into()).await?);
 
-    let lease = options.lease(name);
-    let (mut election, leadership) =
-        Election::new(client.clone(), &lease.namespace, &lease.name, metes_client::process_identity(), timing);
-    let leadership = options.leader_elect.then_some(leadership);
-    let cloud = Cloud { timeout: options.cloud_timeout, metrics: metrics.clone(), leadership: leadership.clone() };
+    let mut candidate = options.leader_elect.then(|| Candidate::new(client.clone(), options.lease(name), timing));
+    let leadership = candidate.as_ref().map(|candidate| candidate.leadership.clone());
+    let cloud = Cloud { timeout: options.cloud_timeout, metrics: metrics.clone(), leadership };
     let runtime = Arc::new(Runtime {
         api: Api::new(cluster.clone(), scope.clone(), cloud.clone(), options.pace()),
         cloud,
@@ -86,35 +88,22 @@ pub async fn run(
             let _ = state.clone().wait_for(Result::is_ok).await;
         }
         is_ready.send_replace(true);
-        has_joined_election = leadership.is_some();
-        lead(leadership.map(|leadership| (&mut election, leadership)), controllers.run(runtime.clone())).await
+        has_joined_election = true;
+        let controllers = controllers.run(runtime.clone());
+        match &mut candidate {
+            Some(candidate) => candidate.lead(controllers, recovery).await,
+            None => controllers.await,
+        }
     };
     let outcome = tokio::select! {
         error = serve => Err(error),
         _ = tasks.join_next() => Err(Error::new("a part of the runtime has crashed")),
         () = stop => Ok(()),
     };
-    if has_joined_election {
-        election.resign().await;
+    if let Some(candidate) = candidate.filter(|_| has_joined_election) {
+        candidate.resign().await;
     }
     outcome
-}
-
-/// Runs `controllers` once this process leads, and until it no longer does.
-async fn lead(election: Option<(&mut Election, Leadership)>, controllers: impl Future<Output = Error>) -> Error {
-    let Some((election, mut leadership)) = election else { return controllers.await };
-    let term = async {
-        leadership.won().await;
-        tokio::select! {
-            error = controllers => error,
-            // Its caches would be stale after another leader's term, so the process exits, as upstream does.
-            () = leadership.lost() => Error::new("this CCM lost its leader Lease, so it exits and must be restarted"),
-        }
-    };
-    tokio::select! {
-        error = term => error,
-        never = election.run() => match never {},
-    }
 }
 
 /// Checks that `user` may serve the class `name`. Then starts tasks that watch the class and send its heartbeat.

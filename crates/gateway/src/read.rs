@@ -18,11 +18,11 @@ use crate::{
     mask::{Reader, Scoped},
     rejection::{Rejection, Result},
     response::{Body, BoxError, full},
-    route::{Kind, Query},
+    route::{Kind, Query, SHARD_SELECTOR},
     upstream::{Answer, format_of},
     wire::{
         Format, Json, Message, Proto,
-        stream::{JsonStream, ProtoList, ProtoWatch, Transcoder, object},
+        stream::{JsonStream, ProtoList, ProtoWatch, Sharded, Transcoder, object},
     },
 };
 
@@ -79,12 +79,14 @@ impl Call<'_> {
             let message = format!("the gateway cannot confirm with the API server that class {class} still exists");
             return Err(Rejection::new(StatusCode::SERVICE_UNAVAILABLE, message));
         }
+        let shard = self.query.get(SHARD_SELECTOR).filter(|_| self.query.flag("watch"));
+        let watched = Sharded::new(self.view(), shard).map_err(|why| Rejection::new(StatusCode::BAD_REQUEST, why))?;
         let response = self.upstream.send(Method::GET, &self.target, &self.scoped_query()?, self.accept, None).await?;
         let (head, body) = response.into_parts();
         let body = match (format_of(&head.headers)?, self.query.flag("watch")) {
             (Format::Json, false) => boxed(Pieces::new(body, JsonStream::new(self.view(), false)).stream()),
-            (Format::Json, true) => self.watch(body, JsonStream::new(self.view(), true)),
-            (Format::Protobuf, true) => self.watch(body, ProtoWatch::new(self.view())),
+            (Format::Json, true) => self.watch(body, JsonStream::new(watched, true)),
+            (Format::Protobuf, true) => self.watch(body, ProtoWatch::new(watched)),
             (Format::Protobuf, false) => self.spool(body).await.map_err(Rejection::bad_upstream)?,
         };
         Ok(Response::from_parts(head, body))

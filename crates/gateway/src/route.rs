@@ -30,6 +30,8 @@ pub(crate) enum Route {
     Other,
 }
 
+pub(crate) const SHARD_SELECTOR: &str = "shardSelector";
+
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
 impl Target {
@@ -136,8 +138,10 @@ impl Query {
         })
     }
 
+    /// Keeps these keys, and the shard. Without its shard, a deletion would reach more objects than the CCM meant.
     pub(crate) fn only(&self, keys: &[&str]) -> Self {
-        Self(self.0.iter().filter(|(name, _)| keys.contains(&name.as_str())).cloned().collect())
+        let is_kept = |name: &str| keys.contains(&name) || name == SHARD_SELECTOR;
+        Self(self.0.iter().filter(|(name, _)| is_kept(name)).cloned().collect())
     }
 
     pub(crate) fn encode(&self) -> String {
@@ -175,6 +179,12 @@ mod tests {
             };
             assert_eq!(got, outcome.map(String::from), "{path}");
         }
+    }
+
+    #[test]
+    fn a_shard_stays_in_every_query_that_selects_objects() {
+        let scoped = Query::parse(Some("shardSelector=s&pretty=1")).scoped(Kind::Node, Some("own")).unwrap();
+        assert_eq!(scoped.only(&["labelSelector"]).encode(), "shardSelector=s&labelSelector=own");
     }
 
     #[test]

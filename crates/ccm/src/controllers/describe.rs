@@ -39,8 +39,12 @@ pub(super) fn label(node: &mut Node, machine: &Machine) {
             node.labels.extend(keys.map(|key| (key.into(), value.clone())));
         }
     }
+    add_extra_labels(node, machine, machine.keeps_labels);
+}
+
+pub(super) fn add_extra_labels(node: &mut Node, machine: &Machine, overwrites: bool) {
     for (key, value) in machine.labels.iter().filter(|(key, _)| !is_reserved_label(key)) {
-        if machine.keeps_labels || !node.labels.contains_key(key) {
+        if overwrites || !node.labels.contains_key(key) {
             node.labels.insert(key.clone(), value.clone());
         }
     }

@@ -126,6 +126,8 @@ impl Controller {
             let plan = |node: &mut Node| {
                 if machine.keeps_labels {
                     describe::label(node, machine);
+                } else if self.runtime.options.has_gate(crate::gates::LABEL_RECONCILIATION) {
+                    describe::add_extra_labels(node, machine, true);
                 }
                 describe::address(node, machine)
             };

@@ -1,17 +1,20 @@
 //! The route controller: maintains a route for each pod CIDR, and reports that in `NetworkUnavailable`.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use ipnet::IpNet;
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Notify, Semaphore, mpsc};
 
 use super::{
     ROUTE, Runtime,
     route_plan::{Job, plan},
 };
-use crate::{Result, Routes, scope::Work};
+use crate::{Result, Routes, gates::WATCH_BASED_ROUTES, scope::Work};
+
+/// How often watch-based reconciliation reads the route table while no Node changes. Upstream waits 12 to 24 hours.
+const IDLE_PERIOD: Duration = Duration::from_hours(12);
 
 struct Controller {
     runtime: Arc<Runtime>,
@@ -28,9 +31,15 @@ pub(super) async fn run(runtime: Arc<Runtime>, routes: Arc<dyn Routes>) {
     let turns = Semaphore::new(options.concurrent_route_syncs.get().min(Semaphore::MAX_PERMITS));
     let controller = Controller { runtime: runtime.clone(), routes, busy: Mutex::default(), turns };
     let (planned, mut jobs) = mpsc::unbounded_channel();
+    let changed = Arc::new(Notify::new());
+    let listener = changed.clone();
+    runtime.nodes().listen(move |_, _, _| listener.notify_one());
     let rounds = async {
         let mut refusal = None;
         loop {
+            // This round covers the changes so far.
+            changed.notified().now_or_never();
+            let mut is_settled = false;
             let now = controller.check().err().map(|why| why.to_string());
             match &now {
                 Some(why) if now != refusal => {
@@ -38,12 +47,18 @@ pub(super) async fn run(runtime: Arc<Runtime>, routes: Arc<dyn Routes>) {
                 }
                 Some(_) => {}
                 None => match controller.round().await {
-                    Ok(jobs) => jobs.into_iter().for_each(|job| drop(planned.send(job))),
+                    Ok((jobs, settled)) => {
+                        is_settled = settled;
+                        jobs.into_iter().for_each(|job| drop(planned.send(job)));
+                    }
                     Err(error) => metrics.finished(ROUTE[0], None, Some(&error), true),
                 },
             }
             refusal = now;
             tokio::time::sleep(options.route_reconciliation_period).await;
+            if is_settled && options.has_gate(WATCH_BASED_ROUTES) {
+                let _ = tokio::time::timeout(IDLE_PERIOD, changed.notified()).await;
+            }
         }
     };
     let work = async {
@@ -59,7 +74,7 @@ pub(super) async fn run(runtime: Arc<Runtime>, routes: Arc<dyn Routes>) {
             }
         }
     };
-    tokio::join!(rounds, work);
+    tokio::join!(rounds, work, runtime.on_resync(|| changed.notify_one()));
 }
 
 impl Controller {
@@ -70,7 +85,8 @@ impl Controller {
         Ok(metes_policy::routes::check(&serving.class, Some(&ranges.join(",")))?)
     }
 
-    async fn round(&self) -> Result<Vec<Job>> {
+    /// The jobs to start, and whether the routes were right with no job under way.
+    async fn round(&self) -> Result<(Vec<Job>, bool)> {
         let Runtime { cloud, scope, options, .. } = &*self.runtime;
         // Take this before listing: the list may or may not reflect a job that finishes while it is read.
         let mut skipped = self.busy.lock().clone();
@@ -78,13 +94,14 @@ impl Controller {
         let nodes = self.runtime.nodes().select(|node| !node.pod_cidrs.is_empty() && scope.spares_route(node));
         let nodes: Vec<_> = nodes.into_iter().map(|node| (node.clone(), scope.may(Work::Route, &node))).collect();
         let mut jobs = plan(table, &nodes, &options.cluster_cidr);
+        let is_settled = jobs.is_empty() && skipped.is_empty();
         jobs.retain(|job| {
             let is_free = job.ranges().iter().all(|range| !skipped.contains(range));
             skipped.extend(job.ranges().into_iter().filter(|_| is_free));
             is_free
         });
         self.busy.lock().extend(jobs.iter().flat_map(Job::ranges));
-        Ok(jobs)
+        Ok((jobs, is_settled))
     }
 
     async fn finish(&self, job: Job) -> (String, Result<()>) {

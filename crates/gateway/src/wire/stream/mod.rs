@@ -2,10 +2,12 @@
 
 mod json;
 mod proto;
+mod shard;
 
 use bytes::Bytes;
 pub(crate) use json::JsonStream;
 pub(crate) use proto::{ProtoList, ProtoWatch};
+pub(crate) use shard::Sharded;
 
 use super::{
     Json, Malformed, Message, Proto, Result,

@@ -266,3 +266,27 @@ async fn a_restarted_sidecar_serves_the_kubeconfig_that_the_ccm_already_has() {
     assert_mentions(&error, &[path]);
     assert_eq!(std::fs::read(&own).unwrap(), before);
 }
+
+/// client-go drops an event whose UID has a hash outside the shard, whether or not the API server knows shards.
+#[tokio::test]
+async fn a_withdrawal_reaches_the_shard_of_its_object_without_the_objects_uid() {
+    let metes = ten_nodes().await;
+    let (_gateway, ccm) = metes.gateway("a").await;
+    metes.create_service(NewService::named("web").class("metes.dev/b")).await;
+    let service = metes.service_where("web", "stamped", |it| it.stamp().is_some()).await.metadata;
+    let (uid, version) = (service.uid.unwrap(), service.resource_version.unwrap());
+    let sixteenth = |uid: &str| u128::from(metes_policy::stable_hash(uid) >> 60);
+    let [start, end] = [0, 1].map(|step| (sixteenth(&uid) + step) << 60);
+    let shard = format!("shardSelector=shardRange(object.metadata.uid,%27{start:#018x}%27,%27{end:#018x}%27)");
+
+    // The gateway has not listed the Service, so it must assume that the CCM has it from an earlier gateway.
+    let mut next = watch(&ccm, &format!("/api/v1/services?watch=true&resourceVersion={version}&{shard}")).await;
+    patch_service(&metes, "web", json!({"metadata": {"annotations": {"example.com/touched": "1"}}})).await;
+    let event = next().await.unwrap();
+    let shown = event["object"]["metadata"]["uid"].as_str().unwrap();
+    assert_eq!((&event["type"], sixteenth(shown)), (&json!("DELETED"), sixteenth(&uid)));
+    assert_ne!(shown, uid);
+
+    let narrow = "shardSelector=shardRange(object.metadata.uid,%270x0%27,%270x1%27)";
+    assert_mentions(&get(&ccm, &format!("/api/v1/nodes?watch=true&{narrow}")).await.refused(400), &["shardSelector"]);
+}

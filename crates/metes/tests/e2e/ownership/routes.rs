@@ -202,3 +202,29 @@ async fn on_a_shared_router_separate_ranges_work_and_a_false_promise_shows_the_h
     let _ccm = own("a", "10.244.0.0/16");
     has_routes(&cloud, &["a-1"]).await;
 }
+
+/// Such a CCM reconciles only when a Node comes or goes, or its pod CIDRs or addresses change, and at most every 10 s.
+#[tokio::test]
+async fn a_route_moves_between_ccms_that_reconcile_only_on_node_events() {
+    let metes = metes().await;
+    let (a, b) = (Cloud::start(&metes, "alpha", "a").await, Cloud::start(&metes, "alpha", "b").await);
+    // An observer already has the Node in its cache, so for it the move is only a change of the mask.
+    let observing = with(routing(json!({"routeTable": "b"})), json!({"nodes": {"observe": {"classes": ["a"]}}}));
+    metes.ready_classes(&[("a", routing(json!({"routeTable": "a"}))), ("b", observing)]).await;
+    join(&metes, &a, "mover", "a", "10.244.2.0/24").await;
+    b.add_machine("mover").await;
+    metes.node_owned("mover", "a").await;
+    // Without the node controller no address changes, which would cause a round of its own.
+    let flags =
+        [RANGE, "--controllers=route", "--feature-gates=CloudControllerManagerWatchBasedRoutesReconciliation=true"];
+    let _ccms = [metes.run("a", &a, &flags), metes.run("b", &b, &flags)];
+    has_routes(&a, &["mover"]).await;
+    let rounds = async || b.calls().await.iter().filter(|call| call.op == "ListRoutes").count();
+    wait::for_("the observer's first round", async || rounds().await > 0).await;
+    assert!(b.routes().await.is_empty());
+
+    metes.ok(&["assign", "node/mover", "b"]).await;
+    has_routes(&a, &[]).await;
+    has_routes(&b, &["mover"]).await;
+    assert!(rounds().await <= 3, "the feature gate had no effect");
+}

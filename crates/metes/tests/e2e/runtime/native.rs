@@ -2,8 +2,8 @@
 
 use kube::ResourceExt;
 use metes_testbed::{
-    Cloud, Cluster, Metes, NewNode, NewService, NodeExt, Port, Process, ServiceExt, Signal, identity, native_ccm,
-    run_native, wait,
+    Cloud, Cluster, Link, Metes, NewNode, NewService, NodeExt, Port, Process, ServiceExt, Signal, Trouble, identity,
+    native_ccm, run_native, wait,
 };
 use serde_json::json;
 
@@ -223,6 +223,8 @@ async fn it_runs_behind_a_gateway_like_any_ccm_and_refuses_what_it_cannot_do() {
         (&["--controllers=*,-nodes"], "cloud-node-controller"),
         (&["--configure-cloud-routes"], "--cluster-cidr"),
         (&["--leader-elect-renew-deadline=15s"], "--leader-elect-lease-duration"),
+        (&["--leader-elect-recovery-deadline=1m"], "LeaderElectionRecovery"),
+        (&["--feature-gates=LeaderElectionRecovery=yes"], "LeaderElectionRecovery=true"),
         (&["--node-monitor-period=0s"], "--node-monitor-period"),
     ] {
         let ccm = run_without_class(&metes, &cloud, flags).await;
@@ -241,4 +243,39 @@ async fn it_runs_behind_a_gateway_like_any_ccm_and_refuses_what_it_cannot_do() {
     services(metes.admin()).delete("web", &Default::default()).await.unwrap();
     wait::for_("its cleanup", async || metes.service("default", "web").await.is_none()).await;
     assert_eq!(cloud.load_balancers().await, []);
+}
+
+#[tokio::test]
+async fn with_recovery_a_leader_outlasts_an_outage_but_not_its_deadline_or_another_leader() {
+    let cluster = Cluster::shared().await;
+    let cloud = Cloud::start(&cluster, "alpha", "one").await;
+    cluster.grant_ccm("native").await;
+    let link = Link::start(&cluster, "native", &[]).await;
+    let lead = async |lease: &str, deadline: &str| {
+        let flags = format!(
+            "--leader-elect=true --leader-elect-renew-deadline=1s --leader-elect-retry-period=100ms \
+             --feature-gates=LeaderElectionRecovery=true --leader-elect-recovery-deadline={deadline} \
+             --leader-elect-resource-name={lease} --controllers={}",
+            if lease == "patient" { "*" } else { "service" }
+        );
+        let ccm = run_native(&cluster, &cloud, link.kubeconfig(), &flags.split(' ').collect::<Vec<_>>()).await;
+        ccm.wait_for_metric("metes_ccm_leader", |leads| leads == 1).await;
+        ccm
+    };
+    let (patient, replaced, hasty) =
+        (lead("patient", "0").await, lead("replaced", "1h").await, lead("hasty", "1s").await);
+
+    link.set(Some(Trouble::Down));
+    assert_eq!(hasty.wait().await.code(), Some(1));
+    // Another leader has come and gone.
+    let released = json!({"spec": {"holderIdentity": null}});
+    let path = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/replaced";
+    send(&cluster.admin(), "PATCH", path, MERGE, released).await.ok();
+    assert!(replaced.is_running());
+
+    link.set(None);
+    assert_eq!(replaced.wait().await.code(), Some(1));
+    join_machine(&cluster, &cloud, "n-1").await;
+    wait::for_("the Node to be initialized", async || cluster.node("n-1").await.unwrap().is_initialized()).await;
+    assert!(patient.is_running());
 }

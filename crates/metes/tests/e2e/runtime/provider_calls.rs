@@ -66,6 +66,7 @@ impl ScriptedCloud {
 fn machine(node: &Node) -> Machine {
     let mut machine = Machine::new(format!("test://{}", node.name));
     machine.addresses.push(Address::new(AddressType::InternalIP, "192.0.2.1"));
+    machine.labels.insert("example.com/rack".into(), "1".into());
     machine
 }
 
@@ -301,4 +302,60 @@ async fn a_time_that_no_date_type_holds_stops_nothing() {
             && get(&admin, "/api/v1/namespaces/default/services/odd").await.text().contains("192.0.2.9")
     });
     with_provider_running(&cluster, cloud.provider(), "--configure-cloud-routes=false", test).await;
+}
+
+#[tokio::test]
+async fn lifecycle_calls_are_bounded_by_their_own_flag() {
+    let (cluster, cloud) = (Cluster::shared().await, ScriptedCloud::default());
+    for number in 0..5 {
+        cluster
+            .join(NewNode::named(&format!("hangs-{number}")).provider_id(format!("test://{number}")).untainted())
+            .await;
+    }
+    let bounded = async {
+        cloud.reaches("existence", 3).await;
+        cloud.reaches("list", cloud.count("list") + 3).await;
+        assert_eq!(cloud.count("existence"), 3);
+    };
+    let flags = "--cluster-cidr=10.244.0.0/16 --concurrent-node-lifecycle-syncs=3";
+    with_provider_running(&cluster, cloud.provider(), flags, bounded).await;
+}
+
+#[tokio::test]
+async fn a_changed_extra_label_is_put_back_only_with_its_feature_gate() {
+    let (cluster, cloud) = (Cluster::shared().await, ScriptedCloud::default());
+    cluster.join(NewNode::named("w-1").ready().label("example.com/rack", "2")).await;
+    for (gates, expected) in [("Other=true", "2"), ("Other=true,CloudNodeAdditionalLabelsReconciliation=true", "1")] {
+        let flags =
+            format!("--configure-cloud-routes=false --node-status-update-frequency=50ms --feature-gates={gates}");
+        with_provider_running(
+            &cluster,
+            cloud.provider(),
+            &flags,
+            cloud.reaches("describe", cloud.count("describe") + 3),
+        )
+        .await;
+        assert_eq!(cluster.node("w-1").await.unwrap().labels()["example.com/rack"], expected);
+    }
+}
+
+#[tokio::test]
+async fn watch_based_routes_are_read_only_after_a_change_or_a_failure() {
+    let (cluster, cloud) = (Cluster::shared().await, ScriptedCloud::default());
+    let join = async |name, cidr| cluster.create_node(NewNode::named(name).ready().pod_cidr(cidr)).await;
+    join("w-1", "10.244.1.0/24").await;
+    let test = async {
+        cloud.reaches("route w-1", 1).await;
+        wait::for_("the rounds to stop while the Node's lookups go on", async || {
+            let before = cloud.count("list");
+            cloud.reaches("describe", cloud.count("describe") + 8).await;
+            cloud.count("list") == before
+        })
+        .await;
+        join("fails-1", "10.244.2.0/24").await;
+        cloud.reaches("route fails-1", 4).await;
+    };
+    let flags = "--cluster-cidr=10.244.0.0/16 --node-status-update-frequency=50ms \
+                 --feature-gates=CloudControllerManagerWatchBasedRoutesReconciliation=true";
+    with_provider_running(&cluster, cloud.provider(), flags, test).await;
 }
