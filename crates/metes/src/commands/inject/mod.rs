@@ -44,6 +44,9 @@ pub(crate) struct Args {
     /// The gateway container's resource limits, such as memory=64Mi [default: none]
     #[arg(long, value_name = "NAME=QUANTITY,…")]
     gateway_limits: Option<Resources>,
+    /// Let OpenShift choose the gateway's user and group
+    #[arg(long)]
+    openshift: bool,
     /// Make this the default class, which serves the Services that ask for no class
     #[arg(long)]
     default: bool,
@@ -84,6 +87,7 @@ struct Settings {
     image_pull_secrets: Vec<String>,
     /// The `resources` of the gateway's container.
     resources: Value,
+    openshift: bool,
     api_server: Option<ApiServer>,
     default: bool,
     provider: Option<String>,
@@ -134,6 +138,7 @@ pub(crate) fn execute(args: Args) -> Result<()> {
         image,
         image_pull_secrets: args.image_pull_secrets,
         resources: resources::of_gateway(args.gateway_requests, args.gateway_limits),
+        openshift: args.openshift,
         api_server: args.pod.api_server,
         default: args.default,
         provider: args.provider,

@@ -100,6 +100,10 @@ fn sidecar(ccm: &Ccm<'_>, settings: &Settings) -> Value {
         }
         request
     };
+    let mut security = restricted();
+    if settings.openshift {
+        json_patch::merge(&mut security, &json!({"runAsUser": null, "runAsGroup": null}));
+    }
     json!({
         "name": SIDECAR,
         "image": settings.image,
@@ -111,7 +115,7 @@ fn sidecar(ccm: &Ccm<'_>, settings: &Settings) -> Value {
         "startupProbe": {"httpGet": probe("/readyz"), "periodSeconds": 1, "failureThreshold": 86_400},
         "livenessProbe": {"httpGet": probe("/healthz"), "periodSeconds": 30},
         "resources": settings.resources,
-        "securityContext": restricted(),
+        "securityContext": security,
         "volumeMounts": [{"name": SIDECAR, "mountPath": FOLDER}],
     })
 }

@@ -234,6 +234,10 @@ pub(super) fn rewrite(original: &[Value], earlier_class: Option<&Value>, setting
              those duties to this one, add that class to the manifest"
                 .into()
         }),
+        ccm.workload["spec"]["replicas"]
+            .as_u64()
+            .filter(|count| *count > 1 && ccm.is_on_host_network())
+            .map(|count| format!("the pods have host ports, so the {count} replicas need {count} eligible Nodes")),
         presets::wildcard_note(&settings.provider_ids),
         vendor.caution.clone(),
     ];

@@ -11,6 +11,7 @@ fn settings(class: &str) -> Settings {
         image,
         image_pull_secrets: Vec::new(),
         resources: resources::of_gateway(None, None),
+        openshift: false,
         api_server: None,
         default: false,
         provider: None,
@@ -225,5 +226,15 @@ fn the_gateways_resources_are_checked_and_laid_over_the_default() {
     assert_eq!(given, json!({"requests": {"cpu": "10m", "memory": "0.5Gi"}, "limits": {"cpu": "1", "memory": "1Gi"}}));
     for bad in ["", "memory", "memory=", "memory=64MB", "memory=-1", "memory=1.2.3", "memory=é", "gpu=1", "cpu=1,"] {
         assert!(bad.parse::<Resources>().is_err(), "{bad}");
+    }
+}
+
+#[test]
+fn on_openshift_the_gateway_has_no_fixed_user() {
+    for openshift in [false, true] {
+        let injected = workload(json!({}), &Settings { openshift, ..settings("c") });
+        let security = &injected["spec"]["template"]["spec"]["initContainers"][0]["securityContext"];
+        assert_eq!(["runAsUser", "runAsGroup"].map(|field| security.get(field).is_none()), [openshift; 2]);
+        assert_eq!(security["runAsNonRoot"], true);
     }
 }
