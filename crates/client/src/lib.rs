@@ -19,6 +19,19 @@ mod class {
     pub mod stamp_key;
 }
 
+/// The one client through which every part of metes reaches the API server.
+mod connection {
+    mod body;
+    mod certificate;
+    pub(crate) mod client;
+    mod dial;
+    mod gzip;
+    pub(crate) mod open_watches;
+    mod pool;
+    pub(crate) mod progress;
+    mod token_file;
+}
+
 /// What every long-running process needs.
 mod process {
     pub mod admin;
@@ -30,9 +43,9 @@ mod process {
 
 pub use api::{
     cache::Cache,
-    credentials::{NoCredentials, credentials},
+    credentials::{NoCredentials, credentials, unreachable},
     events::{Recorder, Subject},
-    request::{PAGE_SIZE, as_manager, causes, code, describe, found, list_pages, merge_patch, timed, whoami},
+    request::{PAGE_SIZE, as_manager, causes, code, describe, found, list_pages, merge_patch, whoami},
     slim::{Bare, Facts, Namespace, Slim},
     watch::watch,
     wire,
@@ -41,6 +54,7 @@ pub use class::{
     delete_lock::{DeleteError, DeleteLock, read_ledger},
     heartbeat, serving, stamp_key,
 };
+pub use connection::{client::connect, open_watches::OpenWatches, progress::timed};
 pub use process::{
     admin,
     election::{DEFAULT_TIMING, Election, Leadership, Timing, is_held, process_identity},

@@ -1,7 +1,6 @@
 //! The metes gateway: an API proxy that shows a cloud controller manager (CCM) only its class's objects.
 
 mod call;
-mod connect;
 mod endpoint;
 mod fence;
 #[cfg(test)]
@@ -63,7 +62,7 @@ impl Gateway {
     ///
     /// `user` is the API user that `config` authenticates as. The gateway responds 503 until the class is `Ready`.
     pub async fn start(
-        config: Config,
+        mut config: Config,
         user: String,
         name: ClassName,
         class: &CloudClass,
@@ -71,7 +70,9 @@ impl Gateway {
     ) -> Result<Self, StartError> {
         serving::check_identity(&name, class, &user).map_err(|error| StartError(error.to_string()))?;
         let unusable = |error| StartError(format!("cannot use the credentials: {}", metes_client::describe(&error)));
-        let client = connect::client(config).map_err(unusable)?;
+        // Whether to retry is the CCM's decision.
+        config.default_retry = false;
+        let client = metes_client::connect(config).map_err(unusable)?;
         let endpoint = endpoint::open(kubeconfig, &name).await?;
 
         let (sender, state) = watch::channel(Err("the gateway is starting".into()));

@@ -11,7 +11,6 @@ use tokio::task::JoinSet;
 
 use crate::{
     call::{Call, Shared},
-    connect::CONNECTION_BUFFER,
     endpoint::Endpoint,
     rejection::{Rejection, Result},
     response::{Body, BoxError},
@@ -22,6 +21,8 @@ use crate::{
 };
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The most bytes that one connection buffers.
+const CONNECTION_BUFFER: usize = 128 << 10;
 /// The API server's own limit.
 const BODY_LIMIT: usize = 3 << 20;
 /// An oversized body is drained up to this size, because a client that is cut off never sees the `Status`.

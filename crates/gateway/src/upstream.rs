@@ -1,14 +1,11 @@
 //! Requests to the API server on a CCM's behalf.
 
-use std::{pin::Pin, task::Poll, time::Duration};
-
 use bytes::Bytes;
 use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
     header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, USER_AGENT},
 };
-use http_body_util::{BodyExt, StreamBody};
-use hyper::body::Body as _;
+use http_body_util::BodyExt;
 
 use crate::{
     rejection::{Rejection, Result},
@@ -17,27 +14,7 @@ use crate::{
     wire::{Field, Format, Json, Message, Proto, field::METADATA},
 };
 
-/// Slightly longer than the API server's own timeout. Without it, a hung server would block the CCM forever.
-const REQUEST_LIMIT: Duration = Duration::from_secs(70);
-
-fn time_limit(query: &Query) -> Duration {
-    let seconds = query.get("timeoutSeconds").and_then(|text| text.parse::<u32>().ok()).filter(|seconds| *seconds > 0);
-    REQUEST_LIMIT + Duration::from_secs(if query.flag("watch") { seconds.unwrap_or(3600).into() } else { 0 })
-}
-
-/// Wraps `body` so that it fails if it is still waiting for data after `limit`.
-fn with_deadline(mut body: kube::client::Body, limit: Duration) -> Body {
-    let mut deadline = Box::pin(tokio::time::sleep(limit));
-    let frames = futures::stream::poll_fn(move |context| match Pin::new(&mut body).poll_frame(context) {
-        Poll::Pending => {
-            deadline.as_mut().poll(context).map(|()| Some(Err("the API server stopped responding".into())))
-        }
-        ready => ready.map_err(BoxError::from),
-    });
-    StreamBody::new(frames).boxed_unsync()
-}
-
-/// The headers that are forwarded. Credentials and `Impersonate-*` must not be, and compression would prevent masking.
+/// The headers that are forwarded. Credentials and `Impersonate-*` must not be. The client asks for compression itself.
 const PASSED: [&str; 6] = ["user-agent", "accept", "content-type", "audit-id", "traceparent", "if-none-match"];
 
 /// Makes the API server requests that are needed to serve one request from the CCM.
@@ -77,18 +54,17 @@ impl<'a> Upstream<'a> {
     }
 
     async fn request(&self, method: Method, uri: &str, headers: HeaderMap, body: Bytes) -> Result<Response<Body>> {
-        let limit = time_limit(&Query::parse(uri.split_once('?').map(|(_, query)| query)));
         let mut request = Request::new(kube::client::Body::from(body));
         *request.method_mut() = method;
         *request.uri_mut() = uri.parse().map_err(|error| Rejection::new(StatusCode::BAD_REQUEST, error))?;
         *request.headers_mut() = headers;
-        let sent = tokio::time::timeout(REQUEST_LIMIT, self.client.send(request)).await;
-        let sent = sent.unwrap_or_else(|elapsed| Err(kube::Error::Service(elapsed.into())));
         let failed = |error| {
             let message = format!("the request to the API server failed: {}", metes_client::describe(&error));
             Rejection::new(StatusCode::SERVICE_UNAVAILABLE, message)
         };
-        let mut response = sent.map_err(failed)?.map(|body| with_deadline(body, limit));
+        let response = self.client.send(request).await.map_err(failed)?;
+        let mut response = response.map(|body| body.map_err(BoxError::from).boxed_unsync());
+        *response.version_mut() = http::Version::HTTP_11;
         for hop_by_hop in ["connection", "keep-alive", "transfer-encoding"] {
             response.headers_mut().remove(hop_by_hop);
         }

@@ -1,6 +1,6 @@
 //! Single requests to the API server, and their errors.
 
-use std::{error::Error, time::Duration};
+use std::error::Error;
 
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
@@ -9,19 +9,10 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+use crate::timed;
 
 /// Objects per page of a list. Peak memory use is set by one page of Nodes with their images.
 pub const PAGE_SIZE: u32 = 100;
-
-/// Adds a timeout to a request, because the client has none.
-pub async fn timed<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
-    tokio::time::timeout(REQUEST_TIMEOUT, request).await.unwrap_or_else(|_| {
-        Err(kube::Error::Service(
-            format!("the API server did not respond within {} s", REQUEST_TIMEOUT.as_secs()).into(),
-        ))
-    })
-}
 
 /// The status code of an error that the API server sent.
 pub fn code(error: &kube::Error) -> Option<u16> {

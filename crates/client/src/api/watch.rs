@@ -11,13 +11,18 @@ use serde::de::DeserializeOwned;
 
 use crate::{PAGE_SIZE, backoff, describe};
 
+/// How long one watch request lasts. Pings cannot reach past a proxy that terminates HTTP, so this is the longest that
+/// such a proxy can keep a watch silent.
+const WATCH_SECONDS: u32 = 60;
+
 /// A watch that never ends: failures are logged and retried.
 pub fn watch<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = watcher::Event<K>> + Send + Unpin
 where
     K: Resource + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
 {
     let what = api.resource_url().to_owned();
-    let events = watcher(api, config.page_size(PAGE_SIZE)).backoff(Retry(0)).filter_map(move |event| {
+    let config = config.page_size(PAGE_SIZE).timeout(WATCH_SECONDS);
+    let events = watcher(api, config).backoff(Retry(0)).filter_map(move |event| {
         if let Err(error) = &event {
             let error = match error {
                 watcher::Error::InitialListFailed(error)

@@ -129,7 +129,7 @@ impl Election {
     pub async fn run(&mut self) -> std::convert::Infallible {
         let Timing { validity, period, .. } = self.candidate.timing;
         loop {
-            let began = Instant::now();
+            let (began, mut wait) = (Instant::now(), period);
             match self.attempt().await {
                 Ok(leads) => {
                     if self.until.send_replace(leads.then(|| began + validity)).is_some() != leads {
@@ -139,10 +139,14 @@ impl Election {
                 }
                 Err(error) if code(&error) == Some(409) => {}
                 Err(error) => {
-                    tracing::warn!(lease = self.name, error = describe(&error), "cannot acquire or renew the Lease")
+                    tracing::warn!(lease = self.name, error = describe(&error), "cannot acquire or renew the Lease");
+                    // After a dead connection has been noticed, the leader has only seconds left to renew.
+                    if self.until.borrow().is_some_and(|until| Instant::now() < until) {
+                        wait = period / 4;
+                    }
                 }
             }
-            tokio::time::sleep(jitter(period)).await;
+            tokio::time::sleep(jitter(wait)).await;
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Limited};
-use kube::{Client, Config};
+use kube::Config;
 use metes_attest::{KeyServer, check_keys};
 use metes_client::{backoff, describe, timed};
 use tokio::{
@@ -53,7 +53,7 @@ async fn fetch(url: &str, roots: Roots) -> Result<String, String> {
     let mut config = Config::new(http::Uri::from_parts(parts).map_err(|error| error.to_string())?);
     (config.root_cert, config.default_retry) = (roots?, false);
     let advice = |error| format!("{}; check the URL, and that keysCA contains the server's CA", describe(&error));
-    let client = Client::try_from(config).map_err(advice)?;
+    let client = metes_client::connect(config).map_err(advice)?;
     let get = async {
         let request = http::Request::get(path.as_ref().map_or("/", |path| path.as_str())).body(Vec::new().into());
         let (head, body) = client.send(request.map_err(kube::Error::HttpError)?).await?.into_parts();

@@ -17,7 +17,7 @@ use kube::{
     runtime::watcher::{Config, Event},
 };
 use metes_api::{ClassName, CloudClass, keys};
-use metes_client::{Cache, Leadership, Namespace, Recorder, Slim, heartbeat::Heartbeat, watch as watch_all};
+use metes_client::{Cache, Leadership, Namespace, OpenWatches, Recorder, Slim, heartbeat::Heartbeat, watch as watch_all};
 use metes_policy::{
     Classes, Labels, StampKey,
     node::{self, Node},
@@ -44,6 +44,8 @@ const COUNT_DELAY: Duration = Duration::from_secs(1);
 const PROGRESS_WRITES: usize = 5;
 /// How often statuses are reconciled without an event, to notice heartbeats that have stopped.
 const SURVEY_PERIOD: Duration = Duration::from_secs(5);
+/// How many watches [`Engine::run`] opens. The controller is ready only while all of them are alive.
+const WATCHES: usize = 5;
 
 pub(crate) struct Wiring {
     pub(crate) client: Client,
@@ -103,7 +105,7 @@ impl Engine {
     }
 
     pub(crate) async fn run(mut self) -> Infallible {
-        let client = self.wiring.client.clone();
+        let (client, mut open) = OpenWatches::count(self.wiring.client.clone(), WATCHES);
         let mut classes = watch_all(Api::<CloudClass>::all(client.clone()), Config::default());
         let mut namespaces = watch_all(Api::<Slim<Namespace>>::all(client.clone()), Config::default());
         let mut nodes = watch_all(Api::<Slim<Node>>::all(client.clone()), Config::default());
@@ -113,7 +115,7 @@ impl Engine {
         let (mut was_active, mut knew_requests) = (false, true);
         loop {
             let listed = self.is_listed();
-            self.wiring.ready.send_replace(listed);
+            self.wiring.ready.send_replace(listed && open.are_alive());
             let active = listed && self.wiring.leadership.is_held();
             if active && !was_active {
                 // Another leader may have acted since these verdicts were reached.
@@ -172,6 +174,7 @@ impl Engine {
                 Ok(()) = self.wiring.stamp_key.changed() => self.read_classes(),
                 Ok(()) = self.wiring.reported.changed() => self.survey_within(Duration::ZERO),
                 () = self.wiring.leadership.changed() => {}
+                () = open.changed() => {}
                 () = tokio::time::sleep_until(wake) => self.on_timer(),
                 () = std::future::ready(()), if can_stamp => {
                     self.stamp_batch();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow};
 use kube::{Api, Client, Config, Resource, api::ListParams, config::KubeConfigOptions, core::NamespaceResourceScope};
 use metes_api::{ClassName, CloudClass, keys};
-use metes_client::{code, describe, stamp_key, timed};
+use metes_client::{code, stamp_key, timed};
 use metes_policy::Classes;
 
 use super::api_error;
@@ -34,6 +34,9 @@ pub(crate) struct Connection {
     /// A group to impersonate. Can be repeated
     #[arg(long = "as-group", global = true, value_name = "GROUP", requires = "impersonate")]
     impersonate_groups: Vec<String>,
+    /// Do not ask the API server to compress responses. This saves CPU time where the network is fast
+    #[arg(long, global = true)]
+    disable_compression: bool,
 }
 
 /// A connection to an API server that has accepted the credentials.
@@ -61,19 +64,17 @@ impl Connection {
             config.auth_info.impersonate = Some(user.clone());
             config.auth_info.impersonate_groups = Some(self.impersonate_groups.clone());
         }
+        config.disable_compression |= self.disable_compression;
         Ok(config)
     }
 
     pub(crate) async fn open(&self) -> Result<Cluster> {
         let config = self.config().await?;
-        let client = Client::try_from(config.clone()).map_err(api_error).context("cannot create an API client")?;
+        let client = metes_client::connect(config.clone()).map_err(api_error).context("cannot create an API client")?;
         let url = &config.cluster_url;
         let user = metes_client::whoami(&client).await.map_err(|error| match code(&error) {
             Some(401 | 403) => anyhow!("the API server at {url} rejected your credentials; renew them"),
-            _ => anyhow!(
-                "cannot reach the API server at {url}: {}; check that it is running, and the kubeconfig's address",
-                describe(&error)
-            ),
+            _ => anyhow!(metes_client::unreachable(url, &error)),
         })?;
         Ok(Cluster { config, client, user })
     }
@@ -95,7 +96,7 @@ impl Cluster {
     pub(crate) fn acting_as(&self, user: String, groups: Option<Vec<String>>) -> Result<Self> {
         let mut config = self.config.clone();
         (config.auth_info.impersonate, config.auth_info.impersonate_groups) = (Some(user.clone()), groups);
-        Ok(Self { client: Client::try_from(config.clone()).map_err(api_error)?, config, user })
+        Ok(Self { client: metes_client::connect(config.clone()).map_err(api_error)?, config, user })
     }
 
     /// `None` if metes is not installed.

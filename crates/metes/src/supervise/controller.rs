@@ -20,7 +20,7 @@ const CHECK_PERIOD: Duration = Duration::from_secs(1);
 pub(crate) fn client_without_retries(cluster: &Cluster) -> kube::Client {
     let mut config = cluster.config.clone();
     config.default_retry = false;
-    config.try_into().unwrap_or_else(|_| cluster.client.clone())
+    metes_client::connect(config).unwrap_or_else(|_| cluster.client.clone())
 }
 
 async fn lease(client: &kube::Client) -> kube::Result<Option<Lease>> {
