@@ -66,7 +66,7 @@ async fn dispatch(shared: &Shared, head: &http::request::Parts, body: Incoming) 
     authenticate(&head.headers, &shared.token)?;
     let body = read_body(body).await?;
     let serving = shared.state.borrow().clone().map_err(|why| Rejection::new(StatusCode::SERVICE_UNAVAILABLE, why))?;
-    let upstream = Upstream::new(&shared.client, &head.headers);
+    let upstream = Upstream::new(&shared.client, &shared.memory.recent, &head.headers);
     let content_type = content_type(&head.headers);
     let target = match route(head.uri.path())? {
         Route::Guarded(target) => target,

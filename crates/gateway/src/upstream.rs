@@ -8,6 +8,7 @@ use http::{
 use http_body_util::BodyExt;
 
 use crate::{
+    mask::Recent,
     rejection::{Rejection, Result},
     response::{Body, BoxError},
     route::{Query, Target},
@@ -20,6 +21,7 @@ const PASSED: [&str; 6] = ["user-agent", "accept", "content-type", "audit-id", "
 /// Makes the API server requests that are needed to serve one request from the CCM.
 pub(crate) struct Upstream<'a> {
     client: &'a kube::Client,
+    recent: &'a Recent,
     headers: HeaderMap,
 }
 
@@ -48,9 +50,9 @@ impl Answer {
 }
 
 impl<'a> Upstream<'a> {
-    pub(crate) fn new(client: &'a kube::Client, incoming: &HeaderMap) -> Self {
+    pub(crate) fn new(client: &'a kube::Client, recent: &'a Recent, incoming: &HeaderMap) -> Self {
         let passed = incoming.iter().filter(|(name, _)| PASSED.contains(&name.as_str()));
-        Self { client, headers: passed.map(|(name, value)| (name.clone(), value.clone())).collect() }
+        Self { client, recent, headers: passed.map(|(name, value)| (name.clone(), value.clone())).collect() }
     }
 
     async fn request(&self, method: Method, uri: &str, headers: HeaderMap, body: Bytes) -> Result<Response<Body>> {
@@ -105,7 +107,7 @@ impl<'a> Upstream<'a> {
         Ok(response)
     }
 
-    /// Like [`Self::send`], but reads the whole body.
+    /// Like [`Self::send`], but reads the whole body. If that is a stored object, it is kept for the next write.
     pub(crate) async fn call(
         &self,
         method: Method,
@@ -114,8 +116,17 @@ impl<'a> Upstream<'a> {
         accept: Format,
         body: Option<(&'static str, Bytes)>,
     ) -> Result<Answer> {
+        let is_stored = target.name.is_some() && method != Method::DELETE && query.get("dryRun").is_none();
         let (head, body) = self.send(method, target, query, accept, body).await?.into_parts();
-        Ok(Answer { head, body: body.collect().await.map_err(Rejection::bad_upstream)?.to_bytes() })
+        let body = body.collect().await.map_err(Rejection::bad_upstream)?.to_bytes();
+        if is_stored {
+            match format_of(&head.headers)? {
+                Format::Json => Json::unwrap(body.clone()).and_then(|it| self.recent.keep(target.kind, &it)),
+                Format::Protobuf => Proto::unwrap(body.clone()).and_then(|it| self.recent.keep(target.kind, &it)),
+            }
+            .map_err(Rejection::bad_upstream)?;
+        }
+        Ok(Answer { head, body })
     }
 
     pub(crate) async fn stored(&self, target: &Target) -> Result<Json> {

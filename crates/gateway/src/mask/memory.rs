@@ -9,6 +9,7 @@ use metes_policy::stable_hash;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::Recent;
 use crate::endpoint::write_private;
 
 const SAVE_PERIOD: Duration = Duration::from_secs(1);
@@ -30,6 +31,7 @@ pub(crate) struct Memory {
     /// Saves the class's own objects. A CCM outlives its gateway, and cleans up whatever the next gateway omits.
     file: PathBuf,
     own_changed: Notify,
+    pub(crate) recent: Recent,
 }
 
 const OWN: u64 = u64::MAX;
@@ -40,7 +42,7 @@ impl Memory {
     pub(crate) fn load(file: PathBuf) -> Self {
         let saved = std::fs::read(&file).unwrap_or_default();
         let held = saved.as_chunks().0.iter().map(|digest| (u64::from_le_bytes(*digest), OWN)).collect();
-        Self { held: Mutex::new(held), file, own_changed: Notify::new() }
+        Self { held: Mutex::new(held), file, own_changed: Notify::new(), recent: Recent::default() }
     }
 
     pub(crate) async fn keep_saved(&self) -> Infallible {

@@ -2,6 +2,7 @@
 
 mod memory;
 pub(crate) mod node;
+mod recent;
 mod scoped;
 pub(crate) mod service;
 #[cfg(test)]
@@ -10,6 +11,7 @@ pub(crate) mod tests;
 pub(crate) use memory::Memory;
 use metes_api::ClassName;
 use metes_policy::service::{Role, Service};
+pub(crate) use recent::Recent;
 pub(crate) use scoped::{Reader, Scoped, Withdrawn};
 
 use crate::{

@@ -52,6 +52,8 @@ pub(crate) struct Seen {
     /// Whether a lost stamp had to be restored. The guard refuses writes to the object until the stamp is stored again.
     pub(crate) is_restored: bool,
     is_own: bool,
+    /// Whether it is another class's Node, to which this class has little reason to write.
+    is_observed: bool,
     /// For a Service, with the restored stamp.
     service: Option<Service>,
 }
@@ -92,13 +94,12 @@ impl Scoped {
 
 fn look_at_node(object: &mut impl Message, serving: &Serving, held: Option<Held>) -> Result<Seen> {
     let (metadata, class) = (object.child(METADATA)?, &serving.class.name);
-    let seen = |sight, is_own, is_restored| Ok(Seen { sight, is_restored, is_own, service: None });
     // Fast path: nearly every Node has an ordinary stamp, so its other labels and its conditions need not be read.
     let [state, owner, rights] = metadata.entries(LABELS, [keys::STATE, keys::OWNER, &keys::rights(class)])?;
     let is_own = owner.as_deref() == Some(class.as_str());
     let usual = if is_own { Rights::All } else { Rights::Observe };
     if state.as_deref() == Some(State::Owned.as_str()) && rights.as_deref() == Some(usual.as_str()) && owner.is_some() {
-        return seen(Sight::Shown, is_own, false);
+        return Ok(Seen { sight: Sight::Shown, is_restored: false, is_own, is_observed: !is_own, service: None });
     }
 
     let mut stored = node::Node { uid: metadata.string(UID)?.into(), ..node::Node::default() };
@@ -117,7 +118,8 @@ fn look_at_node(object: &mut impl Message, serving: &Serving, held: Option<Held>
             object.set_label(&key, value.as_deref())?;
         }
     }
-    seen(sight, is_own, sight == Sight::Shown && restored.is_some())
+    let is_restored = sight == Sight::Shown && restored.is_some();
+    Ok(Seen { sight, is_restored, is_own, is_observed: false, service: None })
 }
 
 fn look_at_service(mut service: Service, serving: &Serving, held: Option<Held>) -> Seen {
@@ -127,7 +129,8 @@ fn look_at_service(mut service: Service, serving: &Serving, held: Option<Held>) 
         service.remember_owner(class);
     }
     let is_own = service.role(class) == Role::Owned;
-    Seen { sight: service.sight(class), is_restored: is_own && !was_stamped, is_own, service: Some(service) }
+    let is_restored = is_own && !was_stamped;
+    Seen { sight: service.sight(class), is_restored, is_own, is_observed: false, service: Some(service) }
 }
 
 /// The object to send in a DELETED event that withdraws a foreign object. Some vendors delete the load balancer that
@@ -188,6 +191,9 @@ impl Mask for Scoped {
         if seen.sight == Sight::Shown {
             let held = if seen.is_own { Held::Own } else { Held::Seen };
             self.memory.set(&uid, Some(held).filter(|_| arrival != Arrival::Deleted));
+            if arrival != Arrival::Deleted && !seen.is_restored && !seen.is_observed {
+                self.memory.recent.keep(self.kind, object)?;
+            }
             return self.mask(object, &seen, &serving, arrival);
         }
         let version = metadata.string(RESOURCE_VERSION)?;

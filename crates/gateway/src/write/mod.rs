@@ -1,6 +1,7 @@
 //! Update and patch.
 //!
-//! A write is checked against the stored object, and then forwarded conditional on that resourceVersion.
+//! A write is checked against the stored object, and then forwarded conditional on that resourceVersion. To save
+//! a round trip, it is first tried against the gateway's last copy of the object. Only a write that succeeds ends there.
 
 mod body;
 mod create;
@@ -81,6 +82,37 @@ impl Change {
             Self::Patch(Patch::Operations(_)) => Ok(String::new()),
         }
     }
+
+    /// Whether the write can be checked against an outline, and is sure to fail if the object has been deleted since.
+    fn suits_outline(&self) -> bool {
+        match self {
+            // Without a UID, an update of a Service that no longer exists would create it.
+            Self::Put(_) => self.named(UID).is_ok_and(|uid| !uid.is_empty()),
+            // So would an apply. A JSON patch may test or copy any field.
+            Self::Patch(Patch::Partial(APPLY, _) | Patch::Operations(_)) => false,
+            Self::Patch(Patch::Partial(..)) => true,
+        }
+    }
+
+    fn is_only_about_finalizers(&self) -> bool {
+        let Self::Patch(Patch::Partial(_, patch)) = self else { return false };
+        let is_harmless = |name: &String| service::is_finalizers(name) || name == "resourceVersion" || name == "uid";
+        patch.as_object().is_some_and(|parts| parts.len() == 1)
+            && patch["metadata"].as_object().is_some_and(|metadata| metadata.keys().all(is_harmless))
+    }
+}
+
+impl Plan {
+    /// Whether a plan that was made from an outline holds for the whole object, and ends in a conditional write.
+    fn holds_beyond_outline(&self, change: &Change) -> bool {
+        match &self.finalizers {
+            None => self.forward.is_some(),
+            // The end of a cleanup needs the managed fields.
+            Some((old, new)) if old.stamp != new.stamp => false,
+            // A patch that changes nothing else in the outline may still change a field that the outline lacks.
+            Some(_) => self.forward.is_some() || change.is_only_about_finalizers(),
+        }
+    }
 }
 
 impl Call<'_> {
@@ -90,6 +122,9 @@ impl Call<'_> {
             _ => Change::Patch(Patch::parse(self.content_type, &self.body)?),
         };
         let named = change.named(RESOURCE_VERSION)?;
+        if let Some(outcome) = self.attempt_on_copy(method, &change, &named).await {
+            return outcome;
+        }
         let mut attempts = if named.is_empty() { ATTEMPTS } else { 1 };
         loop {
             attempts -= 1;
@@ -103,6 +138,10 @@ impl Call<'_> {
     /// Reads the stored object. Fails if it is a Node that the class does not see, or if it has lost its stamp.
     async fn visible(&self, target: &Target) -> Result<Json> {
         let stored = self.upstream.stored(target).await?;
+        self.check_visible(target, &stored).map(|()| stored)
+    }
+
+    fn check_visible(&self, target: &Target, stored: &Json) -> Result<()> {
         let seen = self.view().look(&mut stored.clone())?;
         if target.kind == Kind::Node && seen.sight != Sight::Shown {
             return Err(Rejection::hidden_node(&target.display()));
@@ -112,12 +151,27 @@ impl Call<'_> {
                 format!("{} has lost its stamp; retry once the metes controller has restored it", target.display());
             return Err(Rejection::new(StatusCode::SERVICE_UNAVAILABLE, message));
         }
-        Ok(stored)
+        Ok(())
+    }
+
+    /// Tries the write without reading the object. Returns `None` if the write must be decided on a fresh read, which
+    /// includes every refusal, because the copy may be stale.
+    async fn attempt_on_copy(&self, method: &Method, change: &Change, named: &str) -> Option<Result<Response<Body>>> {
+        let recent = &self.shared.memory.recent;
+        let outline = recent.outline(&self.target).filter(|_| change.suits_outline())?;
+        self.check_visible(&self.target, &outline).ok()?;
+        let plan = self.plan(change, named, &outline).ok().filter(|plan| plan.holds_beyond_outline(change))?;
+        match self.carry_out(method, plan, &outline).await {
+            // These say that nothing was written. After any other error, the write must not be repeated.
+            Err(Rejection::Upstream(answer)) if matches!(answer.status().as_u16(), 400 | 403 | 404 | 409 | 422) => {
+                recent.forget(&self.target);
+                None
+            }
+            outcome => Some(outcome),
+        }
     }
 
     async fn attempt(&self, method: &Method, change: &Change, named: &str) -> Result<Response<Body>> {
-        let send =
-            async |body| self.upstream.call(method.clone(), &self.target, &self.query, self.accept, Some(body)).await;
         let stored = match (self.visible(&self.target).await, change) {
             (Err(missing), Change::Patch(Patch::Partial(APPLY, new)))
                 if missing.status() == StatusCode::NOT_FOUND && !self.target.status =>
@@ -126,20 +180,34 @@ impl Call<'_> {
             }
             (stored, _) => stored?,
         };
-        let mut current = version(&stored)?;
-        if !named.is_empty() && named != current {
+        let plan = self.plan(change, named, &stored);
+        let plan = plan.inspect_err(|refusal| self.report_refused_provider_id(refusal, &stored))?;
+        self.carry_out(method, plan, &stored).await
+    }
+
+    /// The field manager of the gateway's own write to a Service's finalizers.
+    fn manager(&self) -> String {
+        format!("metes:{:.100}", self.query.get("fieldManager").unwrap_or("gateway"))
+    }
+
+    fn plan(&self, change: &Change, named: &str, stored: &Json) -> Result<Plan> {
+        if !named.is_empty() && named != version(stored)? {
             let meant = change.named(UID)?;
-            let is_replaced = !meant.is_empty() && meant != uid(&stored)?;
+            let is_replaced = !meant.is_empty() && meant != uid(stored)?;
             return Err(if is_replaced { replaced(&self.target) } else { Rejection::conflict(&self.target.display()) });
         }
+        let manager = self.manager();
+        match change {
+            Change::Put(Object::Json(body)) => self.plan_put::<Json>(body, stored, &manager),
+            Change::Put(Object::Proto(body)) => self.plan_put::<Proto>(body, stored, &manager),
+            Change::Patch(patch) => self.plan_patch(patch, stored, &manager),
+        }
+    }
 
-        let manager = format!("metes:{:.100}", self.query.get("fieldManager").unwrap_or("gateway"));
-        let plan = match change {
-            Change::Put(Object::Json(body)) => self.plan_put::<Json>(body, &stored, &manager),
-            Change::Put(Object::Proto(body)) => self.plan_put::<Proto>(body, &stored, &manager),
-            Change::Patch(patch) => self.plan_patch(patch, &stored, &manager),
-        };
-        let plan = plan.inspect_err(|refusal| self.report_refused_provider_id(refusal, &stored))?;
+    async fn carry_out(&self, method: &Method, plan: Plan, stored: &Json) -> Result<Response<Body>> {
+        let send =
+            async |body| self.upstream.call(method.clone(), &self.target, &self.query, self.accept, Some(body)).await;
+        let mut current = version(stored)?;
         let mut answer = None;
         if let Some(body) = plan.forward {
             let forwarded = answer.insert(send(body).await?);
@@ -157,7 +225,7 @@ impl Call<'_> {
                 }
             }
             let released = self.shared.released.notified();
-            let query = self.query.only(&["dryRun"]).with("fieldManager", Some(&manager));
+            let query = self.query.only(&["dryRun"]).with("fieldManager", Some(&self.manager()));
             let body = Some((STRATEGIC, patch.to_string().into()));
             answer = Some(
                 self.upstream.call(Method::PATCH, &self.target.with_status(true), &query, self.accept, body).await?,

@@ -31,6 +31,11 @@ pub(super) fn create(class: &ClassName, namespace: &str, new: &mut impl Message)
     Ok(())
 }
 
+/// Whether this member of a patch's metadata is the finalizers, or a directive about them.
+pub(super) fn is_finalizers(name: &str) -> bool {
+    name == "finalizers" || name.ends_with("/finalizers")
+}
+
 pub(super) struct ServiceWrite<'a> {
     pub(super) class: &'a Class,
     pub(super) stored: &'a Json,
@@ -90,7 +95,7 @@ impl ServiceWrite<'_> {
         if role != Role::Plain {
             for object in [&mut patched.patch, &mut patched.before, &mut patched.after] {
                 if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
-                    metadata.retain(|name, _| name != "finalizers" && !name.ends_with("/finalizers"));
+                    metadata.retain(|name, _| !is_finalizers(name));
                 }
             }
             // An apply can still remove fields by leaving them out.
