@@ -39,7 +39,8 @@ pub(super) fn dialer(config: &Config) -> kube::Result<Dialer> {
     let mut https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
     if let Some(name) = &config.tls_server_name {
         let invalid = |_| kube::Error::Service(format!("tls-server-name {name:?} is not a host name").into());
-        https = https.with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into().map_err(invalid)?));
+        https =
+            https.with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into().map_err(invalid)?));
     }
     let https = Timeout::new(https.enable_all_versions().wrap_connector(router), CONNECT_TIMEOUT);
     Ok(Dialer::new(https))
@@ -60,7 +61,8 @@ fn router(config: &Config, tls: &ClientConfig) -> Result<Router, BoxError> {
     // The URL may contain a password, so the error leaves it out.
     let unsupported = "proxy-url or HTTPS_PROXY must begin with http://, https:// or socks5://";
     let proxy = Matcher::builder().all(url.to_string()).build().intercept(&config.cluster_url).ok_or(unsupported)?;
-    let tcp = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http().enable_http1().wrap_connector(tcp);
+    let tcp =
+        HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http().enable_http1().wrap_connector(tcp);
     match proxy.uri().scheme_str() {
         Some("http" | "https") => {
             let tunnel = Tunnel::new(proxy.uri().clone(), tcp);
@@ -83,6 +85,7 @@ fn router(config: &Config, tls: &ClientConfig) -> Result<Router, BoxError> {
 fn is_exempt(server: &Uri, proxy: &Uri) -> bool {
     let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
     let is_loopback = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-    let names_proxy = |variable| std::env::var(variable).is_ok_and(|url| url.parse::<Uri>().is_ok_and(|it| it == *proxy));
+    let names_proxy =
+        |variable| std::env::var(variable).is_ok_and(|url| url.parse::<Uri>().is_ok_and(|it| it == *proxy));
     is_loopback && ["HTTPS_PROXY", "https_proxy"].into_iter().any(names_proxy)
 }

@@ -17,7 +17,9 @@ use kube::{
     runtime::watcher::{Config, Event},
 };
 use metes_api::{ClassName, CloudClass, keys};
-use metes_client::{Cache, Leadership, Namespace, OpenWatches, Recorder, Slim, heartbeat::Heartbeat, watch as watch_all};
+use metes_client::{
+    Cache, Leadership, Namespace, OpenWatches, Recorder, Slim, heartbeat::Heartbeat, watch as watch_all,
+};
 use metes_policy::{
     Classes, Labels, StampKey,
     node::{self, Node},

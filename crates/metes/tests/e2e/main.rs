@@ -10,6 +10,7 @@ mod guard;
 mod install;
 mod inventory;
 mod launch;
+mod links;
 mod ownership;
 mod runtime;
 mod security;
