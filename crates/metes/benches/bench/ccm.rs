@@ -132,11 +132,17 @@ impl Bed {
         seconds
     }
 
+    /// No Node is Ready, and each call to the cloud takes 50 ms.
+    async fn make_silent(&self) {
+        self.populate(NewNode::untainted).await;
+        self.cloud.set_latency(Duration::from_millis(50)).await;
+    }
+
     /// From the first question about a silent Node until the cloud has been asked about each.
-    async fn lifecycle_round(&self, is_native: bool) -> f64 {
+    async fn lifecycle_round(&self, is_native: bool, flags: &[&str]) -> f64 {
         let asked = async || self.cloud.calls().await.iter().filter(|call| call.op == "InstanceExists").count();
         let before = asked().await;
-        let _ccm = self.ccm(is_native, &["--controllers=cloud-node-lifecycle", USUAL[0]]).await;
+        let _ccm = self.ccm(is_native, &[&["--controllers=cloud-node-lifecycle", USUAL[0]], flags].concat()).await;
         wait::for_("the round to begin", async || asked().await > before).await;
         let round = wait::within(Duration::from_secs(600), "the round to end", async || {
             (asked().await >= before + NODES).then_some(())
@@ -169,14 +175,13 @@ pub(crate) async fn beside_upstream(report: &mut Report) {
     compare("requests a Node by then", "", |cost| cost.requests_per_node, Goal::None);
 
     progress("lifecycle rounds, and the stock CCM with its default flags");
-    slow.populate(NewNode::untainted).await;
-    slow.cloud.set_latency(Duration::from_millis(50)).await;
+    slow.make_silent().await;
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
-        rounds.push(slow.lifecycle_round(true).await);
+        rounds.push(slow.lifecycle_round(true, &[]).await);
     }
     // Each waits nearly all the time, for its rate limit or for the cloud, so they can share the minutes.
-    let (usual, stock_round) = tokio::join!(bed.initialize(false, &USUAL), slow.lifecycle_round(false));
+    let (usual, stock_round) = tokio::join!(bed.initialize(false, &USUAL), slow.lifecycle_round(false, &[]));
     let peer = Some(("stock, default flags", &[usual.seconds][..]));
     report.samples(&format!("{what}, beside default flags"), "s", &own, peer, Goal::Times(0.05));
     let requests: Vec<_> = native.iter().map(|cost| cost.requests_per_node).collect();
@@ -184,6 +189,18 @@ pub(crate) async fn beside_upstream(report: &mut Report) {
     report.samples(&format!("{what}, requests a Node by then"), "", &requests, peer, Goal::None);
     let what = "Native CCM, lifecycle round of 1,000 silent Nodes, cloud at 50 ms";
     report.samples(what, "s", &rounds, Some(("stock", &[stock_round])), Goal::Times(0.05));
+}
+
+/// Both CCMs have the native one's default number of workers.
+pub(crate) async fn lifecycle_beside_tuned(report: &mut Report) {
+    native_ccm().await;
+    progress("lifecycle rounds, beside a stock CCM with as many workers");
+    let bed = Bed::start().await;
+    bed.make_silent().await;
+    let round = async |who| bed.lifecycle_round(who == 0, &["--concurrent-node-lifecycle-syncs=32"]).await;
+    let [own, peer] = interleave(ROUNDS, round).await;
+    let what = "Native CCM, lifecycle round of 1,000 silent Nodes, beside as many workers";
+    report.samples(what, "s", &own, Some(("stock, 32 workers", &peer)), Goal::Times(1.0));
 }
 
 /// "Every field" is as in the manual's example.

@@ -21,7 +21,7 @@ const PROXY: &str = "`kubectl proxy`";
 
 pub(crate) async fn beside_its_peers(fleet: &Fleet, report: &mut Report) {
     progress("reading through the gateway");
-    let gateway = Sidecar::start(&fleet.binary, &fleet.metes, WIDE).await;
+    let gateway = Sidecar::uncompressed(&fleet.binary, &fleet.metes, WIDE).await;
     let (proxy, through_proxy) = fleet.metes.kubectl_proxy().await;
     // As the same user, since an admin skips authorization and queueing.
     let direct = fleet.metes.client_as(&identity(WIDE), &[]);
@@ -47,8 +47,18 @@ pub(crate) async fn beside_its_peers(fleet: &Fleet, report: &mut Report) {
     let times = interleave(LISTS, async |who| milliseconds(stream(who)).await).await;
     add(&format!("streaming list of {} Nodes", fleet.nodes), times, 1.1);
 
-    cpu(fleet, [(&gateway.process, &gateway.client), (&proxy, &through_proxy)], report).await;
-    let [own, peer] = [&gateway.process, &proxy].map(|process| [megabytes(process.peak_rss_kib())]);
+    // By default, the gateway has the API server compress lists. On loopback that only costs time.
+    let usual = Sidecar::start(&fleet.binary, &fleet.metes, WIDE).await;
+    let [own, peer] = lists([&usual.client, &direct], "/api/v1/nodes", PROTOBUF, LISTS).await;
+    let what = format!("Gateway, list of {} Nodes, protobuf, compressed", fleet.nodes);
+    report.samples(&what, "ms", &own, Some(("direct, not compressed", &peer)), Goal::None);
+    // Its peak memory is to cover all that a CCM's informers do.
+    load::get(&usual.client, "/api/v1/services?resourceVersion=0", PROTOBUF).await;
+    Watch::open(&usual.client, STREAMING_LIST).await.events(fleet.nodes + 1).await;
+
+    cpu(fleet, [(&usual.process, &usual.client), (&proxy, &through_proxy)], report).await;
+    let own = [megabytes(gateway.process.peak_rss_kib().max(usual.process.peak_rss_kib()))];
+    let peer = [megabytes(proxy.peak_rss_kib())];
     // Both a quarter of the peer's and 15 MB.
     let goal = if peer[0] / 4.0 < 15.0 { Goal::Times(0.25) } else { Goal::AtMost(15.0) };
     report.samples("Gateway, peak memory", "MB", &own, Some((PROXY, &peer)), goal);
@@ -67,6 +77,12 @@ pub(crate) async fn lists<const N: usize>(
     let times = interleave(rounds, list).await;
     assert!(sizes[0].abs_diff(sizes[1]) < sizes[1] / 8, "masks do not explain the sizes of these lists: {sizes:?}");
     times
+}
+
+pub(crate) async fn cpu_alone(fleet: &Fleet, report: &mut Report) {
+    let gateway = Sidecar::start(&fleet.binary, &fleet.metes, WIDE).await;
+    let (proxy, through_proxy) = fleet.metes.kubectl_proxy().await;
+    cpu(fleet, [(&gateway.process, &gateway.client), (&proxy, &through_proxy)], report).await;
 }
 
 async fn cpu(fleet: &Fleet, proxies: [(&Process, &Client); 2], report: &mut Report) {

@@ -8,6 +8,7 @@ mod chart;
 mod churn;
 mod commands;
 mod controller;
+mod distance;
 mod fleet;
 mod gateway;
 mod guard;
@@ -15,10 +16,14 @@ mod load;
 mod report;
 mod scale;
 mod sidecar;
+mod silence;
 mod stall;
 mod stamp;
 mod stock;
 mod usage;
+#[allow(dead_code, reason = "the end-to-end tests use the rest")]
+#[path = "../../tests/e2e/links/wire.rs"]
+mod wire;
 
 use std::{
     path::PathBuf,
@@ -69,11 +74,18 @@ enum Part {
     Join,
     Controller,
     Gateway,
+    /// The rows of gateway that count CPU time
+    GatewayCpu,
     Stall,
     Stock,
     Stamp,
     Ccm,
+    Lifecycle,
     Inventory,
+    Silence,
+    Bytes,
+    FarPatch,
+    SlowStatus,
     Scale,
     Churn,
 }
@@ -110,7 +122,11 @@ async fn main() {
     if args.wants(Part::Inventory) {
         ccm::inventory(binary, &mut report).await;
     }
+    links(&args, &mut report).await;
     large_cluster(&args, &mut report).await;
+    if args.wants(Part::Lifecycle) {
+        ccm::lifecycle_beside_tuned(&mut report).await;
+    }
     if args.wants(Part::Ccm) {
         ccm::beside_upstream(&mut report).await;
     }
@@ -127,9 +143,29 @@ async fn main() {
     report.print();
 }
 
+/// The parts with a slow or silent network.
+async fn links(args: &Args, report: &mut Report) {
+    if args.wants(Part::Silence) {
+        silence::recoveries(&args.binary, report).await;
+    }
+    if args.wants(Part::FarPatch) {
+        distance::far_patches(&args.binary, report).await;
+    }
+    if args.wants(Part::Bytes) || args.wants(Part::SlowStatus) {
+        let cluster = distance::OneCloud::create(&args.binary, distance::NODES).await;
+        if args.wants(Part::Bytes) {
+            cluster.bytes_for_a_start(&args.binary, report).await;
+        }
+        if args.wants(Part::SlowStatus) {
+            cluster.slow_status(report).await;
+        }
+    }
+}
+
 /// The parts that share one.
 async fn large_cluster(args: &Args, report: &mut Report) {
-    let parts = [Part::Controller, Part::Gateway, Part::Stall, Part::Stock, Part::Commands, Part::Stamp];
+    let parts =
+        [Part::Controller, Part::Gateway, Part::GatewayCpu, Part::Stall, Part::Stock, Part::Commands, Part::Stamp];
     if !parts.into_iter().any(|part| args.wants(part)) {
         return;
     }
@@ -137,6 +173,8 @@ async fn large_cluster(args: &Args, report: &mut Report) {
     controller::stamp_and_restart(&mut fleet, report).await;
     if args.wants(Part::Gateway) {
         gateway::beside_its_peers(&fleet, report).await;
+    } else if args.wants(Part::GatewayCpu) {
+        gateway::cpu_alone(&fleet, report).await;
     }
     if args.wants(Part::Stall) {
         stall::stalled_watches(&fleet, report).await;

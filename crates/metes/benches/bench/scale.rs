@@ -47,7 +47,7 @@ pub(crate) async fn grow(binary: &Path, sizes: &[usize], report: &mut Report) {
         add("controller, CPU for that, a Node", "µs", cpu_seconds(metes.controller().pid()) * 1e6 / size as f64);
         add("controller, peak memory", "MB", megabytes(metes.controller().peak_rss_kib()));
 
-        let gateway = Sidecar::start(binary, &metes, WIDE).await;
+        let gateway = Sidecar::uncompressed(binary, &metes, WIDE).await;
         let used = cpu_seconds(gateway.process.pid());
         let [own, peer] = lists([&gateway.client, &direct], "/api/v1/nodes", PROTOBUF, LISTS).await;
         let used = cpu_seconds(gateway.process.pid()) - used;
