@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::support::*;
 
-/// The example with the changes that its comments ask for.
+/// The example, with the image that is tested.
 fn example(site: &Site, path: &str) -> String {
     let text = std::fs::read_to_string(site.dir().join("checkout/examples").join(path)).unwrap();
     text.replace("example.com/metes:0.1.0", METES_IMAGE)
@@ -16,7 +16,10 @@ async fn the_inventory_initializes_its_machine_and_gives_out_addresses() {
     let site = site(Family::V4).await;
     let host = site.boot_at("rack1-a", "10.0.0.11", &[]).await;
     install_chart(&site, &format!("--set apiServer={}", site.api_server())).await;
-    site.apply(example(&site, "inventory/ccm.yaml")).await;
+    let server = site.api_server();
+    let (address, port) = server.split_once(':').unwrap();
+    let manifest = example(&site, "inventory/ccm.yaml").replace("# env:", "env:").replace("# - {name", "- {name");
+    site.apply(manifest.replace("10.0.0.10", address).replace("6443", port)).await;
     assert_eq!(site.node_initialized("rack1-a", "metal").await.address(), Some("10.0.0.11"));
 
     site.start_network(&[&host]).await;

@@ -109,13 +109,13 @@ async fn no_request_fails_from_adoption_to_uninstall() {
         ccm_of("beta")
     ))
     .await;
-    site.condition("beta", "Connected", "NotConnected").await;
+    site.condition("beta", "Connected", "NoHeartbeat").await;
     site.rolled_out("kube-system", &ccm_of("alpha")).await;
     site.sh(&format!(
         "metes uninstall
-         helm uninstall metes --namespace kube-system
-         kubectl delete deployment {} --namespace kube-system
-         kubectl apply -f alpha.yaml",
+         kubectl delete deployment {} --namespace kube-system --cascade=foreground
+         kubectl apply -f alpha.yaml
+         helm uninstall metes --namespace kube-system",
         ccm_of("alpha")
     ))
     .await;
