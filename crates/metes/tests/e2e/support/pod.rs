@@ -32,7 +32,8 @@ fn container(cluster: &Cluster, spec: &Value, folder: &Path, service_port: &str)
         .iter()
         .chain(items(&spec["args"]))
         .map(|word| text(word).replace("0.0.0.0", "127.0.0.1"));
-    command.args(spec["command"].is_null().then_some(BINARY)).args(words);
+    let entrypoint = std::env::var_os("METES_TEST_BINARY").unwrap_or(BINARY.into());
+    command.args(spec["command"].is_null().then_some(entrypoint)).args(words);
 
     command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("KUBERNETES_SERVICE_HOST", "127.0.0.1");
     command.env("KUBERNETES_SERVICE_PORT", service_port);
