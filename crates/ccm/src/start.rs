@@ -47,8 +47,12 @@ pub async fn run(
     // The work queues decide when to retry.
     config.default_retry = false;
     let url = config.cluster_url.clone();
-    let client = Client::try_from(config).map_err(|error| Error::from(error).context("cannot use the credentials"))?;
-    let unreachable = |error| Error::from(error).context(format!("cannot use the API server at {url}"));
+    let client =
+        metes_client::connect(config).map_err(|error| Error::from(error).context("cannot use the credentials"))?;
+    let unreachable = |error| match code(&error) {
+        Some(_) => Error::from(error).context(format!("cannot use the API server at {url}")),
+        None => Error::new(metes_client::unreachable(&url, &error)),
+    };
     let user = metes_client::whoami(&client).await.map_err(unreachable)?;
 
     let cluster = Cluster::new(client.clone(), &options);

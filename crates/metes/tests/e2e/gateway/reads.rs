@@ -133,8 +133,16 @@ async fn a_client_that_stops_reading_a_watch_holds_up_no_other_and_misses_nothin
         assert_eq!(turn(wait::until("the event", async || Some(live().await)).await), number.to_string());
     }
     assert_eq!(names(&get(&ccm, "/api/v1/nodes").await.ok()).len(), 5);
+    let mut version = String::new();
     for number in 0..WRITES {
-        assert_eq!(turn(stalled().await), number.to_string());
+        let mut event = stalled().await;
+        // The API server ends a watch that has fallen far behind, and an informer then resumes it.
+        if event.is_none() {
+            stalled = watch(&ccm, &format!("{path}&resourceVersion={version}")).await;
+            event = stalled().await;
+        }
+        version = event.as_ref().unwrap()["object"]["metadata"]["resourceVersion"].as_str().unwrap().into();
+        assert_eq!(turn(event), number.to_string());
     }
 }
 
