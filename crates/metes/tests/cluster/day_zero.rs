@@ -76,11 +76,13 @@ async fn one_node_starts_from_a_private_registry_and_finishes_its_rollouts() {
     // The control: without a pull secret, the image cannot be pulled.
     site.sh(&format!("metes install --image {image} --api-server {server}")).await;
     wait::for_("a pull to be refused", async || {
-        site.sh("kubectl get pods --namespace metes-system --no-headers").await.contains("ImagePull")
+        site.sh("kubectl get events --namespace metes-system").await.contains("401 Unauthorized")
     })
     .await;
     site.sh(&[Registry::login("metes-system"), Registry::login("kube-system")].join("\n")).await;
-    let values = format!("--set image={image},apiServer={server},imagePullSecrets[0].name=registry --take-ownership");
+    let values = format!(
+        "--set image={image},apiServer={server},imagePullSecrets[0].name=registry --take-ownership --server-side=false"
+    );
     install_chart(&site, &values).await;
     for class in ["alpha", "beta"] {
         inject(&site, class, &format!("--image {image} --image-pull-secret registry --api-server {server}")).await;

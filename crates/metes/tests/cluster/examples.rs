@@ -1,6 +1,6 @@
 //! The manifests in `examples`, on day zero.
 
-use metes_testbed::{Family, METES_IMAGE, NewCertificate, NodeExt, Openssl, ServiceExt, Site, wait};
+use metes_testbed::{Family, METES_IMAGE, NewCertificate, NodeExt, Openssl, ServiceExt, Site};
 use serde_json::json;
 
 use crate::support::*;
@@ -48,7 +48,7 @@ async fn the_daemon_set_attests_only_the_node_that_has_a_trusted_certificate() {
     .await;
     let attestor = json!({"x509": {"bundle": {"configMap": "roots", "key": "ca"}}, "accounts": ["acme"]});
     let nodes = json!({"providerIDs": ["alpha://*"], "minimumEvidence": "Attested", "attestors": [attestor]});
-    let class = json!({"apiVersion": "metes.dev/v1alpha1", "kind": "CloudClass", "metadata": {"name": "alpha"}, "spec": {"nodes": nodes}});
+    let class = json!({"apiVersion": "metes.dev/v1alpha1", "kind": "CloudClass", "metadata": {"name": "alpha"}, "spec": {"controller": {}, "nodes": nodes}});
     site.write("alpha.yaml", format!("{}\n---\n{class}", alpha.manifest()));
     inject(&site, "alpha", &format!("--api-server {server}")).await;
 
@@ -57,11 +57,10 @@ async fn the_daemon_set_attests_only_the_node_that_has_a_trusted_certificate() {
     let refused =
         site.node_where("forged", "refused", |it| it.stamp("attestation-refused") == Some("UnknownIssuer")).await;
     assert_eq!((refused.owner(), refused.is_initialized()), (None, false));
-    wait::for_("the DaemonSet's pods to run", async || {
-        site.sh("kubectl get daemonset metes-attest --namespace metes-system --output jsonpath={.status.numberReady}")
-            .await
-            == "2"
-    })
-    .await;
-    assert_eq!(site.restarts().await, [""; 0]);
+    // The refused Node's pod exits with the reason, and tries again.
+    let refused_pod =
+        site.sh("kubectl get pods --all-namespaces --field-selector spec.nodeName=forged --output name").await;
+    let mut restarts = site.restarts().await;
+    restarts.retain(|it| !it.strip_suffix("/attest").is_some_and(|pod| refused_pod.contains(pod)));
+    assert_eq!(restarts, [""; 0]);
 }

@@ -59,7 +59,7 @@ impl Registry {
     pub fn announce_to(&self, host: &Host) {
         host.write(
             &format!("/etc/containerd/certs.d/{NAME}/hosts.toml"),
-            format!("server = \"http://{}\"\n", self.address),
+            format!("server = \"http://{0}\"\n[host.\"http://{0}\"]\n", self.address),
         );
     }
 
