@@ -26,6 +26,11 @@ extraEnv: []
 resources:
   requests: {cpu: 20m, memory: 64Mi}
 
+# The gateway that a CCM's pod gets at admission. Its image, pull secrets, apiServer and openshift are the controller's.
+gateway:
+  # Added to the default requests of 10m and 24Mi, or replacing them.
+  resources: {}
+
 # The values from here to podAnnotations apply to the controller and to the inventory CCM.
 # In a new cluster there is no pod network until a CCM has initialized the Nodes.
 hostNetwork: true

@@ -24,10 +24,16 @@ rules:
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
     resourceNames: [nodes.guard.metes.dev, services.guard.metes.dev, nodes.audit.metes.dev, services.audit.metes.dev]
     verbs: [get, update, delete]
+  # Each class with injection has its own policy, so these cannot be limited by name.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings]
+    verbs: [get, list, watch, create, update, delete]
+  # The controller reads only the pods of the classes' ServiceAccounts, to find those without a gateway.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterrolebindings]
     verbs: [get, list, watch, create, update, delete]
-  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: ["metes:gateway"], verbs: [bind]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: ["metes:gateway"], verbs: [get, bind]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

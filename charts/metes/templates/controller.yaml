@@ -20,6 +20,24 @@ spec:
             - controller
             - --health-address=0.0.0.0:10271
             - --log-format=json
+            # These describe the gateway that a CCM's pod gets at admission.
+            - {{ print "--image=" (include "metes.image" .) | toJson }}
+            {{- range .Values.imagePullSecrets }}
+            - {{ print "--image-pull-secret=" .name | toJson }}
+            {{- end }}
+            {{- with .Values.apiServer }}
+            - {{ print "--api-server=" (. | trimPrefix "https://" | trimSuffix "/") | toJson }}
+            {{- end }}
+            {{- if .Values.openshift }}
+            - --openshift
+            {{- end }}
+            {{- range $part, $amounts := .Values.gateway.resources }}
+            {{- $entries := list }}
+            {{- range $name, $amount := $amounts }}{{ $entries = append $entries (printf "%s=%v" $name $amount) }}{{ end }}
+            {{- with $entries }}
+            - {{ printf "--gateway-%s=%s" $part (join "," .) | toJson }}
+            {{- end }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ toJson . }}
             {{- end }}

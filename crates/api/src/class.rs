@@ -102,6 +102,26 @@ pub struct Controller {
         "self.all(user, !user.startsWith('system:node:') && !(user in ['system:anonymous', 'system:apiserver']))"
     ).message("a CCM cannot run as a kubelet, the API server or the anonymous user: give it its own ServiceAccount"))]
     pub identities: Vec<String>,
+    /// The API user names that the CCM ran as before it had a gateway, and that a rollback could bring back. The guard
+    /// refuses their writes to every Node and LoadBalancer Service. For kube-system's node-controller, it refuses only
+    /// what kube-controller-manager never does. An entry has no effect while a class lists it in identities.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), inner(length(min = 1, max = 253)), extend("x-kubernetes-list-type" = "set"))]
+    #[x_kube(validation = Rule::new("self.all(user, user.startsWith('system:serviceaccount:'))")
+        .message("list only a CCM's own ServiceAccounts, as system:serviceaccount:NAMESPACE:NAME"))]
+    pub former_identities: Vec<String>,
+    /// Enabled: each new pod of the CCM gets its gateway at admission, so the vendor's manifest can stay as it is. The
+    /// pod's ServiceAccount must be one of identities. This needs MutatingAdmissionPolicy, which is on by default from
+    /// Kubernetes 1.36. Disabled: you add the gateway, for example with `metes inject`.
+    // The default is not serialized, so that an older CRD still accepts the classes that metes creates.
+    #[serde(default = "disabled", skip_serializing_if = "is_disabled")]
+    #[schemars(extend("default" = "Disabled"))]
+    pub injection: Switch,
+    /// The name of the CCM's container. Default: the container whose image, program or --cloud-provider flag shows
+    /// that it is a CCM. A pod that has no such container gets no gateway.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63))]
+    pub container: Option<String>,
     /// What the guard does with a write that exceeds the CCM's rights. Enforce: the write is refused. Audit: the write
     /// is allowed, with a warning and an audit log annotation. Use Audit during a rollout.
     #[serde(default)]
@@ -124,12 +144,19 @@ fn disabled() -> Switch {
     Switch::Disabled
 }
 
+fn is_disabled(switch: &Switch) -> bool {
+    *switch == Switch::Disabled
+}
+
 impl Default for Controller {
     fn default() -> Self {
         Self {
             kind: ControllerType::Scoped,
             provider: None,
             identities: Vec::new(),
+            former_identities: Vec::new(),
+            injection: disabled(),
+            container: None,
             enforcement: Enforcement::Enforce,
             routes: disabled(),
             route_table: None,

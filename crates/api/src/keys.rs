@@ -153,6 +153,10 @@ pub const PROTECT_POLICY_SUFFIX: &str = ".protect.metes.dev";
 pub const SPEC_DIGEST: &str = "metes.dev/spec-digest";
 /// The annotation on a guard policy that holds a digest of each class that the policy covers.
 pub const CLASS_DIGESTS: &str = "metes.dev/class-digests";
+/// The namespace of the Leases that kubelets renew.
+pub const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
+/// The annotation with which a class says that its CCM uses the same cloud credentials as another on purpose.
+pub const SHARES_CREDENTIALS: &str = "metes.dev/shares-credentials";
 /// The annotation that `metes inject` puts on each object that it changes or adds, which says how to undo that.
 pub const UNDO: &str = "metes.dev/undo";
 /// The label on the ServiceAccount and role bindings that metes made for a CCM. Its value is the class.

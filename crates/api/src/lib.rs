@@ -16,6 +16,7 @@ mod class;
 mod deletion;
 mod duties;
 mod evidence;
+mod injection;
 pub mod keys;
 mod name;
 mod selector;
@@ -30,6 +31,7 @@ pub use duties::{Delegation, Duty, Observe};
 pub use evidence::{
     Attestor, AwsAttestor, BootstrapTokenAttestor, Claims, ConfigMapKey, JwtAttestor, MinimumEvidence, X509Attestor,
 };
+pub use injection::{INJECTING, InjectionReason};
 pub use name::{ClassName, InvalidClassName};
 pub use selector::{LabelSelector, Operator, Requirement};
 pub use status::{CloudClassStatus, ConditionType, Reason};

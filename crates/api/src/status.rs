@@ -22,9 +22,15 @@ pub struct CloudClassStatus {
     /// The number of Services that the class owns, including those that it is releasing.
     #[serde(default)]
     pub services: u32,
+    /// The pods of the class's CCM that run without a gateway, as NAMESPACE/NAME. While one of them may lead, the
+    /// class's gateways keep their own CCMs from leading.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub pods_without_gateway: Vec<String>,
     /// Accepted: the class does not conflict with an older class. Programmed: the guard is in force for the class.
     /// Synced: every object has been stamped. Ready: those three have all been true, so the gateway serves the CCM.
     /// Connected: the class's gateway is running. RoutesAllowed: no other class's routes can overlap with this class's.
+    /// Injecting: new pods of the CCM get their gateway at admission.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

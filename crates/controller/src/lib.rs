@@ -4,6 +4,7 @@ mod attestation;
 mod class_status;
 mod engine;
 mod guard;
+mod injection;
 mod metrics;
 mod ownership;
 mod stamp_key;
@@ -13,10 +14,16 @@ mod writes;
 use std::{sync::Arc, time::Duration};
 
 pub use guard::{Policy, is_in_force as is_guard_in_force, protect, remove_managed};
+pub use injection::{Injector, Mutation, PodRole, Target, served_version as injection_api_version};
 use kube::Client;
 use metes_api::keys;
 use metes_client::{DEFAULT_TIMING, Election, Recorder};
 use tokio::{net::TcpListener, sync::watch};
+
+/// Writes text into CEL as literals, for an [`Injector`].
+pub mod cel {
+    pub use crate::guard::cel::{list, string};
+}
 
 /// The Lease, in [`keys::NAMESPACE`], that the leading controller holds.
 pub const LEASE: &str = "controller";
@@ -37,6 +44,8 @@ pub struct Options {
     pub health: Option<TcpListener>,
     /// How long a Node may be `Pending` before it gets a warning Event.
     pub pending_warning: Duration,
+    /// What the controller knows about CCMs' pods.
+    pub injector: Arc<dyn Injector>,
 }
 
 /// Runs the controller until `shutdown` completes.
@@ -46,6 +55,8 @@ pub async fn run(client: Client, options: Options, shutdown: impl Future<Output 
     let (ready, is_ready) = watch::channel(false);
     let (wanted, is_wanted) = watch::channel(None::<Arc<[guard::Guarded]>>);
     let (report, reported) = watch::channel(None);
+    let (targets, are_targets) = watch::channel(None);
+    let (observe, observations) = watch::channel(Default::default());
     let (key, has_key) = watch::channel(None);
     let mut registry = prometheus_client::registry::Registry::default();
     let engine = engine::Engine::new(engine::Wiring {
@@ -58,12 +69,15 @@ pub async fn run(client: Client, options: Options, shutdown: impl Future<Output 
         ready,
         wanted,
         reported,
+        targets,
+        observations,
         stamp_key: has_key,
     });
     tokio::select! {
         never = election.run() => match never {},
         never = engine.run() => match never {},
         never = stamp_key::run(client.clone(), leadership.clone(), key) => match never {},
+        never = injection::run(client.clone(), options.injector, leadership.clone(), are_targets, observe) => match never {},
         never = guard::reconcile::run(client, leadership, is_wanted, report) => match never {},
         // A standby is ready too once its caches have synced. Otherwise a rollout would wait forever.
         never = metes_client::admin::serve(options.health, is_ready, registry.into()) => match never {},

@@ -12,8 +12,10 @@ use tokio::sync::{Notify, mpsc, watch};
 
 use crate::{
     fence::Fence,
+    leader::Leader,
     mask::{Memory, Withdrawn},
     route::{Query, Target},
+    token::Accounts,
     upstream::Upstream,
     wire::Format,
 };
@@ -22,6 +24,9 @@ pub(crate) struct Shared {
     pub(crate) client: kube::Client,
     pub(crate) class: ClassName,
     pub(crate) token: String,
+    pub(crate) accounts: Accounts,
+    /// Set in a pod, where nothing may have changed the Lease in the CCM's flags.
+    pub(crate) leader: Option<Leader>,
     pub(crate) state: watch::Receiver<ServingState>,
     pub(crate) fence: Fence,
     pub(crate) memory: Arc<Memory>,

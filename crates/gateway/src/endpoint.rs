@@ -20,6 +20,15 @@ use tokio_rustls::TlsAcceptor;
 const PORT_TIMEOUT: Duration = Duration::from_secs(15);
 const PORT_RETRY: Duration = Duration::from_millis(100);
 
+/// The files that the in-cluster configuration reads. A gateway writes them into the kubeconfig's folder.
+pub const ACCOUNT_FILES: [&str; 3] = ["token", "ca.crt", "namespace"];
+
+/// What the in-cluster configuration of the CCM's container says.
+pub(crate) struct InCluster {
+    pub(crate) port: u16,
+    pub(crate) namespace: String,
+}
+
 /// Why a gateway does not start.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -128,7 +137,11 @@ async fn listen_again(port: u16) -> io::Result<TcpListener> {
 }
 
 /// Listens on loopback, and writes a `kubeconfig` that points the CCM to that port.
-pub(crate) async fn open(kubeconfig: &Path, class: &ClassName) -> Result<Endpoint, StartError> {
+pub(crate) async fn open(
+    kubeconfig: &Path,
+    class: &ClassName,
+    in_cluster: Option<&InCluster>,
+) -> Result<Endpoint, StartError> {
     let unwritable = |cause: io::Error| {
         let path = kubeconfig.display();
         StartError(format!(
@@ -137,7 +150,9 @@ pub(crate) async fn open(kubeconfig: &Path, class: &ClassName) -> Result<Endpoin
     };
     check_replaceable(kubeconfig).map_err(unwritable)?;
     let [state, memory_file] = ["state", "owned"].map(|extension| kubeconfig.with_added_extension(extension));
-    let (secrets, listener) = match stored(&state, class) {
+    let (secrets, listener) = match stored(&state, class)
+        .filter(|it| in_cluster.is_none_or(|given| given.port == it.port))
+    {
         Some(secrets) => {
             let listener = listen_again(secrets.port).await.map_err(|cause| {
                 let (port, state) = (secrets.port, state.display());
@@ -152,7 +167,12 @@ pub(crate) async fn open(kubeconfig: &Path, class: &ClassName) -> Result<Endpoin
         None => {
             // The memory file may be left from a gateway of another class, so it is emptied.
             write_private(&memory_file, []).map_err(unwritable)?;
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(unwritable)?;
+            let listener = {
+                let port = in_cluster.map_or(0, |it| it.port);
+                listen_again(port).await.map_err(|cause| {
+                    StartError(format!("cannot listen on 127.0.0.1:{port}: {cause}. Stop the process that uses that port, or restart the CCM's workload"))
+                })?
+            };
             let secrets = listener.local_addr().and_then(|address| Secrets::new(class, address.port()));
             (secrets.map_err(unwritable)?, listener)
         }
@@ -160,6 +180,11 @@ pub(crate) async fn open(kubeconfig: &Path, class: &ClassName) -> Result<Endpoin
     let save = || {
         write_private(&state, serde_json::to_string(&secrets)?)?;
         write_private(kubeconfig, secrets.kubeconfig())?;
+        if let Some(InCluster { namespace, .. }) = in_cluster {
+            for (name, content) in ACCOUNT_FILES.into_iter().zip([&secrets.token, &secrets.certificate, namespace]) {
+                write_private(&folder(kubeconfig).join(name), content)?;
+            }
+        }
         secrets.acceptor()
     };
     Ok(Endpoint { listener, tls: save().map_err(unwritable)?, token: secrets.token, memory_file })

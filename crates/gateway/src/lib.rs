@@ -5,6 +5,7 @@ mod endpoint;
 mod fence;
 #[cfg(test)]
 mod fuzz;
+mod leader;
 mod mask;
 mod metrics;
 mod read;
@@ -34,8 +35,16 @@ use tokio::{
 
 use crate::{call::Shared, fence::Fence, mask::Memory};
 
-pub use endpoint::StartError;
+pub use endpoint::{ACCOUNT_FILES, StartError};
 pub use metes_client::serving::Serving;
+
+/// How a gateway serves a CCM that uses the in-cluster configuration.
+pub struct Sidecar {
+    /// The port in the CCM's `KUBERNETES_SERVICE_PORT`.
+    pub port: u16,
+    /// The Leases with which the CCM may try to lead. The gateway moves that election to the class's own Lease.
+    pub leases: Vec<metes_policy::controllers::LeaderLease>,
+}
 
 /// The source of a gateway's Events.
 pub const COMPONENT: &str = "metes-gateway";
@@ -60,6 +69,7 @@ pub struct Gateway {
 impl Gateway {
     /// Starts the gateway of `class`, whose name is `name`, and writes `kubeconfig` for its CCM.
     ///
+    /// As a `sidecar`, the gateway also writes a ServiceAccount's three files.
     /// `user` is the API user that `config` authenticates as. The gateway responds 503 until the class is `Ready`.
     pub async fn start(
         mut config: Config,
@@ -67,13 +77,18 @@ impl Gateway {
         name: ClassName,
         class: &CloudClass,
         kubeconfig: &Path,
+        sidecar: Option<Sidecar>,
     ) -> Result<Self, StartError> {
         serving::check_identity(&name, class, &user).map_err(|error| StartError(error.to_string()))?;
         let unusable = |error| StartError(format!("cannot use the credentials: {}", metes_client::describe(&error)));
         // Whether to retry is the CCM's decision.
         config.default_retry = false;
+        let in_cluster = sidecar
+            .as_ref()
+            .map(|it| endpoint::InCluster { port: it.port, namespace: config.default_namespace.clone() });
+        let accounts = token::Accounts::new(config.clone());
         let client = metes_client::connect(config).map_err(unusable)?;
-        let endpoint = endpoint::open(kubeconfig, &name).await?;
+        let endpoint = endpoint::open(kubeconfig, &name, in_cluster.as_ref()).await?;
 
         let (sender, state) = watch::channel(Err("the gateway is starting".into()));
         let (watching, is_watching) = watch::channel(false);
@@ -83,6 +98,8 @@ impl Gateway {
         let (withdrawn, to_release) = mpsc::channel(release::QUEUE);
         let memory = Arc::new(Memory::load(endpoint.memory_file.clone()));
         let shared = Shared {
+            accounts,
+            leader: sidecar.map(|it| leader::Leader::new(&name, it.leases)),
             fence,
             withdrawn,
             released: Arc::default(),

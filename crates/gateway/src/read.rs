@@ -69,7 +69,7 @@ impl Call<'_> {
     }
 
     pub(crate) fn scoped_query(&self) -> Result<Query> {
-        let Serving { class, classes } = &*self.serving;
+        let Serving { class, classes, .. } = &*self.serving;
         self.query.scoped(self.target.kind, node::selector(&class.name, classes).as_deref())
     }
 

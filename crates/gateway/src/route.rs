@@ -26,7 +26,10 @@ pub(crate) struct Target {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Route {
     Guarded(Target),
-    Token,
+    /// A request for a token of this ServiceAccount, which is written as `NAMESPACE/NAME`.
+    Token(String),
+    /// One Lease, by its namespace and name.
+    Lease(String, String),
     Other,
 }
 
@@ -34,13 +37,18 @@ pub(crate) const SHARD_SELECTOR: &str = "shardSelector";
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
+/// A name as a segment of a path.
+pub(crate) fn escaped(name: &str) -> String {
+    utf8_percent_encode(name, ESCAPED).to_string()
+}
+
 impl Target {
     pub(crate) fn path(&self) -> String {
         let mut segments = vec!["api", "v1"];
         segments.extend(self.namespace.iter().flat_map(|namespace| ["namespaces", namespace]));
         segments.push(if self.kind == Kind::Node { "nodes" } else { "services" });
         segments.extend(self.name.as_deref().into_iter().chain(self.status.then_some("status")));
-        segments.iter().map(|segment| format!("/{}", utf8_percent_encode(segment, ESCAPED))).collect()
+        segments.iter().map(|segment| format!("/{}", escaped(segment))).collect()
     }
 
     /// The object's name for messages: `name`, or `namespace/name`.
@@ -64,6 +72,9 @@ pub(crate) fn route(path: &str) -> Result<Route> {
     if !absolute || segments.iter().any(|segment| matches!(*segment, "" | "." | "..")) {
         return Err(Rejection::new(StatusCode::BAD_REQUEST, "the path has an empty, \".\" or \"..\" segment"));
     }
+    if let ["apis", "coordination.k8s.io", "v1", "namespaces", namespace, "leases", name] = segments[..] {
+        return Ok(Route::Lease(escaped(namespace), escaped(name)));
+    }
     let ["api", version, rest @ ..] = &segments[..] else { return Ok(Route::Other) };
     let (legacy_verb, rest) = match rest {
         ["watch" | "proxy", rest @ ..] => (true, rest),
@@ -76,7 +87,9 @@ pub(crate) fn route(path: &str) -> Result<Route> {
     let (kind, rest) = match rest {
         ["nodes", rest @ ..] => (Kind::Node, rest),
         ["services", rest @ ..] => (Kind::Service, rest),
-        ["serviceaccounts", _, "token"] => return Ok(Route::Token),
+        ["serviceaccounts", name, "token"] => {
+            return Ok(Route::Token(format!("{}/{}", escaped(namespace.unwrap_or_default()), escaped(name))));
+        }
         _ => return Ok(Route::Other),
     };
     let well_scoped = match kind {

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, Request, Response, StatusCode, header};
+use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 use crate::{
     call::{Call, Shared},
     endpoint::Endpoint,
+    leader::Leader,
     rejection::{Rejection, Result},
     response::{Body, BoxError},
     route::{Query, Route, route},
@@ -63,18 +64,30 @@ async fn answer(shared: &Shared, request: Request<Incoming>) -> Response<Body> {
 }
 
 async fn dispatch(shared: &Shared, head: &http::request::Parts, body: Incoming) -> Result<Response<Body>> {
-    authenticate(&head.headers, &shared.token)?;
+    let account = token::authenticate(&head.headers, &shared.token)?;
     let body = read_body(body).await?;
     let serving = shared.state.borrow().clone().map_err(|why| Rejection::new(StatusCode::SERVICE_UNAVAILABLE, why))?;
     let upstream = Upstream::new(&shared.client, &shared.memory.recent, &head.headers);
     let content_type = content_type(&head.headers);
+    let uri = head.uri.path_and_query().map_or("/", |it| it.as_str());
     let target = match route(head.uri.path())? {
         Route::Guarded(target) => target,
-        Route::Token if head.method == Method::POST && token::is_for_api_server(content_type, &body)? => {
-            return Ok(token::grant(&shared.token));
+        Route::Token(account) if head.method == Method::POST && token::is_for_api_server(content_type, &body)? => {
+            return Ok(token::grant(&shared.token, &account));
         }
-        Route::Token | Route::Other => {
-            let uri = head.uri.path_and_query().map_or("/", |it| it.as_str());
+        Route::Lease(namespace, name)
+            if let Some(leader) = &shared.leader
+                && leader.is_for_election(&head.method, &namespace, &name) =>
+        {
+            let uri = leader.redirect(&shared.client, &serving).await?;
+            let uri = format!("{uri}?{}", head.uri.query().unwrap_or_default());
+            return Leader::checked(upstream.pass(head.method.clone(), &uri, body).await?);
+        }
+        Route::Token(_) | Route::Lease(..) | Route::Other => {
+            let upstream = match account {
+                Some(account) => shared.accounts.act_as(account, &shared.client, upstream).await?,
+                None => upstream,
+            };
             return upstream.pass(head.method.clone(), uri, body).await;
         }
     };
@@ -98,13 +111,6 @@ async fn dispatch(shared: &Shared, head: &http::request::Parts, body: Incoming) 
             Err(Rejection::new(StatusCode::METHOD_NOT_ALLOWED, format!("{method} is not supported on this path")))
         }
     }
-}
-
-fn authenticate(headers: &HeaderMap, token: &str) -> Result<()> {
-    let given = headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
-    let message = "the bearer token is missing or wrong; use the kubeconfig that this gateway wrote";
-    aws_lc_rs::constant_time::verify_slices_are_equal(given.unwrap_or_default(), token.as_bytes())
-        .map_err(|_| Rejection::new(StatusCode::UNAUTHORIZED, message))
 }
 
 async fn read_body(mut body: Incoming) -> Result<Bytes> {

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
-    header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, USER_AGENT},
+    header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, USER_AGENT},
 };
 use http_body_util::BodyExt;
 
@@ -53,6 +53,12 @@ impl<'a> Upstream<'a> {
     pub(crate) fn new(client: &'a kube::Client, recent: &'a Recent, incoming: &HeaderMap) -> Self {
         let passed = incoming.iter().filter(|(name, _)| PASSED.contains(&name.as_str()));
         Self { client, recent, headers: passed.map(|(name, value)| (name.clone(), value.clone())).collect() }
+    }
+
+    /// The same requests with another bearer token. `client` must have no credentials of its own.
+    pub(crate) fn with_credentials(mut self, client: &'a kube::Client, authorization: HeaderValue) -> Self {
+        self.headers.insert(AUTHORIZATION, authorization);
+        Self { client, ..self }
     }
 
     async fn request(&self, method: Method, uri: &str, headers: HeaderMap, body: Bytes) -> Result<Response<Body>> {

@@ -10,7 +10,7 @@ mod reference;
 mod report;
 mod supervise;
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 use metes_client::log;
@@ -30,6 +30,9 @@ struct Cli {
     /// The log format
     #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
     log_format: log::Format,
+    /// A file of vendor presets, which add to the built-in ones or replace them
+    #[arg(long, global = true, env = "METES_PRESETS", value_name = "FILE")]
+    presets: Option<PathBuf>,
     #[command(flatten)]
     log_levels: log::Levels,
     #[command(flatten)]
@@ -46,8 +49,9 @@ fn main() -> ExitCode {
     })
 }
 
-fn execute(Cli { command, verbose, log_format, log_levels, connection }: Cli) -> anyhow::Result<ExitCode> {
+fn execute(Cli { command, verbose, log_format, presets, log_levels, connection }: Cli) -> anyhow::Result<ExitCode> {
     log_levels.start(log_format, verbose, LevelFilter::OFF);
+    presets.as_deref().map(launch::presets::load).transpose()?;
     // One thread is enough for every command, and keeps the sidecar's memory low.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(command.execute(connection, Cli::command))

@@ -113,16 +113,33 @@ fn the_vendor_table_is_the_presets() {
     let mut page = "# Vendors\n\n<!-- Generated from the presets. -->\n\n\
         `init`, `inject` and `run` take what they know of a vendor's CCM from the presets in\n\
         [`vendors.yaml`](../../crates/metes/src/launch/vendors.yaml). For a provider that is not listed, metes assumes the\n\
-        providerIDs `NAME://*` and the flags of `k8s.io/cloud-provider`.\n\n\
+        providerIDs `NAME://*` and the flags of `k8s.io/cloud-provider`. You can also [supply a preset](../guides/adopt.md#your-own-preset).\n\n\
         The column *Tested* says how far each preset has been checked:\n\n\
         - **run:** the vendor's unmodified binary runs in the tests.\n\
-        - **injected:** the vendor's manifest was rewritten and stored in a real API server. The tests do not repeat that.\n\
+        - **injected:** the vendor's manifest went through admission and through `metes inject`, on a real API server. The\n  \
+        vendor's binary did not run.\n\
         - **read:** the preset comes only from reading the vendor's source.\n\n\
         | Vendor | `--cloud-provider` | providerIDs | Tested | Notes |\n|---|---|---|---|---|\n"
         .to_owned();
+    let mut details = String::new();
     for vendor in crate::launch::presets::all().unwrap() {
         let [name, tested, note] = vendor.manual;
-        let ids: Vec<_> = vendor.provider_ids.iter().map(|pattern| format!("`{pattern}`")).collect();
+        let code = |items: &[String]| items.iter().map(|it| format!("`{it}`")).collect::<Vec<_>>();
+        let ids = code(&vendor.provider_ids);
+        let ports: Vec<_> = vendor.servers.iter().filter_map(|server| Some(server.port?.to_string())).collect();
+        let facts = [
+            ("Source", code(vendor.source.as_slice())),
+            ("Example providerID", code(&vendor.examples[..vendor.examples.len().min(1)])),
+            ("Ports", ports),
+            ("Routes", vendor.routes.then(|| "yes".into()).into_iter().collect()),
+            ("Lease", code(vendor.lease.as_slice())),
+            ("Finalizers", code(&vendor.finalizers)),
+            ("Load balancer classes", code(&vendor.load_balancer_classes)),
+            ("Annotations that identify a load balancer", code(&vendor.load_balancer_annotations)),
+        ];
+        let facts =
+            facts.iter().filter(|(_, it)| !it.is_empty()).map(|(what, it)| format!(" {what}: {}.", it.join(", ")));
+        writeln!(details, "- **`{}`.**{}", vendor.provider, facts.collect::<String>()).unwrap();
         let notes = [
             Some(&*note).filter(|note| !note.is_empty()),
             vendor.caution.as_deref(),
@@ -135,6 +152,9 @@ fn the_vendor_table_is_the_presets() {
         let ids = if ids.is_empty() { "any".into() } else { ids.join(", ") };
         writeln!(page, "| {name} | `{}` | {ids} | {tested} | {notes} |", vendor.provider).unwrap();
     }
+    page += "\n## Details\n\nEach source is a repository on GitHub. Where no Lease is given, the CCM uses \
+        `kube-system/cloud-controller-manager`.\n\n";
+    page += &details;
     page += "\n## Pod CIDRs\n\nA CCM that allocates pod CIDRs learns which are taken from the Nodes that it sees. Behind a gateway \
         it does not see\nother classes' Nodes, so give the CCM a `--cluster-cidr` that no other Node uses.\n";
     assert_current("docs/reference/vendors.md", &page);

@@ -28,6 +28,8 @@ pub struct Class {
     pub conflict: Option<Conflict>,
     /// The class's identities, without those that belong to another class or to the controller.
     pub identities: Vec<String>,
+    /// The class's former identities, without those that a class or the controller uses, or that an older class lists.
+    pub former_identities: Vec<String>,
     /// The classes that had routes first, and whose routes may overlap with this class's.
     pub(crate) route_rivals: Vec<ClassName>,
     /// Whether the CCM recently watched Services through its gateway, and so may be working on any that it was shown.
@@ -213,7 +215,7 @@ impl Classes {
             (created, !object.is(ConditionType::Accepted), &object.metadata.name)
         });
         let mut holders = BTreeMap::<&str, ClassName>::new();
-        let mut classes = BTreeMap::new();
+        let mut classes = BTreeMap::<ClassName, Class>::new();
         for object in &objects {
             let Some(name) = object.metadata.name.as_deref().and_then(|name| name.parse::<ClassName>().ok()) else {
                 continue;
@@ -241,11 +243,21 @@ impl Classes {
                 terminating: object.metadata.deletion_timestamp.is_some(),
                 conflict,
                 identities,
+                former_identities: Vec::new(),
                 route_rivals: Vec::new(),
                 watches_services: false,
                 is_adopting: object.spec.adopt_existing && ready_since(object).is_none(),
             };
             classes.insert(name, class);
+        }
+        for object in &objects {
+            let Some(class) = object.metadata.name.as_deref().and_then(|name| classes.get_mut(name)) else { continue };
+            for former in &object.spec.controller.former_identities {
+                if controller != Some(former) && !holders.contains_key(former.as_str()) {
+                    holders.insert(former, class.name.clone());
+                    class.former_identities.push(former.clone());
+                }
+            }
         }
         let runs_ccm: Vec<_> = classes.values().filter(|it| it.has_ccm()).map(|it| it.name.clone()).collect();
         for class in classes.values_mut() {

@@ -152,12 +152,16 @@ impl Cloud {
 
     /// The manifest with which the vendor installs this account's CCM in a [`crate::Site`].
     pub fn manifest(&self) -> String {
-        let config = std::fs::read_to_string(&self.config).unwrap();
         include_str!("site/ccm.yaml")
             .replace("$IMAGE", crate::CCM_IMAGE)
             .replace("$VENDOR", &self.vendor)
             .replace("$ACCOUNT", &self.account)
-            .replace("$CONFIG", &json!(config).to_string())
+            .replace("$CONFIG", &json!(self.credentials()).to_string())
+    }
+
+    /// The content of the CCM's `--cloud-config`.
+    pub fn credentials(&self) -> String {
+        std::fs::read_to_string(&self.config).unwrap()
     }
 
     /// Runs the CCM without metes, leader election, a secure port or routes. `extra` may override any flag.

@@ -57,7 +57,9 @@ impl DeleteLock {
     ///
     /// The caller must use the Node's UID as a precondition of the deletion.
     pub async fn admit(&self, rules: &Deletion, mut node: Candidate, dry_run: bool) -> Result<(), DeleteError> {
-        let lease = timed(Api::<Lease>::namespaced(self.client.clone(), "kube-node-lease").get_opt(&node.name)).await?;
+        let lease =
+            timed(Api::<Lease>::namespaced(self.client.clone(), keys::NODE_LEASE_NAMESPACE).get_opt(&node.name))
+                .await?;
         node.last_heartbeat = lease.and_then(|lease| lease.spec?.renew_time).map(|time| time.0);
         check_grace(rules, &node, Timestamp::now())?;
         if node.expected {

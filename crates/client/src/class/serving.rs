@@ -23,6 +23,8 @@ pub struct Serving {
     pub class: Class,
     /// All classes. A Node's providerID may also have to match another class's patterns.
     pub classes: Classes,
+    /// A pod of the class's CCM that runs without a gateway, as `NAMESPACE/NAME`.
+    pub pod_without_gateway: Option<String>,
 }
 
 /// Why these credentials cannot serve a class.
@@ -61,8 +63,9 @@ fn serving_state(name: &ClassName, objects: &Cache<CloudClass>, user: &str, key:
     if let Some(conflict) = class.conflict.as_ref().filter(|_| !class.identities.iter().any(|own| own == user)) {
         return Err(format!("class {name} is not Accepted: {conflict}"));
     }
+    let pod_without_gateway = object.status.as_ref().and_then(|status| status.pods_without_gateway.first().cloned());
     match object.condition(ConditionType::Ready) {
-        Some(_) if class.is_ready() => Ok(Arc::new(Serving { class, classes })),
+        Some(_) if class.is_ready() => Ok(Arc::new(Serving { class, classes, pod_without_gateway })),
         Some(ready) => Err(format!("class {name} is not Ready ({}): {}", ready.reason, ready.message)),
         None => Err(format!("class {name} has no status yet; check that `metes controller` is running")),
     }

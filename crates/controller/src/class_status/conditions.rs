@@ -2,9 +2,11 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use metes_api::{CloudClass, CloudClassStatus, ConditionType, Reason};
+use metes_api::{CloudClass, CloudClassStatus, ConditionType, INJECTING, Reason};
 use metes_client::heartbeat;
 use metes_policy::{Class, Conflict, routes::NoRoutes};
+
+use crate::injection::Observation;
 
 /// A summary of the objects whose stamps name one class, and of the objects that the class waits for.
 #[derive(Debug, Default)]
@@ -24,6 +26,8 @@ pub(crate) struct Tally {
 
 pub(crate) struct Observed<'a> {
     pub(crate) tally: &'a Tally,
+    /// `None` if the class has no pods to watch.
+    pub(crate) pods: Option<&'a Observation>,
     pub(crate) routes: Result<(), NoRoutes>,
     pub(crate) guard_in_force: bool,
     pub(crate) guard_error: Option<&'a str>,
@@ -77,6 +81,11 @@ pub(crate) fn status(object: &CloudClass, class: &Class, seen: &Observed<'_>) ->
         (seen.tally.nodes, seen.tally.pending_nodes, seen.tally.services);
     status.conditions =
         assessments.into_iter().map(|(kind, assessment)| condition(object, kind, assessment, seen.now)).collect();
+    if let Some(pods) = seen.pods {
+        status.conditions.extend(pods.injecting.clone().map(|it| condition(object, INJECTING, it, seen.now)));
+        let earlier = || object.status.as_ref().map(|it| it.pods_without_gateway.clone());
+        status.pods_without_gateway = pods.pods_without_gateway.clone().or_else(earlier).unwrap_or_default();
+    }
     status
 }
 
@@ -86,7 +95,8 @@ pub(crate) fn is_progress(old: &CloudClassStatus, new: &CloudClassStatus) -> boo
         true => Condition { message: String::new(), ..condition.clone() },
         false => condition.clone(),
     };
-    old.conditions.iter().map(comparable).eq(new.conditions.iter().map(comparable))
+    old.pods_without_gateway == new.pods_without_gateway
+        && old.conditions.iter().map(comparable).eq(new.conditions.iter().map(comparable))
 }
 
 /// Formats an error as a sentence, with a capital letter and a period.
@@ -162,12 +172,18 @@ fn synced(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> Assessment
     }
 }
 
-fn condition(object: &CloudClass, kind: ConditionType, assessment: Assessment, now: Timestamp) -> Condition {
+fn condition<R: ToString>(
+    object: &CloudClass,
+    kind: impl ToString,
+    assessment: Result<(R, String), (R, String)>,
+    now: Timestamp,
+) -> Condition {
     let status = if assessment.is_ok() { "True" } else { "False" };
     let (Ok((reason, message)) | Err((reason, message))) = assessment;
-    let unchanged = object.condition(kind).filter(|present| present.status == status);
+    let (kind, mut present) = (kind.to_string(), object.status.iter().flat_map(|it| &it.conditions));
+    let unchanged = present.find(|it| it.type_ == kind && it.status == status);
     Condition {
-        type_: kind.to_string(),
+        type_: kind,
         status: status.into(),
         reason: reason.to_string(),
         message,

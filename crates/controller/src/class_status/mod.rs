@@ -17,6 +17,7 @@ use metes_policy::{
 
 use crate::{
     guard::{Guarded, reconcile::Report},
+    injection::{Observations, Target},
     ownership::{Index, Kind, Object},
     writes::Write,
 };
@@ -37,6 +38,7 @@ pub(crate) fn guarded(object: &CloudClass, classes: &Classes) -> Option<Guarded>
 pub(crate) struct Survey<'a> {
     classes: &'a Classes,
     report: Option<Report>,
+    pods: Observations,
     tallies: BTreeMap<ClassName, Tally>,
     unsynced: Option<String>,
     stuck: Option<String>,
@@ -83,7 +85,11 @@ impl<'a> Survey<'a> {
         let unsynced = objects.first_unsynced().map(|(key, entry)| label(entry.kind(), key));
         let stuck =
             objects.iter().find(|(_, entry)| entry.attempts.is_stuck).map(|(key, entry)| label(entry.kind(), key));
-        Self { classes, report, tallies, unsynced, stuck }
+        Self { classes, report, pods: Observations::new(), tallies, unsynced, stuck }
+    }
+
+    pub(crate) fn with_pods(self, pods: Observations) -> Self {
+        Self { pods, ..self }
     }
 
     /// The one write that `object` needs next.
@@ -112,7 +118,13 @@ impl<'a> Survey<'a> {
 
         // Wait for the guard's first report, or a restart would briefly show every class as not Programmed.
         let report = self.report.as_ref()?;
+        // Likewise wait for the class's pods, or a gateway could let its CCM lead beside one that has no gateway.
+        let pods = match Target::of(class) {
+            Some(target) => Some(&self.pods.get(&class.name).filter(|(seen, _)| *seen == target)?.1),
+            None => None,
+        };
         let seen = Observed {
+            pods,
             tally,
             routes: routes::check(class, None),
             guard_in_force: guarded(object, self.classes).is_some_and(|wanted| report.in_force.contains(&wanted)),
@@ -125,7 +137,14 @@ impl<'a> Survey<'a> {
         let status = status(object, class, &seen);
         let is_progress = object.status.as_ref().is_some_and(|present| is_progress(present, &status));
         if object.status.as_ref() != Some(&status) {
-            return Some(Write::ClassStatus { name, status: serde_json::json!(status), is_progress });
+            let mut fields = serde_json::json!(status);
+            // A merge patch removes a field only if it is null.
+            if status.pods_without_gateway.is_empty()
+                && object.status.iter().any(|it| !it.pods_without_gateway.is_empty())
+            {
+                fields["podsWithoutGateway"] = serde_json::Value::Null;
+            }
+            return Some(Write::ClassStatus { name, status: fields, is_progress });
         }
         (!class.abandoned && is_silent_trial(class, &seen)).then_some(Write::AbandonTrial { name })
     }

@@ -32,6 +32,7 @@ use crate::{
     attestation::{Attestations, Update},
     class_status::{Survey, guarded, lacks_finalizer},
     guard::{Guarded, reconcile::Report},
+    injection::{Observations, Target},
     metrics::Metrics,
     ownership::{self, Index, Object, plan},
     writes::{Outcome, Write},
@@ -59,6 +60,8 @@ pub(crate) struct Wiring {
     pub(crate) ready: watch::Sender<bool>,
     pub(crate) wanted: watch::Sender<Option<Arc<[Guarded]>>>,
     pub(crate) reported: watch::Receiver<Option<Report>>,
+    pub(crate) targets: watch::Sender<Option<Vec<Target>>>,
+    pub(crate) observations: watch::Receiver<Observations>,
     pub(crate) stamp_key: watch::Receiver<Option<StampKey>>,
 }
 
@@ -175,6 +178,7 @@ impl Engine {
                 },
                 Ok(()) = self.wiring.stamp_key.changed() => self.read_classes(),
                 Ok(()) = self.wiring.reported.changed() => self.survey_within(Duration::ZERO),
+                Ok(()) = self.wiring.observations.changed() => self.survey_within(Duration::ZERO),
                 () = self.wiring.leadership.changed() => {}
                 () = open.changed() => {}
                 () = tokio::time::sleep_until(wake) => self.on_timer(),
@@ -228,6 +232,8 @@ impl Engine {
         self.read_classes();
         let wanted = Some(self.class_objects.values().filter_map(|object| guarded(object, &self.classes)).collect());
         self.wiring.wanted.send_if_modified(|present| std::mem::replace(present, wanted) != *present);
+        let targets = Some(self.classes.iter().filter_map(Target::of).collect());
+        self.wiring.targets.send_if_modified(|present| std::mem::replace(present, targets) != *present);
         self.class_writes.retain(|name, _| self.class_objects.get(name).is_some());
         self.unwritable_classes.retain(|name| self.class_objects.get(name).is_some());
         self.survey_within(Duration::ZERO);
@@ -279,7 +285,8 @@ impl Engine {
     }
 
     fn write_classes(&mut self) {
-        let survey = Survey::new(&self.classes, &self.objects, self.wiring.reported.borrow().clone());
+        let survey = Survey::new(&self.classes, &self.objects, self.wiring.reported.borrow().clone())
+            .with_pods(self.wiring.observations.borrow().clone());
         let needed = self.class_objects.values().filter_map(|object| {
             let (name, version) = (object.name_any(), object.resource_version().unwrap_or_default());
             let heartbeat = name.parse().ok().and_then(|name| self.heartbeat(&name)?.renewed);

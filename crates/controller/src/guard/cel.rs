@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 pub(super) const USER: &str = "request.userInfo.?username.orValue('')";
 
 /// Quotes `text` as a CEL string literal, escaping whatever needs it.
-pub(super) fn string(text: &str) -> String {
+pub fn string(text: &str) -> String {
     let mut literal = String::from('"');
     for character in text.chars() {
         match character {
@@ -18,7 +18,8 @@ pub(super) fn string(text: &str) -> String {
     literal + "\""
 }
 
-pub(super) fn list(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+/// A list of string literals.
+pub fn list(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     format!("[{}]", items.into_iter().map(|item| string(item.as_ref())).collect::<Vec<_>>().join(", "))
 }
 
@@ -56,7 +57,7 @@ pub(super) fn changed_keys(old: &str, new: &str) -> String {
 ///
 /// Before Kubernetes 1.34, each evaluation looks the types up in a map that all policies share. If a policy is compiled
 /// at that moment, the API server crashes.
-pub(super) fn untyped(expression: &str) -> String {
+pub(crate) fn untyped(expression: &str) -> String {
     let mut escaped = false;
     let is_delimiter = |character| {
         let is_quote = character == '"' && !escaped;

@@ -1,4 +1,4 @@
-//! Reads and writes the objects that the controller manages: the guard's policies, and the gateways' RBAC and Leases.
+//! Reads and writes the objects that the controller manages: admission policies, and the gateways' RBAC and Leases.
 
 use k8s_openapi::api::{
     admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding},
@@ -34,11 +34,7 @@ pub(crate) struct Kinds {
 
 impl Kinds {
     pub(crate) fn new(client: &Client) -> Self {
-        let global = |kind: ApiResource| Kind {
-            api: Api::all_with(client.clone(), &kind),
-            metadata: Api::all_with(client.clone(), &kind),
-            name: kind.kind,
-        };
+        let global = |kind| Kind::global(client, kind);
         let local = |kind: ApiResource| Kind {
             api: Api::namespaced_with(client.clone(), keys::NAMESPACE, &kind),
             metadata: Api::namespaced_with(client.clone(), keys::NAMESPACE, &kind),
@@ -63,8 +59,9 @@ impl Kinds {
     }
 }
 
-/// Deletes the gateways' RBAC and Leases, and then the guard. The controller must not be running.
+/// Deletes the injection policies, the gateways' RBAC and Leases, and then the guard. The controller must not be running.
 pub async fn remove_managed(client: &Client) -> kube::Result<()> {
+    crate::injection::remove_except(client, &[]).await?;
     let kinds = Kinds::new(client);
     for kind in kinds.all().rev() {
         kind.converge(std::iter::empty(), |_| false).await.map_err(|failure| failure.error)?;
@@ -73,6 +70,14 @@ pub async fn remove_managed(client: &Client) -> kube::Result<()> {
 }
 
 impl Kind {
+    pub(crate) fn global(client: &Client, kind: ApiResource) -> Self {
+        Self {
+            api: Api::all_with(client.clone(), &kind),
+            metadata: Api::all_with(client.clone(), &kind),
+            name: kind.kind,
+        }
+    }
+
     /// Kubernetes 1.30 leaves `items` out of an empty list of policies or bindings, which the client cannot read.
     pub(crate) async fn list(&self) -> kube::Result<Vec<DynamicObject>> {
         #[derive(serde::Deserialize)]

@@ -4,8 +4,8 @@
 //! evaluated once per class, and one unreadable parameter would block all of those writes.
 
 mod access;
-mod cel;
-mod managed;
+pub(crate) mod cel;
+pub(crate) mod managed;
 mod nodes;
 mod policy;
 pub mod protect;
@@ -28,6 +28,7 @@ pub(crate) struct Guarded {
     /// A class that is recreated must be probed again.
     pub(crate) uid: String,
     pub(crate) identities: Vec<String>,
+    former_identities: Vec<String>,
     pub(crate) scoped: bool,
     direct: bool,
     enforcement: Enforcement,
@@ -45,6 +46,7 @@ impl Guarded {
             name: class.name.clone(),
             uid,
             identities: class.identities.clone(),
+            former_identities: class.former_identities.clone(),
             scoped: class.is_scoped(),
             direct: class.is_direct(),
             enforcement: class.spec.controller.enforcement,
@@ -64,10 +66,13 @@ pub(crate) fn policies(classes: &[Guarded]) -> Vec<Policy> {
         .chain(audits.then_some((Enforcement::Audit, keys::AUDIT_POLICIES)));
     let for_mode = |(mode, [for_nodes, for_services]): (Enforcement, [&str; 2])| {
         let covered: Vec<_> = classes.iter().filter(|class| class.enforcement == mode).collect();
-        let users: Vec<_> = covered
-            .iter()
-            .flat_map(|class| class.identities.iter().map(|user| (user.as_str(), class.name.as_str())))
-            .collect();
+        // No stamp can name a class with a space in its name, so a former identity has no rights.
+        let retired: Vec<_> = covered.iter().map(|class| format!("{} (former identity)", class.name)).collect();
+        let mut users = Vec::new();
+        for (class, retired) in covered.iter().zip(&retired) {
+            users.extend(class.identities.iter().map(|user| (user.as_str(), class.name.as_str())));
+            users.extend(class.former_identities.iter().map(|user| (user.as_str(), retired.as_str())));
+        }
         // Exempt shared identities for Services: kube-controller-manager deletes those with their namespace.
         let unshared: Vec<_> =
             users.iter().copied().filter(|(user, _)| !keys::SHARED_IDENTITIES.contains(user)).collect();

@@ -1,10 +1,11 @@
-//! The Node masks: the label that excludes a Node from load balancers, its pod CIDRs, and its providerID alias.
+//! The Node masks: the label that excludes a Node from load balancers, its pod CIDRs, its providerID alias, and the
+//! readiness of a Pending Node.
 
 use std::collections::BTreeMap;
 
 use metes_api::{ClassName, keys};
 use metes_policy::{
-    node::{alias_key, is_backend, only_spares_route},
+    node::{State, alias_key, is_backend, only_spares_route},
     rights::Shape,
 };
 
@@ -12,6 +13,8 @@ use crate::wire::{Message, Result, field::*};
 
 /// The exclusion label's value in a mask. It is never stored, so a CCM that sends it is echoing the mask.
 const NOT_READY: &str = "metes-not-ready";
+/// The reason of a masked Ready condition. It is never stored either.
+const PENDING: &str = "metes-pending";
 
 fn labels(node: &impl Message) -> Result<BTreeMap<String, String>> {
     node.child(METADATA)?.map(LABELS)
@@ -26,6 +29,41 @@ fn any_is<M: Message>(items: Vec<M>, field: Field, values: &[&str]) -> Result<bo
     Ok(false)
 }
 
+/// The Node's conditions, and the position of Ready among them.
+fn ready_condition<M: Message>(node: &M) -> Result<Option<(Vec<M>, usize)>> {
+    let conditions = node.child(STATUS)?.children(NODE_CONDITIONS)?;
+    let types = conditions.iter().map(|it| it.string(TYPE)).collect::<Result<Vec<_>>>()?;
+    Ok(types.iter().position(|it| it == "Ready").map(|index| (conditions, index)))
+}
+
+/// Shows the Node as Ready. A CCM asks its cloud about every other Node every few seconds, and announces a deletion if
+/// the cloud does not know the machine. No candidate may delete a Pending Node, so both would be in vain.
+fn mask_readiness(node: &mut impl Message) -> Result<bool> {
+    let Some((mut conditions, index)) = ready_condition(node)? else { return Ok(false) };
+    if conditions[index].string(CONDITION_STATUS)? == "True" {
+        return Ok(false);
+    }
+    conditions[index].set_text(CONDITION_STATUS, "True");
+    conditions[index].set_text(REASON, PENDING);
+    node.edit(STATUS, |status| status.set_children(NODE_CONDITIONS, &conditions))?;
+    Ok(true)
+}
+
+fn unmask_readiness(written: &mut impl Message, stored: &impl Message) -> Result<()> {
+    let Some((mut conditions, index)) = ready_condition(written)? else { return Ok(()) };
+    if conditions[index].string(REASON)? != PENDING {
+        return Ok(());
+    }
+    let real = ready_condition(stored)?.map(|(mut all, index)| all.swap_remove(index)).unwrap_or_default();
+    for field in [CONDITION_STATUS, REASON] {
+        match real.text(field)? {
+            Some(text) => conditions[index].set_text(field, &text),
+            None => conditions[index].blank(field),
+        }
+    }
+    written.edit(STATUS, |status| status.set_children(NODE_CONDITIONS, &conditions))
+}
+
 /// How one class's view of a Node differs from what is stored.
 struct Difference {
     /// The exclusion label that the class sees, if it differs from the stored one.
@@ -34,6 +72,7 @@ struct Difference {
     alias: Option<String>,
     /// Only the owner routes to a Node. A class that shares its range sees the pod CIDRs, and so keeps the route.
     hides_pod_cidrs: bool,
+    is_pending: bool,
 }
 
 fn difference(node: &impl Message, class: &ClassName, observes: bool) -> Result<Difference> {
@@ -57,11 +96,12 @@ fn difference(node: &impl Message, class: &ClassName, observes: bool) -> Result<
             None => None,
         },
         hides_pod_cidrs: owner != Some(class.as_str()) && !keeps_route && spec.has(POD_CIDRS),
+        is_pending: state == Some(State::Pending.as_str()),
     })
 }
 
 pub(crate) fn mask(node: &mut impl Message, class: &ClassName, observes: bool) -> Result<bool> {
-    let Difference { exclusion, alias, hides_pod_cidrs } = difference(node, class, observes)?;
+    let Difference { exclusion, alias, hides_pod_cidrs, is_pending } = difference(node, class, observes)?;
     if let Some(value) = exclusion {
         node.set_label(keys::EXCLUDE_FROM_LOAD_BALANCERS, value)?;
     }
@@ -75,7 +115,8 @@ pub(crate) fn mask(node: &mut impl Message, class: &ClassName, observes: bool) -
             }
         })?;
     }
-    Ok(exclusion.is_some() || edits_spec)
+    let edits_status = is_pending && mask_readiness(node)?;
+    Ok(exclusion.is_some() || edits_spec || edits_status)
 }
 
 /// Removes the masks from a patch that `class`'s CCM has sent for the Node `stored`.
@@ -85,6 +126,7 @@ pub(crate) fn unmask_patch(written: &mut impl Message, stored: &impl Message, cl
     if sent.map_or(real.as_deref() == Some(keys::EXCLUDED_BY_METES), |value| value == NOT_READY) {
         written.set_label(key, real.as_deref())?;
     }
+    unmask_readiness(written, stored)?;
     let alias = difference(stored, class, false)?.alias;
     if alias.is_some() && written.child(SPEC)?.text(PROVIDER_ID)? == alias {
         let real = stored.child(SPEC)?.text(PROVIDER_ID)?;

@@ -155,6 +155,11 @@ impl Message for Json {
         parts(raw, *b"[]", "an array")?.into_iter().map(|item| Self::parse(raw.slice_ref(item))).collect()
     }
 
+    fn set_children(&mut self, field: Field, children: &[Self]) {
+        let items = children.iter().map(Self::encode).collect::<Vec<_>>().join(&b',');
+        self.set(field.0, [b"[", &items[..], b"]"].concat().into());
+    }
+
     /// In a patch an entry can be null. Such an entry is omitted.
     fn map(&self, field: Field) -> Result<BTreeMap<String, String>> {
         let entries: BTreeMap<String, Option<String>> = self.read(field)?;

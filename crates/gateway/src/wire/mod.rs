@@ -81,6 +81,7 @@ pub(crate) trait Message: Clone + Default {
     fn child(&self, field: Field) -> Result<Self>;
     fn set_child(&mut self, field: Field, child: &Self);
     fn children(&self, field: Field) -> Result<Vec<Self>>;
+    fn set_children(&mut self, field: Field, children: &[Self]);
     fn map(&self, field: Field) -> Result<BTreeMap<String, String>>;
     /// The values that a map has for these keys.
     fn entries<const N: usize>(&self, field: Field, keys: [&str; N]) -> Result<[Option<String>; N]>;

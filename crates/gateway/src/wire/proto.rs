@@ -251,6 +251,10 @@ impl Message for Proto {
         values(&self.0, field).map(|value| Self::parse(self.0.slice_ref(value?))).collect()
     }
 
+    fn set_children(&mut self, field: Field, children: &[Self]) {
+        self.replace(field, &children.iter().map(|child| &child.0[..]).collect::<Vec<_>>());
+    }
+
     fn map(&self, field: Field) -> Result<BTreeMap<String, String>> {
         values(&self.0, field).map(|entry| pair(entry?).map(|(key, value)| (text(key), text(value)))).collect()
     }

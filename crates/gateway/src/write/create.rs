@@ -38,7 +38,7 @@ impl Call<'_> {
         media_type: &'static str,
         body: Bytes,
     ) -> Result<Response<Body>> {
-        let Serving { class, classes } = &*self.serving;
+        let Serving { class, classes, .. } = &*self.serving;
         let mut new = M::unwrap(body.clone())?;
         match self.target.kind {
             Kind::Node => {

@@ -82,7 +82,7 @@ impl Call<'_> {
         };
         match target.kind {
             Kind::Node => {
-                let Serving { class, classes } = &*self.serving;
+                let Serving { class, classes, .. } = &*self.serving;
                 let shape = shape(stored, stored, stored)?;
                 rights::check(class, classes, &name, &shape, Write::Delete)?;
                 let node: Slim<Candidate> =

@@ -58,7 +58,7 @@ impl Diagnostics {
         let leases = leases.context("cannot list the Leases of metes")?.items;
         let mut node_leases = BTreeSet::new();
         if snapshot.nodes.iter().any(may_be_orphan) {
-            let leases = list::<Bare<Lease>>(cluster.namespaced("kube-node-lease"), None).await?;
+            let leases = list::<Bare<Lease>>(cluster.namespaced(keys::NODE_LEASE_NAMESPACE), None).await?;
             node_leases.extend(leases.iter().map(ResourceExt::name_any));
         }
         Ok(Self { leases, node_leases, refused_writes: refused_writes(cluster, snapshot).await })

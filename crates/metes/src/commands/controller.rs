@@ -2,6 +2,7 @@
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
+    sync::Arc,
     time::Duration,
 };
 
@@ -14,6 +15,7 @@ use tokio::net::TcpListener;
 use crate::{
     cluster::Connection,
     install::deployment::HEALTH_PORT,
+    launch::{admission::Admission, sidecar::SidecarArgs},
     supervise::{Signals, controller::client_without_retries},
 };
 
@@ -25,11 +27,15 @@ pub(crate) struct Args {
     /// How long a Node may stay Pending before the controller warns about it [default: 2m]
     #[arg(long, value_name = "DURATION", value_parser = metes_client::duration)]
     pending_warning: Option<Duration>,
+    #[command(flatten, next_help_heading = "The gateway that pods get at admission")]
+    sidecar: SidecarArgs,
 }
 
 async fn listen(address: Option<SocketAddr>) -> Result<TcpListener> {
     match address {
-        Some(address) => TcpListener::bind(address).await.with_context(|| format!("--health-address {address}")),
+        Some(address) => {
+            metes_client::admin::bind(address).await.with_context(|| format!("--health-address {address}"))
+        }
         None => Ok(TcpListener::bind(&[HEALTH_PORT, 0].map(|port| (Ipv4Addr::LOCALHOST, port).into())[..]).await?),
     }
 }
@@ -42,7 +48,9 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     tracing::info!("health is served on http://{}", health.local_addr()?);
     let client = client_without_retries(&cluster);
     let pending_warning = args.pending_warning.unwrap_or(PENDING_WARNING);
-    let options = Options { user: cluster.user, identity: process_identity(), health: Some(health), pending_warning };
+    let injector = Arc::new(Admission(args.sidecar.resolve().ok()));
+    let options =
+        Options { user: cluster.user, identity: process_identity(), health: Some(health), pending_warning, injector };
     metes_controller::run(client, options, async { _ = signals.next().await }).await;
     Ok(())
 }

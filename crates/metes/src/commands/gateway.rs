@@ -5,12 +5,13 @@ use std::{convert::Infallible, net::SocketAddr, os::unix::fs::PermissionsExt, pa
 use anyhow::{Result, bail};
 use metes_api::ClassName;
 use metes_client::admin;
-use metes_gateway::Serving;
+use metes_gateway::{ACCOUNT_FILES, Serving, Sidecar};
 use metes_policy::routes;
 use tokio::sync::watch;
 
 use crate::{
     cluster::{Cluster, Connection, find_class, wait},
+    launch::{CommandLine, presets},
     supervise::{
         Signals,
         gateway::{listen, start},
@@ -35,6 +36,13 @@ pub(crate) struct Args {
     /// The CCM's --cluster-cidr, if it manages routes. /readyz then fails until the class may manage those routes
     #[arg(long, value_name = "RANGES")]
     cluster_cidr: Option<String>,
+    /// The CCM's command line, from which the gateway reads the CCM's --cluster-cidr and Lease
+    #[arg(long, value_name = "TEXT")]
+    ccm_command: Option<String>,
+    /// Listen on this port, and write token, ca.crt and namespace beside the kubeconfig, for a CCM that uses the
+    /// in-cluster configuration. The CCM's leader election then moves to the class's own Lease
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    in_cluster_port: Option<u16>,
 }
 
 /// Waits until the class exists, and runs `meanwhile` if it does not yet. A pod is often created before its class, and
@@ -67,23 +75,32 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     // This comes first, so that on the host network no other process answers this container's probes.
     let health = listen(args.health_address).await?;
     let (ready, is_ready) = watch::channel(false);
+    let line = CommandLine::of_text(args.ccm_command.as_deref().unwrap_or_default());
+    let sidecar =
+        args.in_cluster_port.map(|port| presets::leases(&line).map(|leases| Sidecar { port, leases })).transpose()?;
     let starting = async {
         let cluster = connection.open().await?;
         let unready = admin::serve(health.as_ref(), is_ready.clone(), Default::default());
         wait_for_class(&cluster, &args.class, unready).await?;
-        start(&cluster, &args.class, &args.write_kubeconfig).await
+        start(&cluster, &args.class, &args.write_kubeconfig, sidecar).await
     };
     let mut gateway = tokio::select! {
         gateway = starting => gateway?,
         _ = signals.next() => return Ok(()),
     };
     if args.readable_by_all {
-        std::fs::set_permissions(&args.write_kubeconfig, std::fs::Permissions::from_mode(0o644))?;
+        let others = args.in_cluster_port.iter().flat_map(|_| ACCOUNT_FILES);
+        for file in others.map(|name| args.write_kubeconfig.with_file_name(name)).chain([args.write_kubeconfig.clone()])
+        {
+            std::fs::set_permissions(file, std::fs::Permissions::from_mode(0o644))?;
+        }
     }
     tracing::info!("wrote {}", args.write_kubeconfig.display());
 
-    let range = args.cluster_cidr.as_deref();
-    let routes = move |serving: &Serving| range.map_or(Ok(()), |_| routes::check(&serving.class, range));
+    let range = args.cluster_cidr.as_deref().or(line.route_range());
+    // A shell's variable is not expanded here, so only the class's right to manage routes is checked.
+    let known = range.filter(|range| !range.contains('$'));
+    let routes = move |serving: &Serving| range.map_or(Ok(()), |_| routes::check(&serving.class, known));
     let (serves, may_start) = (gateway.until(|_| true), gateway.until(move |serving| routes(serving).is_ok()));
     let readiness = async {
         if let Err(why) = routes(&*serves.await) {

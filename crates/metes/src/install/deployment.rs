@@ -49,6 +49,13 @@ impl FromStr for ApiServer {
     }
 }
 
+impl std::fmt::Display for ApiServer {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(formatter, "[{host}]:{port}") } else { write!(formatter, "{host}:{port}") }
+    }
+}
+
 pub(crate) fn api_server_variables(server: &ApiServer) -> Vec<Value> {
     vec![
         json!({"name": "KUBERNETES_SERVICE_HOST", "value": server.host}),
@@ -93,10 +100,17 @@ pub(crate) struct Settings {
 fn container(image: &str, api_server: Option<&ApiServer>, settings: &Settings) -> Value {
     // A host-network pod has no IP address until its Node is initialized.
     let probe = |path| json!({"httpGet": {"host": "127.0.0.1", "path": path, "port": HEALTH_PORT}});
+    let mut args =
+        vec!["controller".into(), format!("--health-address=0.0.0.0:{HEALTH_PORT}"), "--log-format=json".into()];
+    // These describe the gateway that a CCM's pod gets at admission.
+    args.push(format!("--image={image}"));
+    args.extend(settings.pull_secrets.iter().map(|name| format!("--image-pull-secret={name}")));
+    args.extend(api_server.map(|server| format!("--api-server={server}")));
+    args.extend(settings.openshift.then(|| "--openshift".into()));
     let mut container = json!({
         "name": "controller",
         "image": image,
-        "args": ["controller", format!("--health-address=0.0.0.0:{HEALTH_PORT}"), "--log-format=json"],
+        "args": args,
         // As a host port, this also keeps two replicas off one Node.
         "ports": [{"name": "metes-metrics", "containerPort": HEALTH_PORT, "hostPort": HEALTH_PORT}],
         "livenessProbe": probe("/healthz"),

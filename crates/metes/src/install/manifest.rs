@@ -43,6 +43,19 @@ pub(crate) fn class(name: &str, spec: Value) -> Value {
     json!({"apiVersion": keys::API_VERSION, "kind": "CloudClass", "metadata": {"name": name}, "spec": spec})
 }
 
+/// Makes the spec of a class keep everything that its CCM has served so far.
+pub(crate) fn adopt_in_place(spec: &mut Value) {
+    spec["adoptExisting"] = true.into();
+    spec["services"]["moves"] = "RequireApproval".into();
+}
+
+/// Gives a class's ServiceAccount the permissions of all of a CCM's controllers. With
+/// `--use-service-account-credentials` each controller has its own, but a gateway reads and writes Nodes and Services
+/// as the class's identity.
+pub(crate) fn ccm_binding(class: &str, namespace: &str, account: &str) -> Value {
+    binding(&format!("{CCM_ROLE}:{class}"), CCM_ROLE, service_account(namespace, account).1)
+}
+
 pub(crate) fn objects() -> Vec<Value> {
     // Helm does not delete an object with this annotation. Deleting the CRD would delete every class, and the namespace
     // holds the stamp key.

@@ -65,6 +65,8 @@ pub(crate) const UNINSTALL: &[Permission] = &[
     (&["list", "delete", "deletecollection"], RBAC, "clusterrolebindings"),
     (&["list", "delete"], ADMISSION, "validatingadmissionpolicies"),
     (&["list", "delete"], ADMISSION, "validatingadmissionpolicybindings"),
+    (&["list", "delete"], ADMISSION, "mutatingadmissionpolicies"),
+    (&["list", "delete"], ADMISSION, "mutatingadmissionpolicybindings"),
     (&["delete"], "apiextensions.k8s.io", "customresourcedefinitions"),
 ];
 

@@ -43,8 +43,12 @@ pub(super) fn objects() -> Vec<Value> {
         rule(keys::GROUP, &["cloudclasses/status"], &["patch"]),
         rule(ADMISSION, POLICIES, &["list", "watch", "create"]),
         named_rule(ADMISSION, POLICIES, &own_policies, &["get", "update", "delete"]),
+        // Each class with injection has its own policy, so these cannot be limited by name.
+        rule(ADMISSION, &["mutatingadmissionpolicies", "mutatingadmissionpolicybindings"], MANAGE),
+        // The controller reads only the pods of the classes' ServiceAccounts, to find those without a gateway.
+        rule("", &["pods"], &["list", "watch"]),
         rule(RBAC, &["clusterrolebindings"], MANAGE),
-        named_rule(RBAC, &["clusterroles"], &[keys::GATEWAY_ROLE], &["bind"]),
+        named_rule(RBAC, &["clusterroles"], &[keys::GATEWAY_ROLE], &["get", "bind"]),
     ];
     let namespace_rules = [
         rule("coordination.k8s.io", &["leases"], &[MANAGE, &["patch"]].concat()),

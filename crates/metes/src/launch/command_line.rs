@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use metes_policy::controllers::LeaderLease;
+use metes_policy::controllers::{LeaderLease, ROUTE, is_chosen};
 
 /// The flags for the namespace and the name of the leader election's Lease.
 pub(super) const LEASE_FLAGS: [&str; 2] = ["leader-elect-resource-namespace", "leader-elect-resource-name"];
@@ -32,6 +32,14 @@ impl CommandLine {
             line.0.insert(script + 1, "ccm".into());
         }
         line
+    }
+
+    /// The flags in a text, such as a shell script. Quotes are dropped, and a quoted value is cut at its first space.
+    pub(crate) fn of_text(text: &str) -> Self {
+        let words = text.split(|it: char| it.is_whitespace() || it == ';').map(|it| it.replace(['"', '\'', '\\'], ""));
+        let flags =
+            words.filter(|word| !["", "--"].contains(&word.as_str())).skip_while(|word| !word.starts_with("--"));
+        Self(std::iter::once(String::new()).chain(flags).collect())
     }
 
     fn script_index(&self) -> Option<usize> {
@@ -113,7 +121,8 @@ impl CommandLine {
     /// The CIDR in which the CCM manages routes. A CCM that supports routes exits if `--cluster-cidr` is missing, so a
     /// running CCM without that flag manages none.
     pub(crate) fn route_range(&self) -> Option<&str> {
-        self.get("cluster-cidr").filter(|range| !range.is_empty() && !self.is_off("configure-cloud-routes"))
+        let is_on = !self.is_off("configure-cloud-routes") && is_chosen(&self.list("controllers"), &ROUTE);
+        self.get("cluster-cidr").filter(|range| !range.is_empty() && is_on)
     }
 
     /// The Lease of the CCM's leader election, unless that is off.

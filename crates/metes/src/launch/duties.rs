@@ -7,7 +7,7 @@ use metes_policy::{
     routes::{self, NoRoutes},
 };
 
-use super::CommandLine;
+use super::{CommandLine, presets::Vendor};
 
 /// The work that a class's CCM may do.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +27,11 @@ impl Duties {
             routes: routes::check(class, line.get("cluster-cidr")),
             library_only: class.trial,
         }
+    }
+
+    /// A CCM that serves only load balancers starts no controller for Nodes, and may not know those controllers' names.
+    pub(crate) fn for_vendor(self, vendor: &Vendor) -> Self {
+        if vendor.instances { self } else { Self { initializes: true, deletes: true, ..self } }
     }
 
     /// Whether any controller must be turned off by name. The route controller has a flag of its own.
@@ -60,6 +65,11 @@ impl Duties {
         }
         wanted
     }
+}
+
+/// Whether a CCM with this command line runs the controller that performs `duty`.
+pub(crate) fn performs(line: &CommandLine, duty: Duty) -> bool {
+    is_chosen(&line.list("controllers"), if duty == Duty::Initialize { &NODE } else { &LIFECYCLE })
 }
 
 /// The controller names in the CCM's `--help`. A CCM exits if it is given any other name.

@@ -1,22 +1,22 @@
 //! Finds CCMs among workloads, in a manifest or in a cluster.
 
 use anyhow::Result;
-use metes_api::keys;
+use metes_api::{Switch, keys};
+use metes_controller::PodRole;
 use metes_policy::{Class, Classes};
 use serde_json::Value;
 
+pub(crate) use super::recognize::{SIDECAR, items, texts};
 use super::{
     CommandLine, Invocation,
     presets::{self, Vendor},
+    recognize::{is_ccm, role},
 };
-
-/// The name of the gateway's container, and of the volume that it shares with the CCM.
-pub(crate) const SIDECAR: &str = "metes-gateway";
 
 pub(crate) struct Ccm<'a> {
     pub(crate) workload: &'a Value,
     pub(crate) index: usize,
-    /// The command line of the container's [`invocation`].
+    /// The command line of the container's [`invocation`], or the flags in its shell script.
     pub(crate) line: CommandLine,
 }
 
@@ -33,14 +33,6 @@ pub(crate) fn pod_spec(object: &Value) -> &Value {
     template_path(object).and_then(|path| object.pointer(path)).map_or(&Value::Null, |template| &template["spec"])
 }
 
-pub(crate) fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-pub(crate) fn texts(list: &Value) -> Vec<String> {
-    items(list).iter().map(|item| item.as_str().map_or_else(|| item.to_string(), Into::into)).collect()
-}
-
 /// A container's command line, with `$(NAME)` expanded, and its environment. An empty first word stands for the image's
 /// entrypoint.
 pub(crate) fn invocation(container: &Value) -> Invocation {
@@ -52,27 +44,37 @@ pub(crate) fn invocation(container: &Value) -> Invocation {
     Invocation { line: CommandLine(std::iter::once(String::new()).chain(words).collect()), environment }
 }
 
-fn is_ccm(container: &Value) -> bool {
-    let line = invocation(container).line;
-    let image = container["image"].as_str().unwrap_or_default();
-    let program = line.0.iter().find(|word| !word.is_empty() && !word.starts_with('-')).map_or("", String::as_str);
-    let has =
-        |word: &str| [image.rsplit('/').next().unwrap_or_default(), program].iter().any(|text| text.contains(word));
-    let has_provider = line.provider().is_some();
-    let is_other =
-        ["node-manager", "kube-controller-manager", "kube-apiserver", "autoscaler", "csi"].into_iter().any(has);
-    !is_other && (has_provider || has("cloud-controller") || has("-ccm") || has("cloud-provider-"))
-}
-
-pub(crate) fn ccms(objects: &[Value]) -> Vec<Ccm<'_>> {
+/// The CCMs among `objects`. `named` gives the name of a workload's CCM container, where the user has said which it is.
+pub(crate) fn ccms_named<'a, 'n>(objects: &'a [Value], named: impl Fn(&Value) -> Option<&'n str>) -> Vec<Ccm<'a>> {
     let mut found = Vec::new();
     for workload in objects {
         let containers = items(&pod_spec(workload)["containers"]).iter().enumerate();
-        for (index, container) in containers.filter(|(_, container)| is_ccm(container)) {
-            found.push(Ccm { workload, index, line: invocation(container).line });
+        for (index, container) in containers.filter(|(_, container)| is_ccm(container, named(workload))) {
+            let line = invocation(container).line;
+            let is_script = line.shell_script().is_some();
+            let line = if is_script { CommandLine::of_text(&line.0.join(" ")) } else { line };
+            found.push(Ccm { workload, index, line });
         }
     }
     found
+}
+
+/// The CCMs among a cluster's workloads. A class may say which container of its pods is the CCM.
+pub(crate) fn ccms<'a>(workloads: &'a [Value], classes: &Classes) -> Vec<Ccm<'a>> {
+    ccms_named(workloads, |workload| {
+        let class = classes.iter().find(|class| class.identities.contains(&user(workload)))?;
+        class.spec.controller.container.as_deref()
+    })
+}
+
+pub(crate) fn service_account(pod: &Value) -> &str {
+    pod["serviceAccountName"].as_str().or(pod["serviceAccount"].as_str()).unwrap_or("default")
+}
+
+/// The API user of a workload's pods.
+pub(crate) fn user(workload: &Value) -> String {
+    let namespace = workload["metadata"]["namespace"].as_str().unwrap_or_default();
+    format!("system:serviceaccount:{namespace}:{}", service_account(pod_spec(workload)))
 }
 
 impl Ccm<'_> {
@@ -90,12 +92,19 @@ impl Ccm<'_> {
         format!("{kind}/{}/{name}", self.namespace().unwrap_or("-"))
     }
 
+    /// The command that replaces the workload's pods. `None` for a pod that no workload would create again.
+    pub(crate) fn restart_command(&self) -> Option<String> {
+        let kind = self.workload["kind"].as_str().filter(|kind| *kind != "Pod")?.to_lowercase();
+        let name = self.workload["metadata"]["name"].as_str()?;
+        Some(format!("kubectl rollout restart {kind}/{name} --namespace {}", self.namespace()?))
+    }
+
     pub(crate) fn namespace(&self) -> Option<&str> {
         self.workload["metadata"]["namespace"].as_str()
     }
 
     pub(crate) fn service_account(&self) -> &str {
-        self.pod()["serviceAccountName"].as_str().or(self.pod()["serviceAccount"].as_str()).unwrap_or("default")
+        service_account(self.pod())
     }
 
     pub(crate) fn is_on_host_network(&self) -> bool {
@@ -111,13 +120,21 @@ impl Ccm<'_> {
         self.line.is_on("use-service-account-credentials")
     }
 
+    /// The user as which the CCM would delete Nodes without a gateway, if that is not its own ServiceAccount.
+    pub(crate) fn identity_for_nodes(&self) -> Option<String> {
+        self.has_account_per_controller().then(|| keys::SHARED_IDENTITIES[1].into())
+    }
+
     /// The spec of a class for this CCM. Routes are enabled if the CCM manages routes.
     pub(crate) fn class_spec(&self, vendor: &Vendor, provider_ids: &[String], identity: &str) -> Value {
         let mut spec = vendor.class_spec(provider_ids);
         spec["controller"]["identities"] = vec![identity].into();
+        if ccms_named(std::slice::from_ref(self.workload), |_| None).iter().map(|it| it.index).ne([self.index]) {
+            spec["controller"]["container"] = self.container()["name"].clone();
+        }
         if let Some(range) = self.line.route_range() {
             spec["controller"]["routes"] = "Enabled".into();
-            if !range.contains("$(") {
+            if !range.contains('$') {
                 spec["controller"]["routeCIDRs"] = range.split(',').map(str::trim).collect();
             }
         }
@@ -126,12 +143,26 @@ impl Ccm<'_> {
 
     /// The class that lists one of the CCM's identities.
     pub(crate) fn class_in<'a>(&self, classes: &'a Classes) -> Option<&'a Class> {
-        let own = self.identities();
-        classes.iter().find(|class| own.iter().any(|user| class.spec.controller.identities.contains(user)))
+        let users = self.identities();
+        let lists =
+            |class: &Class, users: &[String]| users.iter().any(|it| class.spec.controller.identities.contains(it));
+        // Every vendor's CCM has the same further identities, so those do not link this CCM to another vendor's class.
+        let provider = self.vendor().ok().flatten().map(|vendor| vendor.provider);
+        let fits =
+            |class: &&Class| class.spec.controller.provider.is_none() || class.spec.controller.provider == provider;
+        classes
+            .iter()
+            .find(|it| lists(it, &users[..1]))
+            .or_else(|| classes.iter().filter(fits).find(|it| lists(it, &users)))
     }
 
     pub(crate) fn sidecar(&self) -> Option<&Value> {
         items(&self.pod()["initContainers"]).iter().find(|container| container["name"] == SIDECAR)
+    }
+
+    /// Whether a shell script starts the CCM, so that its flags cannot be edited.
+    pub(crate) fn is_behind_shell(&self) -> bool {
+        invocation(self.container()).line.shell_script().is_some()
     }
 
     /// Whether the container starts the CCM through `metes run`, which makes the edits that the CCM needs by itself.
@@ -145,12 +176,23 @@ impl Ccm<'_> {
         self.sidecar().is_some() || self.is_supervised() || self.line.get("class").is_some()
     }
 
+    /// Whether the CCM's in-cluster configuration leads to a gateway, by its manifest or at admission.
+    pub(crate) fn is_redirected(&self, classes: &Classes) -> bool {
+        if let Some(sidecar) = self.sidecar() {
+            return invocation(sidecar).line.get("in-cluster-port").is_some();
+        }
+        self.class_in(classes).map(|class| &class.spec.controller).is_some_and(|controller| {
+            controller.injection == Switch::Enabled
+                && role(self.pod(), controller.container.as_deref()) == PodRole::Injectable
+        })
+    }
+
     /// The user names with which the CCM writes to Nodes and Services. A static pod's own name is in a kubeconfig on
     /// its host, so it is guessed from the vendor.
     pub(crate) fn identities(&self) -> Vec<String> {
         let own = match self.is_static().then(|| self.vendor()) {
             Some(Ok(Some(vendor))) => vendor.identity,
-            _ => format!("system:serviceaccount:{}:{}", self.namespace().unwrap_or_default(), self.service_account()),
+            _ => user(self.workload),
         };
         let of_controller = |name| format!("system:serviceaccount:kube-system:{name}-controller");
         let others = [keys::SHARED_IDENTITIES[1].into(), of_controller("service"), of_controller("route")];
@@ -159,7 +201,7 @@ impl Ccm<'_> {
     }
 
     pub(crate) fn vendor(&self) -> Result<Option<Vendor>> {
-        match self.line.provider().filter(|name| !name.contains("$(")) {
+        match self.line.provider().filter(|name| !name.contains('$')) {
             Some(provider) => presets::preset(provider).map(Some),
             None => presets::by_image(self.container()["image"].as_str().unwrap_or_default()),
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use metes_api::{ClassName, CloudClass, ConditionType, keys};
+use metes_api::{ClassName, CloudClass, ConditionType, InjectionReason, keys};
 use metes_client::{is_held, read_ledger};
 use metes_controller::WRITE_REFUSED;
 use metes_policy::{
@@ -107,6 +107,24 @@ fn of_class(class: &CloudClass, snapshot: &Snapshot, diagnostics: &Diagnostics, 
     let unmet = [Accepted, Programmed, Synced, RoutesAllowed, Connected].into_iter().filter(|kind| !class.is(*kind));
     let conditions = unmet.filter_map(|kind| class.condition(kind));
     let mut found: Vec<_> = conditions.map(|it| finding(&it.reason, it.message.clone())).collect();
+    let injecting = class.injecting().filter(|it| it.reason != InjectionReason::Injecting.to_string());
+    let has_no_backends =
+        class.spec.nodes.observe.is_none() && class.status.as_ref().is_some_and(|it| it.services > 0 && it.nodes == 0);
+    let caution = "The class owns load balancers but no Node, so behind a gateway its CCM would remove all their \
+                   backends. First correct nodes.providerIDs, or assign the Nodes. ";
+    found.extend(
+        injecting
+            .map(|it| finding(&it.reason, format!("{}{}", if has_no_backends { caution } else { "" }, it.message))),
+    );
+    let pods = class.status.as_ref().map(|it| &it.pods_without_gateway).filter(|it| !it.is_empty());
+    if let Some(pods) = pods.filter(|_| class.injecting().is_none()) {
+        let message = format!(
+            "These pods of the class's CCM have no gateway, and keep any pod that has one from leading: {}. Delete their \
+             workload, or give it a gateway. If they belong to another cloud account, give them a class of their own.",
+            list(pods)
+        );
+        found.push(finding("NoGateway", message));
+    }
     if class.metadata.deletion_timestamp.is_some() {
         found.push(finding("Terminating", terminating(class, snapshot)));
     }

@@ -87,7 +87,13 @@ impl Embedded {
                     _ = &mut stopped => return,
                 }
                 let identity = takeover.identity.clone();
-                let options = Options { user: user.clone(), identity, health: None, pending_warning: PENDING_WARNING };
+                let options = Options {
+                    user: user.clone(),
+                    identity,
+                    health: None,
+                    pending_warning: PENDING_WARNING,
+                    injector: std::sync::Arc::new(crate::launch::admission::Admission(None)),
+                };
                 let shutdown = async {
                     tokio::select! {
                         () = until_forbidden(&client, &mut takeover) => {}

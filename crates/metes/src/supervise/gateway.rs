@@ -4,15 +4,20 @@ use std::{net::SocketAddr, path::Path};
 
 use anyhow::{Context, Result};
 use metes_api::ClassName;
-use metes_gateway::Gateway;
+use metes_gateway::{Gateway, Sidecar};
 use tokio::net::TcpListener;
 
 use crate::cluster::{Cluster, find_class};
 
-pub(crate) async fn start(cluster: &Cluster, name: &ClassName, kubeconfig: &Path) -> Result<Gateway> {
+pub(crate) async fn start(
+    cluster: &Cluster,
+    name: &ClassName,
+    kubeconfig: &Path,
+    sidecar: Option<Sidecar>,
+) -> Result<Gateway> {
     let classes = cluster.classes().await?;
     let class = find_class(&classes, name)?;
-    Ok(Gateway::start(cluster.config.clone(), cluster.user.clone(), name.clone(), class, kubeconfig).await?)
+    Ok(Gateway::start(cluster.config.clone(), cluster.user.clone(), name.clone(), class, kubeconfig, sidecar).await?)
 }
 
 pub(crate) async fn listen(address: Option<SocketAddr>) -> Result<Option<TcpListener>> {

@@ -47,3 +47,21 @@ pub(crate) async fn assert_no_request_failed(traffic: &[&Traffic], during: &str)
         println!("after {during}: {succeeded} requests through load balancer {index}, and none failed");
     }
 }
+
+/// Shows that the CCM that runs now leads and has read the cluster, so that it has had its chance to do harm.
+pub(crate) async fn prove_serving(site: &Site, class: Option<&str>) {
+    site.expose("witness", class.map(|class| format!("metes.dev/{class}")).as_deref()).await;
+    site.sh("kubectl delete service witness --timeout=60s").await;
+}
+
+/// Starts the Nodes `a-1` and `a-2` with their network and the web server, and leaves no CCM running.
+pub(crate) async fn start_two_nodes(site: &Site, cloud: &Cloud) -> [Host; 2] {
+    let hosts: [Host; 2] = tokio::join!(site.boot("a-1", cloud, &[]), site.boot("a-2", cloud, &[])).into();
+    // The stock CCM needs the Service network, which needs initialized Nodes. So the first CCM runs outside.
+    site.grant_ccm("installer").await;
+    let first = cloud.run_ccm(&site.kubeconfig_as("installer", &[]), &[]);
+    site.start_network(&hosts.each_ref()).await;
+    drop(first);
+    site.start_web_server().await;
+    hosts
+}

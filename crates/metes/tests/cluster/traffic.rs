@@ -20,19 +20,13 @@ impl Running {
     async fn start() -> Self {
         let site = site(Family::V4).await;
         let alpha = cloud(&site, "alpha").await;
-        let hosts: [Host; 2] = tokio::join!(site.boot("a-1", &alpha, &[]), site.boot("a-2", &alpha, &[])).into();
-        // The stock CCM needs the Service network, which needs initialized Nodes. So the first CCM runs outside.
-        site.grant_ccm("installer").await;
-        let first = alpha.run_ccm(&site.kubeconfig_as("installer", &[]), &[]);
-        site.start_network(&hosts.each_ref()).await;
-        drop(first);
-        site.start_web_server().await;
+        let hosts = start_two_nodes(&site, &alpha).await;
         site.sh("kubectl apply -f alpha.yaml").await;
         let shop = Traffic::start(&site.expose("shop", None).await).await;
         Self { shop, hosts, alpha, site }
     }
 
-    /// The tutorial's step 3.
+    /// Adopts the CCM by renaming it, as release 0.1 does.
     async fn adopt(&self, metes: &str, image: &str) {
         self.site
             .sh(&format!(
@@ -44,7 +38,7 @@ impl Running {
         prove_serving(&self.site, Some("alpha")).await;
     }
 
-    /// The tutorial's step 4, with a client on the second cloud's load balancer `api`.
+    /// Adds a second cloud, with a client on its load balancer `api`.
     async fn add_beta(&self, metes: &str, image: &str, prepare: impl AsyncFn(&Host)) -> (Traffic, Host, Cloud) {
         let (site, beta) = (&self.site, cloud(&self.site, "beta").await);
         site.sh(&format!("{metes} inject --class beta --image {image} -f beta.yaml | kubectl apply -f -")).await;
@@ -53,12 +47,6 @@ impl Running {
         site.start_network(&[&host]).await;
         (Traffic::start(&site.expose("api", Some("metes.dev/beta")).await).await, host, beta)
     }
-}
-
-/// Shows that the CCM that runs now leads and has read the cluster, so that it has had its chance to do harm.
-async fn prove_serving(site: &Site, class: Option<&str>) {
-    site.expose("witness", class.map(|class| format!("metes.dev/{class}")).as_deref()).await;
-    site.sh("kubectl delete service witness --timeout=60s").await;
 }
 
 async fn wait_for_rollouts(site: &Site) {
@@ -102,13 +90,14 @@ async fn no_request_fails_from_adoption_to_uninstall() {
     drop(api);
     site.sh("kubectl delete service api --timeout=60s").await;
     assert_eq!(beta.load_balancers().await, []);
-    drop(b_1);
     site.sh(&format!(
-        "kubectl delete node b-1
-         kubectl delete deployment {} --namespace kube-system",
+        "kubectl delete deployment {} --namespace kube-system
+         kubectl drain b-1 --delete-emptydir-data",
         ccm_of("beta")
     ))
     .await;
+    drop(b_1);
+    site.sh("kubectl delete node b-1").await;
     site.condition("beta", "Connected", "NoHeartbeat").await;
     site.rolled_out("kube-system", &ccm_of("alpha")).await;
     site.sh(&format!(

@@ -19,11 +19,11 @@ fn identifier(key: &str) -> Option<Identifier> {
     let name = letters(name);
     let (stem, kind) = match name.strip_suffix("uuid").or(name.strip_suffix("id")) {
         Some(stem) => (stem, Identifier::Id),
-        None => (name.strip_suffix("name")?, Identifier::Name),
+        None => (name.strip_suffix("name").or(name.strip_suffix("label"))?, Identifier::Name),
     };
     let is_load_balancer = match stem {
         "" => letters(domain).starts_with("loadbalancer"),
-        stem => stem.ends_with("balancer") || stem.ends_with("elb"),
+        stem => ["balancer", "lb", "balancerexist", "balancercceadd"].iter().any(|end| stem.ends_with(end)),
     };
     is_load_balancer.then_some(kind)
 }

@@ -80,9 +80,20 @@ impl Cluster {
         )
     }
 
-    /// As [`Self::fresh`], on the bridge of a site. The calling thread must be in the site's network.
+    /// As [`Self::fresh`], and serves MutatingAdmissionPolicy. Needs Kubernetes 1.34 or later.
+    pub async fn with_mutating_policies() -> Self {
+        Self::new(Arc::new(ControlPlane::start(Options { mutating_policies: true, ..Options::default() }).await), false)
+    }
+
+    /// As [`Self::with_mutating_policies`], on the bridge of a site. The calling thread must be in the site's network.
     pub(crate) async fn at_site(family: Family) -> Self {
-        Self::new(Arc::new(ControlPlane::start(Options { site: Some(family), ..Options::default() }).await), false)
+        Self::new(
+            Arc::new(
+                ControlPlane::start(Options { site: Some(family), mutating_policies: true, ..Options::default() })
+                    .await,
+            ),
+            false,
+        )
     }
 
     pub(crate) fn site(&self) -> Option<Family> {

@@ -33,6 +33,7 @@ pub enum Server {
 pub(super) struct Options {
     pub(super) unrestricted_nodes: bool,
     pub(super) recorded: bool,
+    pub(super) mutating_policies: bool,
     /// Set for the control plane of a [`crate::Site`].
     pub(super) site: Option<Family>,
 }
@@ -127,6 +128,12 @@ impl ControlPlane {
             // In megabytes. The log is read by offset, so it must not rotate.
             "--audit-log-maxsize=1000000",
         ]);
+        if self.options.mutating_policies {
+            command.args([
+                "--feature-gates=MutatingAdmissionPolicy=true",
+                "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+            ]);
+        }
         match self.options.site {
             Some(family) => command.args(self.site_flags(family)),
             None => command.args([

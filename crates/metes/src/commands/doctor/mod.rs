@@ -2,7 +2,9 @@
 
 mod cluster;
 mod controller;
+mod duties;
 mod rights;
+mod sharing;
 mod workloads;
 
 use std::process::ExitCode;

@@ -1,37 +1,23 @@
 //! Checks how the CCMs and other load balancer controllers are deployed.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use metes_policy::{Class, Classes, is_false, list, routes};
+use metes_api::Switch;
+use metes_policy::{Class, Classes, is_false, routes};
 use serde_json::Value;
 
+use super::{duties, sharing};
 use crate::{
     cluster::{Snapshot, writers::Writers},
     launch::{
         Duties, Placement, Purpose, edits,
         presets::{self, Setting},
+        recognize::own_connection,
         workload::{Ccm, ccms, invocation, items, pod_spec},
     },
     report::Finding,
 };
-
-/// The identities, Lease and host ports that this CCM must not share with another, each with its kind.
-fn exclusive_resources(ccm: &Ccm<'_>) -> Result<Vec<(&'static str, String)>> {
-    let mut resources: Vec<_> = ccm.identities().into_iter().take(2).map(|user| ("identity", user)).collect();
-    if ccm.is_supervised() {
-        return Ok(resources);
-    }
-    resources.extend(ccm.line.lease().map(|lease| ("Lease", format!("{}/{}", lease.namespace, lease.name))));
-    let started = invocation(ccm.container());
-    for server in ccm.vendor()?.iter().flat_map(|vendor| &vendor.servers).filter(|_| ccm.is_on_host_network()) {
-        resources.extend(started.address(server).map(|(_, port)| ("host port", port.to_string())));
-    }
-    Ok(resources)
-}
 
 /// The path at which the CCM's container sees the kubeconfig that its sidecar writes.
 fn gateway_kubeconfig(ccm: &Ccm<'_>) -> Option<String> {
@@ -44,36 +30,23 @@ fn gateway_kubeconfig(ccm: &Ccm<'_>) -> Option<String> {
     })
 }
 
-/// The edits that a CCM with a sidecar lacks. Routes and ports are left out, because they have their own findings.
-fn missing_edits(ccm: &Ccm<'_>, class: &Class, classes: &Classes) -> Vec<String> {
-    let Some(kubeconfig) = &gateway_kubeconfig(ccm).filter(|_| ccm.line.shell_script().is_none()) else {
+/// The edits that a CCM with a gateway lacks. Routes and ports are left out, because they have their own findings.
+fn missing_edits(ccm: &Ccm<'_>, duties: &Duties, class: &Class, classes: &Classes) -> Vec<String> {
+    let (kubeconfig, is_redirected) = (gateway_kubeconfig(ccm), ccm.is_redirected(classes));
+    if ccm.is_behind_shell() || (kubeconfig.is_none() && !is_redirected) {
         return Vec::new();
-    };
+    }
+    // A gateway that the CCM finds by itself also moves the CCM to the class's Lease.
+    let needs_no_flag = is_redirected && own_connection(ccm.container()).is_none();
+    let kubeconfig = &kubeconfig.unwrap_or_default();
     let placement = Placement { kubeconfig, keeps_lease: true, ..Placement::default() };
-    let missing = edits(&class.name, &Duties::of(class, classes, &ccm.line), &invocation(ccm.container()), &placement);
+    let missing = edits(&class.name, duties, &invocation(ccm.container()), &placement);
     let name = ccm.container()["name"].as_str().unwrap_or_default();
-    let missing = missing.into_iter().filter(|edit| edit.purpose != Purpose::Routes);
-    missing.map(|edit| format!("In the container {name}, {edit}, because {}.", edit.purpose.why())).collect()
-}
-
-fn collisions(ccms: &[Ccm<'_>]) -> Result<Vec<Finding>> {
-    let mut users = BTreeMap::<_, Vec<_>>::new();
-    for ccm in ccms {
-        exclusive_resources(ccm)?.into_iter().for_each(|resource| users.entry(resource).or_default().push(ccm));
-    }
-    for users in users.values_mut() {
-        // Identical static pods on several control plane Nodes are replicas of one CCM.
-        users.dedup_by(|one, other| one.workload["kind"] == "Pod" && one.line == other.line);
-    }
-    let shared = users.into_iter().filter(|(_, users)| users.len() > 1);
-    let found = shared.map(|((kind, what), users)| {
-        let message = format!(
-            "These CCMs use the same {kind}, {what}, so they interfere with each other. To give each CCM its own, \
-             run: metes inject --class CLASS -f ITS_MANIFEST"
-        );
-        Finding::new(list(users.iter().map(|ccm| ccm.label())), "Collision", message)
+    let missing = missing.into_iter().filter(|edit| match edit.purpose {
+        Purpose::Gateway | Purpose::Lease => !needs_no_flag,
+        purpose => purpose == Purpose::Duties,
     });
-    Ok(found.collect())
+    missing.map(|edit| format!("In the container {name}, {edit}, because {}.", edit.purpose.why())).collect()
 }
 
 fn of_ccm(ccm: &Ccm<'_>, all: &[Ccm<'_>], snapshot: &Snapshot) -> Result<Vec<Finding>> {
@@ -87,17 +60,30 @@ fn of_ccm(ccm: &Ccm<'_>, all: &[Ccm<'_>], snapshot: &Snapshot) -> Result<Vec<Fin
         return Ok(vec![finding("NoClass", message)]);
     };
     let (name, vendor) = (&class.name, ccm.vendor()?);
+    let of_gateway = ccm.sidecar().and_then(|sidecar| invocation(sidecar).line.get("class").map(String::from));
+    if let Some(other) = of_gateway.filter(|it| it != name.as_str()) {
+        let message = format!(
+            "This CCM's gateway waits for class {other}, but class {name} lists the CCM's identity. Inject the manifest \
+             again with --class {name}."
+        );
+        return Ok(vec![finding("WrongFlags", message)]);
+    }
     if !class.is_scoped() {
         return Ok(Vec::new());
     }
-    if !ccm.is_scoped() {
+    if !ccm.is_scoped() && !ccm.is_redirected(&snapshot.classes) {
+        // The condition Injecting says why this pod gets no gateway.
+        if class.spec.controller.injection == Switch::Enabled {
+            return Ok(Vec::new());
+        }
         let message = format!(
-            "Class {name} is Scoped, but this CCM has no gateway, so it sees every Node and Service. Run: metes \
-             inject --class {name} -f ITS_MANIFEST"
+            "Class {name} is Scoped, but this CCM has no gateway, so it sees every Node and Service. Set \
+             controller.injection: Enabled in the class, or run: metes inject --in-place --class {name} -f ITS_MANIFEST"
         );
         return Ok(vec![finding("NoGateway", message)]);
     }
-    let missing = missing_edits(ccm, class, &snapshot.classes);
+    let duties = vendor.iter().fold(Duties::of(class, &snapshot.classes, &ccm.line), Duties::for_vendor);
+    let missing = missing_edits(ccm, &duties, class, &snapshot.classes);
     let mut found: Vec<_> = missing.into_iter().map(|message| finding("WrongFlags", message)).collect();
     if let Some(why) = ccm.line.route_range().and_then(|range| routes::check(class, Some(range)).err()) {
         found.push(finding("UnsafeRoutes", format!("This CCM manages routes, but {why}.")));
@@ -154,8 +140,9 @@ fn second_writers(workloads: &[Value], snapshot: &Snapshot, writers: &Writers) -
 }
 
 pub(super) fn check(workloads: &[Value], snapshot: &Snapshot, writers: &Writers) -> Result<Vec<Finding>> {
-    let ccms = ccms(workloads);
-    let mut found = collisions(&ccms)?;
+    let ccms = ccms(workloads, &snapshot.classes);
+    let mut found = sharing::check(&ccms, snapshot)?;
+    found.extend(duties::check(&ccms, &snapshot.classes, &snapshot.class_objects)?);
     for ccm in &ccms {
         found.extend(of_ccm(ccm, &ccms, snapshot)?);
     }

@@ -1,37 +1,24 @@
-//! Adds the gateway sidecar to the CCM's pod.
+//! Edits the flags of a renamed CCM, so that it has its own Lease and ports, and runs only its class's controllers.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::Settings;
+use super::{
+    Settings,
+    find::{Found, is},
+    in_place,
+};
 use crate::{
-    install::deployment::{ApiServer, api_server_variables, restricted},
+    install::deployment::{ApiServer, api_server_variables},
     launch::{
         CommandLine, Duties, Edit, Placement, edits,
-        presets::{Setting, Vendor},
-        workload::{Ccm, SIDECAR, invocation, items, texts},
+        in_place::{add_gateway, push, put_by, update_port, update_ports},
+        presets::Setting,
+        recognize::words,
+        sidecar::{API_PORT_OFFSET, FOLDER, KUBECONFIG},
+        workload::{Ccm, SIDECAR, invocation, items, template_path, texts},
     },
 };
-
-const FOLDER: &str = "/var/run/metes";
-const KUBECONFIG: &str = "/var/run/metes/kubeconfig";
-/// The offset of the gateway's health port within a class's ten ports.
-const GATEWAY_PORT_OFFSET: u16 = 9;
-
-/// Appends to a list that may be absent.
-pub(super) fn push(list: &mut Value, item: Value) {
-    match list {
-        Value::Array(items) => items.push(item),
-        _ => *list = json!([item]),
-    }
-}
-
-fn set_variable(container: &mut Value, variable: Value) {
-    match container["env"].as_array_mut().and_then(|all| all.iter_mut().rfind(|it| it["name"] == variable["name"])) {
-        Some(present) => *present = variable,
-        None => push(&mut container["env"], variable),
-    }
-}
 
 /// Removes a flag from `command` and `args`. If there is a value, appends the flag to the command line.
 fn set_flag(container: &mut Value, flag: &str, value: Option<&str>) {
@@ -52,139 +39,115 @@ fn set_flag(container: &mut Value, flag: &str, value: Option<&str>) {
     }
 }
 
-/// Updates the container's ports and probes. Each of `moves` is an old port and its replacement.
-fn update_container_ports(container: &mut Value, moves: &[(u16, u16)]) {
-    let mut places = vec![];
-    for index in 0..items(&container["ports"]).len() {
-        places.extend(["containerPort", "hostPort"].map(|field| format!("/ports/{index}/{field}")));
-    }
-    for probe in ["livenessProbe", "readinessProbe", "startupProbe"] {
-        places.extend(["httpGet", "tcpSocket"].map(|kind| format!("/{probe}/{kind}/port")));
-    }
-    places.iter().for_each(|place| update_port(container.pointer_mut(place), moves));
+/// Whether a selector with these labels and these expressions selects the CCM's pod by its labels.
+pub(super) fn selects(labels: &Value, expressions: &Value, ccm: &Ccm<'_>) -> bool {
+    let template = template_path(ccm.workload).and_then(|path| ccm.workload.pointer(path));
+    let own = |key: &str| template.and_then(|it| it["metadata"]["labels"].get(key));
+    let by_label = labels.as_object().into_iter().flatten().map(|(key, value)| own(key) == Some(value));
+    let by_expression = items(expressions).iter().map(|it| {
+        it["operator"] == "In" && it["key"].as_str().and_then(own).is_some_and(|own| items(&it["values"]).contains(own))
+    });
+    by_label.chain(by_expression).reduce(|one, other| one && other).unwrap_or(false)
 }
 
-pub(super) fn update_port(port: Option<&mut Value>, moves: &[(u16, u16)]) {
-    if let Some(port) = port
-        && let Some((_, new)) = moves.iter().find(|(old, _)| *port == *old)
-    {
-        *port = (*new).into();
-    }
+pub(super) fn is_service_of(object: &Value, found: &Found<'_>) -> bool {
+    is(object, "v1", &["Service"])
+        && found.is_local(&object["metadata"])
+        && selects(&object["spec"]["selector"], &Value::Null, &found.ccm)
 }
 
-fn sidecar(ccm: &Ccm<'_>, settings: &Settings) -> Value {
-    let port = settings.first_port + GATEWAY_PORT_OFFSET;
-    let mut args = vec![
-        "gateway".to_owned(),
-        format!("--class={}", settings.class),
-        format!("--write-kubeconfig={KUBECONFIG}"),
-        // The two containers may run as different users, and nothing else mounts the volume.
-        "--readable-by-all".into(),
-        format!("--health-address=0.0.0.0:{port}"),
-    ];
-    args.extend(ccm.line.route_range().map(|range| format!("--cluster-cidr={range}")));
-    args.extend(ccm.line.get("master").filter(|url| !url.is_empty()).map(|url| format!("--server={url}")));
-    // Variables whose values are in the manifest have been expanded. The sidecar needs its own copy of the others.
-    let is_needed = |name: &str| {
-        let is_address = name.starts_with("KUBERNETES_SERVICE_") && settings.api_server.is_none();
-        is_address || args.iter().any(|arg| arg.contains(&format!("$({name})")))
-    };
-    let inherited = items(&ccm.container()["env"]).iter().filter(|it| it["name"].as_str().is_some_and(is_needed));
-    let variables: Vec<_> =
-        inherited.cloned().chain(settings.api_server.iter().flat_map(api_server_variables)).collect();
-    let probe = |path| {
-        let mut request = json!({"path": path, "port": port});
-        if ccm.is_on_host_network() {
-            // A host-network pod has no IP address until its Node is initialized.
-            request["host"] = "127.0.0.1".into();
+/// Each of `moves` is an old port of the CCM and its replacement.
+pub(super) fn update_target_ports(service: &mut Value, moves: &[(u16, u16)]) {
+    for port in service.pointer_mut("/spec/ports").and_then(Value::as_array_mut).into_iter().flatten() {
+        // Without a target, a Service uses its own port.
+        if port["targetPort"].is_null() && moves.iter().any(|(old, _)| port["port"] == *old) {
+            port["targetPort"] = port["port"].clone();
         }
-        request
-    };
-    let mut security = restricted();
-    if settings.openshift {
-        json_patch::merge(&mut security, &json!({"runAsUser": null, "runAsGroup": null}));
+        update_port(port.get_mut("targetPort"), moves);
     }
-    json!({
-        "name": SIDECAR,
-        "image": settings.image,
-        // As a native sidecar, the gateway delays the CCM until the startup probe passes, when the class is Ready.
-        "restartPolicy": "Always",
-        "args": args,
-        "env": variables,
-        "ports": [{"name": "metes-metrics", "containerPort": port}],
-        "startupProbe": {"httpGet": probe("/readyz"), "periodSeconds": 1, "failureThreshold": 86_400},
-        "livenessProbe": {"httpGet": probe("/healthz"), "periodSeconds": 30},
-        "resources": settings.resources,
-        "securityContext": security,
-        "volumeMounts": [{"name": SIDECAR, "mountPath": FOLDER}],
-    })
 }
 
-/// Points the vendor's containers at the API server's direct address. A CCM checks the callers of its own HTTPS port
-/// with the in-cluster configuration, whatever its `--kubeconfig`, and exits at its start if that does not work.
+/// Points the vendor's containers at the API server's direct address. The gateway takes it from the CCM's container.
 fn bypass_service_network(pod: &mut Value, server: &ApiServer) {
     for list in ["initContainers", "containers"] {
         for container in pod.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
-            api_server_variables(server).into_iter().for_each(|variable| set_variable(container, variable));
+            api_server_variables(server).into_iter().for_each(|it| put_by("name", &mut container["env"], it));
         }
     }
 }
 
-/// A pod that names no pull secret gets those of its ServiceAccount, so they are copied before the first is added.
-pub(super) fn add_pull_secrets(pod: &mut Value, account: Option<&Value>, names: &[String]) {
-    if names.is_empty() {
-        return;
+/// Gives the gateway the CCM's `--master` and `--cluster-cidr`, with the variables that those need.
+fn inform_gateway(gateway: &mut Value, ccm: &Ccm<'_>) {
+    let range = ccm.line.route_range().map(|range| format!("--cluster-cidr={range}"));
+    let server = ccm.line.get("master").filter(|url| !url.is_empty()).map(|url| format!("--server={url}"));
+    for argument in range.into_iter().chain(server) {
+        let is_needed = |it: &&Value| it["name"].as_str().is_some_and(|name| argument.contains(&format!("$({name})")));
+        let variables = items(&ccm.container()["env"]).iter().filter(is_needed);
+        variables.for_each(|variable| put_by("name", &mut gateway["env"], variable.clone()));
+        push(&mut gateway["args"], argument.into());
     }
-    let mut secrets = match (items(&pod["imagePullSecrets"]), account) {
-        ([], Some(account)) => items(&account["imagePullSecrets"]).to_vec(),
-        (own, _) => own.to_vec(),
+}
+
+/// A kubeconfig from a Secret is how a hosted control plane's CCM reaches another cluster.
+fn check_kubeconfig(ccm: &Ccm<'_>) -> Result<()> {
+    let is_secret = |mount: &Value| {
+        let mut volumes = items(&ccm.pod()["volumes"]).iter().filter(|volume| volume["name"] == mount["name"]);
+        volumes.any(|volume| volume.get("secret").or(volume.get("projected")).is_some())
     };
-    for name in names {
-        if secrets.iter().all(|secret| secret["name"] != **name) {
-            secrets.push(json!({"name": name}));
-        }
+    let is_from_secret = |path: &str| {
+        let mut mounts = items(&ccm.container()["volumeMounts"]).iter().filter(|mount| is_secret(mount));
+        mounts.any(|mount| mount["mountPath"].as_str().is_some_and(|folder| path.starts_with(folder)))
+    };
+    let started = invocation(ccm.container());
+    for setting in [Setting::Flag("kubeconfig".into()), Setting::Env("KUBECONFIG".into())] {
+        ensure!(
+            !started.get(&setting).is_some_and(is_from_secret),
+            "{} reads its {setting} from a Secret, so it may serve another cluster; if the CCM manages the cluster \
+             that it runs in, remove {setting}",
+            ccm.label()
+        );
     }
-    pod["imagePullSecrets"] = secrets.into();
+    Ok(())
 }
 
-/// Edits `pod`, which is a copy of the pod spec of `ccm`. Returns each changed port as (old, new).
+/// Whether added flags reach the CCM. On an empty command line they would replace the image's own arguments.
+pub(super) fn takes_flags(found: &Found<'_>) -> bool {
+    found.vendor.takes_flags && !found.ccm.is_behind_shell() && !words(found.ccm.container()).is_empty()
+}
+
+/// Edits `template`, which is a copy of the CCM's pod template. Returns each changed port as (old, new).
 pub(super) fn inject(
-    pod: &mut Value,
-    ccm: &Ccm<'_>,
-    vendor: &Vendor,
+    template: &mut Value,
+    found: &Found<'_>,
     duties: &Duties,
     settings: &Settings,
-    account: &str,
 ) -> Result<Vec<(u16, u16)>> {
-    pod["serviceAccountName"] = account.into();
-    for (field, value) in [("/serviceAccount", json!(account)), ("/automountServiceAccountToken", json!(true))] {
-        pod.pointer_mut(field).into_iter().for_each(|present| *present = value.clone());
+    let (ccm, first_port) = (&found.ccm, settings.first_port);
+    settings.sidecar.api_server.iter().for_each(|server| bypass_service_network(&mut template["spec"], server));
+    if !takes_flags(found) {
+        return in_place::redirect(template, found, settings);
     }
-    settings.api_server.iter().for_each(|server| bypass_service_network(pod, server));
-    push(&mut pod["initContainers"], sidecar(ccm, settings));
-    push(&mut pod["volumes"], json!({"name": SIDECAR, "emptyDir": {}}));
-
-    let container = pod["containers"].get_mut(ccm.index).context("the CCM's container is gone")?;
+    check_kubeconfig(ccm)?;
+    let container = &mut template["spec"]["containers"][ccm.index];
     push(&mut container["volumeMounts"], json!({"name": SIDECAR, "mountPath": FOLDER, "readOnly": true}));
 
     // Only pods on the host network can collide on ports.
     let original = invocation(ccm.container());
-    let servers = vendor.servers.iter().zip(settings.first_port..settings.first_port + GATEWAY_PORT_OFFSET);
+    let servers = found.vendor.servers.iter().zip(first_port..first_port + API_PORT_OFFSET);
     let ports: Vec<_> =
         servers.filter(|(server, _)| ccm.is_on_host_network() && original.address(server).is_some()).collect();
     let placement = Placement { kubeconfig: KUBECONFIG, ports: &ports, ..Placement::default() };
     for Edit { setting, value, .. } in edits(&settings.class, duties, &original, &placement) {
         match setting {
             Setting::Flag(name) => set_flag(container, &name, value.as_deref()),
-            Setting::Env(name) => set_variable(container, json!({"name": name, "value": value.unwrap_or_default()})),
+            Setting::Env(name) => put_by("name", &mut container["env"], json!({"name": name, "value": value})),
         }
     }
     let moves: Vec<_> = ports.iter().filter_map(|(server, new)| Some((original.address(server)?.1, *new))).collect();
-    update_container_ports(container, &moves);
-    // Schedulers before Kubernetes 1.34 may ignore a sidecar's host port. Without one that they count, two of these
-    // pods could share a Node, where one gateway would answer the other's probes.
-    if ccm.is_on_host_network() && items(&container["ports"]).is_empty() {
-        push(&mut container["ports"], json!({"containerPort": settings.first_port}));
-    }
+    update_ports(container, &moves);
+
+    add_gateway(template, ccm, &settings.class, &settings.sidecar, first_port);
+    let gateway = template["spec"]["initContainers"].as_array_mut().and_then(|all| all.last_mut());
+    inform_gateway(gateway.context("the gateway's container is gone")?, ccm);
     Ok(moves)
 }

@@ -5,7 +5,7 @@ use json_patch::{Patch, PatchOperation, TestOperation};
 use metes_api::keys;
 use serde_json::{Value, json};
 
-use super::rewrite::Rewritten;
+use super::Rewritten;
 
 const ADDED: &str = "delete";
 

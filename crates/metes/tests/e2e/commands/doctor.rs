@@ -126,6 +126,11 @@ async fn doctor_reports_each_edit_that_an_injected_ccm_has_lost() {
     let found = wrong_flags(&edited).await;
     assert_found(&found, "WrongFlags", &["deployment/kube-system/ccm-a", "--kubeconfig=/var/run/metes/kubeconfig"]);
     assert_found(&found, "WrongFlags", &["--master"]);
+    assert_found(
+        &wrong_flags(&injected.replace("--class=a", "--class=typo")).await,
+        "WrongFlags",
+        &["typo", "--class a"],
+    );
 }
 
 #[tokio::test]

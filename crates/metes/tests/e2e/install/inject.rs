@@ -17,7 +17,7 @@ async fn check_injection(metes: &Metes, name: &str, manifest: &str) {
 
     let objects = |yaml: &str| {
         let all = serde_saphyr::from_multiple::<Value>(yaml).unwrap().into_iter();
-        let unmarked = |object| with(object, json!({"metadata": {"annotations": null}}));
+        let unmarked = |object| unordered(with(object, json!({"metadata": {"annotations": null}})));
         let mut objects: Vec<_> =
             all.filter(|object| object["apiVersion"] != "talos.dev/v1alpha1").map(unmarked).collect();
         objects.sort_by_key(ToString::to_string);
@@ -63,13 +63,6 @@ async fn check_folder(metes: &Metes, folder: &Path) {
     // No pod runs here, so each class lacks its heartbeat. Nothing else may be wrong.
     let found = doctor_findings(metes).await;
     assert!(found.len() >= files.len() && found.iter().all(|(reason, _)| reason == "NoHeartbeat"), "{found:#?}");
-}
-
-#[tokio::test]
-#[ignore = "vendors' files are not part of this project; set METES_TEST_MANIFESTS to a folder of them"]
-async fn vendors_own_manifests_are_valid_once_injected_and_collide_in_nothing() {
-    let folder = std::env::var_os("METES_TEST_MANIFESTS").expect("set METES_TEST_MANIFESTS to a folder of manifests");
-    check_folder(&Metes::start(BINARY, Cluster::fresh().await).await, Path::new(&folder)).await;
 }
 
 #[tokio::test]

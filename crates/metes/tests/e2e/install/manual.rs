@@ -20,7 +20,7 @@ async fn every_example_object_is_valid() {
 
 /// Runs each shell block of the tutorial as it is written, and does in between what a kubelet would.
 #[tokio::test]
-async fn the_tutorial_takes_a_running_cluster_to_two_clouds() {
+async fn the_tutorial_for_older_clusters_takes_a_running_cluster_to_two_clouds() {
     let metes = Metes::new(BINARY, Cluster::fresh().await);
     let (first, second) = (Cloud::start(&metes, "alpha", "first").await, Cloud::start(&metes, "beta", "second").await);
     for (file, cloud) in [("alpha.yaml", &first), ("beta.yaml", &second)] {
@@ -37,7 +37,7 @@ async fn the_tutorial_takes_a_running_cluster_to_two_clouds() {
 
     let _port = pod::CONTROLLER_PORT.lock().await;
     let mut pods = Vec::new();
-    for block in blocks(&root().join("docs/start/tutorial.md"), "sh") {
+    for block in blocks(&root().join("docs/start/older-clusters.md"), "sh") {
         let output = metes.shell(&block).await;
         let may_differ = block.trim_end().lines().last().unwrap().starts_with("metes plan");
         assert_eq!(
@@ -48,8 +48,8 @@ async fn the_tutorial_takes_a_running_cluster_to_two_clouds() {
         );
         if block.contains("metes install") {
             pods.push(pod::start(&metes, "metes-system", "metes-controller").await);
-        } else if block.contains("metes assign") {
-            pods.push(pod::start(&metes, "kube-system", "cloud-controller-manager-alpha").await);
+        } else if block.contains("-f alpha.yaml") {
+            pods.push(pod::start(&metes, "kube-system", "cloud-controller-manager").await);
         } else if block.contains("-f beta.yaml") {
             pods.push(pod::start(&metes, "kube-system", "cloud-controller-manager-beta").await);
             second.add_machine("w-2").await;

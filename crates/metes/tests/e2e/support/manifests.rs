@@ -40,3 +40,23 @@ pub(crate) async fn inject(metes: &Metes, manifest: &str, flags: &[&str]) -> Str
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
+
+pub(crate) fn documents(yaml: &str) -> Vec<Value> {
+    serde_saphyr::from_multiple::<Value>(yaml).unwrap().into_iter().filter(Value::is_object).collect()
+}
+
+/// `value` with those lists of a pod sorted whose order a merge patch or admission does not keep.
+pub(crate) fn unordered(value: Value) -> Value {
+    let sorted = |(key, value): (String, Value)| {
+        let mut value = unordered(value);
+        if ["containers", "initContainers", "env", "volumes", "volumeMounts", "imagePullSecrets"].contains(&&*key) {
+            value.as_array_mut().into_iter().for_each(|list| list.sort_by_key(ToString::to_string));
+        }
+        (key, value)
+    };
+    match value {
+        Value::Object(fields) => fields.into_iter().map(sorted).collect(),
+        Value::Array(items) => items.into_iter().map(unordered).collect(),
+        other => other,
+    }
+}

@@ -17,11 +17,15 @@ fn items(list: &Value) -> &[Value] {
 }
 
 /// In a mount namespace of its own, which needs `unshare` and unprivileged user namespaces.
-fn container(cluster: &Cluster, spec: &Value, folder: &Path, service_port: &str) -> Process {
+fn container(cluster: &Cluster, pod: &Value, spec: &Value, folder: &Path, service_port: &str) -> Process {
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let mut script = "mount -t tmpfs none /var/run".to_owned();
-    let mounts = items(&spec["volumeMounts"]).iter().map(|mount| (text(&mount["name"]), text(&mount["mountPath"])));
-    for (volume, place) in mounts.chain([("token".into(), TOKEN_FOLDER.into())]) {
+    let is_token =
+        |name: &Value| items(&pod["volumes"]).iter().any(|it| it["name"] == *name && it["projected"].is_object());
+    let source = |name: &Value| if is_token(name) { "token".into() } else { text(name) };
+    let mounts = items(&spec["volumeMounts"]).iter().map(|mount| (source(&mount["name"]), text(&mount["mountPath"])));
+    // A container's own mount at that place covers the token.
+    for (volume, place) in [("token".into(), TOKEN_FOLDER.into())].into_iter().chain(mounts) {
         std::fs::create_dir_all(folder.join(&volume)).unwrap();
         script += &format!(" && mkdir -p {place} && mount --bind '{}' {place}", folder.join(volume).display());
     }
@@ -59,11 +63,20 @@ pub(crate) async fn start_without_service_network(
 async fn start_with_service_port(cluster: &Cluster, namespace: &str, deployment: &str, port: &str) -> Vec<Process> {
     let stored =
         get(&cluster.admin(), &format!("/apis/apps/v1/namespaces/{namespace}/deployments/{deployment}")).await.ok();
-    let pod = &stored["spec"]["template"]["spec"];
+    run(cluster, namespace, deployment, &stored["spec"]["template"]["spec"], port).await
+}
+
+/// As [`start`], for a Pod as the API server has stored it.
+pub(crate) async fn start_pod(cluster: &Cluster, pod: &Value) -> Vec<Process> {
+    let [namespace, name] = ["namespace", "name"].map(|field| pod["metadata"][field].as_str().unwrap());
+    run(cluster, namespace, name, &pod["spec"], cluster.url().rsplit(':').next().unwrap()).await
+}
+
+async fn run(cluster: &Cluster, namespace: &str, name: &str, pod: &Value, port: &str) -> Vec<Process> {
     let account =
         format!("/api/v1/namespaces/{namespace}/serviceaccounts/{}", pod["serviceAccountName"].as_str().unwrap());
     let token = send(&cluster.admin(), "POST", &format!("{account}/token"), JSON, json!({"spec": {}})).await.ok();
-    let folder = cluster.dir().join(deployment);
+    let folder = cluster.dir().join(name);
     std::fs::create_dir_all(folder.join("token")).unwrap();
     std::fs::write(folder.join("token/token"), token["status"]["token"].as_str().unwrap()).unwrap();
     std::fs::write(folder.join("token/namespace"), namespace).unwrap();
@@ -81,7 +94,7 @@ async fn start_with_service_port(cluster: &Cluster, namespace: &str, deployment:
 
     let mut processes = Vec::new();
     for spec in items(&pod["initContainers"]).iter().chain(items(&pod["containers"])) {
-        let process = container(cluster, spec, &folder, port);
+        let process = container(cluster, pod, spec, &folder, port);
         if let Some(probe) = spec.get("startupProbe").or(spec.get("readinessProbe")).map(|probe| &probe["httpGet"]) {
             assert_eq!(probe["host"], "127.0.0.1");
             let port = probe["port"].as_u64().unwrap().try_into().unwrap();

@@ -9,7 +9,7 @@ const SUFFIXES: [&str; 10] = ["", "m", "k", "M", "G", "T", "Ki", "Mi", "Gi", "Ti
 
 /// Quantities by resource name, written as for `kubectl set resources`.
 #[derive(Clone)]
-pub(super) struct Resources(BTreeMap<String, String>);
+pub(crate) struct Resources(BTreeMap<String, String>);
 
 fn is_quantity(text: &str) -> bool {
     let number = text.trim_end_matches(|it: char| it.is_ascii_alphabetic());
@@ -34,7 +34,7 @@ impl FromStr for Resources {
     }
 }
 
-pub(super) fn of_gateway(requests: Option<Resources>, limits: Option<Resources>) -> Value {
+pub(crate) fn of_gateway(requests: Option<Resources>, limits: Option<Resources>) -> Value {
     let mut resources = json!({"requests": {"cpu": "10m", "memory": "24Mi"}});
     for (part, given) in [("requests", requests), ("limits", limits)] {
         for (name, quantity) in given.into_iter().flat_map(|given| given.0) {

@@ -1,5 +1,8 @@
 //! `metes plan`.
 
+mod dry_run;
+mod summary;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Write,
@@ -18,10 +21,12 @@ use metes_policy::{
     service::{self, Service},
 };
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::{
     cluster::{Connection, Snapshot},
     input::Manifest,
+    launch::workload::{Ccm, ccms_named, user},
     report::{Format, Tone, print},
 };
 
@@ -31,7 +36,8 @@ const FAILED: u8 = 2;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A file of CloudClasses, or - for standard input. They replace the classes of the same names. Can be repeated
+    /// A file of CloudClasses, or - for standard input. They replace the classes of the same names. If a file has a CCM's
+    /// manifest, the command warns unless a class lists that CCM. Can be repeated
     #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// Print every change in this format
@@ -44,6 +50,9 @@ pub(crate) struct Args {
 struct Plan {
     /// The classes that are new or edited.
     classes: BTreeMap<String, &'static str>,
+    /// What each of those classes does.
+    #[serde(skip)]
+    summaries: BTreeMap<String, Vec<String>>,
     changes: Vec<Change>,
     /// The objects that would have no owner, including those that have none now.
     unclaimed: Vec<String>,
@@ -68,6 +77,7 @@ fn merged(live: &[CloudClass], given: Vec<CloudClass>, plan: &mut Plan) -> Vec<C
             continue;
         }
         plan.classes.insert(class.name_any(), if present.is_some() { "edited" } else { "new" });
+        plan.summaries.insert(class.name_any(), summary::sentences(&class.spec, present.is_none()));
         match present {
             Some(present) => (class.metadata, class.status) = (present.metadata.clone(), present.status.clone()),
             None => (class.metadata.creation_timestamp, class.status) = (None, None),
@@ -104,7 +114,13 @@ fn holders(stamp: &Stamp) -> String {
 }
 
 impl Plan {
-    fn add_node(&mut self, node: &Node, classes: &Classes, waits: &mut BTreeMap<ClassName, Vec<String>>) {
+    /// Returns the classes that would see the Node.
+    fn add_node(
+        &mut self,
+        node: &Node,
+        classes: &Classes,
+        waits: &mut BTreeMap<ClassName, Vec<String>>,
+    ) -> Vec<ClassName> {
         let (object, decision) = (format!("node/{}", node.name), node::decide(node, classes));
         let (from, to) = (holders(&Stamp::read(node.labels.iter())), holders(&decision.stamp));
         decision.contenders(node).into_iter().for_each(|class| waits.entry(class).or_default().push(object.clone()));
@@ -114,6 +130,7 @@ impl Plan {
         if from != to {
             self.changes.push(Change { object, from, to, address_changes: false });
         }
+        decision.stamp.rights.into_iter().map(|(class, _)| class).collect()
     }
 
     /// Returns the classes that have a load balancer for the Service, or may have one.
@@ -145,7 +162,8 @@ impl Plan {
             .with_key(snapshot.classes.key().cloned())
             .with_adoption_by(|name| !has_started(name));
         let mut waits = BTreeMap::new();
-        snapshot.nodes.iter().for_each(|node| plan.add_node(node, &classes, &mut waits));
+        let with_rights: BTreeSet<_> =
+            snapshot.nodes.iter().flat_map(|node| plan.add_node(node, &classes, &mut waits)).collect();
         let serving: BTreeSet<_> =
             snapshot.services.iter().flat_map(|it| plan.add_service(it, snapshot, &classes)).collect();
         plan.warnings.extend(classes.doubt_about_defaults());
@@ -156,6 +174,13 @@ impl Plan {
             );
             if let Err(conflict @ NoRoutes::Conflict(_)) = routes::check(class, None) {
                 plan.warnings.push(format!("Class {name} would not be allowed to manage routes: {conflict}."));
+            }
+            let is_blind = !with_rights.contains(name) && !waits.contains_key(name) && !snapshot.nodes.is_empty();
+            if is_blind && class.is_scoped() && serving.contains(name) {
+                plan.warnings.push(format!(
+                    "Class {name} would have load balancers but no Node, so its CCM would remove all their backends. \
+                     Check nodes.providerIDs."
+                ));
             }
             let needs_every_node = serving.contains(name) || routes::check(class, None).is_ok();
             if let Some(objects) =
@@ -176,6 +201,11 @@ impl Plan {
         for (class, change) in &self.classes {
             let sign = Tone::Good.paint(if *change == "new" { "+" } else { "~" });
             writeln!(text, "{sign} cloudclass/{class} ({change})")?;
+            self.summaries
+                .get(class)
+                .into_iter()
+                .flatten()
+                .try_for_each(|sentence| writeln!(text, "    {sentence}"))?;
         }
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for change in &self.changes {
@@ -196,12 +226,34 @@ impl Plan {
     }
 }
 
+/// Describes each CCM among `workloads` that no class would restrict.
+fn unlisted_ccms<'a>(workloads: &[Value], classes: impl Iterator<Item = &'a CloudClass>) -> Vec<String> {
+    let users: Vec<_> = classes.flat_map(|class| &class.spec.controller.identities).collect();
+    let mut ccms = ccms_named(workloads, |_| None);
+    // A rendered chart often leaves the namespace out.
+    ccms.retain(|ccm| {
+        let end = ccm.namespace().map_or(format!(":{}", ccm.service_account()), |_| user(ccm.workload));
+        !users.iter().any(|listed| listed.ends_with(&end))
+    });
+    let describe = |ccm: &Ccm<'_>| {
+        format!(
+            "{} runs as the ServiceAccount {}, which no class lists, so that CCM could delete any Node. Correct \
+             spec.controller.identities.",
+            ccm.label(),
+            ccm.service_account()
+        )
+    };
+    ccms.iter().map(describe).collect()
+}
+
 async fn differs(args: Args, connection: &Connection) -> Result<bool> {
-    let mut given = Vec::<CloudClass>::new();
+    let (mut given, mut workloads) = (Vec::<CloudClass>::new(), Vec::new());
     for manifest in args.files.iter().map(|path| Manifest::read(path)).collect::<Result<Vec<_>>>()? {
         let (file, classes) = (&manifest.name, manifest.classes()?);
         // An empty file is allowed, because `init` prints no objects if the cluster needs no classes.
-        ensure!(!classes.is_empty() || manifest.objects.is_empty(), "{file} has no CloudClass");
+        let has_ccm = !ccms_named(&manifest.objects, |_| None).is_empty();
+        ensure!(!classes.is_empty() || has_ccm || manifest.objects.is_empty(), "{file} has no CloudClass and no CCM");
+        workloads.extend(manifest.objects.iter().cloned());
         for class in classes {
             let (name, controller) = (class.name_any(), &class.spec.controller);
             ensure!(
@@ -214,7 +266,14 @@ async fn differs(args: Args, connection: &Connection) -> Result<bool> {
         }
     }
     let cluster = connection.open().await?;
-    let plan = Plan::new(&Snapshot::read(&cluster, cluster.classes_if_installed().await?).await?, given);
+    let live = cluster.classes_if_installed().await?;
+    let unchecked = dry_run::check(&cluster, &live, &given).await?;
+    let unlisted = unlisted_ccms(
+        &workloads,
+        given.iter().chain(live.iter().filter(|it| given.iter().all(|new| new.name_any() != it.name_any()))),
+    );
+    let mut plan = Plan::new(&Snapshot::read(&cluster, live).await?, given);
+    plan.warnings.extend(unchecked.into_iter().chain(unlisted));
     print(&args.output.map_or_else(|| plan.text(), |format| format.render(&plan))?)?;
     Ok(plan.differs())
 }

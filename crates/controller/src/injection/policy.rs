@@ -1,0 +1,143 @@
+//! A class's MutatingAdmissionPolicy and its binding, in whichever version the API server serves.
+
+use k8s_openapi::api::{coordination::v1::Lease, rbac::v1::ClusterRole};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta, PostParams},
+};
+use metes_api::{ClassName, keys};
+use metes_client::{code, describe, timed};
+use metes_policy::stable_hash;
+use serde_json::{Value, json};
+
+use super::{Mutation, Target};
+use crate::guard::{
+    cel::{list, string, untyped},
+    managed::{Failure, Kind},
+};
+
+const GROUP: &str = "admissionregistration.k8s.io";
+const KINDS: [(&str, &str); 2] = [
+    ("MutatingAdmissionPolicy", "mutatingadmissionpolicies"),
+    ("MutatingAdmissionPolicyBinding", "mutatingadmissionpolicybindings"),
+];
+
+pub(super) fn name(class: &ClassName) -> String {
+    format!("{class}.inject.{}", keys::GROUP)
+}
+
+pub(super) struct Kinds {
+    pub(super) version: &'static str,
+    /// The policies, then their bindings.
+    pub(super) both: [Kind; 2],
+}
+
+/// The version of MutatingAdmissionPolicy that the API server serves, if any.
+pub async fn served_version(client: &Client) -> kube::Result<Option<&'static str>> {
+    for version in ["v1", "v1beta1", "v1alpha1"] {
+        match timed(client.list_api_group_resources(&format!("{GROUP}/{version}"))).await {
+            Ok(served) if served.resources.iter().any(|it| it.kind == KINDS[0].0) => return Ok(Some(version)),
+            Err(error) if code(&error) != Some(404) => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(None)
+}
+
+/// Deletes the injection policy of every class but these.
+pub(crate) async fn remove_except(client: &Client, classes: &[ClassName]) -> kube::Result<()> {
+    let is_needed = |object: &DynamicObject| classes.iter().any(|class| name(class) == object.name_any());
+    for kind in Kinds::discover(client).await?.iter().flat_map(|kinds| kinds.both.iter().rev()) {
+        kind.converge(std::iter::empty(), is_needed).await.map_err(|failure| failure.error)?;
+    }
+    Ok(())
+}
+
+/// The policy's spec, and the digest with which the policy answers a probe.
+///
+/// A probe is the dry-run creation of a Lease with the policy's name, because the controller may not create pods.
+fn spec(target: &Target, Mutation { variables, patch }: Mutation) -> (Value, String) {
+    let accounts = list(target.accounts.iter().map(|(namespace, name)| format!("{namespace}/{name}")));
+    let digest = format!("{:016x}", stable_hash(&format!("{accounts}{variables:?}{patch}")));
+    let is_pod = "request.resource.resource == 'pods'";
+    let condition = format!(
+        "{is_pod} ? request.namespace + '/' + dyn(object).spec.?serviceAccountName.orValue('') in {accounts} : \
+         request.?name.orValue('') == {}",
+        string(&name(&target.name))
+    );
+    let answer = format!("[JSONPatch{{op: 'add', path: '/metadata/annotations', value: {{'digest': '{digest}'}}}}]");
+    let rule = |group: &str, resource: &str, names: &[String]| {
+        let mut rule = json!({"apiGroups": [group], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": [resource], "scope": "Namespaced"});
+        if !names.is_empty() {
+            rule["resourceNames"] = names.into();
+        }
+        rule
+    };
+    let mut namespaces: Vec<_> = target.accounts.iter().map(|(it, _)| it.as_str()).chain([keys::NAMESPACE]).collect();
+    namespaces.sort_unstable();
+    namespaces.dedup();
+    let variables: Vec<_> =
+        variables.iter().map(|(name, it)| json!({"name": name, "expression": untyped(it)})).collect();
+    let expression = untyped(&format!("{is_pod} ? ({patch}) : {answer}"));
+    let spec = json!({
+        // A fault in the policy must block no pod. A CCM that then starts without its gateway is reported, and guarded.
+        "failurePolicy": "Ignore",
+        "reinvocationPolicy": "Never",
+        "matchConstraints": {
+            "matchPolicy": "Equivalent",
+            "namespaceSelector": {"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces}]},
+            "objectSelector": {},
+            "resourceRules": [rule("", "pods", &[]), rule("coordination.k8s.io", "leases", &[name(&target.name)])],
+        },
+        "matchConditions": [{"name": "service-account-of-the-class", "expression": condition}],
+        "variables": variables,
+        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": expression}}],
+    });
+    (spec, digest)
+}
+
+impl Kinds {
+    pub(super) async fn discover(client: &Client) -> kube::Result<Option<Self>> {
+        Ok(served_version(client).await?.map(|version| {
+            let resource = |(kind, plural)| {
+                ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, version, kind), plural)
+            };
+            Self { version, both: KINDS.map(|kind| Kind::global(client, resource(kind))) }
+        }))
+    }
+
+    /// Writes the policy and its binding, and checks that the API server applies this revision.
+    pub(super) async fn put_in_force(
+        &self,
+        client: &Client,
+        target: &Target,
+        mutation: Mutation,
+    ) -> Result<(), String> {
+        let (name, (policy, digest)) = (name(&target.name), spec(target, mutation));
+        // No gateway works without this role. So once `helm uninstall` has deleted the role, the policy must go too.
+        let role = timed(Api::<ClusterRole>::all(client.clone()).get_metadata(keys::GATEWAY_ROLE)).await;
+        let role =
+            role.map_err(|error| format!("The controller cannot read the gateways' role: {}", describe(&error)))?;
+        let owner = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "name": keys::GATEWAY_ROLE, "uid": role.uid()});
+        for (kind, spec) in self.both.iter().zip([policy, json!({"policyName": name})]) {
+            let object = json!({
+                "apiVersion": format!("{GROUP}/{}", self.version),
+                "kind": kind.name,
+                "metadata": {"name": name, "labels": {keys::CLASS: target.name}, "ownerReferences": [owner]},
+                "spec": spec,
+            });
+            let explain = |Failure { attempt, error }| format!("The controller cannot {attempt}: {}", describe(&error));
+            kind.converge(std::iter::once(&object), |_| true).await.map_err(explain)?;
+        }
+
+        let probe = Lease { metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() }, spec: None };
+        let leases = Api::namespaced(client.clone(), keys::NAMESPACE);
+        match timed(leases.create(&PostParams { dry_run: true, ..PostParams::default() }, &probe)).await {
+            Ok(answer) if answer.annotations().get("digest") == Some(&digest) => Ok(()),
+            Ok(_) => Err("Waiting for the API server to load the injection policy. If this lasts, check that the API \
+                          server's admission plugin MutatingAdmissionPolicy and its feature gate are on."
+                .into()),
+            Err(error) => Err(format!("The controller cannot test the injection policy: {}", describe(&error))),
+        }
+    }
+}
