@@ -37,7 +37,7 @@ jobs:
         run: |
           sudo apt-get update
           sudo apt-get install --yes buildah
-          sudo -E env "PATH=$PATH" "HOME=$HOME" .ci/run
+          sudo -E env "PATH=$PATH" "HOME=$HOME" METES_OPTIMIZE=yes .ci/run
       - name: Install from the packages
         if: matrix.script == 'package'
         run: .ci/package

@@ -26,7 +26,7 @@ spec:
             - {{ print "--image-pull-secret=" .name | toJson }}
             {{- end }}
             {{- with .Values.apiServer }}
-            - {{ print "--api-server=" (. | trimPrefix "https://" | trimSuffix "/") | toJson }}
+            - {{ print "--api-server=" (regexReplaceAll ":0*([0-9]+)/?$" (trimPrefix "https://" .) ":${1}") | toJson }}
             {{- end }}
             {{- if .Values.openshift }}
             - --openshift

@@ -39,6 +39,11 @@ fn node(stored: &Value) -> Value {
     if label(keys::OWNER) != "a" && items(&stored["spec"]["podCIDRs"]).count() > 0 {
         change(json!({"spec": {"podCIDR": null, "podCIDRs": null}}));
     }
+    let conditions = seen.pointer_mut("/status/conditions").and_then(Value::as_array_mut);
+    let ready = conditions.and_then(|all| all.iter_mut().find(|it| it["type"] == "Ready"));
+    if let Some(ready) = ready.filter(|it| label(keys::STATE) == "Pending" && it["status"] != "True") {
+        json_patch::merge(ready, &json!({"status": "True", "reason": "metes-pending"}));
+    }
     seen
 }
 

@@ -155,7 +155,11 @@ impl Vendor {
         if self.managed_identities.first().is_some_and(|user| bound_users.contains(user)) {
             return self.managed_identities.clone();
         }
-        match Vec::from_iter(bound_users.iter().filter(|user| CCM_NAMES.iter().any(|it| user.contains(it))))[..] {
+        // A ServiceAccount belongs to a workload, which would be visible.
+        let is_likely = |user: &&String| {
+            !user.starts_with("system:serviceaccount:") && CCM_NAMES.iter().any(|it| user.contains(it))
+        };
+        match Vec::from_iter(bound_users.iter().filter(is_likely))[..] {
             [only] => vec![only.clone()],
             _ => vec![self.identity.clone()],
         }

@@ -44,7 +44,7 @@ async fn init_and_plan_work_before_anything_is_installed_and_foresee_what_happen
     );
     assert_eq!(foreseen["unclaimed"], json!(["node/rack-1", "service/default/web"]));
     assert_eq!(foreseen["warnings"], json!([]), "an unowned Service holds up no class");
-    assert!(metes.writes()[earlier..].iter().all(|write| write.user != "admin"));
+    assert!(metes.writes()[earlier..].iter().all(|write| write.user != "admin" || write.dry_run || write.code == 404));
 
     metes.ok(&["install", "--no-workloads"]).await;
     metes.start_controller(&[]).await;

@@ -298,3 +298,19 @@ async fn a_withdrawal_reaches_the_shard_of_its_object_without_the_objects_uid() 
     let narrow = "shardSelector=shardRange(object.metadata.uid,%270x0%27,%270x1%27)";
     assert_mentions(&get(&ccm, &format!("/api/v1/nodes?watch=true&{narrow}")).await.refused(400), &["shardSelector"]);
 }
+
+#[tokio::test]
+#[ignore = "needs an API server that shards; set METES_TEST_KUBERNETES to 1.38 or later"]
+async fn the_shards_of_a_list_add_up_to_the_classs_nodes() {
+    let metes = ten_nodes().await;
+    let (_gateway, ccm) = metes.gateway("a").await;
+    let mut all = Vec::new();
+    for [start, end] in [[0, 1_u128 << 63], [1 << 63, 1 << 64]] {
+        let shard = format!("shardSelector=shardRange(object.metadata.uid,%27{start:#018x}%27,%27{end:#018x}%27)");
+        let list = get(&ccm, &format!("/api/v1/nodes?{shard}")).await.ok();
+        assert!(list["metadata"]["shardInfo"].is_object(), "{}", list["metadata"]);
+        all.extend(names(&list).into_iter().map(String::from));
+    }
+    all.sort();
+    assert_eq!(all, ["a-0", "a-1", "a-2", "a-3", "a-4"]);
+}

@@ -311,7 +311,7 @@ async fn a_token_for_another_audience_is_a_real_one() {
     send(&metes.admin(), "POST", accounts, JSON, json!({"metadata": {"name": "workload"}})).await;
     let token =
         async |spec| send(&ccm, "POST", &format!("{accounts}/workload/token"), JSON, json!({"spec": spec})).await.ok();
-    let kubeconfig = std::fs::read_to_string(metes.gateway_kubeconfig("a")).unwrap();
-    assert!(kubeconfig.contains(token(json!({})).await["status"]["token"].as_str().unwrap()));
+    let stand_in = metes.client_with_token(token(json!({})).await["status"]["token"].as_str().unwrap());
+    assert_eq!(get(&stand_in, "/api").await.code, 401);
     assert!(token(json!({"audiences": ["sts"]})).await["status"]["token"].as_str().unwrap().starts_with("eyJ"));
 }

@@ -113,8 +113,12 @@ async fn a_faster_ccm_cannot_delete_a_new_node_before_its_own_ccm_claims_it() {
     b.set_latency(Duration::from_millis(500)).await;
     metes.join(NewNode::named("w-1")).await;
 
-    let fast = metes.run("a", &a, &[]);
-    wait_until_gateway_refuses(&fast, "a", "MayNotDelete").await;
+    let _fast = metes.run("a", &a, &[]);
+    wait::for_("the faster CCM to look for the machine", async || a.calls_about("w-1").await > 0).await;
+    // A stock CCM is shown a Ready Node, and does not try. Another CCM might.
+    let (gateway, other) = metes.gateway("a").await;
+    send(&other, "DELETE", "/api/v1/nodes/w-1", JSON, json!({})).await.refused(403);
+    wait_until_gateway_refuses(&gateway, "a", "MayNotDelete").await;
     let _slow = metes.run("b", &b, &[]);
     let node = metes.node_initialized("w-1", "b").await;
     assert_eq!((node.stamp("claimed-by"), node.address()), (Some("b"), Some(&*machine.address)));
@@ -186,7 +190,7 @@ async fn a_node_that_no_ccm_finds_is_reported_and_a_class_with_no_ccm_untaints_i
         &advice,
         &["pve", "controller.type: None", "uninitializedTaint: Remove", "metes assign node/gpu-1"],
     );
-    cloud.lifecycle_rounds("gpu-1").await;
+    wait::for_("the CCM to look for the machine again", async || cloud.calls_about("gpu-1").await > 1).await;
     assert!(metes.node_in("gpu-1", "Pending").await.has_taint(UNINITIALIZED_TAINT));
 
     let nodes = json!({"match": [{"name": "gpu-*"}], "uninitializedTaint": "Remove"});
@@ -227,7 +231,7 @@ async fn a_ccm_with_a_service_account_per_controller_writes_as_its_class() {
     let writes = metes.writes();
     let update = writes.iter().find(|write| write.verb == "update" && write.name == "w-1").unwrap();
     assert_eq!(update.user, metes_testbed::identity("a"));
-    assert!(writes.iter().all(|write| write.subresource != "token"));
+    assert!(writes.iter().all(|write| write.resource != "nodes" || !write.user.ends_with(":node-controller")));
 }
 
 /// Trap 17: the library knows none of these labels.

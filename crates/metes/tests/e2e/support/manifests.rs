@@ -21,7 +21,7 @@ pub(crate) fn vendor_manifest(cloud: &Cloud) -> String {
         "name": "ccm",
         "image": "example.com/ccm:1",
         "command": cloud.ccm_command(),
-        "args": ["--use-service-account-credentials"],
+        "args": ["--use-service-account-credentials", "--configure-cloud-routes=false"],
         "ports": [{"containerPort": 10258}],
     });
     let pod = json!({"metadata": {"labels": {"app": name}}, "spec": {"serviceAccountName": name, "hostNetwork": true, "containers": [container]}});
