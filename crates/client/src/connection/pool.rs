@@ -22,7 +22,7 @@ const PING_AFTER: Duration = Duration::from_secs(2);
 /// With [`PING_AFTER`], this leaves a leader time to reconnect within the 10 s in which it must renew its Lease.
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 /// How much of one response may be in flight or unread. More would be faster on a long link, and cost more memory.
-const STREAM_WINDOW: u32 = 512 << 10;
+const STREAM_WINDOW: u32 = 384 << 10;
 /// The API server allows 100 requests at once on a connection. Further ones would queue behind watches that never end.
 const STREAMS: u32 = 64;
 /// The most bytes of a response's headers, and of one HTTP/1.1 connection's buffer.
