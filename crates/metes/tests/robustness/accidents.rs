@@ -175,7 +175,11 @@ pub(crate) fn is_whole(rig: &Rig, object: &Value) -> bool {
     let mut copies = conditions.filter(|it| it["type"] == "metes.dev/Stamp").filter_map(|it| it["message"].as_str());
     let lacks_claim = |copy: &str| !copy.contains("claimed-by=") && !copy.contains("expected-claim=");
     let has_lone_claim = labels[format!("{STAMP}/claimed-by")].is_string() && copies.any(lacks_claim);
-    !has_lone_claim && !rig.damage.lasts_on(object) && !name(object).starts_with(STUCK)
+    // A restored Service has only its label, until the controller has written its condition.
+    let is_owner = |mark: &Mark| matches!(mark, Mark::Label(key) if key.starts_with("owner.metes.dev/"));
+    let has_lone_label =
+        marks(object).iter().any(is_owner) && !object["status"]["conditions"].to_string().contains("owner.metes.dev/");
+    !has_lone_claim && !has_lone_label && !rig.damage.lasts_on(object) && !name(object).starts_with(STUCK)
 }
 
 /// Has one accident of this kind befall one object. Tells whether that happened.

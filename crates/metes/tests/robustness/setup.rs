@@ -90,6 +90,11 @@ impl Setup {
         format!("10.{}.{high}.{low}/30", if account == B { 129 } else { 128 })
     }
 
+    /// Whether a Node of `owner` with this pod CIDR lies in the range of the class that shares its route table.
+    pub(crate) fn is_in_other_range(self, owner: Account, cidr: &str) -> bool {
+        self.shared && (owner == B) != cidr.starts_with("10.129.")
+    }
+
     /// The class as it begins. As a merge patch, it undoes every edit.
     pub(crate) fn class(self, account: Account) -> Value {
         let direct = account.is_direct();

@@ -211,6 +211,12 @@ impl<'a> Case<'a> {
 
     /// Replaces steps 3 to 5, because a `Direct` default CCM serves the Service whatever metes decides.
     fn by_direct_default(&self) -> Option<Decision> {
+        // Only a CCM behind a gateway can remove this finalizer, and a Direct CCM has nothing to serve here.
+        if !self.service.wants_load_balancer()
+            && self.service.finalizers.iter().any(|it| **it == *keys::CLEANUP_FINALIZER)
+        {
+            return None;
+        }
         let mut decision =
             one_of(&highest(self.candidates().filter(|it| it.is_direct() && it.spec.services.default)), Why::Default)?;
         if let (Some(asked), Some(stamp)) = (self.service.labels.get(keys::CLASS), &decision.stamp)

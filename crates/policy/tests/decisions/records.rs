@@ -179,3 +179,17 @@ fn a_record_from_before_a_move_does_not_undo_the_move() {
     assert_eq!(owner(&Node { record: before.record, ..moved.clone() }), "b");
     assert_eq!(owner(&Node { labels: before.labels, ..moved }), "b", "nor do the labels from before it");
 }
+
+#[test]
+fn a_cleanup_that_only_a_gateway_can_finish_never_goes_to_a_direct_class() {
+    let direct = class("managed", json!({"controller": {"type": "Direct"}, "services": {"default": true}}));
+    let classes = classes(&[direct, class("x", json!({}))]);
+    let served = settled(&Service { uid: "1".into(), ..service("class=metes.dev/x") }, &Labels::default(), &classes);
+    let finalizers = vec![keys::CLEANUP_FINALIZER.into()];
+    let restored =
+        Service { uid: "2".into(), class: None, is_load_balancer: false, finalizers, ..without_conditions(&served) };
+    let owner =
+        |service: &Service| service::decide(service, &Labels::default(), &classes).stamp.map(|it| it.owner.to_string());
+    assert_eq!(owner(&restored).as_deref(), Some("x"));
+    assert_eq!(owner(&Service { labels: Labels::default(), ..restored }), None);
+}

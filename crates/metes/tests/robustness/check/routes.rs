@@ -10,8 +10,9 @@ pub(super) fn check(evidence: &Evidence) -> Vec<Violation> {
     for life in evidence.history.of("nodes") {
         let Some(cidr) = life.versions[0].object.text("/spec/podCIDR") else { continue };
         let Some(owner) = life.steady_owner(evidence.until).and_then(Account::named) else { continue };
-        // The class in whose range such a Node lies deletes its route until that class's CCM has heard of the Node.
-        if life.versions.iter().any(|it| it.object.stamp("route-kept-by").is_some()) {
+        // Another class's CCM deletes a route in its range until it hears of the Node, which it never does once its
+        // class is gone.
+        if evidence.setup.is_in_other_range(owner, cidr) {
             continue;
         }
         let home = evidence.setup.home(owner);
