@@ -200,3 +200,46 @@ tests:
           - exp_labels: {severity: warning, class: a}
             exp_annotations:
               summary: Over 5% of the requests to the gateway of class a fail with a server error. Read the gateway's log.
+
+  - name: a CCM crash-loops beside a healthy gateway
+    interval: 1m
+    input_series:
+      - series: 'metes_class_condition{class="a", condition="Connected"}'
+        values: 1+0x20
+      - series: 'metes_class_condition{class="a", condition="Serving"}'
+        values: 0 0 0 1 0 0 0 1 0 0 0 1 0 0 0
+      - series: 'metes_class_condition{class="rollout", condition="Connected"}'
+        values: 1+0x20
+      - series: 'metes_class_condition{class="rollout", condition="Serving"}'
+        values: 1+0x8 0 1+0x8
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: MetesClassNotServing
+        exp_alerts:
+          - exp_labels: {severity: warning, class: a}
+            exp_annotations:
+              summary: The gateway of class a is running, but its CCM is not working. Read the CCM's log.
+
+  - name: each lasting fault fires one alert
+    interval: 1m
+    input_series:
+      - series: 'metes_findings{reason="NoClass", class="", fault="true"}'
+        values: 1+0x20
+      - series: 'metes_findings{reason="NoBackends", class="a", fault="true"}'
+        values: 1+0x20
+      - series: 'metes_findings{reason="Unclaimed", class="", fault="false"}'
+        values: 3+0x20
+    alert_rule_test:
+      - {eval_time: 14m, alertname: MetesFindings, exp_alerts: []}
+      - eval_time: 16m
+        alertname: MetesFindings
+        exp_alerts:
+          - exp_labels: {severity: warning, class: a, reason: NoBackends}
+            exp_annotations:
+              summary: metes has reported NoBackends for 15 minutes. Run metes doctor for the cause and the fix.
+      - eval_time: 6m
+        alertname: MetesUnguardedCCM
+        exp_alerts:
+          - exp_labels: {severity: critical, reason: NoClass}
+            exp_annotations:
+              summary: A CCM that the guard does not restrict can delete any Node (NoClass). Run metes doctor.

@@ -32,9 +32,36 @@ groups:
         annotations:
           summary: No gateway of class {{ $labels.class }} is sending heartbeats, so its CCM is probably down. Check the CCM's pod.
 
+      - alert: MetesClassNotServing
+        # The average also catches a CCM that serves for a moment after each crash.
+        expr: >-
+          max by (class) (avg_over_time(metes_class_condition{condition="Serving"}[5m])) < 0.5
+          and max by (class) (metes_class_condition{condition="Connected"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The gateway of class {{ $labels.class }} is running, but its CCM is not working. Read the CCM's log.
+
+      - alert: MetesUnguardedCCM
+        expr: max by (reason) (metes_findings{reason=~"NoClass|UnguardedIdentity|WrongIdentity"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A CCM that the guard does not restrict can delete any Node ({{ $labels.reason }}). Run metes doctor.
+
+      - alert: MetesFindings
+        # The reasons that are left out have an alert of their own.
+        expr: >-
+          max by (reason, class) (metes_findings{fault="true",
+          reason!~"NoClass|UnguardedIdentity|WrongIdentity|NotServing|NoHeartbeat|WriteFailed|Pending"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: metes has reported {{ $labels.reason }} for 15 minutes. Run metes doctor for the cause and the fix.
+
       - alert: MetesDeletesHeld
         expr: >-
-          sum by (class) (increase(metes_gateway_held_deletes_total{cause="Budget"}[10m])) > 0
+          sum by (class) (increase(metes_gateway_held_deletes_total{cause=~"Budget|Paused"}[10m])) > 0
           or sum by (class) (increase(metes_ccm_node_deletions_total{outcome="held"}[10m])) > 0
         labels: {severity: critical}
         annotations:

@@ -28,8 +28,13 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings]
     verbs: [get, list, watch, create, update, delete]
-  # The controller reads only the pods of the classes' ServiceAccounts, to find those without a gateway.
+  # To find the pods of CCMs that have no gateway, or no class.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  # For the findings about CCMs' workloads, their permissions, and where a Service's pods run.
+  - {apiGroups: [apps], resources: [deployments, daemonsets, statefulsets], verbs: [list]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], verbs: [list]}
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterrolebindings]
     verbs: [get, list, watch, create, update, delete]

@@ -4,7 +4,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attestor, CloudClassStatus, Delegation, Deletion, LabelSelector, MinimumEvidence, Observe};
+use crate::{Attestor, ClassName, CloudClassStatus, Delegation, Deletion, LabelSelector, MinimumEvidence, Observe};
 
 /// Identifies a cloud controller manager (CCM), and the Nodes and LoadBalancer Services that belong to it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, KubeSchema)]
@@ -21,6 +21,9 @@ use crate::{Attestor, CloudClassStatus, Delegation, Deletion, LabelSelector, Min
     validation = Rule::new("!has(self.spec.nodes.delegations) || self.spec.nodes.delegations.all(it, it.className != self.metadata.name)")
         .message("a class cannot delegate to itself: remove that entry")
         .field_path(".spec.nodes.delegations"),
+    validation = Rule::new("!has(self.spec.formerNames) || !(self.metadata.name in self.spec.formerNames)")
+        .message("a class cannot be its own former name: remove that entry")
+        .field_path(".spec.formerNames"),
     printcolumn(name = "Type", type_ = "string", json_path = ".spec.controller.type"),
     printcolumn(name = "Provider", type_ = "string", json_path = ".spec.controller.provider"),
     printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
@@ -29,7 +32,9 @@ use crate::{Attestor, CloudClassStatus, Delegation, Deletion, LabelSelector, Min
     printcolumn(name = "Pending", type_ = "integer", json_path = ".status.pendingNodes"),
     printcolumn(name = "Services", type_ = "integer", json_path = ".status.services"),
     printcolumn(name = "Priority", type_ = "integer", json_path = ".spec.priority", priority = 1),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Serving", type_ = "string", json_path = ".status.conditions[?(@.type==\"Serving\")].status"),
+    printcolumn(name = "Paused", type_ = "string", json_path = ".status.conditions[?(@.type==\"Paused\")].status")
 )]
 #[x_kube(validation = Rule::new("self.nodes.uninitializedTaint == 'Keep' || self.controller.type == 'None'")
     .message("Remove is allowed only with controller.type None, because a CCM removes the taint itself")
@@ -55,6 +60,11 @@ pub struct CloudClassSpec {
     #[serde(rename = "adoptExisting", default, skip_serializing_if = "std::ops::Not::not")]
     #[schemars(extend("default" = false))]
     pub adopt_existing: bool,
+    /// The classes that this class has replaced. `metes handover` sets this field. A label, loadBalancerClass or
+    /// delegation that names one of them means this class, and their gateways stop serving.
+    #[serde(rename = "formerNames", default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "set"))]
+    pub former_names: Vec<ClassName>,
     /// The CCM that serves this class.
     pub controller: Controller,
     /// Which Nodes belong to this class. With neither providerIDs nor match, the class gets only the Nodes that request
@@ -300,7 +310,7 @@ pub enum Moves {
     RequireApproval,
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 

@@ -22,11 +22,33 @@ pub struct Deletion {
     /// The length of a period. A period starts with its first deletion.
     #[schemars(range(min = 1, max = 604_800))]
     pub period_seconds: u32,
+    /// What happens when the CCM tries to delete more Nodes than maxNodes. Wait: the deletions continue in the next
+    /// period. Pause: the class is paused, and none of its Nodes is deleted until you run `metes resume`.
+    // The default is not serialized, so that an older CRD still accepts the classes that metes creates.
+    #[serde(skip_serializing_if = "crate::class::is_default")]
+    #[schemars(extend("default" = "Wait"))]
+    pub when_exhausted: WhenExhausted,
+}
+
+/// What happens when a CCM tries to delete more Nodes than its budget allows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum WhenExhausted {
+    /// The deletions continue in the next period.
+    #[default]
+    Wait,
+    /// The class is paused until a person resumes it.
+    Pause,
 }
 
 impl Default for Deletion {
     fn default() -> Self {
-        Self { grace_period_seconds: 120, max_nodes: NodeBudget::Percent(20), period_seconds: 600 }
+        Self {
+            grace_period_seconds: 120,
+            max_nodes: NodeBudget::Percent(20),
+            period_seconds: 600,
+            when_exhausted: WhenExhausted::Wait,
+        }
     }
 }
 

@@ -38,6 +38,6 @@ impl fmt::Display for InjectionReason {
 impl CloudClass {
     /// The condition [`INJECTING`], once the controller has written it.
     pub fn injecting(&self) -> Option<&Condition> {
-        self.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == INJECTING)
+        self.condition_named(INJECTING)
     }
 }

@@ -116,6 +116,12 @@ pub const API_VERSION: &str = "metes.dev/v1alpha1";
 /// The annotation on a class that `run --hybrid-cloud` created, with the CCM's `--cloud-config` path. It distinguishes
 /// a second cloud account from a second replica.
 pub const CLOUD_CONFIG: &str = "metes.dev/cloud-config";
+/// The annotation that pauses a class. Its value says why, for people.
+pub const PAUSED: &str = "metes.dev/paused";
+/// The annotation on a class that says which of its objects go to the class that replaces it: `Nodes`, then `Services`.
+pub const HANDOVER: &str = "metes.dev/handover";
+/// The annotation with which a ClusterRoleBinding says that its subjects have a CCM's permissions for another purpose.
+pub const NOT_A_CCM: &str = "metes.dev/not-a-ccm";
 /// The finalizer that keeps a class from being deleted while it owns an object.
 pub const CLASS_FINALIZER: &str = "metes.dev/in-use";
 /// The label of a class that `metes try` has made. Its value is [`RUNNING`] or [`ABANDONED`].
@@ -138,6 +144,8 @@ pub const STAMP_KEY: &str = "metes.dev/stamp-key";
 pub const GATEWAY_PREFIX: &str = "gateway.metes.dev/";
 /// The label, and its value, on the heartbeat Leases.
 pub const HEARTBEAT: (&str, &str) = ("app.kubernetes.io/component", "heartbeat");
+/// The label, and its value, on each class's [`deletions_lease`].
+pub const DELETIONS_LEASE: (&str, &str) = (HEARTBEAT.0, "deletions");
 /// The annotation on a class's [`deletions_lease`] that records the Node deletions of the present period.
 pub const DELETIONS: &str = "metes.dev/deletions";
 /// The label, and its value, on every object that the controller manages. The controller deletes an object that has

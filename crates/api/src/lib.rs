@@ -19,6 +19,7 @@ mod evidence;
 mod injection;
 pub mod keys;
 mod name;
+mod operation;
 mod selector;
 mod status;
 
@@ -26,12 +27,13 @@ pub use class::{
     CloudClass, CloudClassSpec, Controller, ControllerType, Enforcement, ForeignNodes, Moves, NodeMatch, Nodes,
     Pattern, ServiceMatch, Services, Switch, UninitializedTaint,
 };
-pub use deletion::{Deletion, NodeBudget};
+pub use deletion::{Deletion, NodeBudget, WhenExhausted};
 pub use duties::{Delegation, Duty, Observe};
 pub use evidence::{
     Attestor, AwsAttestor, BootstrapTokenAttestor, Claims, ConfigMapKey, JwtAttestor, MinimumEvidence, X509Attestor,
 };
 pub use injection::{INJECTING, InjectionReason};
 pub use name::{ClassName, InvalidClassName};
+pub use operation::{PAUSED, PauseReason, SERVING, ServingReason};
 pub use selector::{LabelSelector, Operator, Requirement};
 pub use status::{CloudClassStatus, ConditionType, Reason};

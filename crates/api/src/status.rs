@@ -30,9 +30,10 @@ pub struct CloudClassStatus {
     /// Accepted: the class does not conflict with an older class. Programmed: the guard is in force for the class.
     /// Synced: every object has been stamped. Ready: those three have all been true, so the gateway serves the CCM.
     /// Connected: the class's gateway is running. RoutesAllowed: no other class's routes can overlap with this class's.
-    /// Injecting: new pods of the CCM get their gateway at admission.
+    /// Injecting: new pods of the CCM get their gateway at admission. Serving: the CCM itself is watching the cluster.
+    /// Paused: no Node of the class is deleted, and nothing moves to or from the class.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }
 
@@ -103,7 +104,11 @@ impl fmt::Display for Reason {
 impl CloudClass {
     /// The condition of this type, once the controller has written it.
     pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {
-        let kind = kind.to_string();
+        self.condition_named(&kind.to_string())
+    }
+
+    /// The condition whose type is `kind`, such as [`crate::SERVING`], once the controller has written it.
+    pub fn condition_named(&self, kind: &str) -> Option<&Condition> {
         self.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == kind)
     }
 

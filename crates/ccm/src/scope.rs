@@ -42,7 +42,7 @@ pub(crate) enum Need {
 }
 
 fn serving(state: &watch::Receiver<ServingState>) -> Result<Arc<Serving>> {
-    state.borrow().clone().map_err(Error::new)
+    state.borrow().clone().map_err(|why| Error::new(why.to_string()))
 }
 
 impl Scope {

@@ -60,9 +60,10 @@ pub async fn run(
     let controllers = Controllers::choose(&provider, &options)?;
     let metrics = Metrics::new(&mut provider.registry, options.class.as_ref());
 
-    let mut tasks = JoinSet::new();
+    let (mut tasks, reporter) = (JoinSet::new(), heartbeat::Reporter::default());
+    reporter.update(|activity| activity.skipped = controllers.skipped());
     let scope = Arc::new(match &options.class {
-        Some(class) => Scope::Class(class.clone(), follow(&client, class, user, &mut tasks).await?),
+        Some(class) => Scope::Class(class.clone(), follow(&client, class, user, reporter.clone(), &mut tasks).await?),
         None if options.hybrid_cloud => {
             let scheme = format!("{name}://");
             Scope::OwnIds(provider.owns_id.unwrap_or_else(|| Arc::new(move |id| id.starts_with(&scheme))))
@@ -93,7 +94,7 @@ pub async fn run(
         }
         is_ready.send_replace(true);
         has_joined_election = true;
-        let controllers = controllers.run(runtime.clone());
+        let controllers = controllers.run(runtime.clone(), reporter);
         match &mut candidate {
             Some(candidate) => candidate.lead(controllers, recovery).await,
             None => controllers.await,
@@ -115,6 +116,7 @@ async fn follow(
     client: &Client,
     name: &ClassName,
     user: String,
+    reporter: heartbeat::Reporter,
     tasks: &mut JoinSet<()>,
 ) -> Result<watch::Receiver<ServingState>> {
     let class = timed(kube::Api::<CloudClass>::all(client.clone()).get(name.as_str())).await.map_err(|error| {
@@ -134,8 +136,9 @@ async fn follow(
     }
     let (sender, state) = watch::channel(Err("the CCM is starting".into()));
     let following = serving::follow(client.clone(), name.clone(), user, sender);
-    // The runtime reads a Service again before deleting its load balancer, so moves need not wait for its cache.
-    let beating = heartbeat::Renewer::new(client.clone(), name.clone()).run(state.clone(), watch::channel(false).1);
+    // The runtime reads a Service again before deleting its load balancer. So it never reports that it watches
+    // Services, and moves need not wait for its cache.
+    let beating = heartbeat::Renewer::new(client.clone(), name.clone()).run(state.clone(), reporter);
     tasks.spawn(async { match futures::future::join(following, beating).await {} });
     Ok(state)
 }

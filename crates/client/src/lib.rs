@@ -4,6 +4,7 @@
 mod api {
     pub(crate) mod cache;
     pub(crate) mod credentials;
+    pub mod endpoints;
     pub(crate) mod events;
     pub(crate) mod request;
     pub(crate) mod slim;
@@ -13,9 +14,11 @@ mod api {
 
 /// What a process that serves one class needs: a gateway, or a native CCM.
 mod class {
+    mod activity;
     pub(crate) mod delete_lock;
     pub mod heartbeat;
     pub mod serving;
+    pub(crate) mod signals;
     pub mod stamp_key;
 }
 
@@ -44,7 +47,8 @@ mod process {
 pub use api::{
     cache::Cache,
     credentials::{NoCredentials, credentials, unreachable},
-    events::{Recorder, Subject},
+    endpoints,
+    events::{Note, Recorder, Subject},
     request::{PAGE_SIZE, as_manager, causes, code, describe, found, list_pages, merge_patch, whoami},
     slim::{Bare, Facts, Namespace, Slim},
     watch::watch,
@@ -52,7 +56,9 @@ pub use api::{
 };
 pub use class::{
     delete_lock::{DeleteError, DeleteLock, read_ledger},
-    heartbeat, serving, stamp_key,
+    heartbeat, serving,
+    signals::ClassLease,
+    stamp_key,
 };
 pub use connection::{client::connect, open_watches::OpenWatches, progress::timed};
 pub use process::{

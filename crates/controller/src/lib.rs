@@ -5,6 +5,7 @@ mod class_status;
 mod engine;
 mod guard;
 mod injection;
+mod inspection;
 mod metrics;
 mod ownership;
 mod stamp_key;
@@ -15,6 +16,7 @@ use std::{sync::Arc, time::Duration};
 
 pub use guard::{Policy, is_in_force as is_guard_in_force, protect, remove_managed};
 pub use injection::{Injector, Mutation, PodRole, Target, served_version as injection_api_version};
+pub use inspection::Inspector;
 use kube::Client;
 use metes_api::keys;
 use metes_client::{DEFAULT_TIMING, Election, Recorder};
@@ -34,6 +36,9 @@ pub const COMPONENT: &str = "metes-controller";
 /// The reason of the Event that quotes why a Node or a Service cannot be stamped.
 pub const WRITE_REFUSED: &str = "WriteRefused";
 
+/// Periodic checks follow [`Options::pending_warning`], but never run more often than this.
+const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
+
 /// How the controller runs.
 pub struct Options {
     /// The API user that the controller runs as.
@@ -42,10 +47,12 @@ pub struct Options {
     pub identity: String,
     /// Where `/healthz`, `/readyz` and `/metrics` are served, if anywhere.
     pub health: Option<TcpListener>,
-    /// How long a Node may be `Pending` before it gets a warning Event.
+    /// How long a Node or a Service may wait for a CCM before that is reported.
     pub pending_warning: Duration,
     /// What the controller knows about CCMs' pods.
     pub injector: Arc<dyn Injector>,
+    /// The further checks whose problems the controller reports, if any.
+    pub inspector: Option<Inspector>,
 }
 
 /// Runs the controller until `shutdown` completes.
@@ -58,6 +65,9 @@ pub async fn run(client: Client, options: Options, shutdown: impl Future<Output 
     let (targets, are_targets) = watch::channel(None);
     let (observe, observations) = watch::channel(Default::default());
     let (key, has_key) = watch::channel(None);
+    let (inspect, requests) = watch::channel(None);
+    let (inspected, inspection) = watch::channel(Default::default());
+    let period = options.pending_warning.max(SHORTEST_PERIOD);
     let mut registry = prometheus_client::registry::Registry::default();
     let engine = engine::Engine::new(engine::Wiring {
         client: client.clone(),
@@ -72,12 +82,15 @@ pub async fn run(client: Client, options: Options, shutdown: impl Future<Output 
         targets,
         observations,
         stamp_key: has_key,
+        inspect,
+        inspection,
     });
     tokio::select! {
         never = election.run() => match never {},
         never = engine.run() => match never {},
         never = stamp_key::run(client.clone(), leadership.clone(), key) => match never {},
         never = injection::run(client.clone(), options.injector, leadership.clone(), are_targets, observe) => match never {},
+        never = inspection::run(client.clone(), options.inspector, period, requests, inspected) => match never {},
         never = guard::reconcile::run(client, leadership, is_wanted, report) => match never {},
         // A standby is ready too once its caches have synced. Otherwise a rollout would wait forever.
         never = metes_client::admin::serve(options.health, is_ready, registry.into()) => match never {},

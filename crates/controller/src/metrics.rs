@@ -4,6 +4,7 @@ use kube::ResourceExt;
 use metes_api::{ClassName, CloudClass};
 use metes_attest::{Reason, Verdict};
 use metes_client::admin::latencies;
+use metes_policy::findings::Problem;
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::Registry,
@@ -11,9 +12,15 @@ use prometheus_client::{
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
+/// Anyone who can write a class's status can put any text in a condition, and label values are not escaped.
+fn label_value(text: &str) -> String {
+    text.chars().filter(char::is_ascii_alphanumeric).collect()
+}
+
 pub(crate) struct Metrics {
     objects: Family<Labels<3>, Gauge>,
     conditions: Family<Labels<2>, Gauge>,
+    findings: Family<Labels<3>, Gauge>,
     attestations: Family<Labels<1>, Counter>,
     leader: Gauge,
     pub(crate) stamp_seconds: Histogram,
@@ -22,12 +29,15 @@ pub(crate) struct Metrics {
 
 impl Metrics {
     pub(crate) fn new(registry: &mut Registry) -> Self {
-        let (objects, conditions, attestations, leader, write_errors) = Default::default();
-        let metrics = Self { objects, conditions, attestations, leader, stamp_seconds: latencies(), write_errors };
+        let (objects, conditions, findings, attestations, leader, write_errors) = Default::default();
+        let metrics =
+            Self { objects, conditions, findings, attestations, leader, stamp_seconds: latencies(), write_errors };
         let help = "Nodes and LoadBalancer Services, by owner and state";
         registry.register("metes_objects", help, metrics.objects.clone());
         let help = "Whether a condition of a class is true";
         registry.register("metes_class_condition", help, metrics.conditions.clone());
+        let help = "What metes status lists under Needs attention, by reason";
+        registry.register("metes_findings", help, metrics.findings.clone());
         registry.register("metes_leader", "Whether this controller is the leader", metrics.leader.clone());
         let help = "Time from observing a change to an object until its stamp is written";
         registry.register("metes_stamp_duration_seconds", help, metrics.stamp_seconds.clone());
@@ -43,6 +53,15 @@ impl Metrics {
 
     pub(crate) fn count(&self, verdict: &Verdict) {
         self.attestations.get_or_create(&[("result", verdict.result())]).inc();
+    }
+
+    pub(crate) fn set_findings(&self, problems: &[Problem]) {
+        self.findings.clear();
+        for Problem { reason, class, is_fault, .. } in problems {
+            let class = class.as_ref().map(ToString::to_string).unwrap_or_default();
+            let labels = [("reason", label_value(reason)), ("class", class), ("fault", is_fault.to_string())];
+            self.findings.get_or_create(&labels).inc();
+        }
     }
 
     /// Recomputes the gauges. `objects` yields each object's kind, owner and state.
@@ -65,11 +84,11 @@ impl Metrics {
             self.objects.get_or_create(&[("kind", kind.into()), ("class", class), ("state", state.into())]).set(count);
         }
         for class in classes {
-            for condition in class.status.iter().flat_map(|status| &status.conditions) {
-                // Anyone who can write the status can put any text in a type, and label values are not escaped.
-                let kind = condition.type_.chars().filter(char::is_ascii_alphanumeric).collect();
+            for condition in
+                class.status.iter().flat_map(|status| &status.conditions).filter(|it| it.status != "Unknown")
+            {
                 self.conditions
-                    .get_or_create(&[("class", class.name_any()), ("condition", kind)])
+                    .get_or_create(&[("class", class.name_any()), ("condition", label_value(&condition.type_))])
                     .set((condition.status == "True").into());
             }
         }

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1 as core;
 use kube::{Api, Client, ResourceExt, api::Patch};
 use metes_api::{CloudClass, keys};
 use metes_client::{Slim, as_manager, code, describe, timed};
-use metes_policy::node::Node;
+use metes_policy::{delete_lock::EXHAUSTED, node::Node};
 use serde_json::{Value, json};
 
 use crate::wire::Decoded;
@@ -37,6 +37,10 @@ pub(crate) enum Write {
     },
     /// Labels a trial's class as abandoned, so that the class takes no new objects.
     AbandonTrial {
+        name: String,
+    },
+    /// Pauses a class whose delete lock has asked for that.
+    Pause {
         name: String,
     },
     ClassStatus {
@@ -111,6 +115,10 @@ impl Write {
             }
             Self::AbandonTrial { name } => {
                 let patch = Patch::Merge(conditional(json!({"metadata": {"labels": {keys::TRIAL: keys::ABANDONED}}})));
+                Api::<CloudClass>::all(client).patch(&name, &params, &patch).await?.resource_version()
+            }
+            Self::Pause { name } => {
+                let patch = Patch::Merge(conditional(json!({"metadata": {"annotations": {keys::PAUSED: EXHAUSTED}}})));
                 Api::<CloudClass>::all(client).patch(&name, &params, &patch).await?.resource_version()
             }
             Self::ClassStatus { name, status, .. } => {

@@ -11,6 +11,7 @@ use metes_client::{
 use tokio::sync::{Notify, mpsc, watch};
 
 use crate::{
+    activity::Watches,
     fence::Fence,
     leader::Leader,
     mask::{Memory, Withdrawn},
@@ -25,7 +26,7 @@ pub(crate) struct Shared {
     pub(crate) class: ClassName,
     pub(crate) token: String,
     pub(crate) accounts: Accounts,
-    /// Set in a pod, where nothing may have changed the Lease in the CCM's flags.
+    /// Moves the CCM's leader election to the class's Lease. `None` if the CCM's flags already name that Lease.
     pub(crate) leader: Option<Leader>,
     pub(crate) state: watch::Receiver<ServingState>,
     pub(crate) fence: Fence,
@@ -36,8 +37,7 @@ pub(crate) struct Shared {
     pub(crate) lock: DeleteLock,
     pub(crate) events: Recorder,
     pub(crate) metrics: crate::metrics::Metrics,
-    /// Whether the CCM has started to watch Services, which its service controller does once it leads.
-    pub(crate) watching: watch::Sender<bool>,
+    pub(crate) watches: Watches,
     /// The directory in which a large protobuf list is buffered.
     pub(crate) scratch: PathBuf,
 }

@@ -1,5 +1,6 @@
 //! The metes gateway: an API proxy that shows a cloud controller manager (CCM) only its class's objects.
 
+mod activity;
 mod call;
 mod endpoint;
 mod fence;
@@ -25,7 +26,7 @@ use kube::Config;
 use metes_api::{ClassName, CloudClass};
 use metes_client::{
     DeleteLock, Recorder, heartbeat,
-    serving::{self, ServingState},
+    serving::{self, ServingState, Stopped},
 };
 use prometheus_client::registry::Registry;
 use tokio::{
@@ -59,7 +60,8 @@ pub fn node_shape(node: &serde_json::Value) -> Option<metes_policy::rights::Shap
 /// A running gateway. Dropping it stops it and closes its connections.
 pub struct Gateway {
     state: watch::Receiver<ServingState>,
-    is_watching: watch::Receiver<bool>,
+    /// What the heartbeats say about the CCM.
+    pub reporter: heartbeat::Reporter,
     /// The gateway's metrics.
     pub metrics: Arc<Registry>,
     heartbeat: heartbeat::Renewer,
@@ -91,13 +93,13 @@ impl Gateway {
         let endpoint = endpoint::open(kubeconfig, &name, in_cluster.as_ref()).await?;
 
         let (sender, state) = watch::channel(Err("the gateway is starting".into()));
-        let (watching, is_watching) = watch::channel(false);
         let events = Recorder::start(client.clone(), COMPONENT);
         let (metrics, registry) = metrics::Metrics::new(&name);
         let (fence, confirming) = Fence::new(client.clone(), name.clone());
         let (withdrawn, to_release) = mpsc::channel(release::QUEUE);
         let memory = Arc::new(Memory::load(endpoint.memory_file.clone()));
-        let shared = Shared {
+        let reporter = memory.reporter.clone();
+        let shared = Arc::new(Shared {
             accounts,
             leader: sidecar.map(|it| leader::Leader::new(&name, it.leases)),
             fence,
@@ -107,22 +109,24 @@ impl Gateway {
             metrics,
             lock: DeleteLock::new(client.clone(), name.clone(), events.clone()),
             events,
-            watching,
+            watches: Default::default(),
             client: client.clone(),
             class: name.clone(),
             token: endpoint.token.clone(),
             state: state.clone(),
             scratch: endpoint::folder(kubeconfig).into(),
-        };
+        });
         let mut tasks = JoinSet::new();
         tasks.spawn(serving::follow(client.clone(), name.clone(), user, sender));
         let heartbeat = heartbeat::Renewer::new(client.clone(), name);
-        tasks.spawn(heartbeat.clone().run(state.clone(), is_watching.clone()));
+        tasks.spawn(heartbeat.clone().run(state.clone(), reporter.clone()));
+        let watched = shared.clone();
+        tasks.spawn(async move { watched.watches.report(watched.memory.reporter.clone()).await });
         tasks.spawn(confirming);
         tasks.spawn(async move { memory.keep_saved().await });
         tasks.spawn(release::run(client, to_release, shared.released.clone()));
-        tasks.spawn(server::serve(endpoint, Arc::new(shared)));
-        Ok(Self { state, is_watching, metrics: registry.into(), heartbeat, tasks })
+        tasks.spawn(server::serve(endpoint, shared));
+        Ok(Self { state, reporter, metrics: registry.into(), heartbeat, tasks })
     }
 
     /// Returns once the gateway is serving and `holds` is true for the current classes.
@@ -139,8 +143,18 @@ impl Gateway {
 
     /// Returns once the CCM watches Services, which it does when it has started and leads.
     pub fn until_watched(&self) -> impl Future<Output = ()> + use<> {
-        let mut is_watching = self.is_watching.clone();
-        async move { _ = is_watching.wait_for(|watching| *watching).await }
+        let mut activity = self.reporter.subscribe();
+        async move { _ = activity.wait_for(|it| it.watches_services).await }
+    }
+
+    /// Returns once the class has been handed over to another, after which this gateway never serves again.
+    pub fn until_handed_over(&self) -> impl Future<Output = ()> + use<> {
+        let mut state = self.state.clone();
+        async move {
+            if state.wait_for(|state| matches!(state, Err(Stopped::HandedOver(_)))).await.is_err() {
+                std::future::pending().await
+            }
+        }
     }
 
     /// Stops, and withdraws the heartbeat. Call this only after the CCM has exited, because moves stop waiting for it.

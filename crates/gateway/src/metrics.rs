@@ -33,7 +33,7 @@ impl Metrics {
         registry.register("refusals", "Requests that the gateway itself refused, by reason", metrics.refusals.clone());
         registry.register("held_deletes", "Node deletions that the delete lock held, by cause", metrics.held.clone());
         // Start each series at 0, or an alert on `increase()` would miss its first count.
-        for cause in ["GracePeriod", "Budget"] {
+        for cause in ["GracePeriod", "Budget", "Paused"] {
             metrics.held.get_or_create(&[("cause", cause.into())]).inc_by(0);
         }
         (metrics, registry)

@@ -94,12 +94,20 @@ impl Call<'_> {
 
     /// Streams a watch. It ends cleanly, between two events, when the gateway stops serving.
     fn watch(&self, body: Body, transcoder: impl Transcoder) -> Body {
-        if self.target.kind == Kind::Service {
-            self.shared.watching.send_replace(true);
+        let reporter = &self.shared.memory.reporter;
+        match (self.target.kind, self.query.get("resourceVersion")) {
+            (Kind::Service, _) => reporter.update(|activity| activity.watches_services = true),
+            // The CCM got everything up to this version from an earlier gateway.
+            (Kind::Node, Some(version)) if !self.query.flag("sendInitialEvents") => reporter.has_sent_nodes(version),
+            (Kind::Node, _) => {}
         }
-        let (mut state, fence) = (self.shared.state.clone(), self.shared.fence.clone());
+        let (mut state, fence, open) =
+            (self.shared.state.clone(), self.shared.fence.clone(), self.shared.watches.open());
         let events = Pieces { is_watch: true, ..Pieces::new(body, transcoder) };
-        let events = events.stream().take_while(move |_| std::future::ready(fence.is_open()));
+        let events = events.stream().take_while(move |_| {
+            let _counted_until_the_stream_ends = &open;
+            std::future::ready(fence.is_open())
+        });
         boxed(events.take_until(async move { _ = state.wait_for(|state| state.is_err()).await }))
     }
 

@@ -78,6 +78,7 @@ impl Rejection {
         match error {
             DeleteError::Held(Hold::Grace { .. }) => Self::Held("GracePeriod", message),
             DeleteError::Held(Hold::Budget { .. }) => Self::Held("Budget", message),
+            DeleteError::Held(Hold::Paused(_)) => Self::Held("Paused", message),
             DeleteError::Api(_) | DeleteError::Damaged(_) => Self::Own(StatusCode::SERVICE_UNAVAILABLE, message),
         }
     }

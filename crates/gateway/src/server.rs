@@ -70,7 +70,11 @@ async fn dispatch(shared: &Shared, head: &http::request::Parts, body: Incoming) 
     let upstream = Upstream::new(&shared.client, &shared.memory.recent, &head.headers);
     let content_type = content_type(&head.headers);
     let uri = head.uri.path_and_query().map_or("/", |it| it.as_str());
-    let target = match route(head.uri.path())? {
+    let route = route(head.uri.path())?;
+    if matches!(route, Route::Lease(..)) && head.method == Method::PUT {
+        shared.watches.note_renewal();
+    }
+    let target = match route {
         Route::Guarded(target) => target,
         Route::Token(account) if head.method == Method::POST && token::is_for_api_server(content_type, &body)? => {
             return Ok(token::grant(&shared.token, &account));

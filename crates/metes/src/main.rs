@@ -2,6 +2,7 @@
 
 mod cluster;
 mod commands;
+mod findings;
 mod input;
 mod install;
 mod launch;

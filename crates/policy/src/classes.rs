@@ -7,7 +7,11 @@ use metes_api::{
     ClassName, CloudClass, CloudClassSpec, ConditionType, ControllerType, Duty, MinimumEvidence, Switch, keys,
 };
 
-use crate::{StampKey, routes};
+use crate::{
+    StampKey,
+    handover::{self, Step},
+    routes,
+};
 
 /// A CloudClass, reduced to what the decisions need.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +28,12 @@ pub struct Class {
     pub abandoned: bool,
     /// Whether the class is being deleted.
     pub terminating: bool,
+    /// Why the class is paused, if it is.
+    pub paused: Option<String>,
+    /// The class that lists this one in `formerNames`.
+    pub successor: Option<ClassName>,
+    /// How far the handover to the successor has come.
+    pub handover: Option<Step>,
     /// Why the class is not `Accepted`.
     pub conflict: Option<Conflict>,
     /// The class's identities, without those that belong to another class or to the controller.
@@ -77,6 +87,9 @@ pub enum Ineligible {
     /// The class is being deleted.
     #[error("is being deleted")]
     Terminating,
+    /// The class is one of another class's `formerNames`.
+    #[error("has been handed over to another class")]
+    Replaced,
     /// The class's CCM will never run again.
     #[error("is a trial whose `metes try` exited without cleaning up")]
     Abandoned,
@@ -117,8 +130,9 @@ pub enum Ineligible {
 
 impl Class {
     /// Whether the class may take objects that it does not own yet.
-    pub(crate) fn open(&self) -> Result<(), Ineligible> {
+    pub fn open(&self) -> Result<(), Ineligible> {
         match self {
+            _ if self.is_replaced() => Err(Ineligible::Replaced),
             Self { terminating: true, .. } => Err(Ineligible::Terminating),
             Self { abandoned: true, .. } => Err(Ineligible::Abandoned),
             Self { conflict: Some(_), .. } => Err(Ineligible::NotAccepted),
@@ -202,6 +216,8 @@ impl Class {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Classes {
     by_name: BTreeMap<ClassName, Class>,
+    /// The class that each former name means.
+    pub(crate) successors: BTreeMap<ClassName, ClassName>,
     key: Option<StampKey>,
 }
 
@@ -214,6 +230,9 @@ impl Classes {
             let created = object.metadata.creation_timestamp.as_ref().map_or(Timestamp::MAX, |time| time.0);
             (created, !object.is(ConditionType::Accepted), &object.metadata.name)
         });
+        let successors = handover::successors(&objects);
+        // A class that is being handed over leaves its identities to its successor.
+        objects.sort_by_key(|object| Step::of(object).is_some());
         let mut holders = BTreeMap::<&str, ClassName>::new();
         let mut classes = BTreeMap::<ClassName, Class>::new();
         for object in &objects {
@@ -225,7 +244,10 @@ impl Classes {
                 if controller == Some(identity) {
                     conflict.get_or_insert(Conflict::Controller(identity.clone()));
                 } else if let Some(holder) = holders.get(identity.as_str()) {
-                    conflict.get_or_insert(Conflict::Identity { identity: identity.clone(), holder: holder.clone() });
+                    if successors.get(holder) != Some(&name) {
+                        let (identity, holder) = (identity.clone(), holder.clone());
+                        conflict.get_or_insert(Conflict::Identity { identity, holder });
+                    }
                 } else {
                     identities.push(identity.clone());
                 }
@@ -234,10 +256,15 @@ impl Classes {
                 holders.insert(identity, name.clone());
             }
             let trial = object.metadata.labels.as_ref().and_then(|labels| labels.get(keys::TRIAL));
-            let class = Class {
+            let (successor, handover) = (successors.get(&name).cloned(), Step::of(object));
+            let mut class = Class {
                 name: name.clone(),
                 spec: object.spec.clone(),
-                ready_since: ready_since(object),
+                // If a replaced class is used again, its CCM must wait until the class has its objects back.
+                ready_since: ready_since(object).filter(|_| successor.is_none() && handover.is_none()),
+                paused: object.metadata.annotations.as_ref().and_then(|all| all.get(keys::PAUSED)).cloned(),
+                successor,
+                handover,
                 trial: trial.is_some(),
                 abandoned: trial.is_some_and(|state| state == keys::ABANDONED),
                 terminating: object.metadata.deletion_timestamp.is_some(),
@@ -248,6 +275,9 @@ impl Classes {
                 watches_services: false,
                 is_adopting: object.spec.adopt_existing && ready_since(object).is_none(),
             };
+            if handover == Some(Step::Services) {
+                class.spec.controller.routes = Switch::Disabled;
+            }
             classes.insert(name, class);
         }
         for object in &objects {
@@ -260,15 +290,21 @@ impl Classes {
             }
         }
         let runs_ccm: Vec<_> = classes.values().filter(|it| it.has_ccm()).map(|it| it.name.clone()).collect();
+        let mut heirs = successors.clone();
+        heirs.retain(|former, _| classes.get(former).is_none_or(|class| class.handover.is_some()));
         for class in classes.values_mut() {
+            for delegation in &mut class.spec.nodes.delegations {
+                delegation.class_name = heirs.get(&delegation.class_name).unwrap_or(&delegation.class_name).clone();
+            }
             if let Some(broken) = class.spec.nodes.delegations.iter().find(|it| !runs_ccm.contains(&it.class_name)) {
                 class.conflict = Some(Conflict::Delegation { duty: broken.duty, to: broken.class_name.clone() });
             }
         }
+        objects.retain(|object| Step::of(object) != Some(Step::Services));
         for (name, rivals) in routes::rivals(objects) {
             classes.entry(name).and_modify(|class| class.route_rivals = rivals);
         }
-        Self { by_name: classes, key: None }
+        Self { by_name: classes, successors, key: None }
     }
 
     /// Sets the key that signs second records. Without a key, no record counts as signed.

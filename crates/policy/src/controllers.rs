@@ -13,6 +13,43 @@ pub const SERVICE: Names = ["service-lb-controller", "service"];
 /// The controller for routes.
 pub const ROUTE: Names = ["node-route-controller", "route"];
 
+/// Work that a running CCM does not do. Its heartbeat reports this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Skipped {
+    /// The controller [`NODE`] is off.
+    Initialize,
+    /// The controller [`LIFECYCLE`] is off.
+    Lifecycle,
+    /// The controller [`SERVICE`] is off.
+    Services,
+    /// The CCM's flags ask for routes, but metes has turned its controller [`ROUTE`] off.
+    Routes,
+    /// The CCM's load balancers take no Nodes as backends.
+    Backends,
+}
+
+impl Skipped {
+    /// Every kind.
+    pub const ALL: [Self; 5] = [Self::Initialize, Self::Lifecycle, Self::Services, Self::Routes, Self::Backends];
+
+    /// The word for this in a heartbeat.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Initialize => "no-initialize",
+            Self::Lifecycle => "no-lifecycle",
+            Self::Services => "no-services",
+            Self::Routes => "no-routes",
+            Self::Backends => "no-backends",
+        }
+    }
+
+    /// The work that a CCM with these values of `--controllers` does not do.
+    pub fn by_controllers(given: &[String]) -> Vec<Self> {
+        let all = [(NODE, Self::Initialize), (LIFECYCLE, Self::Lifecycle), (SERVICE, Self::Services)];
+        all.into_iter().filter(|(names, _)| !is_chosen(given, names)).map(|(_, skipped)| skipped).collect()
+    }
+}
+
 /// Whether the values of `--controllers` enable the controller with these names. The first mention decides.
 pub fn is_chosen(given: &[String], names: &[&str]) -> bool {
     let mention = given.iter().find(|word| names.contains(&word.strip_prefix('-').unwrap_or(word)));

@@ -3,6 +3,8 @@
 mod classes;
 pub mod controllers;
 pub mod delete_lock;
+pub mod findings;
+pub mod handover;
 mod labels;
 pub mod node;
 pub mod pattern;

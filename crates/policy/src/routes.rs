@@ -48,12 +48,14 @@ fn may_overlap(one: &Controller, other: &Controller) -> bool {
 
 /// For each class that enables routes, the earlier classes that may overlap with it. `objects` are oldest first.
 ///
-/// A class whose routes are already allowed goes first, so that neither a new class nor an edit disables them.
+/// A class whose routes are already allowed goes first, so that neither a new class nor an edit disables them. A class
+/// that replaces another goes next, because it inherits that class's routes.
 pub(crate) fn rivals(mut objects: Vec<&CloudClass>) -> Vec<(ClassName, Vec<ClassName>)> {
     objects.retain(|object| object.spec.controller.routes == Switch::Enabled);
     objects.sort_by_key(|object| {
         let allowed = object.condition(ConditionType::RoutesAllowed).filter(|it| it.status == "True");
-        (allowed.is_none(), allowed.is_some_and(|it| it.observed_generation != object.metadata.generation))
+        let is_edited = allowed.is_some_and(|it| it.observed_generation != object.metadata.generation);
+        (allowed.is_none(), is_edited, allowed.is_none() && object.spec.former_names.is_empty())
     });
     let mut allowed = Vec::<(ClassName, &Controller)>::new();
     let name_of = |object: &'_ CloudClass| object.metadata.name.as_deref()?.parse::<ClassName>().ok();
@@ -70,12 +72,16 @@ pub(crate) fn rivals(mut objects: Vec<&CloudClass>) -> Vec<(ClassName, Vec<Class
 
 /// Another class whose CCM would delete the route that `owner` has created for one of these pod CIDRs.
 pub(crate) fn stray_in<'a>(pod_cidrs: &[IpNet], owner: &Class, classes: &'a Classes) -> Option<&'a Class> {
-    if pod_cidrs.is_empty() || check(owner, None).is_err() {
+    // During a handover, the owner's routes are still those of the class that it replaces.
+    let is_own = |name: &ClassName| classes.current_name(name.as_str()) == owner.name.as_str();
+    let has_routes = owner.spec.controller.routes == Switch::Enabled && owner.route_rivals.iter().all(is_own);
+    if pod_cidrs.is_empty() || !has_routes {
         return None;
     }
     classes.iter().find(|other| {
         let covers = |range: &IpNet| pod_cidrs.iter().any(|cidr| range.contains(cidr) || cidr.contains(range));
         other.name != owner.name
+            && !is_own(&other.name)
             && other.is_scoped()
             && check(other, None).is_ok()
             && may_share_a_table(&owner.spec.controller, &other.spec.controller)

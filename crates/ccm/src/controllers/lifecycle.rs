@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use metes_api::keys::SHUTDOWN_TAINT;
+use metes_api::keys::{self, SHUTDOWN_TAINT};
 use metes_client::{DeleteError, DeleteLock, wire::Taint};
 use metes_policy::delete_lock::Hold;
 
@@ -106,10 +106,11 @@ impl Controller {
         }
         scope.admit_deletion(&node)?;
         if let (Some(lock), Some(serving)) = (&self.lock, scope.serving()?) {
-            match Box::pin(lock.admit(&serving.class.spec.nodes.deletion, node.candidate(created), false)).await {
+            let owner = node.label(keys::OWNER).and_then(|owner| owner.parse().ok());
+            match Box::pin(lock.admit(&serving, owner.as_ref(), node.candidate(created), false)).await {
                 Err(DeleteError::Held(hold)) => {
                     tracing::debug!(class, node = node.name, reason = %hold, "the Node may not be deleted yet");
-                    metrics.deletion(if matches!(hold, Hold::Budget { .. }) { "held" } else { "early" });
+                    metrics.deletion(if matches!(hold, Hold::Grace { .. }) { "early" } else { "held" });
                     // Wait for the budget, or each Node wrongly reported gone would cost three requests per period.
                     let Hold::Budget { until, .. } = hold else { return Ok(None) };
                     return Ok(until.duration_since(jiff::Timestamp::now()).try_into().ok());

@@ -13,8 +13,8 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use kube::runtime::watcher;
-use metes_client::watch;
-use metes_policy::controllers::{LIFECYCLE, NODE, ROUTE, SERVICE, is_chosen};
+use metes_client::{heartbeat::Reporter, watch};
+use metes_policy::controllers::{LIFECYCLE, NODE, ROUTE, SERVICE, Skipped, is_chosen};
 use tokio::task::JoinSet;
 
 use crate::{
@@ -118,8 +118,18 @@ impl Controllers {
         })
     }
 
+    pub(crate) fn skipped(&self) -> Vec<Skipped> {
+        let all = [
+            (Skipped::Initialize, self.instances.is_none() || !self.node),
+            (Skipped::Lifecycle, self.instances.is_none() || !self.lifecycle),
+            (Skipped::Services, self.load_balancers.is_none()),
+            (Skipped::Backends, self.load_balancers.as_ref().is_some_and(|it| !it.has_backends())),
+        ];
+        all.into_iter().filter_map(|(work, is_skipped)| is_skipped.then_some(work)).collect()
+    }
+
     /// Runs the controllers for as long as it is polled. Returns only if one of them has crashed.
-    pub(crate) async fn run(self, runtime: Arc<Runtime>) -> Error {
+    pub(crate) async fn run(self, runtime: Arc<Runtime>, reporter: Reporter) -> Error {
         let mut tasks = JoinSet::new();
         runtime.metrics.leader.set(1);
         let shared = runtime.clone();
@@ -127,7 +137,16 @@ impl Controllers {
             let config = watcher::Config { label_selector: shared.scope.selector(), ..Default::default() };
             let events = watch(kube::Api::all(shared.cluster.client()), config);
             let events = events.filter_map(|event| std::future::ready(shared.api.in_view(event)));
-            shared.nodes().follow(events, |node| shared.api.read_node(node)).await;
+            let read = |node| {
+                let seen = shared.api.read_node(node);
+                reporter.has_sent_nodes(&seen.version);
+                seen
+            };
+            let report = async {
+                shared.nodes().listed().await;
+                reporter.update(|activity| activity.is_serving = true);
+            };
+            tokio::join!(shared.nodes().follow(events, read), report);
         });
         if let Some(load_balancers) = self.load_balancers {
             let shared = runtime.clone();

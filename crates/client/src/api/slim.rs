@@ -64,6 +64,7 @@ impl Facts for Node {
             uid: metadata.uid.into(),
             ready: status.is_ready(),
             lacks_route: status.condition(NO_ROUTE.0).is_some_and(|it| it.status == "True" && it.reason == NO_ROUTE.1),
+            lacks_address: !status.addresses.iter().any(|it| it.kind == "InternalIP" || it.kind == "ExternalIP"),
             record: status.stamp_record(),
             shut_down: has_taint(keys::SHUTDOWN_TAINT),
             uninitialized: has_taint(keys::UNINITIALIZED_TAINT),
@@ -90,7 +91,11 @@ impl Facts for Service {
 
     fn read(Object { metadata, spec, status, .. }: Object) -> Self {
         let names = metadata.annotations.iter().filter(|(key, value)| names_load_balancer(key) && !value.is_empty());
+        let stamp = status.conditions.iter().find(|it| it.kind.starts_with(keys::OWNER_CONDITION_PREFIX));
+        let changed = metadata.deletion_timestamp.as_ref().or(stamp.and_then(|it| it.last_transition_time.as_ref()));
         let mut service = Self {
+            since: changed.and_then(|time| time.parse().ok()).or(metadata.creation_timestamp),
+            is_local: spec.external_traffic_policy == "Local",
             namespace: metadata.namespace.unwrap_or_default().into(),
             name: metadata.name.into(),
             labels: metadata.labels,

@@ -1,7 +1,7 @@
 //! The fields that metes reads of any object, as the API server sends them. [`Facts`](crate::Facts) picks from these.
 //!
-//! Bulky fields, such as a Node's images, are skipped. So is every timestamp that a client can write: Kubernetes stores
-//! timestamps that no date type can parse, and one such object would fail a whole list.
+//! Bulky fields, such as a Node's images, are skipped. A timestamp that a client can write is read as text: Kubernetes
+//! stores timestamps that no date type can parse, and one such object would fail a whole list.
 
 #![allow(missing_docs, reason = "the fields are those of the Kubernetes API")]
 
@@ -29,7 +29,7 @@ pub struct Metadata {
     pub uid: String,
     pub resource_version: Option<String>,
     pub creation_timestamp: Option<jiff::Timestamp>,
-    pub deletion_timestamp: Option<IgnoredAny>,
+    pub deletion_timestamp: Option<String>,
     pub labels: Labels,
     pub annotations: BTreeMap<String, String>,
     pub finalizers: Vec<String>,
@@ -77,6 +77,7 @@ pub struct Spec {
     #[serde(rename = "type")]
     pub kind: String,
     pub load_balancer_class: Option<Box<str>>,
+    pub external_traffic_policy: String,
     // Of a CertificateSigningRequest.
     pub request: ByteString,
     pub signer_name: String,
@@ -131,6 +132,8 @@ pub struct Condition {
     pub status: String,
     pub reason: String,
     pub message: String,
+    #[serde(rename = "lastTransitionTime")]
+    pub last_transition_time: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

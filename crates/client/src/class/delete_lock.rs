@@ -6,17 +6,18 @@ use kube::{Api, Client, ResourceExt, api::ListParams};
 use metes_api::{ClassName, Deletion, keys};
 use metes_policy::{
     Finding,
-    delete_lock::{Candidate, Hold, Ledger, check_grace},
+    delete_lock::{Candidate, Hold, Ledger, check_grace, check_pause},
     rights::{Action, Grant, Rights},
 };
 use tokio::sync::Mutex;
 
+use super::serving::Serving;
 use crate::{Bare, PAGE_SIZE, Recorder, Slim, Subject, code, list_pages, timed};
 
 /// Why a deletion may not go ahead.
 #[derive(Debug, thiserror::Error)]
 pub enum DeleteError {
-    /// The grace period or the budget forbids the deletion for now.
+    /// A pause, the grace period or the budget forbids the deletion for now.
     #[error(transparent)]
     Held(#[from] Hold),
     /// A request to the API server failed.
@@ -53,10 +54,18 @@ impl DeleteLock {
         Self { client, class, events, turn: Mutex::new(()) }
     }
 
-    /// Decides whether `node` may be deleted now, and unless `dry_run` charges it to the budget.
+    /// Decides whether `node`, a Node of `owner`, may be deleted now, and unless `dry_run` charges it to the budget.
     ///
     /// The caller must use the Node's UID as a precondition of the deletion.
-    pub async fn admit(&self, rules: &Deletion, mut node: Candidate, dry_run: bool) -> Result<(), DeleteError> {
+    pub async fn admit(
+        &self,
+        serving: &Serving,
+        owner: Option<&ClassName>,
+        mut node: Candidate,
+        dry_run: bool,
+    ) -> Result<(), DeleteError> {
+        check_pause(&serving.classes, &self.class, owner)?;
+        let rules = &serving.class.spec.nodes.deletion;
         let lease =
             timed(Api::<Lease>::namespaced(self.client.clone(), keys::NODE_LEASE_NAMESPACE).get_opt(&node.name))
                 .await?;
@@ -84,13 +93,17 @@ impl DeleteLock {
             Some(ledger) => ledger,
             None => Ledger::open(Timestamp::now(), self.count_nodes().await?),
         };
-        let verdict = ledger.spend(rules, node);
+        let verdict = ledger.spend(&self.class, rules, node);
         if !dry_run && stored.as_ref() != Some(&ledger) {
             let text = serde_json::to_string(&ledger).map_err(kube::Error::SerdeError)?;
             lease.annotations_mut().insert(keys::DELETIONS.into(), text);
             timed(leases.replace(&name, &Default::default(), &lease)).await?;
             if let Err(hold) = &verdict {
-                let message = format!("The delete lock stops class {} from deleting this Node: {hold}.", self.class);
+                let message = format!(
+                    "The delete lock stops class {} from deleting this Node, because {hold}. If the machine still \
+                     exists, check the CCM's credentials. If it is gone, let the Node go now: kubectl delete node {}",
+                    self.class, node.name
+                );
                 tracing::warn!(class = %self.class, node = node.name, "{message}");
                 let subject = Subject { namespace: None, name: node.name.clone(), uid: node.uid.clone() };
                 self.events.record(subject, Finding { reason: "DeletionHeld", message, needs_attention: true }, "");

@@ -10,6 +10,7 @@ use metes_api::{ClassName, keys};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+pub use super::activity::{Activity, Reporter};
 use super::serving::ServingState;
 use crate::{describe, merge_patch, timed};
 
@@ -19,8 +20,8 @@ pub const PERIOD: Duration = Duration::from_secs(10);
 pub const VALIDITY: Duration = Duration::from_secs(40);
 /// How long a CCM is assumed to run after its gateway's last renewal. A CCM can take a minute to reconnect.
 const CCM_VALIDITY: SignedDuration = SignedDuration::from_mins(2);
-/// Appended to the time in a gateway's annotation once its CCM has watched Services.
-const WATCHES: &str = " watches-services";
+/// How often the Lease is renewed while a handover waits for this class's CCM to see its new Nodes.
+const HANDOVER_PERIOD: Duration = Duration::from_millis(500);
 
 /// Whether a process that last renewed the Lease at `time` may still be serving.
 pub fn is_fresh(time: Timestamp, now: Timestamp) -> bool {
@@ -34,7 +35,17 @@ pub struct Process {
     pub name: String,
     /// When it last renewed the Lease.
     pub renewed: Timestamp,
-    watches_services: bool,
+    /// What its CCM was doing then.
+    pub activity: Activity,
+    /// The resourceVersion up to which its CCM had been sent its Nodes.
+    pub nodes_at: u64,
+}
+
+impl Process {
+    /// Whether the process's CCM may still be working from its caches.
+    pub fn may_be_working(&self, now: Timestamp) -> bool {
+        (self.activity.watches_services || self.activity.is_serving) && now.duration_since(self.renewed) < CCM_VALIDITY
+    }
 }
 
 /// The contents of a heartbeat Lease.
@@ -50,9 +61,9 @@ impl Heartbeat {
     /// Reads `lease`, ignoring malformed annotations.
     pub fn read(lease: &Lease) -> Self {
         let process = |(key, value): (&String, &String)| {
-            let (name, time) = (key.strip_prefix(keys::GATEWAY_PREFIX)?, value.strip_suffix(WATCHES));
-            let renewed = time.unwrap_or(value).parse().ok()?;
-            Some(Process { name: name.into(), renewed, watches_services: time.is_some() })
+            let (name, words) = (key.strip_prefix(keys::GATEWAY_PREFIX)?, Vec::from_iter(value.split(' ')));
+            let (activity, nodes_at) = Activity::parse(&words);
+            Some(Process { name: name.into(), renewed: words.first()?.parse().ok()?, activity, nodes_at })
         };
         let processes: Vec<_> = lease.annotations().iter().filter_map(process).collect();
         // A process that stops clears `renewTime`, although another replica may still be serving.
@@ -67,7 +78,15 @@ impl Heartbeat {
 
     /// Whether a CCM that may still be running has watched Services through a gateway.
     pub fn watches_services(&self, now: Timestamp) -> bool {
-        self.processes.iter().any(|it| it.watches_services && now.duration_since(it.renewed) < CCM_VALIDITY)
+        self.processes.iter().any(|it| it.activity.watches_services && it.may_be_working(now))
+    }
+
+    /// A process whose CCM is watching the cluster now.
+    pub fn serving(&self, now: Timestamp) -> Option<&Process> {
+        self.processes
+            .iter()
+            .filter(|it| it.activity.is_serving && is_fresh(it.renewed, now))
+            .max_by_key(|it| it.renewed)
     }
 
     /// Whether the Lease is renewed by a process that keeps no annotation on it, such as a gateway of release 0.1.
@@ -90,14 +109,13 @@ fn own_key() -> String {
 }
 
 /// The patch that renews the Lease for this process and removes the annotations of processes that were killed.
-fn renewal(own: &str, watches_services: bool, last: &Heartbeat, now: Timestamp) -> Value {
+fn renewal(own: &str, words: &str, last: &Heartbeat, now: Timestamp) -> Value {
     let mut annotations = json!({keys::VERSION: env!("CARGO_PKG_VERSION")});
     for dead in last.processes.iter().filter(|it| now.duration_since(it.renewed) > 2 * CCM_VALIDITY) {
         annotations[format!("{}{}", keys::GATEWAY_PREFIX, dead.name)] = Value::Null;
     }
     let time = json!(MicroTime(now));
-    annotations[own] =
-        format!("{}{}", time.as_str().unwrap_or_default(), if watches_services { WATCHES } else { "" }).into();
+    annotations[own] = format!("{} {words}", time.as_str().unwrap_or_default()).into();
     json!({"metadata": {"annotations": annotations}, "spec": {"renewTime": time}})
 }
 
@@ -128,26 +146,24 @@ impl Renewer {
         self.write(json!({"metadata": {"annotations": {&self.own: null}}, "spec": {"renewTime": null}})).await;
     }
 
-    /// Renews the Lease while `state` allows serving, and resigns when it no longer does. `watching` tells whether the
-    /// CCM has watched Services.
-    pub async fn run(
-        self,
-        mut state: watch::Receiver<ServingState>,
-        mut watching: watch::Receiver<bool>,
-    ) -> Infallible {
-        let mut last = Heartbeat::default();
+    /// Renews the Lease while `state` allows serving, and resigns when it no longer does.
+    pub async fn run(self, mut state: watch::Receiver<ServingState>, reporter: Reporter) -> Infallible {
+        let (mut last, mut activity) = (Heartbeat::default(), reporter.subscribe());
+        let is_awaited =
+            |state: &ServingState| state.as_ref().is_ok_and(|it| it.classes.is_receiving_nodes(&self.class));
         loop {
             let _ = state.wait_for(Result::is_ok).await;
-            let watches_services = *watching.borrow_and_update();
-            if let Some(lease) = self.write(renewal(&self.own, watches_services, &last, Timestamp::now())).await {
+            activity.mark_unchanged();
+            let hurries = is_awaited(&state.borrow());
+            if let Some(lease) = self.write(renewal(&self.own, &reporter.words(), &last, Timestamp::now())).await {
                 last = Heartbeat::read(&lease);
             }
-            let has_stopped = tokio::select! {
-                () = tokio::time::sleep(PERIOD) => false,
-                true = async { watching.wait_for(|now| *now != watches_services).await.is_ok() } => false,
-                true = async { state.wait_for(Result::is_err).await.is_ok() } => true,
-            };
-            if has_stopped {
+            tokio::select! {
+                () = tokio::time::sleep(if hurries { HANDOVER_PERIOD } else { PERIOD }) => {}
+                Ok(()) = activity.changed() => {}
+                true = async { state.wait_for(|now| now.is_err() || is_awaited(now) != hurries).await.is_ok() } => {}
+            }
+            if state.borrow().is_err() {
                 self.resign().await;
             }
         }

@@ -32,8 +32,32 @@ pub struct Serving {
 #[error("{0}")]
 pub struct IdentityError(String);
 
+/// Why a process may not serve its class.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Stopped {
+    /// The process serves again once this cause is gone.
+    #[error("{0}")]
+    ForNow(String),
+    /// The CCM's caches are from before the handover. If the process served again, the CCM would see all its Nodes and
+    /// Services disappear.
+    #[error("class {0} has been handed over, so this process serves it no longer; start it with the new class")]
+    HandedOver(ClassName),
+}
+
+impl From<String> for Stopped {
+    fn from(why: String) -> Self {
+        Self::ForNow(why)
+    }
+}
+
+impl From<&str> for Stopped {
+    fn from(why: &str) -> Self {
+        Self::ForNow(why.into())
+    }
+}
+
 /// The classes while the process may serve. Otherwise, the reason why it may not.
-pub type ServingState = Result<Arc<Serving>, String>;
+pub type ServingState = Result<Arc<Serving>, Stopped>;
 
 /// Checks that `class` is `Scoped` and that `user` is one of its identities.
 pub fn check_identity(name: &ClassName, class: &CloudClass, user: &str) -> Result<(), IdentityError> {
@@ -59,15 +83,21 @@ fn serving_state(name: &ClassName, objects: &Cache<CloudClass>, user: &str, key:
     let classes = Classes::new(objects.values(), None).with_key(key);
     let found = objects.get(name.as_str()).zip(classes.get(name.as_str()).cloned());
     let (object, class) = found.ok_or_else(|| format!("class {name} has been deleted"))?;
+    if class.handover.is_some() {
+        return Err(Stopped::HandedOver(class.name));
+    }
+    if let Some(successor) = &class.successor {
+        return Err(format!("class {successor} lists class {name} in spec.formerNames").into());
+    }
     check_identity(name, object, user).map_err(|error| error.to_string())?;
     if let Some(conflict) = class.conflict.as_ref().filter(|_| !class.identities.iter().any(|own| own == user)) {
-        return Err(format!("class {name} is not Accepted: {conflict}"));
+        return Err(format!("class {name} is not Accepted: {conflict}").into());
     }
     let pod_without_gateway = object.status.as_ref().and_then(|status| status.pods_without_gateway.first().cloned());
     match object.condition(ConditionType::Ready) {
         Some(_) if class.is_ready() => Ok(Arc::new(Serving { class, classes, pod_without_gateway })),
-        Some(ready) => Err(format!("class {name} is not Ready ({}): {}", ready.reason, ready.message)),
-        None => Err(format!("class {name} has no status yet; check that `metes controller` is running")),
+        Some(ready) => Err(format!("class {name} is not Ready ({}): {}", ready.reason, ready.message).into()),
+        None => Err(format!("class {name} has no status yet; check that `metes controller` is running").into()),
     }
 }
 
@@ -106,16 +136,17 @@ pub async fn follow(client: Client, name: ClassName, user: String, sender: watch
                 })),
                 Ok(()) = key.changed() => knows_key = true,
             }
-            if !objects.is_listed() {
+            if !objects.is_listed() || matches!(*sender.borrow(), Err(Stopped::HandedOver(_))) {
                 continue;
             }
             // Without the key, an object that has lost its stamp would be left out of the CCM's first list.
-            let unread = || format!("the Lease {}/{} has not been read yet", keys::NAMESPACE, keys::STAMP_KEY_LEASE);
+            let unread =
+                || format!("the Lease {}/{} has not been read yet", keys::NAMESPACE, keys::STAMP_KEY_LEASE).into();
             let now = serving_state(&name, &objects, &user, key.borrow().clone());
             let before = sender.send_replace(now.and_then(|it| knows_key.then_some(it).ok_or_else(unread))).err();
             match sender.borrow().as_ref().err() {
                 same if same == before.as_ref() => {}
-                Some(why) => tracing::info!(class = %name, reason = why, "not serving the class"),
+                Some(why) => tracing::info!(class = %name, reason = %why, "not serving the class"),
                 None => tracing::info!(class = %name, "serving the class"),
             }
         }

@@ -44,6 +44,13 @@ pub fn is_held(lease: &Lease, now: jiff::Timestamp) -> bool {
 pub struct Leadership(watch::Receiver<Option<Instant>>);
 
 impl Leadership {
+    /// Returns once [`Self::is_held`] is no longer `held`.
+    pub async fn differs_from(&mut self, held: bool) {
+        while self.is_held() == held {
+            self.changed().await;
+        }
+    }
+
     /// Whether this process leads now. Check this before every write.
     pub fn is_held(&self) -> bool {
         self.until().is_some()

@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use metes_api::{CloudClass, CloudClassStatus, ConditionType, INJECTING, Reason};
-use metes_client::heartbeat;
+use metes_api::{CloudClass, CloudClassStatus, ConditionType, INJECTING, PAUSED, PauseReason, Reason, SERVING};
 use metes_policy::{Class, Conflict, routes::NoRoutes};
 
+use super::Pulse;
 use crate::injection::Observation;
 
 /// A summary of the objects whose stamps name one class, and of the objects that the class waits for.
@@ -24,6 +24,13 @@ pub(crate) struct Tally {
     pub(crate) has_load_balancer: bool,
 }
 
+impl Tally {
+    /// Whether any stamp still needs the class.
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.has_duty || self.nodes > 0 || self.services > 0
+    }
+}
+
 pub(crate) struct Observed<'a> {
     pub(crate) tally: &'a Tally,
     /// `None` if the class has no pods to watch.
@@ -35,54 +42,81 @@ pub(crate) struct Observed<'a> {
     pub(crate) unsynced: Option<&'a str>,
     /// An object whose stamp cannot be written.
     pub(crate) stuck: Option<&'a str>,
-    pub(crate) heartbeat: Option<Timestamp>,
-    pub(crate) now: Timestamp,
+    /// A class that this class replaces, and that has yet to hand over all that it has.
+    pub(crate) predecessor: Option<&'a Class>,
+    pub(crate) pulse: Pulse<'a>,
 }
 
-/// A condition's reason and message: `Ok` if the condition is true, `Err` if it is false.
-type Assessment = Result<(Reason, String), (Reason, String)>;
+#[derive(Clone)]
+pub(super) struct Assessment {
+    pub(super) status: &'static str,
+    pub(super) reason: String,
+    pub(super) message: String,
+}
+
+impl Assessment {
+    pub(super) fn yes(reason: impl ToString, message: impl Into<String>) -> Self {
+        Self { status: "True", ..Self::no(reason, message) }
+    }
+
+    pub(super) fn no(reason: impl ToString, message: impl Into<String>) -> Self {
+        Self { status: "False", reason: reason.to_string(), message: message.into() }
+    }
+}
 
 pub(crate) fn status(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> CloudClassStatus {
     let accepted = match &class.conflict {
-        None => Ok((Reason::Accepted, "The class does not conflict with any older class.".into())),
-        Some(conflict @ Conflict::Delegation { .. }) => Err((Reason::InvalidDelegation, sentence(conflict))),
-        Some(conflict) => Err((Reason::IdentityConflict, sentence(conflict))),
+        None => Assessment::yes(Reason::Accepted, "The class does not conflict with any older class."),
+        Some(conflict @ Conflict::Delegation { .. }) => Assessment::no(Reason::InvalidDelegation, sentence(conflict)),
+        Some(conflict) => Assessment::no(Reason::IdentityConflict, sentence(conflict)),
     };
     let programmed = match (seen.guard_in_force, seen.guard_error) {
-        (true, _) => Ok((Reason::Programmed, "The guard's admission policies are in force for this class.".into())),
+        (true, _) => Assessment::yes(Reason::Programmed, "The guard's admission policies are in force for this class."),
         (false, None) => {
-            Err((Reason::Pending, "Waiting for the API server to load the guard's admission policies.".into()))
+            Assessment::no(Reason::Pending, "Waiting for the API server to load the guard's admission policies.")
         }
-        (false, Some(error)) => Err((Reason::WriteFailed, error.chars().take(1024).collect())),
+        (false, Some(error)) => Assessment::no(Reason::WriteFailed, String::from_iter(error.chars().take(1024))),
     };
-    let synced = synced(object, class, seen);
-    let ready = match [&accepted, &programmed, &synced].into_iter().find(|assessment| assessment.is_err()) {
+    let (synced, serving) = (synced(object, class, seen), seen.pulse.serving(object, class));
+    let ready = match [&accepted, &programmed, &synced].into_iter().find(|it| it.status == "False") {
+        _ if class.is_replaced() => serving.clone(),
         Some(obstacle) if !class.is_ready() => obstacle.clone(),
-        _ => Ok((Reason::Ready, "The class has been accepted, programmed and synced, so its CCM may run.".into())),
+        _ => Assessment::yes(Reason::Ready, "The class has been accepted, programmed and synced, so its CCM may run."),
     };
     let routes = match &seen.routes {
-        Ok(()) => {
-            Some(Ok((Reason::RoutesAllowed, "The routes of this class cannot overlap with another class's.".into())))
-        }
+        Ok(()) => Some(Assessment::yes(
+            Reason::RoutesAllowed,
+            "The routes of this class cannot overlap with another class's.",
+        )),
         Err(NoRoutes::Disabled) => None,
-        Err(obstacle) => Some(Err((Reason::RouteConflict, sentence(obstacle)))),
+        Err(obstacle) => Some(Assessment::no(Reason::RouteConflict, sentence(obstacle))),
+    };
+    let injecting = seen.pods.and_then(|pods| pods.injecting.clone()).map(|outcome| match outcome {
+        Ok((reason, message)) => Assessment::yes(reason, message),
+        Err((reason, message)) => Assessment::no(reason, message),
+    });
+    let paused = match &class.paused {
+        Some(why) => Assessment::yes(PauseReason::Paused, format!("The class is paused: {why:.500}")),
+        None => Assessment::no(PauseReason::NotPaused, "The class is not paused."),
     };
 
-    let mut assessments = vec![
-        (ConditionType::Accepted, accepted),
-        (ConditionType::Programmed, programmed),
-        (ConditionType::Synced, synced),
-        (ConditionType::Ready, ready),
+    let assessments = [
+        (ConditionType::Accepted.to_string(), Some(accepted)),
+        (ConditionType::Programmed.to_string(), Some(programmed)),
+        (ConditionType::Synced.to_string(), Some(synced)),
+        (ConditionType::Ready.to_string(), Some(ready)),
+        (ConditionType::Connected.to_string(), class.is_scoped().then(|| seen.pulse.connected(class))),
+        (ConditionType::RoutesAllowed.to_string(), routes),
+        (INJECTING.into(), injecting),
+        (SERVING.into(), class.is_scoped().then_some(serving)),
+        (PAUSED.into(), Some(paused)),
     ];
-    assessments.extend(class.is_scoped().then(|| (ConditionType::Connected, connected(class, seen))));
-    assessments.extend(routes.map(|assessment| (ConditionType::RoutesAllowed, assessment)));
     let mut status = CloudClassStatus::default();
     (status.nodes, status.pending_nodes, status.services) =
         (seen.tally.nodes, seen.tally.pending_nodes, seen.tally.services);
-    status.conditions =
-        assessments.into_iter().map(|(kind, assessment)| condition(object, kind, assessment, seen.now)).collect();
+    let present = assessments.into_iter().filter_map(|(kind, it)| Some(condition(object, kind, it?, seen.pulse.now)));
+    status.conditions = present.collect();
     if let Some(pods) = seen.pods {
-        status.conditions.extend(pods.injecting.clone().map(|it| condition(object, INJECTING, it, seen.now)));
         let earlier = || object.status.as_ref().map(|it| it.pods_without_gateway.clone());
         status.pods_without_gateway = pods.pods_without_gateway.clone().or_else(earlier).unwrap_or_default();
     }
@@ -108,28 +142,6 @@ fn sentence(error: &impl std::fmt::Display) -> String {
     text
 }
 
-/// Whether the class belongs to a `metes try` that sends no heartbeats, although its class is `Ready`.
-pub(crate) fn is_silent_trial(class: &Class, seen: &Observed<'_>) -> bool {
-    class.trial && seen.heartbeat.or(class.ready_since).is_some_and(|time| !heartbeat::is_fresh(time, seen.now))
-}
-
-fn connected(class: &Class, seen: &Observed<'_>) -> Assessment {
-    let name = &class.name;
-    if class.abandoned || is_silent_trial(class, seen) {
-        let fix = format!("metes try --name {name} --cleanup -- CCM");
-        Err((Reason::Abandoned, format!("The trial ended without cleaning up. To finish the cleanup, run: {fix}")))
-    } else if seen.heartbeat.is_some_and(|time| heartbeat::is_fresh(time, seen.now)) {
-        Ok((Reason::Connected, "A gateway or native CCM is running for this class.".into()))
-    } else {
-        let message = format!(
-            "No gateway or native CCM is running for this class, so nothing serves its Nodes and Services. \
-             Check its pods (kubectl get pods -A -l metes.dev/class={name}), or start the CCM again with \
-             `metes run --class {name}` and the flags that it had before."
-        );
-        Err((Reason::NoHeartbeat, message))
-    }
-}
-
 fn synced(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> Assessment {
     // Once synced, stay synced. Editing another class or restarting the controller must not change this condition.
     let latched = class.is_ready()
@@ -138,21 +150,28 @@ fn synced(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> Assessment
             .condition(ConditionType::Synced)
             .is_some_and(|it| it.observed_generation == object.metadata.generation);
     if let Some(waiting) = seen.unsynced.filter(|_| !latched) {
-        return Err((Reason::Stamping, format!("The controller is still stamping objects, such as {waiting}.")));
+        return Assessment::no(
+            Reason::Stamping,
+            format!("The controller is still stamping objects, such as {waiting}."),
+        );
+    }
+    if let Some(former) = seen.predecessor.filter(|_| !class.is_ready()) {
+        let message = format!("The CCM is kept waiting until class {} has handed over all its objects.", former.name);
+        return Assessment::no(Reason::Stamping, message);
     }
     // A CCM that starts without one of its running Nodes would remove that Node from its load balancers and routes.
     let needs_all_nodes = seen.tally.has_load_balancer || seen.routes != Err(NoRoutes::Disabled);
     let waits = needs_all_nodes && class.is_scoped() && !class.is_ready();
     let Tally { contested, unstampable, .. } = seen.tally;
     match (unstampable.first(), seen.stuck) {
-        (Some(node), _) if waits => Err((
+        (Some(node), _) if waits => Assessment::no(
             Reason::Stamping,
             format!(
                 "The controller cannot write the stamp of {node}. The CCM is kept waiting, because it would remove \
                  that Node from its load balancers and routes. Run `metes status` to see the cause."
             ),
-        )),
-        _ if waits && !contested.is_empty() => Err((
+        ),
+        _ if waits && !contested.is_empty() => Assessment::no(
             Reason::AdoptionRequired,
             format!(
                 "This class and another class both match running Nodes ({} in all), and metes cannot tell which \
@@ -163,29 +182,22 @@ fn synced(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> Assessment
                 contested.iter().take(20).map(String::as_str).collect::<Vec<_>>().join(" "),
                 class.name
             ),
-        )),
-        (_, Some(stuck)) => Ok((
+        ),
+        (_, Some(stuck)) => Assessment::yes(
             Reason::Synced,
             format!("Stamping is done, but some writes fail, such as to {stuck}. Run `metes status` for the cause."),
-        )),
-        (_, None) => Ok((Reason::Synced, "All Nodes and Services are stamped.".into())),
+        ),
+        (_, None) => Assessment::yes(Reason::Synced, "All Nodes and Services are stamped."),
     }
 }
 
-fn condition<R: ToString>(
-    object: &CloudClass,
-    kind: impl ToString,
-    assessment: Result<(R, String), (R, String)>,
-    now: Timestamp,
-) -> Condition {
-    let status = if assessment.is_ok() { "True" } else { "False" };
-    let (Ok((reason, message)) | Err((reason, message))) = assessment;
-    let (kind, mut present) = (kind.to_string(), object.status.iter().flat_map(|it| &it.conditions));
-    let unchanged = present.find(|it| it.type_ == kind && it.status == status);
+fn condition(object: &CloudClass, kind: String, assessment: Assessment, now: Timestamp) -> Condition {
+    let Assessment { status, reason, message } = assessment;
+    let unchanged = object.condition_named(&kind).filter(|present| present.status == status);
     Condition {
         type_: kind,
         status: status.into(),
-        reason: reason.to_string(),
+        reason,
         message,
         observed_generation: object.metadata.generation,
         last_transition_time: unchanged.map_or(Time(now), |present| present.last_transition_time.clone()),

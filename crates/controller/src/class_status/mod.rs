@@ -1,19 +1,21 @@
 //! Decides the next write to each CloudClass: its finalizer, its trial label or its status.
 
 mod conditions;
+mod serving;
 
 use std::collections::BTreeMap;
 
-use conditions::{Observed, Tally, is_progress, is_silent_trial, status};
-use jiff::Timestamp;
+use conditions::{Observed, Tally, is_progress, status};
 use kube::ResourceExt;
 use metes_api::{ClassName, CloudClass, keys};
 use metes_policy::{
-    Classes,
+    Class, Classes,
+    handover::Step,
     node::{Stamp, State},
     rights::Rights,
     routes,
 };
+pub(crate) use serving::Pulse;
 
 use crate::{
     guard::{Guarded, reconcile::Report},
@@ -44,17 +46,10 @@ pub(crate) struct Survey<'a> {
     stuck: Option<String>,
 }
 
-fn label(kind: Kind, key: &str) -> String {
-    match kind {
-        Kind::Node => format!("node/{key}"),
-        Kind::Service => format!("service/{key}"),
-    }
-}
-
 impl<'a> Survey<'a> {
     pub(crate) fn new(classes: &'a Classes, objects: &Index, report: Option<Report>) -> Self {
         let mut tallies = BTreeMap::<ClassName, Tally>::new();
-        for (key, entry) in objects.iter() {
+        for (_, entry) in objects.iter() {
             match &entry.object {
                 Object::Node(node) => {
                     let Stamp { state, owner, rights, .. } = Stamp::read(node.labels.iter());
@@ -77,14 +72,13 @@ impl<'a> Survey<'a> {
                 let tally = tallies.entry(class.clone()).or_default();
                 match entry.kind() {
                     Kind::Service => tally.has_load_balancer = true,
-                    Kind::Node if entry.attempts.is_stuck => tally.unstampable.push(label(Kind::Node, key)),
-                    Kind::Node => tally.contested.push(label(Kind::Node, key)),
+                    Kind::Node if entry.attempts.is_stuck => tally.unstampable.push(entry.reference()),
+                    Kind::Node => tally.contested.push(entry.reference()),
                 }
             }
         }
-        let unsynced = objects.first_unsynced().map(|(key, entry)| label(entry.kind(), key));
-        let stuck =
-            objects.iter().find(|(_, entry)| entry.attempts.is_stuck).map(|(key, entry)| label(entry.kind(), key));
+        let unsynced = objects.first_unsynced().map(|(_, entry)| entry.reference());
+        let stuck = objects.iter().find(|(_, entry)| entry.attempts.is_stuck).map(|(_, entry)| entry.reference());
         Self { classes, report, pods: Observations::new(), tallies, unsynced, stuck }
     }
 
@@ -92,13 +86,14 @@ impl<'a> Survey<'a> {
         Self { pods, ..self }
     }
 
-    /// The one write that `object` needs next.
-    pub(crate) fn next_write(
-        &self,
-        object: &CloudClass,
-        heartbeat: Option<Timestamp>,
-        now: Timestamp,
-    ) -> Option<Write> {
+    /// A class that `class` replaces, and that has yet to hand over all that it has.
+    fn predecessor(&self, class: &Class) -> Option<&Class> {
+        let mut replaced = self.classes.iter().filter(|it| it.successor.as_ref() == Some(&class.name));
+        replaced.find(|it| it.handover == Some(Step::Nodes) || self.tallies.get(&it.name).is_some_and(Tally::is_in_use))
+    }
+
+    /// The one write that `object` needs next. `must_pause` means that the class's delete lock asks for a pause.
+    pub(crate) fn next_write(&self, object: &CloudClass, pulse: Pulse<'_>, must_pause: bool) -> Option<Write> {
         let name = object.name_any();
         let class = self.classes.get(&name)?;
         let nothing = Tally::default();
@@ -110,10 +105,12 @@ impl<'a> Survey<'a> {
             return Some(Write::ClassFinalizers { name, finalizers });
         }
         // Deleting a class starts a resync. Until that ends, a stamp that names the class may still be in flight.
-        let in_use = tally.has_duty || tally.nodes > 0 || tally.services > 0;
-        if class.terminating && has_finalizer(object) && !in_use && self.unsynced.is_none() {
+        if class.terminating && has_finalizer(object) && !tally.is_in_use() && self.unsynced.is_none() {
             finalizers.retain(|name| name != keys::CLASS_FINALIZER);
             return Some(Write::ClassFinalizers { name, finalizers });
+        }
+        if must_pause && class.paused.is_none() {
+            return Some(Write::Pause { name });
         }
 
         // Wait for the guard's first report, or a restart would briefly show every class as not Programmed.
@@ -131,8 +128,8 @@ impl<'a> Survey<'a> {
             guard_error: report.error.as_deref(),
             unsynced: self.unsynced.as_deref(),
             stuck: self.stuck.as_deref(),
-            heartbeat,
-            now,
+            predecessor: self.predecessor(class),
+            pulse,
         };
         let status = status(object, class, &seen);
         let is_progress = object.status.as_ref().is_some_and(|present| is_progress(present, &status));
@@ -146,7 +143,7 @@ impl<'a> Survey<'a> {
             }
             return Some(Write::ClassStatus { name, status: fields, is_progress });
         }
-        (!class.abandoned && is_silent_trial(class, &seen)).then_some(Write::AbandonTrial { name })
+        (!class.abandoned && pulse.is_silent_trial(class)).then_some(Write::AbandonTrial { name })
     }
 }
 

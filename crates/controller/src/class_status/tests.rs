@@ -1,7 +1,8 @@
 //! The writes that a class gets, for objects that are fed to the index as watch events.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use kube::runtime::watcher::Event;
+use metes_client::heartbeat::{Activity, Heartbeat, Process, VALIDITY};
 use serde_json::{Value, json};
 
 use super::*;
@@ -34,8 +35,38 @@ fn next_write(object: &CloudClass, index: &Index, is_guarded: bool, heartbeat_ag
     let classes = Classes::new([object], None);
     let report =
         Report { in_force: guarded(object, &classes).into_iter().filter(|_| is_guarded).collect(), error: None };
-    let heartbeat = Some(NOW - SignedDuration::from_secs(heartbeat_age));
-    Survey::new(&classes, index, Some(report)).next_write(object, heartbeat, NOW)
+    let heartbeat = heartbeat(NOW - SignedDuration::from_secs(heartbeat_age), true);
+    let pulse = Pulse { heartbeat: &heartbeat, grace: VALIDITY, now: NOW };
+    Survey::new(&classes, index, Some(report)).next_write(object, pulse, false)
+}
+
+fn heartbeat(renewed: Timestamp, is_serving: bool) -> Heartbeat {
+    let activity = Activity { is_serving, ..Activity::default() };
+    Heartbeat { renewed: Some(renewed), processes: vec![Process { name: "p".into(), renewed, activity, nodes_at: 0 }] }
+}
+
+#[test]
+fn a_ccm_that_stops_is_interrupted_at_first_and_then_not_serving() {
+    let (mut object, index) = (class(json!({})), nodes(&[]));
+    let mut reason_at = |second, heartbeat: &dyn Fn(Timestamp) -> Heartbeat| {
+        let (classes, now) = (Classes::new([&object], None), NOW + SignedDuration::from_secs(second));
+        let pulse = Pulse { heartbeat: &heartbeat(now), grace: VALIDITY, now };
+        let write = Survey::new(&classes, &index, Some(Report::default())).next_write(&object, pulse, false);
+        if let Some(Write::ClassStatus { status, .. }) = write {
+            object.status = Some(serde_json::from_value(status).unwrap());
+        }
+        object.condition_named(metes_api::SERVING).unwrap().reason.clone()
+    };
+    let (idle, working) = (|now| heartbeat(now, false), |now| heartbeat(now, true));
+    assert_eq!(reason_at(0, &idle), "NotServing");
+    assert_eq!(reason_at(1, &working), "Serving");
+    assert_eq!(
+        [reason_at(2, &idle), reason_at(41, &idle), reason_at(42, &idle)],
+        ["Interrupted", "Interrupted", "NotServing"]
+    );
+    assert_eq!(reason_at(50, &working), "Serving");
+    assert_eq!(reason_at(90, &|_| working(NOW + SignedDuration::from_secs(50))), "NoHeartbeat");
+    assert_eq!(reason_at(91, &|now| Heartbeat { renewed: Some(now), processes: Vec::new() }), "NotReported");
 }
 
 /// Stores the status that the class needs, and returns its conditions that are false, as `TYPE=REASON`.
@@ -44,7 +75,10 @@ fn unmet(object: &mut CloudClass, index: &Index, is_guarded: bool, heartbeat_age
         object.status = Some(serde_json::from_value(status).unwrap());
     }
     let conditions = object.status.as_ref().unwrap().conditions.iter();
-    conditions.filter(|it| it.status == "False").map(|it| format!("{}={}", it.type_, it.reason)).collect()
+    conditions
+        .filter(|it| it.status == "False" && it.type_ != metes_api::PAUSED)
+        .map(|it| format!("{}={}", it.type_, it.reason))
+        .collect()
 }
 
 #[test]
@@ -56,7 +90,10 @@ fn a_class_becomes_ready_once_guarded_and_synced_and_then_stays_ready() {
     index.settle("n-0");
     assert!(unmet(&mut object, &index, true, 39).is_empty());
     index.resync_all();
-    assert_eq!(unmet(&mut object, &index, false, 40), ["Programmed=Pending", "Connected=NoHeartbeat"]);
+    assert_eq!(
+        unmet(&mut object, &index, false, 40),
+        ["Programmed=Pending", "Connected=NoHeartbeat", "Serving=NoHeartbeat"]
+    );
 }
 
 #[test]

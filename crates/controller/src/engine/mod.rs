@@ -1,5 +1,6 @@
 //! The controller's main loop. It turns watch events into conditional writes.
 
+mod reporting;
 mod stamping;
 
 use std::{
@@ -18,7 +19,9 @@ use kube::{
 };
 use metes_api::{ClassName, CloudClass, keys};
 use metes_client::{
-    Cache, Leadership, Namespace, OpenWatches, Recorder, Slim, heartbeat::Heartbeat, watch as watch_all,
+    Cache, ClassLease, Leadership, Namespace, OpenWatches, Recorder, Slim,
+    heartbeat::{self, Heartbeat},
+    watch as watch_all,
 };
 use metes_policy::{
     Classes, Labels, StampKey,
@@ -30,9 +33,10 @@ use tokio::{sync::watch, task::JoinSet, time::Instant};
 
 use crate::{
     attestation::{Attestations, Update},
-    class_status::{Survey, guarded, lacks_finalizer},
+    class_status::{Pulse, Survey, guarded, lacks_finalizer},
     guard::{Guarded, reconcile::Report},
     injection::{Observations, Target},
+    inspection::{Inspection, Request},
     metrics::Metrics,
     ownership::{self, Index, Object, plan},
     writes::{Outcome, Write},
@@ -55,6 +59,7 @@ pub(crate) struct Wiring {
     pub(crate) user: String,
     pub(crate) leadership: Leadership,
     pub(crate) events: Recorder,
+    /// How long an object may wait for its CCM before that is reported.
     pub(crate) pending_warning: Duration,
     pub(crate) metrics: Metrics,
     pub(crate) ready: watch::Sender<bool>,
@@ -63,6 +68,8 @@ pub(crate) struct Wiring {
     pub(crate) targets: watch::Sender<Option<Vec<Target>>>,
     pub(crate) observations: watch::Receiver<Observations>,
     pub(crate) stamp_key: watch::Receiver<Option<StampKey>>,
+    pub(crate) inspect: watch::Sender<Option<Request>>,
+    pub(crate) inspection: watch::Receiver<Inspection>,
 }
 
 enum Finished {
@@ -78,13 +85,15 @@ pub(crate) struct Engine {
     class_writes: BTreeMap<String, String>,
     unwritable_classes: BTreeSet<String>,
     namespaces: Cache<Labels>,
-    heartbeats: Cache<Heartbeat>,
+    leases: Cache<ClassLease>,
     objects: Index,
     attestations: Attestations,
     writes: JoinSet<Finished>,
     lanes: Lanes,
     paused_until: Option<Instant>,
     survey_at: Instant,
+    report_at: Instant,
+    recorded: reporting::Recorded,
     /// When progress may next be written, and how many rounds of it have been written.
     progress: (Instant, usize),
 }
@@ -99,12 +108,14 @@ impl Engine {
             class_writes: BTreeMap::new(),
             unwritable_classes: BTreeSet::new(),
             namespaces: Cache::default(),
-            heartbeats: Cache::default(),
+            leases: Cache::default(),
             objects: Index::default(),
             writes: JoinSet::new(),
             lanes: Lanes::default(),
             paused_until: None,
             survey_at: Instant::now(),
+            report_at: Instant::now(),
+            recorded: Default::default(),
             progress: (Instant::now(), 0),
         }
     }
@@ -115,8 +126,9 @@ impl Engine {
         let mut namespaces = watch_all(Api::<Slim<Namespace>>::all(client.clone()), Config::default());
         let mut nodes = watch_all(Api::<Slim<Node>>::all(client.clone()), Config::default());
         let mut services = watch_all(Api::<Slim<Service>>::all(client.clone()), Config::default());
-        let only_heartbeats = Config::default().labels(&keys::selector(keys::HEARTBEAT));
-        let mut heartbeats = watch_all(Api::<Lease>::namespaced(client, keys::NAMESPACE), only_heartbeats);
+        let of_classes = format!("{} in ({},{})", keys::HEARTBEAT.0, keys::HEARTBEAT.1, keys::DELETIONS_LEASE.1);
+        let mut leases =
+            watch_all(Api::<Lease>::namespaced(client, keys::NAMESPACE), Config::default().labels(&of_classes));
         let (mut was_active, mut knew_requests) = (false, true);
         loop {
             let listed = self.is_listed();
@@ -167,8 +179,8 @@ impl Engine {
                         self.survey_within(COUNT_DELAY);
                     }
                 }
-                Some(event) = heartbeats.next() => {
-                    self.heartbeats.apply(event, |lease| Heartbeat::read(&lease));
+                Some(event) = leases.next() => {
+                    self.leases.apply(event, |lease| ClassLease::read(&lease));
                     self.read_classes();
                     self.survey_within(COUNT_DELAY);
                 }
@@ -194,7 +206,7 @@ impl Engine {
         self.objects.is_listed()
             && self.class_objects.is_listed()
             && self.namespaces.is_listed()
-            && self.heartbeats.is_listed()
+            && self.leases.is_listed()
     }
 
     fn survey_within(&mut self, delay: Duration) {
@@ -202,7 +214,7 @@ impl Engine {
     }
 
     fn heartbeat(&self, class: &ClassName) -> Option<&Heartbeat> {
-        self.heartbeats.get(&keys::heartbeat_lease(class))
+        self.leases.get(&keys::heartbeat_lease(class)).map(|lease| &lease.heartbeat)
     }
 
     /// Rebuilds the classes, and resyncs every object if anything that ownership depends on has changed.
@@ -257,14 +269,16 @@ impl Engine {
         self.paused_until.take_if(|until| *until <= now);
         self.objects.fire_timers(now);
         if self.survey_at <= now {
-            self.survey_at = now + SURVEY_PERIOD;
+            self.survey_at = now + SURVEY_PERIOD.min(self.report_period());
             self.read_classes();
             self.attestations.sweep(&self.objects);
             let states = self.objects.iter().filter_map(|(_, entry)| self.state_of(&entry.object));
             self.wiring.metrics.update(self.wiring.leadership.is_held(), states, self.class_objects.values());
-            if self.is_listed() && self.wiring.leadership.is_held() {
+            let leads = self.is_listed() && self.wiring.leadership.is_held();
+            if leads {
                 self.write_classes();
             }
+            self.report(leads);
         }
     }
 
@@ -287,11 +301,15 @@ impl Engine {
     fn write_classes(&mut self) {
         let survey = Survey::new(&self.classes, &self.objects, self.wiring.reported.borrow().clone())
             .with_pods(self.wiring.observations.borrow().clone());
+        let (silence, grace) = (Heartbeat::default(), self.wiring.pending_warning.min(heartbeat::VALIDITY));
         let needed = self.class_objects.values().filter_map(|object| {
             let (name, version) = (object.name_any(), object.resource_version().unwrap_or_default());
-            let heartbeat = name.parse().ok().and_then(|name| self.heartbeat(&name)?.renewed);
+            let class = name.parse().ok()?;
+            let pulse = Pulse { heartbeat: self.heartbeat(&class).unwrap_or(&silence), grace, now: Timestamp::now() };
+            let ledger = self.leases.get(&keys::deletions_lease(&class)).and_then(|lease| lease.ledger.as_ref());
+            let must_pause = ledger.is_some_and(|it| it.as_ref().is_ok_and(|ledger| ledger.pauses));
             let is_unwritten = self.class_writes.get(&name) != Some(&version);
-            Some((name, version, is_unwritten.then(|| survey.next_write(object, heartbeat, Timestamp::now()))??))
+            Some((name, version, is_unwritten.then(|| survey.next_write(object, pulse, must_pause))??))
         });
         let (mut progress, mut writes): (Vec<_>, Vec<_>) =
             needed.partition(|(.., write)| matches!(write, Write::ClassStatus { is_progress: true, .. }));

@@ -1,9 +1,6 @@
 //! Reconciles one Node or Service, and handles the result of the write.
 
-use std::{
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    time::Duration,
-};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use metes_api::ClassName;
@@ -11,7 +8,10 @@ use metes_client::{Subject, log::node_or_service};
 use metes_policy::{Finding, list, stable_hash};
 use tokio::time::Instant;
 
-use super::{Engine, Finished};
+use super::{
+    Engine, Finished,
+    reporting::{EVENT_PERIOD_SECONDS, with_page},
+};
 use crate::{
     WRITE_REFUSED,
     ownership::{
@@ -26,8 +26,6 @@ const BATCH: usize = 128;
 const CONCURRENT_WRITES: usize = 16;
 /// How long the retry of a hanging write is requeued for when its lane is full.
 const LANE_WAIT: Duration = Duration::from_secs(5);
-/// Events expire after an hour, so a lasting refusal is recorded again this often.
-const REFUSAL_PERIOD_SECONDS: i64 = 1800;
 
 /// Writes in one lane never wait for those in another.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -161,11 +159,11 @@ impl Engine {
         let Some(entry) = self.objects.get_mut(key) else { return };
         // Update this only now. A class that became Ready while the stamp was in flight would have a partial view.
         entry.contenders = contenders;
-        let hash = |it: &Finding| BuildHasherDefault::<DefaultHasher>::new().hash_one((&it.message, occasion)) as u32;
+        let hash = |it: &Finding| Entry::warning_digest(&it.message, occasion);
         if std::mem::replace(&mut entry.warned, warning.as_ref().map(hash)) != entry.warned
             && let Some(warning) = warning
         {
-            self.wiring.events.record(entry.subject(), warning, occasion);
+            self.wiring.events.record(entry.subject(), with_page(warning), occasion);
         }
         if self.objects.settle(key) {
             self.survey_within(Duration::ZERO);
@@ -197,7 +195,7 @@ impl Engine {
         if entry.attempts.is_stuck {
             let error: String = error.chars().take(700).collect();
             let message = format!("The metes controller cannot write this object's stamp, and will retry: {error}");
-            let occasion = (Timestamp::now().as_second() / REFUSAL_PERIOD_SECONDS).to_string();
+            let occasion = (Timestamp::now().as_second() / EVENT_PERIOD_SECONDS).to_string();
             let warning = Finding { reason: WRITE_REFUSED, message, needs_attention: true };
             self.settle(&key, contenders, Some(warning), &occasion);
         }

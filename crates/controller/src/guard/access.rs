@@ -47,6 +47,8 @@ pub(crate) fn objects(class: &Guarded) -> Vec<Value> {
         let mut metadata = metadata(name, Some(keys::NAMESPACE));
         if *name == keys::heartbeat_lease(&class.name) {
             metadata["labels"][keys::HEARTBEAT.0] = keys::HEARTBEAT.1.into();
+        } else if *name == keys::deletions_lease(&class.name) {
+            metadata["labels"][keys::DELETIONS_LEASE.0] = keys::DELETIONS_LEASE.1.into();
         }
         objects.push(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}));
     }

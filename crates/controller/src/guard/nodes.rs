@@ -131,7 +131,18 @@ fn validations(classes: &[Guarded]) -> Vec<Value> {
         Rights::Claim.as_str()
     );
     let further = [fit("variables.class"), fit("variables.checker"), refusing(&carries_claim, Cause::ClaimMissing)];
-    TABLE.iter().map(row).chain(further).collect()
+    TABLE.iter().map(row).chain(further).chain(pause(classes)).collect()
+}
+
+/// The counterpart of [`metes_policy::delete_lock::check_pause`], for a CCM that has no gateway.
+fn pause(classes: &[Guarded]) -> Option<Value> {
+    let paused: Vec<_> = classes.iter().filter(|class| class.paused).map(|class| class.name.as_str()).collect();
+    let allowed =
+        format!("request.operation != 'DELETE' || !(variables.class in {0} || variables.owner in {0})", list(&paused));
+    let (class, node) = (hole("variables.class"), hole("variables.old.metadata.name"));
+    let message =
+        format!("metes: class {class} may not delete Node {node} while that class or the Node's owner is paused");
+    (!paused.is_empty()).then(|| rule(&allowed, &message))
 }
 
 /// Whether the class's column allows `action`.

@@ -71,14 +71,9 @@ pub(crate) async fn run(
                 failures = if reconciler.reconcile_and_report(&classes).await { 0 } else { failures.saturating_add(1) }
             }
         }
-        let leadership_flips = async {
-            while leadership.is_held() == leads {
-                leadership.changed().await;
-            }
-        };
         tokio::select! {
             Ok(()) = wanted.changed() => {}
-            () = leadership_flips => {}
+            () = leadership.differs_from(leads) => {}
             _ = drift.next() => {}
             () = tokio::time::sleep(backoff(failures)), if failures > 0 => {}
         }

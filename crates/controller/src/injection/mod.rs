@@ -137,14 +137,9 @@ pub(crate) async fn run(
             },
             _ => (kept, failures) = (names, 0),
         }
-        let leadership_flips = async {
-            while leadership.is_held() == leads {
-                leadership.changed().await;
-            }
-        };
         tokio::select! {
             Ok(()) = wanted.changed() => {}
-            () = leadership_flips => {}
+            () = leadership.differs_from(leads) => {}
             () = tokio::time::sleep(backoff(failures)), if failures > 0 => {}
         }
     }

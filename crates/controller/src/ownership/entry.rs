@@ -5,6 +5,7 @@ use metes_client::Subject;
 use metes_policy::{
     node::Node,
     service::{Phase, Service},
+    stable_hash,
 };
 use tokio::time::Instant;
 
@@ -93,6 +94,23 @@ impl Entry {
             Object::Node(_) => Kind::Node,
             Object::Service(_) => Kind::Service,
         }
+    }
+
+    /// The object as the commands name it.
+    pub(crate) fn reference(&self) -> String {
+        match &self.object {
+            Object::Node(node) => format!("node/{}", node.name),
+            Object::Service(service) => service.reference(),
+        }
+    }
+
+    pub(crate) fn warning_digest(message: &str, occasion: &str) -> u32 {
+        stable_hash(&format!("{message}{occasion}")) as u32
+    }
+
+    /// Whether the last warning that was recorded with the object's stamp has this message.
+    pub(crate) fn has_warned_of(&self, message: &str) -> bool {
+        self.warned == Some(Self::warning_digest(message, ""))
     }
 
     pub(crate) fn subject(&self) -> Subject {

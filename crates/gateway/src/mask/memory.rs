@@ -5,6 +5,7 @@
 
 use std::{collections::BTreeMap, convert::Infallible, path::PathBuf, time::Duration};
 
+use metes_client::heartbeat::Reporter;
 use metes_policy::stable_hash;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -32,6 +33,7 @@ pub(crate) struct Memory {
     file: PathBuf,
     own_changed: Notify,
     pub(crate) recent: Recent,
+    pub(crate) reporter: Reporter,
 }
 
 const OWN: u64 = u64::MAX;
@@ -42,7 +44,13 @@ impl Memory {
     pub(crate) fn load(file: PathBuf) -> Self {
         let saved = std::fs::read(&file).unwrap_or_default();
         let held = saved.as_chunks().0.iter().map(|digest| (u64::from_le_bytes(*digest), OWN)).collect();
-        Self { held: Mutex::new(held), file, own_changed: Notify::new(), recent: Recent::default() }
+        Self {
+            held: Mutex::new(held),
+            file,
+            own_changed: Notify::new(),
+            recent: Recent::default(),
+            reporter: Reporter::default(),
+        }
     }
 
     pub(crate) async fn keep_saved(&self) -> Infallible {

@@ -188,6 +188,9 @@ impl Mask for Scoped {
         if self.reader == Reader::OneOff && self.kind == Kind::Service {
             return self.mask(object, &seen, &serving, arrival);
         }
+        if self.reader == Reader::Cache && self.kind == Kind::Node {
+            self.memory.reporter.has_sent_nodes(&metadata.string(RESOURCE_VERSION)?);
+        }
         if seen.sight == Sight::Shown {
             let held = if seen.is_own { Held::Own } else { Held::Seen };
             self.memory.set(&uid, Some(held).filter(|_| arrival != Arrival::Deleted));

@@ -87,7 +87,8 @@ impl Call<'_> {
                 rights::check(class, classes, &name, &shape, Write::Delete)?;
                 let node: Slim<Candidate> =
                     serde_json::from_slice(&stored.encode()).map_err(Rejection::bad_upstream)?;
-                let admitted = self.shared.lock.admit(&class.spec.nodes.deletion, node.facts, dry_run).await;
+                let admitted =
+                    self.shared.lock.admit(&self.serving, shape.stamp().owner.as_ref(), node.facts, dry_run).await;
                 admitted.map_err(|error| Rejection::by_delete_lock(&name, &error))?;
             }
             Kind::Service => {

@@ -231,7 +231,9 @@ impl Call<'_> {
                 self.upstream.call(Method::PATCH, &self.target.with_status(true), &query, self.accept, body).await?,
             );
             // The CCM often has the Service queued again, and must not find it in its cache when it continues.
-            if new.is_cleaned_up_by(&self.shared.class) && *self.shared.watching.borrow() {
+            if new.is_cleaned_up_by(&self.shared.class)
+                && self.shared.memory.reporter.subscribe().borrow().watches_services
+            {
                 let _ = tokio::time::timeout(RELEASE_TIMEOUT, released).await;
             }
         }

@@ -40,6 +40,7 @@ pub(crate) struct Connection {
 }
 
 /// A connection to an API server that has accepted the credentials.
+#[derive(Clone)]
 pub(crate) struct Cluster {
     pub(crate) config: Config,
     pub(crate) client: Client,
@@ -100,7 +101,7 @@ impl Cluster {
     }
 
     /// `None` if metes is not installed.
-    async fn read_classes(&self) -> Result<Option<Vec<CloudClass>>> {
+    pub(crate) async fn read_classes(&self) -> Result<Option<Vec<CloudClass>>> {
         let error = match timed(self.all().list(&ListParams::default())).await {
             Ok(classes) => return Ok(Some(classes.items)),
             Err(error) if code(&error) == Some(404) => return Ok(None),

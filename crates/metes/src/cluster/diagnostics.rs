@@ -1,4 +1,4 @@
-//! The Leases and Events that `status` and `doctor` read in addition to the snapshot.
+//! The Leases and Events that the findings need in addition to the snapshot.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,10 @@ use kube::{ResourceExt, api::ListParams};
 use metes_api::keys;
 use metes_client::{Bare, timed};
 use metes_controller::{COMPONENT, WRITE_REFUSED};
-use metes_policy::node::{self, Node, State};
+use metes_policy::{
+    findings::see_page,
+    node::{self, Node},
+};
 
 use super::{Cluster, Snapshot, list, send};
 
@@ -44,12 +47,11 @@ async fn refused_writes(cluster: &Cluster, snapshot: &Snapshot) -> BTreeMap<Stri
     let events = timed(cluster.all::<Event>().list(&own)).await;
     let mut events = events.map(|list| list.items).unwrap_or_default();
     events.sort_by_key(|event| event.last_timestamp.clone());
-    let by_uid = |event: Event| Some((event.involved_object.uid?, event.message?.replace(char::is_control, " ")));
+    let by_uid = |event: Event| {
+        let message = event.message?.replace(char::is_control, " ");
+        Some((event.involved_object.uid?, message.trim_end_matches(&see_page(WRITE_REFUSED)).into()))
+    };
     events.into_iter().filter_map(by_uid).filter(|(uid, _)| outdated.contains(uid.as_str())).collect()
-}
-
-pub(crate) fn may_be_orphan(node: &Node) -> bool {
-    !node.ready && node.provider_id.is_none() && node.labels.get(keys::STATE) == Some(State::Unclaimed.as_str())
 }
 
 impl Diagnostics {
@@ -57,11 +59,15 @@ impl Diagnostics {
         let leases = send(cluster.namespaced(keys::NAMESPACE).list(&ListParams::default())).await;
         let leases = leases.context("cannot list the Leases of metes")?.items;
         let mut node_leases = BTreeSet::new();
-        if snapshot.nodes.iter().any(may_be_orphan) {
+        if snapshot.nodes.iter().any(Node::may_be_orphan) {
             let leases = list::<Bare<Lease>>(cluster.namespaced(keys::NODE_LEASE_NAMESPACE), None).await?;
             node_leases.extend(leases.iter().map(ResourceExt::name_any));
         }
         Ok(Self { leases, node_leases, refused_writes: refused_writes(cluster, snapshot).await })
+    }
+
+    pub(crate) fn has_controller(&self, now: jiff::Timestamp) -> bool {
+        self.lease(metes_controller::LEASE).is_some_and(|lease| metes_client::is_held(lease, now))
     }
 
     pub(crate) fn lease(&self, name: &str) -> Option<&Lease> {

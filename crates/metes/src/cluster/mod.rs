@@ -2,7 +2,7 @@
 
 pub(crate) mod assign;
 mod connect;
-pub(crate) mod diagnostics;
+mod diagnostics;
 pub(crate) mod heartbeat;
 pub(crate) mod loan;
 mod request;
@@ -10,9 +10,8 @@ mod snapshot;
 pub(crate) mod target;
 pub(crate) mod wait;
 pub(crate) mod workloads;
-pub(crate) mod writers;
 
 pub(crate) use connect::{Cluster, Connection, find_class};
 pub(crate) use diagnostics::Diagnostics;
-pub(crate) use request::{api_error, ignore_not_found, send};
-pub(crate) use snapshot::{Snapshot, list};
+pub(crate) use request::{api_error, for_each, ignore_not_found, send};
+pub(crate) use snapshot::{Snapshot, Writers, list};

@@ -1,12 +1,12 @@
 //! A one-time read of every object that ownership decisions depend on.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use anyhow::{Context, Result};
-use jiff::Timestamp;
+use k8s_openapi::api::core::v1 as core;
 use kube::{Api, Resource, ResourceExt, api::ListParams};
 use metes_api::CloudClass;
-use metes_client::{Facts, Namespace, Slim, code, describe, list_pages};
+use metes_client::{Facts, Namespace, Slim, code, describe, list_pages, wire};
 use metes_policy::{
     Classes, Labels,
     node::Node,
@@ -48,36 +48,42 @@ impl Cluster {
 #[error("{0}")]
 struct Forbidden(String);
 
+/// The field manager that last wrote each Service's address, by `namespace/name`.
+pub(crate) type Writers = BTreeMap<String, String>;
+
+/// A Service, and the field manager of its address.
+#[derive(Clone, Debug)]
+struct Listed(Service, Option<String>);
+
+impl Facts for Listed {
+    type Full = core::Service;
+
+    fn read(object: wire::Object) -> Self {
+        let writer = object.metadata.address_writer().map(Into::into);
+        Self(Service::read(object), writer)
+    }
+}
+
+#[derive(Default)]
 pub(crate) struct Snapshot {
     pub(crate) class_objects: Vec<CloudClass>,
     pub(crate) classes: Classes,
     pub(crate) nodes: Vec<Node>,
     /// Only the Services that want a load balancer or still have one.
     pub(crate) services: Vec<Service>,
-    /// The creation time of each Service that is waiting for an address, by `Service::reference`.
-    pub(crate) awaiting_address: BTreeMap<String, Timestamp>,
+    pub(crate) writers: Writers,
     pub(crate) namespaces: BTreeMap<String, Labels>,
 }
 
 impl Snapshot {
-    pub(crate) fn new(
-        class_objects: Vec<CloudClass>,
-        classes: Classes,
-        nodes: Vec<Node>,
-        services: Vec<Slim<Service>>,
-        namespaces: BTreeMap<String, Labels>,
-    ) -> Self {
-        let waiting = services.iter().filter(|it| it.facts.wants_load_balancer() && !it.facts.has_address);
-        let created = waiting.filter_map(|it| Some((it.facts.reference(), it.creation_timestamp()?.0))).collect();
-        let services = services.into_iter().map(|service| service.facts).filter(Service::is_relevant).collect();
-        Self { class_objects, classes, nodes, services, awaiting_address: created, namespaces }
-    }
-
     pub(crate) async fn read(cluster: &Cluster, class_objects: Vec<CloudClass>) -> Result<Self> {
-        let (nodes, services, namespaces) =
-            tokio::try_join!(cluster.facts(), cluster.list(None), cluster.namespaces())?;
+        let (nodes, listed, namespaces) =
+            tokio::try_join!(cluster.facts(), cluster.facts::<Listed>(), cluster.namespaces())?;
         let classes = cluster.resolve_classes(&class_objects).await;
-        Ok(Self::new(class_objects, classes, nodes, services, namespaces))
+        let writers =
+            listed.iter().filter_map(|Listed(service, writer)| Some((service.key(), writer.clone()?))).collect();
+        let services = listed.into_iter().map(|listed| listed.0).filter(Service::is_relevant).collect();
+        Ok(Self { class_objects, classes, nodes, services, writers, namespaces })
     }
 
     /// If the user may not list Nodes or Services, this leaves both out and returns `false`.
@@ -86,7 +92,7 @@ impl Snapshot {
             Err(error) if error.is::<Forbidden>() => {
                 let (classes, namespaces) =
                     (cluster.resolve_classes(&class_objects).await, cluster.namespaces().await?);
-                Ok((Self::new(class_objects, classes, Vec::new(), Vec::new(), namespaces), false))
+                Ok((Self { class_objects, classes, namespaces, ..Self::default() }, false))
             }
             read => Ok((read?, true)),
         }
@@ -94,7 +100,16 @@ impl Snapshot {
 
     /// What the controller would decide about `service` if these were the classes.
     pub(crate) fn decide(&self, service: &Service, classes: &Classes) -> service::Decision {
-        let namespace = self.namespaces.get(&*service.namespace).cloned().unwrap_or_default();
-        service::decide(service, &namespace, classes).unless_copy(service, classes, self.services.iter())
+        service::decide(service, self.namespace_of(service), classes).unless_copy(
+            service,
+            classes,
+            self.services.iter(),
+        )
+    }
+
+    /// The labels of the Service's namespace.
+    pub(crate) fn namespace_of(&self, service: &Service) -> &Labels {
+        static NONE: LazyLock<Labels> = LazyLock::new(Labels::default);
+        self.namespaces.get(&*service.namespace).unwrap_or(&NONE)
     }
 }

@@ -1,8 +1,6 @@
-//! Nodes and Services as the command line names them.
+//! Nodes, Services and classes as the command line names them, in any of kubectl's forms.
 
-use std::str::FromStr;
-
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use metes_api::ClassName;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,19 +10,10 @@ pub(crate) enum Target {
         namespace: String,
         name: String,
     },
-    /// The Nodes that match `--selector`.
+    Class(ClassName),
+    /// The Nodes that a flag selects.
     Nodes,
     Services,
-}
-
-/// Parses `OBJECT... CLASS`.
-pub(crate) fn parse(words: &[String]) -> Result<(Vec<Target>, ClassName)> {
-    let [targets @ .., class] = words else { bail!("name the objects, then the class") };
-    if targets.is_empty() || class.contains('/') {
-        bail!("name the objects, then the class: metes assign node/NAME CLASS");
-    }
-    let targets = targets.iter().map(|word| word.parse().map_err(|why| anyhow!("{word:?}: {why}")));
-    Ok((targets.collect::<Result<_>>()?, class.parse()?))
 }
 
 /// Validates an object's name, because the name becomes part of a URL.
@@ -37,20 +26,56 @@ pub(crate) fn name(text: &str) -> Result<String, String> {
     }
 }
 
-impl FromStr for Target {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let mut parts = text.split('/');
-        let kind = parts.next().unwrap_or_default().to_ascii_lowercase();
-        match (kind.as_str(), &parts.collect::<Vec<_>>()[..]) {
-            ("node" | "nodes" | "no", []) => Ok(Self::Nodes),
-            ("node" | "nodes" | "no", [node]) => Ok(Self::Node(name(node)?)),
-            ("service" | "services" | "svc", []) => Ok(Self::Services),
-            ("service" | "services" | "svc", [namespace, service]) => {
-                Ok(Self::Service { namespace: name(namespace)?, name: name(service)? })
-            }
-            _ => Err("expected node/NAME or service/NAMESPACE/NAME".into()),
+/// Parses `KIND`, `KIND/NAME` or `service/NAMESPACE/NAME`.
+fn parse_one(text: &str, namespace: &str) -> Result<Target, String> {
+    let mut parts = text.split('/');
+    let kind = parts.next().unwrap_or_default().to_ascii_lowercase();
+    match (kind.as_str(), &parts.collect::<Vec<_>>()[..]) {
+        ("node" | "nodes" | "no", []) => Ok(Target::Nodes),
+        ("node" | "nodes" | "no", [node]) => Ok(Target::Node(name(node)?)),
+        ("service" | "services" | "svc", []) => Ok(Target::Services),
+        ("service" | "services" | "svc", [service]) => {
+            Ok(Target::Service { namespace: name(namespace)?, name: name(service)? })
         }
+        ("service" | "services" | "svc", [namespace, service]) => {
+            Ok(Target::Service { namespace: name(namespace)?, name: name(service)? })
+        }
+        ("class" | "classes" | "cloudclass" | "cloudclasses", [class]) => {
+            class.parse().map(Target::Class).map_err(|error| error.to_string())
+        }
+        _ => Err("expected node/NAME, service/NAME, service/NAMESPACE/NAME or class/NAME".into()),
+    }
+}
+
+/// Parses `KIND/NAME...` or `KIND NAME...`. A Service is in `namespace` unless its word names another. If a flag
+/// `selects` the objects, every word is a kind.
+pub(crate) fn parse(words: &[String], namespace: &str, selects: bool) -> Result<Vec<Target>> {
+    let whole = match words {
+        [kind, names @ ..] if !selects && !names.is_empty() && !kind.contains('/') => {
+            names.iter().map(|name| format!("{kind}/{name}")).collect()
+        }
+        _ => words.to_vec(),
+    };
+    whole.iter().map(|word| parse_one(word, namespace).map_err(|why| anyhow!("{word:?}: {why}"))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_of_kubectls_forms_names_the_same_objects() {
+        let parsed = |text: &str| parse(&text.split(' ').map(String::from).collect::<Vec<_>>(), "shop", false).ok();
+        for forms in [
+            &["node/a no/b", "nodes a b", "Node a b"][..],
+            &["service/shop/web", "svc/web", "svc web", "service shop/web"],
+            &["class/a", "cloudclass a"],
+        ] {
+            assert!(forms.iter().all(|form| parsed(form).is_some() && parsed(form) == parsed(forms[0])), "{forms:?}");
+        }
+        for bad in ["w-1", "pod web", "node a/b", "node/..?x", "class"] {
+            assert_eq!(parsed(bad), None, "{bad}");
+        }
+        assert_eq!(parse(&["nodes".into(), "svc".into()], "shop", true).unwrap(), [Target::Nodes, Target::Services]);
     }
 }

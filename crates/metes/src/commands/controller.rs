@@ -24,7 +24,7 @@ pub(crate) struct Args {
     /// Where to serve /healthz, /readyz and /metrics [default: 127.0.0.1:10271, or a free port if that is taken]
     #[arg(long, value_name = "IP:PORT")]
     health_address: Option<SocketAddr>,
-    /// How long a Node may stay Pending before the controller warns about it [default: 2m]
+    /// How long a Node or a Service may wait for a CCM before the controller warns about it [default: 2m]
     #[arg(long, value_name = "DURATION", value_parser = metes_client::duration)]
     pending_warning: Option<Duration>,
     #[command(flatten, next_help_heading = "The gateway that pods get at admission")]
@@ -49,8 +49,9 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let client = client_without_retries(&cluster);
     let pending_warning = args.pending_warning.unwrap_or(PENDING_WARNING);
     let injector = Arc::new(Admission(args.sidecar.resolve().ok()));
+    let (user, inspector) = (cluster.user.clone(), Some(crate::findings::inspector(cluster)));
     let options =
-        Options { user: cluster.user, identity: process_identity(), health: Some(health), pending_warning, injector };
+        Options { user, identity: process_identity(), health: Some(health), pending_warning, injector, inspector };
     metes_controller::run(client, options, async { _ = signals.next().await }).await;
     Ok(())
 }

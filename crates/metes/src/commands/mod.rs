@@ -7,9 +7,11 @@ mod controller;
 mod doctor;
 mod explain;
 mod gateway;
+mod handover;
 mod init;
 mod inject;
 mod install;
+mod pause;
 mod plan;
 mod protect;
 mod run;
@@ -47,9 +49,9 @@ pub(crate) enum Command {
     Protect(protect::Args),
     /// Show the classes, what they own, and what needs attention
     Status(status::Args),
-    /// Explain which class owns a Node or a Service, and why
+    /// Explain a Node, a Service or a class: who owns what and why, what is in the way, and what to do next
     Explain(explain::Args),
-    /// Check the cluster for problems, and exit with 1 if there are any
+    /// Check that the cluster's work is getting done, or that metes can be installed. Exits with 1 if not
     Doctor(doctor::Args),
     /// Prove which class this machine belongs to, by attaching evidence to its Node
     Attest(attest::Args),
@@ -60,6 +62,12 @@ pub(crate) enum Command {
     },
     /// Assign Nodes or Services to a class
     Assign(assign::Args),
+    /// Rename a class, or pass all its objects to a new install in the same account. No load balancer or route is lost
+    Handover(handover::Args),
+    /// Stop the deletion of a class's Nodes, and all moves to and from the class
+    Pause(pause::PauseArgs),
+    /// Let a paused class delete Nodes and take part in moves again
+    Resume(pause::ResumeArgs),
     #[command(name = "tether", hide = true, subcommand)]
     Helper(Helper),
 }
@@ -86,6 +94,9 @@ impl Command {
             Self::Ccm(args) => ccm::execute(*args, &connection).await?,
             Self::Status(args) => status::execute(args, &connection).await?,
             Self::Assign(args) => assign::execute(args, &connection).await?,
+            Self::Handover(args) => handover::execute(args, &connection).await?,
+            Self::Pause(args) => pause::pause(args, &connection).await?,
+            Self::Resume(args) => pause::resume(args, &connection).await?,
             Self::Run(args) => return run::execute(args, connection).await,
             Self::Try(args) => return trial::execute(args, &connection).await,
             Self::Protect(args) => protect::execute(args, &connection).await?,

@@ -4,13 +4,15 @@ use std::{collections::BTreeMap, io::IsTerminal, time::Duration};
 
 use anyhow::Result;
 use kube::ResourceExt;
-use metes_api::{ClassName, ConditionType, ControllerType};
-use metes_policy::{list, node::Stamp};
+use metes_api::{ClassName, ConditionType, ControllerType, keys};
+use metes_client::heartbeat::Heartbeat;
+use metes_policy::{findings::Problem, list, node::Stamp};
 use serde::Serialize;
 
 use crate::{
-    cluster::{Cluster, Connection, Diagnostics, Snapshot},
-    report::{Finding, Format, findings, print, table},
+    cluster::{Cluster, Connection, find_class},
+    findings::{Patience, Survey},
+    report::{Format, findings, print, table},
 };
 
 #[derive(clap::Args)]
@@ -18,6 +20,11 @@ pub(crate) struct Args {
     /// Also list every Node and LoadBalancer Service, and every finding
     #[arg(short, long)]
     all: bool,
+    /// Show only this class, what it owns, and the findings that concern it
+    #[arg(long, value_name = "CLASS")]
+    class: Option<ClassName>,
+    #[command(flatten)]
+    patience: Patience,
     /// Keep running, and print the status again whenever it changes
     #[arg(short, long)]
     watch: bool,
@@ -31,7 +38,7 @@ struct Report {
     classes: Vec<ClassRow>,
     nodes: Vec<ObjectRow>,
     services: Vec<ObjectRow>,
-    attention: Vec<Finding>,
+    attention: Vec<Problem>,
 }
 
 #[derive(Serialize)]
@@ -44,6 +51,10 @@ struct ClassRow {
     connected: Option<bool>,
     nodes: usize,
     services: usize,
+    /// `None` for a class that has no gateway, or whose gateway does not report this.
+    serving: Option<bool>,
+    paused: bool,
+    terminating: bool,
 }
 
 #[derive(Serialize)]
@@ -60,7 +71,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let mut shown = String::new();
     loop {
         let began = std::time::Instant::now();
-        let rendered = Report::read(&cluster)
+        let rendered = Report::read(&cluster, &args)
             .await
             .and_then(|report| args.output.map_or_else(|| Ok(report.text(args.all)), |it| it.render(&report)));
         match rendered {
@@ -84,10 +95,27 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
 }
 
 impl Report {
-    async fn read(cluster: &Cluster) -> Result<Self> {
-        let snapshot = Snapshot::read(cluster, cluster.classes().await?).await?;
-        let attention =
-            findings::collect(&snapshot, &Diagnostics::read(cluster, &snapshot).await?, jiff::Timestamp::now());
+    async fn read(cluster: &Cluster, args: &Args) -> Result<Self> {
+        let classes = cluster.classes().await?;
+        args.class.as_ref().map(|name| find_class(&classes, name)).transpose()?;
+        let report = Self::of(Survey::read(cluster, classes, args.patience).await?);
+        Ok(match &args.class {
+            Some(name) => report.only(name),
+            None => report,
+        })
+    }
+
+    fn only(mut self, name: &ClassName) -> Self {
+        self.classes.retain(|row| row.name == name.as_str());
+        [&mut self.nodes, &mut self.services]
+            .into_iter()
+            .for_each(|rows| rows.retain(|it| it.owner.as_ref() == Some(name)));
+        let is_general = |it: &Problem| !it.object.starts_with("node/") && !it.object.starts_with("service/");
+        self.attention.retain(|it| it.class.as_ref().map_or_else(|| is_general(it), |class| class == name));
+        self
+    }
+
+    fn of(Survey { snapshot, diagnostics, problems: attention }: Survey) -> Self {
         let nodes = snapshot.nodes.iter().map(|node| {
             let stamp = Stamp::read(node.labels.iter());
             ObjectRow { namespace: None, name: node.name.to_string(), state: stamp.state_name(), owner: stamp.owner }
@@ -103,22 +131,45 @@ impl Report {
             let owned = |rows: &[ObjectRow]| {
                 rows.iter().filter(|row| row.owner.as_ref().is_some_and(|owner| owner.as_str() == name)).count()
             };
-            let connected = (kind == ControllerType::Scoped).then(|| class.is(ConditionType::Connected));
-            let ready = class.is(ConditionType::Ready);
-            ClassRow { kind, ready, connected, nodes: owned(&nodes), services: owned(&services), name }
+            // The conditions are out of date while no controller runs, so these two come from the heartbeat itself.
+            let lease = name.parse().ok().and_then(|name| diagnostics.lease(&keys::heartbeat_lease(&name)));
+            let heartbeat = (kind == ControllerType::Scoped).then(|| lease.map(Heartbeat::read).unwrap_or_default());
+            let now = jiff::Timestamp::now();
+            ClassRow {
+                kind,
+                ready: class.is(ConditionType::Ready),
+                connected: heartbeat.as_ref().map(|it| it.fresh(now).is_some()),
+                nodes: owned(&nodes),
+                services: owned(&services),
+                serving: heartbeat.filter(|it| !it.has_unnamed_process(now)).map(|it| it.serving(now).is_some()),
+                paused: class.annotations().contains_key(keys::PAUSED),
+                terminating: class.metadata.deletion_timestamp.is_some(),
+                name,
+            }
         });
-        Ok(Self { classes: classes.collect(), nodes, services, attention })
+        Self { classes: classes.collect(), nodes, services, attention }
     }
 
     fn text(&self, all: bool) -> String {
         let yes_no = |flag: Option<bool>| flag.map_or("-", |flag| if flag { "yes" } else { "no" }).to_owned();
         let rows = self.classes.iter().map(|row| {
             let (kind, nodes, services) = (format!("{:?}", row.kind), row.nodes.to_string(), row.services.to_string());
-            [row.name.clone(), kind, yes_no(Some(row.ready)), yes_no(row.connected), nodes, services]
+            let state =
+                list([row.paused.then_some("Paused"), row.terminating.then_some("Terminating")].into_iter().flatten());
+            [
+                row.name.clone(),
+                kind,
+                yes_no(Some(row.ready)),
+                yes_no(row.connected),
+                nodes,
+                services,
+                yes_no(row.serving),
+                state,
+            ]
         });
         let mut text = match self.classes.len() {
             0 => "There are no CloudClasses. Run `metes init` to see which ones this cluster needs.\n".to_owned(),
-            _ => table(["CLASS", "TYPE", "READY", "CONNECTED", "NODES", "SERVICES"], rows),
+            _ => table(["CLASS", "TYPE", "READY", "CONNECTED", "NODES", "SERVICES", "SERVING", "NOTE"], rows),
         };
         text.push('\n');
         for (heading, plural, rows) in [("NODE", "Nodes", &self.nodes), ("SERVICE", "Services", &self.services)] {

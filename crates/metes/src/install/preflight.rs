@@ -91,7 +91,8 @@ pub(crate) const PROTECT: &[Permission] = &[
     (&["create"], "", "nodes"),
 ];
 
-pub(crate) async fn check(cluster: &Cluster, sets: &[&[Permission]]) -> Result<()> {
+/// The permissions that the user lacks, each as a verb and a resource.
+pub(crate) async fn missing(cluster: &Cluster, sets: &[&[Permission]]) -> Result<Vec<String>> {
     let reviews = cluster.all::<SelfSubjectAccessReview>();
     let ask = async |(verb, group, resource): (&str, &str, &str)| {
         let own_namespace = NAMESPACED.contains(&resource).then_some(keys::NAMESPACE);
@@ -110,6 +111,11 @@ pub(crate) async fn check(cluster: &Cluster, sets: &[&[Permission]]) -> Result<(
         let answers = try_join_all(verbs.iter().map(|verb| ask((verb, group, resource)))).await?;
         missing.extend(answers.into_iter().flatten());
     }
+    Ok(missing)
+}
+
+pub(crate) async fn check(cluster: &Cluster, sets: &[&[Permission]]) -> Result<()> {
+    let missing = missing(cluster, sets).await?;
     ensure!(
         missing.is_empty(),
         "nothing was changed, because {:?} may not {}; use a cluster administrator's --kubeconfig",

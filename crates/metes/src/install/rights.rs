@@ -45,8 +45,13 @@ pub(super) fn objects() -> Vec<Value> {
         named_rule(ADMISSION, POLICIES, &own_policies, &["get", "update", "delete"]),
         // Each class with injection has its own policy, so these cannot be limited by name.
         rule(ADMISSION, &["mutatingadmissionpolicies", "mutatingadmissionpolicybindings"], MANAGE),
-        // The controller reads only the pods of the classes' ServiceAccounts, to find those without a gateway.
+        // To find the pods of CCMs that have no gateway, or no class.
         rule("", &["pods"], &["list", "watch"]),
+        // For the findings about CCMs' workloads, their permissions, and where a Service's pods run.
+        rule("apps", &["deployments", "daemonsets", "statefulsets"], &["list"]),
+        rule("discovery.k8s.io", &["endpointslices"], &["list"]),
+        rule("authorization.k8s.io", &["subjectaccessreviews"], &["create"]),
+        rule(RBAC, &["clusterroles"], &["list"]),
         rule(RBAC, &["clusterrolebindings"], MANAGE),
         named_rule(RBAC, &["clusterroles"], &[keys::GATEWAY_ROLE], &["get", "bind"]),
     ];

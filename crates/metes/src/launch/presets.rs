@@ -1,6 +1,10 @@
 //! What metes knows about vendors' software: the presets in `vendors.yaml` and `load_balancers.yaml`.
 
-use std::{collections::BTreeSet, path::Path, sync::OnceLock};
+use std::{
+    collections::BTreeSet,
+    path::Path,
+    sync::{LazyLock, OnceLock},
+};
 
 use anyhow::{Context, Result};
 use metes_policy::controllers::{LeaderLease, SECURE_PORT};
@@ -230,8 +234,10 @@ fn yes() -> bool {
 }
 
 pub(crate) fn all() -> Result<Vec<Vendor>> {
+    static BUILT_IN: LazyLock<Result<Vec<Vendor>, String>> =
+        LazyLock::new(|| serde_saphyr::from_str(include_str!("vendors.yaml")).map_err(|error| error.to_string()));
     let own = USERS_PRESETS.get().cloned().unwrap_or_default();
-    let mut built_in: Vec<Vendor> = serde_saphyr::from_str(include_str!("vendors.yaml"))?;
+    let mut built_in = BUILT_IN.clone().map_err(anyhow::Error::msg)?;
     built_in.retain(|vendor| own.iter().all(|it| it.provider != vendor.provider));
     Ok([own, built_in].concat())
 }

@@ -17,7 +17,7 @@ pub(crate) fn texts(list: &Value) -> Vec<String> {
 }
 
 /// A CCM has one of these in the last part of its image's name, or in the name of its program.
-pub(super) const CCM_NAMES: [&str; 5] = ["cloud-controller", "-ccm", "ccm-", "cloud-provider", "cloudcontroller"];
+pub(crate) const CCM_NAMES: [&str; 5] = ["cloud-controller", "-ccm", "ccm-", "cloud-provider", "cloudcontroller"];
 /// Or the name of its container ends like this.
 pub(super) const CONTAINER_NAME: &str = "cloud-controller-manager";
 /// Programs with these names are no CCMs, although they may take `--cloud-provider` or come from a CCM's repository.

@@ -150,9 +150,10 @@ impl Ccm<'_> {
         let provider = self.vendor().ok().flatten().map(|vendor| vendor.provider);
         let fits =
             |class: &&Class| class.spec.controller.provider.is_none() || class.spec.controller.provider == provider;
-        classes
-            .iter()
-            .find(|it| lists(it, &users[..1]))
+        // A renamed class still lists the identity that it has left to its successor.
+        let holder = classes.iter().find(|it| it.identities.contains(&users[0]));
+        holder
+            .or_else(|| classes.iter().find(|it| lists(it, &users[..1])))
             .or_else(|| classes.iter().filter(fits).find(|it| lists(it, &users)))
     }
 

@@ -93,6 +93,7 @@ impl Embedded {
                     health: None,
                     pending_warning: PENDING_WARNING,
                     injector: std::sync::Arc::new(crate::launch::admission::Admission(None)),
+                    inspector: None,
                 };
                 let shutdown = async {
                     tokio::select! {

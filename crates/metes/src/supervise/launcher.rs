@@ -5,7 +5,7 @@ use std::{ffi::OsStr, fs::File, net::SocketAddr, time::Duration};
 use anyhow::Result;
 use metes_api::ClassName;
 use metes_gateway::Serving;
-use metes_policy::routes::NoRoutes;
+use metes_policy::{controllers::Skipped, routes::NoRoutes};
 
 use super::{ChildProcess, lease, ports};
 use crate::{
@@ -25,10 +25,13 @@ pub(super) struct Launcher {
     servers: Vec<Server>,
     kubeconfig: String,
     keeps_lease: bool,
+    /// Whether the CCM's flags ask for routes that it will not get. A trial never gets them, as its manual says.
+    loses_routes: bool,
 }
 
 pub(super) struct Launched {
     pub(super) process: ChildProcess,
+    pub(super) skipped: Vec<Skipped>,
     /// The addresses on which the CCM may listen. All were free when it started.
     addresses: Vec<SocketAddr>,
 }
@@ -62,8 +65,9 @@ impl Launcher {
         let keeps_lease = lease::may_keep(&line, cluster, &class).await;
         let variables =
             std::env::vars_os().filter_map(|(key, value)| Some((key.into_string().ok()?, value.into_string().ok()?)));
+        let loses_routes = duties.routes.is_err() && line.route_range().is_some() && !serving.class.trial;
         let given = Invocation { line, environment: variables.collect() };
-        Ok(Self { class, given, duties, servers, kubeconfig, keeps_lease })
+        Ok(Self { class, given, duties, servers, kubeconfig, keeps_lease, loses_routes })
     }
 
     fn placement(&self) -> Placement<'_> {
@@ -109,7 +113,9 @@ impl Launcher {
         }
         let process = spawn(&ccm, None)?;
         tracing::info!(class = %self.class, pid = process.child.id(), "started the CCM");
-        Ok(Launched { process, addresses })
+        let mut skipped = Skipped::by_controllers(&ccm.line.list("controllers"));
+        skipped.extend(self.loses_routes.then_some(Skipped::Routes));
+        Ok(Launched { process, skipped, addresses })
     }
 }
 

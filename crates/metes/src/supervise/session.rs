@@ -64,12 +64,16 @@ impl Session {
         let (ready, is_ready) = watch::channel(false);
         let mut admin = JoinSet::new();
         admin.spawn(metes_client::admin::serve(health, is_ready, gateway.metrics.clone()));
-        let serving = gateway.until(|_| true).await;
+        let serving = tokio::select! {
+            serving = gateway.until(|_| true) => serving,
+            () = gateway.until_handed_over() => bail!("class {class} has been handed over; use the new class in --class"),
+        };
         ready.send_replace(true);
 
         let kubeconfig = kubeconfig.to_str().context("TMPDIR is not UTF-8")?.into();
         let launcher = Launcher::new(&cluster, &serving, command, kubeconfig).await?;
         let ccm = launcher.launch().await?;
+        gateway.reporter.update(|activity| activity.skipped = ccm.skipped.clone());
         Ok(Self {
             ccm,
             gateway,
@@ -92,7 +96,10 @@ impl Session {
             let Launcher { duties, given, .. } = &self.launcher;
             let outdated =
                 self.gateway.until(|serving| Duties::of(&serving.class, &serving.classes, &given.line) != *duties);
+            let handed_over = self.gateway.until_handed_over();
             let status = tokio::select! {
+                // With its stale cache, the CCM would delete the route of each Node that joins from now on.
+                () = handed_over => bail!("the class has been handed over, so its CCM was stopped; use the new class in --class"),
                 status = self.ccm.process.child.wait() => status?,
                 () = self.gateway.failed() => bail!("the gateway has crashed, so its CCM was stopped"),
                 _ = outdated, if !self.has_warned_of_duties => {

@@ -6,6 +6,7 @@ use super::{Decision, Doubt, Node, Stamp, State, Why, holders};
 use crate::{
     Class, Classes, Conflict, Ineligible,
     classes::{highest, names},
+    handover::Step,
     pattern,
     rights::Rights,
     routes,
@@ -18,20 +19,46 @@ const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 pub fn decide(node: &Node, classes: &Classes) -> Decision {
     match node.restored_labels(classes) {
         Some(labels) => {
-            Decision { restored: Some(labels.clone()), ..by_steps(&Node { labels, ..node.clone() }, classes) }
+            Decision { restored: Some(labels.clone()), ..unless_frozen(&Node { labels, ..node.clone() }, classes) }
         }
-        None => by_steps(node, classes),
+        None => unless_frozen(node, classes),
     }
 }
 
-fn by_steps(node: &Node, classes: &Classes) -> Decision {
+/// A class whose `nodes.match` selects the Node as `claimant` would initialize it, if the claimant's does not.
+///
+/// Two CCMs of one account both find a machine. A label that tells their classes apart, such as the region, is known
+/// only from the claim itself. Refusing that claim leaves the Node to the other CCM, which must still find the machine.
+pub fn better_claimant<'a>(claimed: &Node, claimant: &Class, classes: &'a Classes) -> Option<&'a Class> {
+    let case = Case::new(claimed, classes);
+    let selects = |class: &Class| !class.spec.nodes.matches.is_empty() && case.matches(class);
+    let is_candidate = |class: &&Class| case.present.rights_of(&class.name) == Some(Rights::Claim);
+    let is_mismatch = !claimant.spec.nodes.matches.is_empty() && !selects(claimant);
+    classes.iter().filter(is_candidate).find(|class| is_mismatch && selects(class) && case.eligible(class).is_ok())
+}
+
+fn unless_frozen(node: &Node, classes: &Classes) -> Decision {
     let mut case = Case::new(node, classes);
+    let decision = by_steps(&mut case);
+    let Some(owner) = &case.present.owner else { return decision };
+    if decision.stamp.owner.as_ref() != Some(owner) {
+        let freeze = classes.freeze(owner, decision.stamp.owner.as_ref());
+        return freeze.map_or(decision, |freeze| case.kept(owner, Why::Held(freeze)));
+    }
+    match node.labels.get(keys::OWNER).filter(|stamped| *stamped != owner.as_str()).and_then(|it| it.parse().ok()) {
+        Some(former) if decision.why == Why::Kept => Decision { why: Why::HandedOver(former), ..decision },
+        _ => decision,
+    }
+}
+
+fn by_steps(case: &mut Case<'_>) -> Decision {
+    let (node, classes) = (case.node, case.classes);
     let label = |key| node.labels.get(key);
 
     if label(keys::EXCLUDE_NODE).is_some() {
         return case.ignored(keys::EXCLUDE_NODE);
     }
-    if let Some(requested) = label(keys::REQUESTED_CLASS) {
+    if let Some(requested) = case.named_by(keys::REQUESTED_CLASS) {
         return case.by_name(requested, Why::Requested, Why::RequestRefused);
     }
     if let Some(attested) = case.attested {
@@ -93,10 +120,12 @@ pub(super) struct Case<'a> {
 
 impl<'a> Case<'a> {
     pub(super) fn new(node: &'a Node, classes: &'a Classes) -> Self {
+        let mut present = Stamp::read(node.labels.iter());
+        present.rename(|name| classes.heir(name, Step::Nodes).cloned());
         // A new class with the same name must not inherit a Node that the deleted class attested but never owned.
         let is_current = |class: &&str| classes.get(class).is_some() || node.labels.get(keys::OWNER) == Some(class);
-        let attested = node.attested().filter(is_current);
-        let mut case = Self { node, classes, present: Stamp::read(node.labels.iter()), attested };
+        let attested = node.attested().map(|name| classes.meaning(name, present.owner.as_ref())).filter(is_current);
+        let mut case = Self { node, classes, present, attested };
         // An ended trial gives up its Nodes as if it had never owned them.
         for class in [&mut case.present.owner, &mut case.present.claimed_by] {
             class.take_if(|name| classes.get(name.as_str()).is_some_and(Class::is_ended_trial));
@@ -105,6 +134,11 @@ impl<'a> Case<'a> {
             case.present.claimed_by = case.direct_claimant().map(|class| class.name.clone());
         }
         case
+    }
+
+    /// The class that the Node's label `key` names, by the name that the class has today.
+    pub(super) fn named_by(&self, key: &str) -> Option<&'a str> {
+        Some(self.classes.meaning(self.node.labels.get(key)?, self.present.owner.as_ref()))
     }
 
     /// The `Direct` class that must have initialized the Node. It has no gateway to record its claim.
@@ -162,7 +196,7 @@ impl<'a> Case<'a> {
     fn evidence(&self, class: &Class) -> MinimumEvidence {
         if self.attested == Some(class.name.as_str()) {
             MinimumEvidence::Attested
-        } else if self.node.labels.get(keys::REQUESTED_CLASS) == Some(class.name.as_str()) {
+        } else if self.named_by(keys::REQUESTED_CLASS) == Some(class.name.as_str()) {
             MinimumEvidence::Provisioned
         } else {
             MinimumEvidence::SelfReported
@@ -202,7 +236,7 @@ impl<'a> Case<'a> {
         self.fits(class)
     }
 
-    fn fits(&self, class: &Class) -> Result<(), Ineligible> {
+    pub(super) fn fits(&self, class: &Class) -> Result<(), Ineligible> {
         let fits = |class: &Class| {
             self.node.provider_id.as_ref().is_none_or(|id| pattern::allows(&class.spec.nodes.provider_ids, id))
         };
@@ -220,7 +254,12 @@ impl<'a> Case<'a> {
         if rules.matches.is_empty() {
             return !rules.provider_ids.is_empty() && self.node.provider_id.is_some();
         }
-        rules.matches.iter().any(|entry| {
+        self.matching_rule(class).is_some()
+    }
+
+    /// The position of the first entry of the class's `nodes.match` that selects the Node.
+    pub(super) fn matching_rule(&self, class: &Class) -> Option<usize> {
+        class.spec.nodes.matches.iter().position(|entry| {
             entry.name.as_ref().is_none_or(|name| pattern::matches(name, &self.node.name))
                 && self.node.labels.satisfy(entry.label_selector.as_ref())
         })
@@ -229,7 +268,8 @@ impl<'a> Case<'a> {
     fn by_rules(&self, mut candidates: Vec<&'a Class>, claimant: Option<&ClassName>) -> RuleMatch<'a> {
         let provider = self.node.labels.get(keys::CLOUD_PROVIDER);
         if let Some(provider) = provider {
-            if let Some(class) = candidates.iter().find(|class| class.name.as_str() == provider) {
+            let named = self.classes.current_name(provider);
+            if let Some(class) = candidates.iter().find(|class| class.name.as_str() == named) {
                 return RuleMatch::One(class, Why::Provider);
             }
             candidates.retain(|class| class.spec.controller.provider.as_deref() == Some(provider));
@@ -263,7 +303,7 @@ impl<'a> Case<'a> {
             return self.owned(owner, why, Some(Doubt::OwnerMissing));
         };
         // Any class but a trial may have the machine, even one that takes no new Nodes or still waits for evidence.
-        let accounts = self.classes.iter().filter(|class| !class.trial && self.fits(class).is_ok());
+        let accounts = self.classes.iter().filter(|it| !it.trial && it.successor.is_none() && self.fits(it).is_ok());
         // If the owner requires evidence, labels that a kubelet can write must not make the Node contested.
         let restricted = class.demands_evidence().then(|| {
             let labels = self.node.labels.iter().filter(|(key, _)| is_restricted(key)).collect();
@@ -279,7 +319,7 @@ impl<'a> Case<'a> {
         };
         let is_delegate =
             |rival: &Class| [Duty::Initialize, Duty::Lifecycle].iter().any(|duty| *class.holder(*duty) == rival.name);
-        rivals.retain(|rival| rival.name != *owner && !is_delegate(rival));
+        rivals.retain(|rival| rival.name.as_str() != self.classes.current_name(owner.as_str()) && !is_delegate(rival));
         self.owned(owner, why, (!rivals.is_empty()).then(|| Doubt::Contested(names(&rivals))))
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use metes_api::{ClassName, MinimumEvidence, keys};
 
 use super::{ATTESTATION_LABELS, Node, Stamp, State, is_backend, is_excluded_by_choice, moves, only_spares_route};
-use crate::{Class, Ineligible, Labels, rights::Rights};
+use crate::{Class, Ineligible, Labels, handover::Freeze, rights::Rights};
 
 /// What should be on a Node, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +47,10 @@ pub enum Why {
     AttestedButIneligible(Ineligible),
     /// Step 4: the Node keeps its owner.
     Kept,
+    /// Step 4: the Node has passed from this class to the class that replaces it.
+    HandedOver(ClassName),
+    /// Step 4: a later step would move the Node, but the Node must stay with its owner for now.
+    Held(Freeze),
     /// Step 5: the `cloud-provider` label names the owner or its provider.
     Provider,
     /// Step 5: the `cloud-provider` label names no eligible class.

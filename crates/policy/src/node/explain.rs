@@ -9,7 +9,7 @@ use metes_api::{
 };
 
 use super::{Decision, Doubt, Node, State, Why, decide::Case};
-use crate::{Class, Classes, Finding, Ineligible, list, rights::Rights};
+use crate::{Class, Classes, Finding, Ineligible, handover::Freeze, list, rights::Rights};
 
 const ATTEST: &str = "run `metes attest` on the machine, or rejoin the Node with the class's bootstrap token";
 
@@ -28,7 +28,13 @@ impl Decision {
         let unclaimed = |message| Finding::warning("Unclaimed", message);
         let refused = |how: &str, key, refusal: &Ineligible| {
             let outcome = if owner.is_empty() { "has no owner".into() } else { format!("stays with class {owner}") };
-            let fix = if *refusal == Ineligible::NotAttested { ATTEST.into() } else { format!("run: {assign}") };
+            let fix = match refusal {
+                Ineligible::NotAttested => ATTEST.into(),
+                _ if key == keys::REQUESTED_CLASS => {
+                    format!("correct the class, or run: metes assign node/{} --clear", node.name)
+                }
+                _ => format!("run: {assign}"),
+            };
             let message = format!(
                 "The Node {how} class {:?}, but that class {refusal}. The Node {outcome}. To fix this, {fix}",
                 label(key)
@@ -38,6 +44,10 @@ impl Decision {
         match (&self.why, &self.doubt) {
             (Why::RequestRefused(refusal), _) => refused("requests", keys::REQUESTED_CLASS, refusal),
             (Why::AttestedButIneligible(refusal), _) => refused("is attested for", keys::ATTESTED_CLASS, refusal),
+            (Why::Held(freeze), _) => {
+                let (reason, message) = ("MoveHeld", format!("The Node stays with class {owner}, because {freeze}."));
+                Finding { reason, message, needs_attention: matches!(freeze, Freeze::Paused(_)) }
+            }
             (_, Some(Doubt::Contested(rivals))) => Finding::warning(
                 "Contested",
                 format!(
@@ -72,6 +82,7 @@ impl Decision {
                 "StampRestored",
                 format!("The Node's ownership labels were removed or changed. metes restored class {owner} as owner."),
             ),
+            (Why::HandedOver(former), _) => owned(&format!("class {former} has been handed over to it")),
             (Why::Adopted, _) => owned("the class has adoptExisting and its rules match"),
             (Why::Ignored(key), _) => {
                 Finding::normal("Ignored", format!("The label {key} hides the Node from every CCM."))
@@ -142,7 +153,7 @@ impl Decision {
             Why::Ignored(keys::EXCLUDE_NODE) => 1,
             Why::Requested | Why::RequestRefused(_) | Why::Attested | Why::AttestedButIneligible(_) => 2,
             Why::Ignored(_) => 3,
-            Why::Kept | Why::Adopted => 4,
+            Why::Kept | Why::Adopted | Why::HandedOver(_) | Why::Held(_) => 4,
             Why::Provider | Why::UnknownProvider => 5,
             Why::Claimed => 6,
             Why::Matched => 7,

@@ -36,7 +36,8 @@ pub(super) fn add_observers(
     route_kept_by: Option<&ClassName>,
     classes: &Classes,
 ) {
-    let covers = |name: &String| name == "*" || owner.is_some_and(|owner| owner.as_str() == name);
+    let owner = owner.map(|owner| classes.current_name(owner.as_str()));
+    let covers = |name: &String| name == "*" || owner == Some(classes.current_name(name));
     for class in classes.iter().filter(|_| state != State::Ignored) {
         let observes = class.spec.nodes.observe.as_ref().is_some_and(|observe| observe.classes.iter().any(covers));
         if (observes || route_kept_by == Some(&class.name)) && rights.iter().all(|(holder, _)| *holder != class.name) {

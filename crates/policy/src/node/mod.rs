@@ -5,11 +5,12 @@ mod decide;
 mod decision;
 mod explain;
 mod holders;
+mod origin;
 mod record;
 mod stamp;
 
 pub use attested::{ATTESTATION_LABELS, attest_among, may_attest, may_attest_unasked};
-pub use decide::decide;
+pub use decide::{better_claimant, decide};
 pub use decision::{Decision, Doubt, Why};
 use metes_api::keys;
 pub use record::{moves, selector};
@@ -44,10 +45,19 @@ pub struct Node {
     pub shut_down: bool,
     /// Whether a route controller has set `NetworkUnavailable`, because it could not create a route.
     pub lacks_route: bool,
+    /// Whether its status has no IP address.
+    pub lacks_address: bool,
     /// Its pod CIDRs.
     pub pod_cidrs: Box<[ipnet::IpNet]>,
     /// The message of its condition `metes.dev/Stamp`.
     pub record: Option<Box<str>>,
+}
+
+impl Node {
+    /// Whether the Node may be left over from a machine that is gone, with no CCM to delete it.
+    pub fn may_be_orphan(&self) -> bool {
+        !self.ready && self.provider_id.is_none() && self.labels.get(keys::STATE) == Some(State::Unclaimed.as_str())
+    }
 }
 
 /// Whether a CCM may take this Node as a load balancer backend.

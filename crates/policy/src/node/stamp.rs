@@ -70,6 +70,18 @@ impl Stamp {
         stamp
     }
 
+    /// Replaces each class for which `heir` gives another. An heir that already has rights keeps the greater ones.
+    pub(super) fn rename(&mut self, heir: impl Fn(&ClassName) -> Option<ClassName>) {
+        let holders = self.rights.iter_mut().map(|(class, _)| class);
+        for class in self.owner.iter_mut().chain(&mut self.claimed_by).chain(holders) {
+            if let Some(heir) = heir(class) {
+                *class = heir;
+            }
+        }
+        self.rights.sort();
+        self.rights.dedup_by(|later, first| later.0 == first.0);
+    }
+
     /// The Node's state, as `metes status` and the metrics name it.
     pub fn state_name(&self) -> &'static str {
         self.state.map_or(crate::UNSTAMPED, State::as_str)

@@ -7,7 +7,7 @@ use metes_api::{ClassName, keys};
 use super::{Action, CARRY_ANNOTATIONS, Grant, OWN_ANNOTATIONS, Rights, TABLE};
 use crate::{
     Class, Classes,
-    node::{IGNORE_LABELS, NO_ROUTE, Stamp},
+    node::{IGNORE_LABELS, NO_ROUTE, Node, Stamp, better_claimant},
     pattern,
 };
 
@@ -164,6 +164,9 @@ pub enum Cause {
     /// The write lacks the `claimed-by` label, without which two classes with `Claim` could both initialize the Node.
     #[error("the write does not set the claimed-by label; run the CCM behind its gateway")]
     ClaimMissing,
+    /// With the labels in this write, the Node would belong to another candidate. Only a gateway checks this.
+    #[error("with these labels the Node matches spec.nodes.match of class {0}, whose CCM must initialize it")]
+    OtherCandidate(ClassName),
 }
 
 impl Cause {
@@ -171,7 +174,7 @@ impl Cause {
     pub fn action(&self) -> Action {
         match self {
             Self::Lacks(action) => *action,
-            Self::ProviderId { .. } | Self::ClaimMissing => Action::Initialize,
+            Self::ProviderId { .. } | Self::ClaimMissing | Self::OtherCandidate(_) => Action::Initialize,
         }
     }
 }
@@ -249,6 +252,13 @@ pub fn check(class: &Class, classes: &Classes, name: &str, old: &Shape, write: W
             Cause::ProviderId { patterns: pattern::quoted(&by.spec.nodes.provider_ids), of: by.name.to_string() }
         }
         (None, None) if lacks_claim && !class.is_direct() => Cause::ClaimMissing,
+        (None, None) if rights == Some(Rights::Claim) && is_claim(old, new) => {
+            let provider_id = Some(new.provider_id.as_str()).filter(|id| !id.is_empty()).map(Into::into);
+            let claimed =
+                Node { name: name.into(), labels: new.labels.iter().collect(), provider_id, ..Node::default() };
+            let Some(other) = better_claimant(&claimed, class, classes) else { return Ok(()) };
+            Cause::OtherCandidate(other.name.clone())
+        }
         (None, None) => return Ok(()),
     };
     let owner = stamp.owner.as_ref().map_or("none", ClassName::as_str);

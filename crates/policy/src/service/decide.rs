@@ -6,6 +6,7 @@ use super::{Decision, Phase, Service, Stamp, Why};
 use crate::{
     Class, Classes, Ineligible, Labels,
     classes::{highest, names},
+    handover::{Freeze, Step},
 };
 
 fn owned(class: &Class, why: Why) -> Decision {
@@ -41,7 +42,20 @@ pub(super) struct Case<'a> {
 }
 
 impl<'a> Case<'a> {
-    fn allows_namespace(&self, class: &Class) -> bool {
+    /// The class that `name` means on this Service, by the name that the class has today.
+    pub(super) fn meaning(&self, name: &'a str) -> &'a str {
+        self.classes.meaning(name, self.service.stamp.as_ref().map(|stamp| &stamp.owner))
+    }
+
+    fn metes_class(&self) -> Option<&'a str> {
+        self.service.metes_class().map(|name| self.meaning(name))
+    }
+
+    fn requested(&self) -> Option<&'a str> {
+        self.service.requested().map(|name| self.meaning(name))
+    }
+
+    pub(super) fn allows_namespace(&self, class: &Class) -> bool {
         self.namespace.satisfy(class.spec.services.allowed_namespaces.as_ref())
     }
 
@@ -90,8 +104,9 @@ impl<'a> Case<'a> {
 
     /// Step 1, for a Service that has lost its owner condition, or has been restored from a backup.
     fn by_record(&self) -> Option<Decision> {
-        let (service, record) = (self.service, self.service.record(self.classes)?);
+        let (service, mut record) = (self.service, self.service.record(self.classes)?);
         if !record.is_proof {
+            record.owner = self.classes.heir(&record.owner, Step::Services).cloned().unwrap_or(record.owner);
             let names_another = |decision: Option<Decision>| {
                 decision.is_some_and(|it| it.stamp.is_none_or(|stamp| stamp.owner != record.owner))
             };
@@ -102,7 +117,7 @@ impl<'a> Case<'a> {
             };
             // A `metes.dev/` loadBalancerClass outranks the owner label, unless the labeled class has yet to clean up.
             let is_decided = |named| named == record.owner.as_str() || !service.has_cleanup();
-            if service.metes_class().is_some_and(is_decided) || class.is_ok_and(|class| !could_serve(class)) {
+            if self.metes_class().is_some_and(is_decided) || class.is_ok_and(|class| !could_serve(class)) {
                 return None;
             }
             // A restore may bring the Service back before its class. Until then only `metes assign` moves the Service,
@@ -132,6 +147,11 @@ impl<'a> Case<'a> {
 
     /// Step 1. `None` if the owner releases the Service and has nothing to clean up first.
     fn by_owner(&self, stamp: &Stamp) -> Option<Decision> {
+        if let Some(heir) = self.classes.heir(&stamp.owner, Step::Services) {
+            let decision = self.by_owner(&Stamp { owner: heir.clone(), phase: stamp.phase })?;
+            let why = if decision.why == Why::Kept { Why::HandedOver(stamp.owner.clone()) } else { decision.why };
+            return Some(Decision { why, ..decision });
+        }
         let (service, owner) = (self.service, self.classes.get(stamp.owner.as_str()));
         if owner.is_some_and(|owner| owner.terminating && !owner.has_ccm()) && !service.wants_load_balancer() {
             return Some(Decision::nobody(Why::Abandoned(stamp.owner.clone())));
@@ -140,15 +160,18 @@ impl<'a> Case<'a> {
             let stamp = Some(Stamp { owner: stamp.owner.clone(), phase });
             Some(Decision { stamp, why, direct: owner.is_some_and(Class::is_direct) })
         };
+        if let Some(successor) = self.classes.successor(stamp.owner.as_str()) {
+            return stays(stamp.phase, Why::Held(Freeze::Handover(successor.clone())));
+        }
         let kept = || stays(Phase::Owned, if owner.is_some() { Why::Kept } else { Why::OwnerMissing });
         let refused = |name: &str, refusal| stays(Phase::Owned, Why::Refused(name.into(), refusal));
-        let asked = service.metes_class().or(service.requested());
+        let asked = self.metes_class().or(self.requested());
         let has_other_class = service.class.is_some() && service.metes_class().is_none();
 
         let why = match self.by_class().or_else(|| self.by_label()) {
             _ if owner.is_some_and(Class::is_ended_trial) => Why::TrialEnded,
             _ if !has_other_class && asked == Some(stamp.owner.as_str()) => {
-                let overruled = service.labels.get(keys::CLASS).filter(|label| Some(*label) != asked);
+                let overruled = service.labels.get(keys::CLASS).filter(|label| Some(self.meaning(label)) != asked);
                 return match overruled.filter(|_| service.class.is_none()) {
                     Some(label) => refused(label, Ineligible::NeedsApproval),
                     None => kept(),
@@ -177,6 +200,12 @@ impl<'a> Case<'a> {
                 if self.lacks_approval(stamp, name) {
                     return refused(name, Ineligible::NeedsApproval);
                 }
+                // Once the load balancer is gone, holding the move would only prolong the outage.
+                if let Some(freeze) = self.classes.freeze(&stamp.owner, Some(&next.owner))
+                    && stamp.phase != Phase::CleanedUp
+                {
+                    return stays(Phase::Owned, Why::Held(freeze));
+                }
                 Why::Moving(name.into())
             }
             _ => return kept(),
@@ -198,13 +227,13 @@ impl<'a> Case<'a> {
 
     /// Step 2.
     fn by_class(&self) -> Option<Decision> {
-        if let Some(name) = self.service.metes_class() {
+        if let Some(name) = self.metes_class() {
             return Some(self.named(name, Why::Classed));
         }
         self.service.class.as_ref()?;
         let listing: Vec<_> = self.candidates().filter(|it| self.is_listed_by(it)).collect();
         // If two accounts of the vendor list the value, the class label chooses between them.
-        let labeled = listing.iter().find(|it| self.service.requested() == Some(it.name.as_str()));
+        let labeled = listing.iter().find(|it| self.requested() == Some(it.name.as_str()));
         let best = labeled.map_or_else(|| highest(listing.iter().copied()), |class| vec![*class]);
         Some(one_of(&best, Why::Classed).unwrap_or(Decision::nobody(Why::Foreign)))
     }
@@ -220,7 +249,7 @@ impl<'a> Case<'a> {
         let mut decision =
             one_of(&highest(self.candidates().filter(|it| it.is_direct() && it.spec.services.default)), Why::Default)?;
         if let (Some(asked), Some(stamp)) = (self.service.labels.get(keys::CLASS), &decision.stamp)
-            && asked != stamp.owner.as_str()
+            && self.meaning(asked) != stamp.owner.as_str()
         {
             decision.why = Why::Refused(asked.into(), Ineligible::Direct);
         }
@@ -229,11 +258,16 @@ impl<'a> Case<'a> {
 
     /// Step 3.
     fn by_label(&self) -> Option<Decision> {
-        self.service.requested().map(|name| self.named(name, Why::Labeled))
+        self.requested().map(|name| self.named(name, Why::Labeled))
     }
 
     pub(super) fn matches(&self, class: &Class) -> bool {
-        class.spec.services.matches.iter().any(|entry| {
+        self.matching_rule(class).is_some()
+    }
+
+    /// The position of the first entry of the class's `services.match` that selects the Service.
+    pub(super) fn matching_rule(&self, class: &Class) -> Option<usize> {
+        class.spec.services.matches.iter().position(|entry| {
             self.namespace.satisfy(entry.namespace_selector.as_ref())
                 && self.service.labels.satisfy(entry.label_selector.as_ref())
         })
@@ -252,13 +286,16 @@ impl<'a> Case<'a> {
         }
         let best = highest(self.candidates().filter(matches));
         // Ownership is sticky, so a class that is briefly unavailable must not lose new Services to another account.
-        let closed = self.classes.iter().filter(|class| !class.trial && matches(class) && self.allows_namespace(class));
-        let mut closed = closed.filter(|class| best.iter().all(|open| open.spec.priority < class.spec.priority));
-        if let Some(waiting) = closed.find_map(|class| Some(Why::Waiting(class.name.clone(), class.open().err()?))) {
+        let lasting = || self.classes.iter().filter(|it| !it.trial && !it.is_replaced() && self.allows_namespace(it));
+        let waiting_for = |class: &Class| Some(Why::Waiting(class.name.clone(), class.open().err()?));
+        let outranks = |class: &&Class| best.iter().all(|open| open.spec.priority < class.spec.priority);
+        if let Some(waiting) = lasting().filter(matches).filter(outranks).find_map(waiting_for) {
             return Decision::nobody(waiting);
         }
         one_of(&best, Why::Matched)
             .or_else(|| one_of(&highest(self.candidates().filter(is_default)), Why::Default))
-            .unwrap_or(Decision::nobody(Why::NoMatch))
+            .unwrap_or_else(|| {
+                Decision::nobody(lasting().filter(is_default).find_map(waiting_for).unwrap_or(Why::NoMatch))
+            })
     }
 }

@@ -3,7 +3,7 @@
 use metes_api::{ClassName, keys};
 
 use super::{OWED_LIMIT, Phase, Service, Stamp, distinct};
-use crate::{Classes, Ineligible};
+use crate::{Classes, Ineligible, handover::Freeze};
 
 /// What should be on a Service, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +33,10 @@ pub enum Why {
     OwnerMissing,
     /// Step 1: the owner is releasing the Service to this class or `loadBalancerClass`.
     Moving(Box<str>),
+    /// Step 1: the Service has passed from this class to the class that replaces it, with its load balancer.
+    HandedOver(ClassName),
+    /// Step 1: the Service must stay with its owner for now.
+    Held(Freeze),
     /// Step 1: the owner is a trial that has ended.
     TrialEnded,
     /// Steps 1 to 3: the Service requests this class, which cannot own it.
@@ -102,7 +106,8 @@ impl Decision {
         }
         // The approval lasts until the new load balancer exists, because a label alone can move a Service without one.
         let has_arrived = |class: &mut ClassName| {
-            service.has_address && service.stamp.as_ref().is_some_and(|it| it.owner == *class && !it.is_releasing())
+            let is_there = |it: &Stamp| it.owner.as_str() == classes.current_name(class.as_str()) && !it.is_releasing();
+            service.has_address && service.stamp.as_ref().is_some_and(is_there)
         };
         next.approved.take_if(|class| !service.wants_load_balancer() || has_arrived(class));
         let is_deleted_copy = service.terminating && matches!(self.why, Why::Copy { .. });

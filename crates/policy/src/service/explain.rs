@@ -3,7 +3,7 @@
 use metes_api::{ClassName, keys};
 
 use super::{Decision, Phase, Service, Why, decide::Case};
-use crate::{Class, Classes, Finding, Ineligible, Labels, list};
+use crate::{Class, Classes, Finding, Ineligible, Labels, handover::Freeze, list};
 
 impl Decision {
     /// Why `service` is in its state, and how to fix that if it needs fixing.
@@ -36,6 +36,12 @@ impl Decision {
                      the load balancer yourself in that class's cloud."
                 ),
             ),
+            Why::HandedOver(former) => owned(&format!("class {former} has been handed over to it")),
+            Why::Held(freeze) => {
+                let (reason, message) =
+                    ("MoveHeld", format!("The Service stays with class {owner}, because {freeze}."));
+                Finding { reason, message, needs_attention: matches!(freeze, Freeze::Paused(_)) }
+            }
             Why::Adopted => owned("the class has adoptExisting and its rules match"),
             Why::Copy { annotation, original } => Finding::warning(
                 "RequestRefused",
@@ -46,7 +52,7 @@ impl Decision {
                 ),
             ),
             Why::Waiting(class, refusal) => unowned(format!(
-                "The rules of class {class} match the Service, but that class {refusal}, so the Service gets no load \
+                "The Service would go to class {class}, but that class {refusal}, so the Service gets no load \
                  balancer for now. Restore the class, or run: {assign}"
             )),
             Why::Moving(target) if self.stamp.as_ref().is_some_and(|stamp| stamp.phase == Phase::CleanedUp) => {
@@ -82,13 +88,18 @@ impl Decision {
             }
             Why::OwnerMissing => Finding::warning(
                 "OwnerMissing",
-                format!("The Service's owner, class {owner}, no longer exists. Recreate the class, or run: {assign}"),
+                format!(
+                    "The Service's owner, class {owner}, no longer exists. Create the class again to keep the load \
+                     balancer. To get a new one in another class, run: {assign}"
+                ),
             ),
             Why::Refused(name, refusal) => {
                 let outcome =
                     if owner.is_empty() { "has no owner".into() } else { format!("stays with class {owner}") };
                 let fix = if service.class.is_some() {
                     "Correct the class or the loadBalancerClass."
+                } else if !owner.is_empty() {
+                    &format!("Correct the class, or withdraw the request: metes assign {reference} {owner}")
                 } else {
                     &format!("To fix this, run: {assign}")
                 };
@@ -118,7 +129,7 @@ impl Decision {
         match self.why {
             Why::NoLoadBalancer => 0,
             Why::Kept | Why::OwnerMissing | Why::Moving(_) | Why::TrialEnded => 1,
-            Why::Restored | Why::NotRestored(..) | Why::Abandoned(_) => 1,
+            Why::Restored | Why::NotRestored(..) | Why::Abandoned(_) | Why::HandedOver(_) | Why::Held(_) => 1,
             Why::Refused(..) if service.stamp.is_some() => 1,
             Why::Classed | Why::Foreign => 2,
             Why::Refused(..) | Why::Tie(_) | Why::Copy { .. } if service.class.is_some() => 2,

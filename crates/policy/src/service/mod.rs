@@ -4,6 +4,7 @@ mod copy;
 mod decide;
 mod decision;
 mod explain;
+mod origin;
 mod patch;
 mod record;
 mod view;
@@ -37,6 +38,10 @@ pub struct Service {
     pub has_address: bool,
     /// Whether it is being deleted.
     pub terminating: bool,
+    /// Whether its `externalTrafficPolicy` is `Local`.
+    pub is_local: bool,
+    /// When it was deleted, or else when its stamp last changed, or else when it was created.
+    pub since: Option<jiff::Timestamp>,
     /// Its finalizers.
     pub finalizers: Vec<String>,
     /// Its owner.
@@ -199,7 +204,7 @@ impl Service {
         self.approved.as_ref().map(ClassName::as_str).or(self.labels.get(keys::CLASS))
     }
 
-    fn metes_class(&self) -> Option<&str> {
+    pub(crate) fn metes_class(&self) -> Option<&str> {
         self.class.as_deref()?.strip_prefix(keys::LOAD_BALANCER_CLASS_PREFIX)
     }
 

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Event, Namespace, Node, Service};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -75,20 +73,6 @@ impl Cluster {
     /// The Service of that name, if there is one.
     pub async fn service(&self, namespace: &str, name: &str) -> Option<Service> {
         Api::namespaced(self.admin(), namespace).get_opt(name).await.expect("cannot get a Service")
-    }
-
-    /// Makes a Service in `default` older, as if it had come from a backup of etcd. The API lets nobody set that time.
-    pub async fn backdate_service(&self, name: &str, by: SignedDuration) {
-        let mut service = self.service("default", name).await.expect("there is no such Service");
-        let created = service.metadata.creation_timestamp.as_mut().unwrap();
-        created.0 -= by;
-        let created = Some(created.clone());
-        service.metadata.resource_version = None;
-        // The API server reads JSON from etcd as well as protobuf.
-        let [key, value] = [format!("/registry/services/specs/default/{name}"), json!(service).to_string()]
-            .map(|text| BASE64_STANDARD.encode(text));
-        self.plane.ask_etcd("kv/put", json!({"key": key, "value": value})).await.expect("cannot write to etcd");
-        assert_eq!(self.service("default", name).await.unwrap().metadata.creation_timestamp, created);
     }
 
     /// Creates a namespace with these labels, or replaces the labels of the one that exists.

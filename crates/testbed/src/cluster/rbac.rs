@@ -78,6 +78,16 @@ pub(super) async fn revoke_all(admin: &Client) {
     }
 }
 
+/// Deletes the bindings that tests have made to metes' own role for CCMs, which `doctor` would report as left behind.
+pub(super) async fn unbind_ccms(admin: &Client) {
+    let bindings = Api::<ClusterRoleBinding>::all(admin.clone());
+    for binding in bindings.list(&ListParams::default()).await.expect("cannot list bindings") {
+        if json!(binding)["roleRef"]["name"] == "metes:ccm" {
+            bindings.delete(&binding.name_any(), &Default::default()).await.expect("cannot delete a binding");
+        }
+    }
+}
+
 /// Asks about a right that is typical of `role`.
 async fn review(admin: &Client, user: &str, role: &str) -> SubjectAccessReviewStatus {
     let right = match role {

@@ -28,6 +28,7 @@ pub(super) async fn reset(admin: &Client) {
         purge::<Deployment>(admin, all()),
         purge::<Event>(admin, all()),
         remove_classes(admin),
+        rbac::unbind_ccms(admin),
         unlabel_namespaces(admin),
     );
 }

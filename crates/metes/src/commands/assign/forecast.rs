@@ -84,6 +84,7 @@ pub(super) fn for_node(
             let id = node.provider_id.as_ref().map(|id| format!(" (providerID: {id:?})")).unwrap_or_default();
             return Err(format!("class {name} {refusal}{id}"));
         }
+        node::Why::Held(freeze) => return Err(freeze.to_string()),
         node::Why::Ignored(label) => return Err(format!("the Node is ignored; remove its label {label} first")),
         _ => {}
     }
@@ -142,7 +143,8 @@ pub(super) fn for_service(
 ) -> Forecast {
     let name = &class.name;
     if let Some(given) = service.class.as_deref()
-        && given.strip_prefix(keys::LOAD_BALANCER_CLASS_PREFIX) != Some(name.as_str())
+        && given.strip_prefix(keys::LOAD_BALANCER_CLASS_PREFIX).map(|it| cluster.classes.current_name(it))
+            != Some(name.as_str())
         && !class.lists(given)
     {
         return Err(format!("the immutable loadBalancerClass {given:?} decides the owner; recreate the Service"));
@@ -152,6 +154,7 @@ pub(super) fn for_service(
     let owner = decision.stamp.as_ref().map(|stamp| &stamp.owner);
     let mut effect = match (&decision.why, owner) {
         (service::Why::NoLoadBalancer, _) => return Err("the Service is terminating, or not a LoadBalancer".into()),
+        (service::Why::Held(freeze), _) => return Err(freeze.to_string()),
         (service::Why::Refused(_, refusal), _) => return Err(format!("class {name} {refusal}")),
         (service::Why::Moving(_), Some(owner)) if service.has_load_balancer() => Effect {
             text: format!(

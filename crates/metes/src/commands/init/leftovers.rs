@@ -7,7 +7,7 @@ use metes_policy::{list, node, service};
 use serde_json::json;
 
 use super::{Mode, Proposal};
-use crate::{cluster::writers::Writers, install::manifest};
+use crate::{cluster::Writers, install::manifest};
 
 const NO_CLOUD: &str = "on-premises";
 /// The placeholder for a class that the user must fill in.
@@ -54,8 +54,7 @@ pub(super) fn assign(proposal: &mut Proposal<'_>, writers: &Writers) -> Result<(
         proposal.classes.push(manifest::class(&no_cloud, json!({"controller": {"type": "None"}})));
     }
     for service in &snapshot.services {
-        let namespace = snapshot.namespaces.get(&*service.namespace).cloned().unwrap_or_default();
-        let decision = service::decide(service, &namespace, &classes);
+        let decision = service::decide(service, snapshot.namespace_of(service), &classes);
         // An address without a cleanup finalizer was not written by a CCM.
         if matches!(decision.why, service::Why::Preexisting(_)) && service.has_cleanup() {
             let key = service.key();

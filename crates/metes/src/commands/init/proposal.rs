@@ -32,6 +32,9 @@ pub(super) struct Proposal<'a> {
     pub(super) snapshot: &'a Snapshot,
     #[serde(skip)]
     pub(super) mode: Mode,
+    /// The names that the user wants in place of the proposed ones.
+    #[serde(skip)]
+    names: BTreeMap<String, String>,
 }
 
 fn commented(lines: &[String]) -> String {
@@ -39,7 +42,7 @@ fn commented(lines: &[String]) -> String {
 }
 
 impl<'a> Proposal<'a> {
-    pub(super) fn new(snapshot: &'a Snapshot, mode: Mode) -> Self {
+    pub(super) fn new(snapshot: &'a Snapshot, mode: Mode, names: BTreeMap<String, String>) -> Self {
         let (classes, role_bindings, commands, notes, manager_hints, classes_with_bare_ids) = Default::default();
         Self {
             classes,
@@ -51,6 +54,7 @@ impl<'a> Proposal<'a> {
             has_unknown_ccm: false,
             snapshot,
             mode,
+            names,
         }
     }
 
@@ -63,7 +67,8 @@ impl<'a> Proposal<'a> {
             self.snapshot.classes.get(name).is_none() && self.classes.iter().all(|it| it["metadata"]["name"] != *name)
         };
         let numbered = (2..).map(|number| format!("{stem}-{number}"));
-        std::iter::once(stem.into()).chain(numbered).find(is_free).unwrap_or_default()
+        let chosen = |name: String| self.names.get(&name).cloned().unwrap_or(name);
+        std::iter::once(stem.into()).chain(numbered).map(chosen).find(is_free).unwrap_or_default()
     }
 
     /// Adds the class of a CCM.

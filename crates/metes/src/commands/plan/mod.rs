@@ -1,7 +1,6 @@
 //! `metes plan`.
 
 mod dry_run;
-mod summary;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -27,7 +26,7 @@ use crate::{
     cluster::{Connection, Snapshot},
     input::Manifest,
     launch::workload::{Ccm, ccms_named, user},
-    report::{Format, Tone, print},
+    report::{Format, Tone, print, summary},
 };
 
 /// The exit codes are those of `kubectl diff`.

@@ -134,7 +134,7 @@ async fn adopt(cluster: &Cluster, Slim { facts: service, metadata }: &Slim<Servi
     let has_no_owner = service.stamp.is_none() && service.class.is_none() && service.labels.get(keys::CLASS).is_none();
     if has_no_owner && service.has_cleanup() {
         let api = cluster.namespaced::<Slim<Service>>(&service.namespace);
-        let labeled = crate::cluster::assign::request(&api, metadata, keys::CLASS, class).await;
+        let labeled = crate::cluster::assign::request(&api, metadata, keys::CLASS, Some(class)).await;
         labeled.with_context(|| format!("cannot label {}", service.reference()))?;
         tracing::info!(%class, service = service.key(), "assigned the Service to the class");
     }

@@ -38,6 +38,11 @@ pub(super) async fn choose(cluster: &Cluster, selector: &str, classes: &Classes)
             "class {} has enforcement: Audit, so its CCM could still change Node {name}; set it to Enforce first",
             owner.name
         );
+        ensure!(
+            owner.paused.is_none(),
+            "class {0} is paused, so Node {name} cannot be lent; run: metes resume {0}",
+            owner.name
+        );
         ensure!(!owner.trial, "Node {name} is already lent to the trial {}; narrow --nodes", owner.name);
     }
     Ok(nodes)

@@ -3,7 +3,7 @@
 use metes_api::{CloudClassSpec, ControllerType, Duty, Enforcement, Switch};
 use metes_policy::list;
 
-pub(super) fn sentences(spec: &CloudClassSpec, is_new: bool) -> Vec<String> {
+pub(crate) fn sentences(spec: &CloudClassSpec, is_new: bool) -> Vec<String> {
     let (controller, nodes) = (&spec.controller, &spec.nodes);
     let users = list(&controller.identities);
     let ccm = match controller.kind {
@@ -21,6 +21,8 @@ pub(super) fn sentences(spec: &CloudClassSpec, is_new: bool) -> Vec<String> {
         (!nodes.provider_ids.is_empty()).then(|| format!("The class's Nodes have providerIDs such as {patterns}.")),
         (controller.routes == Switch::Enabled).then(|| "The CCM manages the routes to those Nodes.".into()),
         spec.services.default.then(|| "The class serves the Services that ask for no class.".into()),
+        (!spec.former_names.is_empty())
+            .then(|| format!("The class replaces {}, whose CCM is stopped.", list(&spec.former_names))),
         (spec.adopt_existing && is_new)
             .then(|| "The class adopts the running Nodes and load balancers that it matches.".into()),
     ];

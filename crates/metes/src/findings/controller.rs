@@ -1,18 +1,20 @@
-//! Checks where the controller's pods run. The controller can add admission policies and delete role bindings, and
+//! Checks whether the controller runs, and where. The controller can add admission policies and delete role bindings, and
 //! whoever controls its Node can read its token.
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use metes_api::keys;
 use metes_policy::{
     Classes,
-    node::{self, Node},
+    findings::Problem,
+    node::{self, Node, PENDING_WARNING},
 };
 
+use super::not_checked;
 use crate::{
-    cluster::{Cluster, Snapshot, send},
+    cluster::{Cluster, Diagnostics, Snapshot, send},
     install::{deployment, placement::CONTROL_PLANE},
-    report::Finding,
 };
 
 /// Why metes does not trust `node`, as a phrase that follows "which".
@@ -35,7 +37,7 @@ fn distrust(node: &Node, classes: &Classes) -> Option<&'static str> {
     }
 }
 
-fn of_pod(pod: &Pod, snapshot: &Snapshot) -> Option<Finding> {
+fn of_pod(pod: &Pod, snapshot: &Snapshot) -> Option<Problem> {
     let object = format!("pod/{}/{}", keys::NAMESPACE, pod.name_any());
     let Some(name) = pod.spec.as_ref()?.node_name.as_deref() else {
         let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
@@ -45,7 +47,7 @@ fn of_pod(pod: &Pod, snapshot: &Snapshot) -> Option<Finding> {
              Lower the number of replicas, or change the node selector or tolerations. The scheduler says: {}",
             refusal.message.as_deref().unwrap_or_default()
         );
-        return Some(Finding::new(object, "ControllerUnschedulable", message));
+        return Some(Problem::new(object, "ControllerUnschedulable", message));
     };
     let why = distrust(snapshot.nodes.iter().find(|node| &*node.name == name)?, &snapshot.classes)?;
     let message = format!(
@@ -53,18 +55,32 @@ fn of_pod(pod: &Pod, snapshot: &Snapshot) -> Option<Finding> {
          permissions. Run `metes explain node/{name}`, or keep the controller on Nodes that you trust with `metes \
          install --node-selector` or the chart's nodeSelector."
     );
-    Some(Finding::new(object, "ControllerOnUntrustedNode", message))
+    Some(Problem::new(object, "ControllerOnUntrustedNode", message))
 }
 
-pub(super) async fn check(cluster: &Cluster, snapshot: &Snapshot) -> Vec<Finding> {
+/// Whether the pod is stopping or has just been created, as in a rollout.
+fn is_being_replaced(pod: &Pod, now: Timestamp) -> bool {
+    let changed = pod.metadata.deletion_timestamp.as_ref().or(pod.metadata.creation_timestamp.as_ref());
+    let mut containers = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    changed.is_some_and(|at| now.duration_since(at.0).unsigned_abs() < PENDING_WARNING)
+        && containers.all(|container| container.restart_count == 0)
+}
+
+pub(super) async fn check(cluster: &Cluster, snapshot: &Snapshot, diagnostics: &Diagnostics) -> Vec<Problem> {
     let has_ended =
         |pod: &Pod| matches!(pod.status.as_ref().and_then(|it| it.phase.as_deref()), Some("Succeeded" | "Failed"));
-    match send(cluster.namespaced::<Pod>(keys::NAMESPACE).list(&deployment::pods())).await {
-        Ok(pods) => pods.iter().filter(|pod| !has_ended(pod)).filter_map(|pod| of_pod(pod, snapshot)).collect(),
-        Err(error) => {
-            vec![Finding::new("controller", "NotChecked", format!("Cannot check where the controller runs: {error:#}"))]
-        }
+    let listed = send(cluster.namespaced::<Pod>(keys::NAMESPACE).list(&deployment::pods())).await;
+    let (pods, now) = (Vec::from_iter(listed.iter().flatten().filter(|pod| !has_ended(pod))), Timestamp::now());
+    let mut found = Vec::new();
+    if !diagnostics.has_controller(now) {
+        let message = "No controller is running, so new Nodes and Services get no owner, and the classes' conditions \
+                       are out of date. Check `kubectl get pods -n metes-system`, or run `metes controller`.";
+        let is_rollout = pods.iter().any(|pod| is_being_replaced(pod, now));
+        found.push(Problem::new("controller", "NotRunning", message).fault_if(!is_rollout));
     }
+    found.extend(pods.iter().filter_map(|pod| of_pod(pod, snapshot)));
+    found.extend(listed.as_ref().err().map(|error| not_checked("controller", "where the controller runs", error)));
+    found
 }
 
 #[cfg(test)]

@@ -3,23 +3,14 @@
 use anyhow::Result;
 use kube::ResourceExt;
 use metes_api::{CloudClass, Duty};
-use metes_policy::{Class, Classes};
-use serde_json::json;
-
-use crate::{
-    launch::{performs, workload::Ccm},
-    report::Finding,
+use metes_policy::{
+    Class, Classes,
+    findings::{Problem, duty_fix},
 };
 
-/// The command that makes `class` delegate `duty` to `delegate`, and keeps its other delegation.
-fn delegation_command(class: &Class, duty: Duty, delegate: &str) -> String {
-    let others = class.spec.nodes.delegations.iter().filter(|it| it.duty != duty).map(|it| json!(it));
-    let delegations: Vec<_> = others.chain([json!({"duty": duty, "className": delegate})]).collect();
-    let patch = json!({"spec": {"nodes": {"delegations": delegations}}});
-    format!("kubectl patch cloudclass {} --type merge -p '{patch}'", class.name)
-}
+use crate::launch::{performs, workload::Ccm};
 
-pub(super) fn check(ccms: &[Ccm<'_>], classes: &Classes, objects: &[CloudClass]) -> Result<Vec<Finding>> {
+pub(super) fn check(ccms: &[Ccm<'_>], classes: &Classes, objects: &[CloudClass]) -> Result<Vec<Problem>> {
     let mut running = Vec::new();
     for ccm in ccms {
         let has_instances = ccm.vendor()?.is_none_or(|vendor| vendor.instances);
@@ -33,7 +24,11 @@ pub(super) fn check(ccms: &[Ccm<'_>], classes: &Classes, objects: &[CloudClass])
             .any(|it| it.name_any() == class.name.as_str() && it.status.as_ref().is_some_and(|it| it.nodes > 0))
     };
     let mut found = Vec::new();
-    for (class, duty) in classes.iter().flat_map(|class| [(class, Duty::Initialize), (class, Duty::Lifecycle)]) {
+    for (class, duty) in classes
+        .iter()
+        .filter(|class| !class.is_replaced())
+        .flat_map(|class| [(class, Duty::Initialize), (class, Duty::Lifecycle)])
+    {
         let holder = class.holder(duty);
         // A CCM that has no visible workload may well perform the duty.
         let Some((_, ccm, _)) = running.iter().find(|(name, ..)| *name == holder) else { continue };
@@ -47,21 +42,18 @@ pub(super) fn check(ccms: &[Ccm<'_>], classes: &Classes, objects: &[CloudClass])
         };
         // Another cloud's CCM would delete every silent Node, so only a delegate for Initialize is ever suggested.
         let mut helpers = performers(duty).filter(|(_, ccm, _)| !performs(&ccm.line, Duty::Lifecycle));
-        let remedy = match (helpers.next(), helpers.next()) {
-            (Some((helper, ..)), None) => {
-                format!(
-                    "or, if class {helper} is meant to do that, run: {}",
-                    delegation_command(class, duty, helper.as_str())
-                )
-            }
-            _ => format!("or delegate {duty:?} to a class whose CCM can find these machines."),
+        let helper = helpers.next().filter(|_| helpers.next().is_none()).map(|(helper, ..)| *helper);
+        let fix = helper.map(|helper| duty_fix(class, duty, Some(helper)));
+        let remedy = match helper.zip(fix.as_ref()) {
+            Some((helper, fix)) => format!("or, if class {helper} is meant to do that, run: {fix}"),
+            None => format!("or delegate {duty:?} to a class whose CCM can find these machines."),
         };
         let message = format!(
             "No CCM {harm}, because {} does not run the controller {controller}. Add that controller to its \
              --controllers, {remedy}",
             ccm.label()
         );
-        found.push(Finding::new(format!("cloudclass/{}", class.name), "DutyNotPerformed", message));
+        found.push(Problem::of_class(&class.name, "DutyNotPerformed", message).with_fix(fix));
     }
     Ok(found)
 }

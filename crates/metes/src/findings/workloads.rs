@@ -3,20 +3,24 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use metes_api::Switch;
-use metes_policy::{Class, Classes, is_false, routes};
-use serde_json::Value;
+use kube::ResourceExt;
+use metes_api::{CloudClass, ConditionType, Switch};
+use metes_policy::{
+    Class, Classes,
+    findings::{Problem, patch_class},
+    is_false, routes,
+};
+use serde_json::{Value, json};
 
 use super::{duties, sharing};
 use crate::{
-    cluster::{Snapshot, writers::Writers},
+    cluster::{Cluster, Snapshot},
     launch::{
         Duties, Placement, Purpose, edits,
         presets::{self, Setting},
         recognize::own_connection,
         workload::{Ccm, ccms, invocation, items, pod_spec},
     },
-    report::Finding,
 };
 
 /// The path at which the CCM's container sees the kubeconfig that its sidecar writes.
@@ -49,29 +53,53 @@ fn missing_edits(ccm: &Ccm<'_>, duties: &Duties, class: &Class, classes: &Classe
     missing.map(|edit| format!("In the container {name}, {edit}, because {}.", edit.purpose.why())).collect()
 }
 
-fn of_ccm(ccm: &Ccm<'_>, all: &[Ccm<'_>], snapshot: &Snapshot) -> Result<Vec<Finding>> {
-    let finding = |reason, message: String| Finding::new(ccm.label(), reason, message);
-    let Some(class) = ccm.class_in(&snapshot.classes) else {
-        let user = &ccm.identities()[0];
+/// The class that the CCM's gateway, or the CCM itself, asks for by name.
+fn named_class(ccm: &Ccm<'_>) -> Option<String> {
+    let line = ccm.sidecar().map_or_else(|| ccm.line.clone(), |sidecar| invocation(sidecar).line);
+    line.get("class").or(line.wrapper().get("class")).map(String::from)
+}
+
+/// A CCM whose identity no class lists.
+fn classless(ccm: &Ccm<'_>, classes: &Classes, objects: &[CloudClass]) -> Problem {
+    let user = &ccm.identities()[0];
+    if let Some(class) = classes.iter().find(|class| class.former_identities.contains(user)) {
         let message = format!(
-            "No class lists this CCM's identity {user}, so the CCM can delete any Node. Run `metes init` to get a \
-             class for it."
+            "This CCM runs as {user}, a former identity of class {}. The guard refuses its writes, but it can still \
+             change load balancers and routes in its cloud. Delete the workload.",
+            class.name
         );
-        return Ok(vec![finding("NoClass", message)]);
+        return Problem::new(ccm.label(), "NoClass", message);
+    }
+    let message = format!(
+        "No class lists this CCM's identity {user}, so the CCM can delete any Node. If the CCM has a class, correct \
+         its spec.controller.identities. Otherwise `metes init` proposes a class."
+    );
+    // A class that no gateway serves has no use for its present identities.
+    let is_idle = |name: &String| {
+        classes.get(name).is_some_and(Class::is_scoped)
+            && objects.iter().any(|it| it.name_any() == *name && !it.is(ConditionType::Connected))
     };
+    let fix = match named_class(ccm).filter(is_idle) {
+        Some(class) => patch_class(class, json!({"controller": {"identities": [user]}})),
+        None => "metes init --in-place".into(),
+    };
+    Problem::new(ccm.label(), "NoClass", message).with_fix(fix)
+}
+
+fn of_ccm(ccm: &Ccm<'_>, class: &Class, all: &[Ccm<'_>], classes: &Classes) -> Result<Vec<Problem>> {
+    let finding = |reason, message: String| Problem::new(ccm.label(), reason, message);
     let (name, vendor) = (&class.name, ccm.vendor()?);
-    let of_gateway = ccm.sidecar().and_then(|sidecar| invocation(sidecar).line.get("class").map(String::from));
-    if let Some(other) = of_gateway.filter(|it| it != name.as_str()) {
+    if let Some(other) = named_class(ccm).filter(|it| it != name.as_str()) {
         let message = format!(
-            "This CCM's gateway waits for class {other}, but class {name} lists the CCM's identity. Inject the manifest \
-             again with --class {name}."
+            "This CCM waits for class {other}, but class {name} lists the CCM's identity. Change the flag to --class \
+             {name}, or inject the manifest again with that flag."
         );
         return Ok(vec![finding("WrongFlags", message)]);
     }
-    if !class.is_scoped() {
+    if !class.is_scoped() || class.is_replaced() {
         return Ok(Vec::new());
     }
-    if !ccm.is_scoped() && !ccm.is_redirected(&snapshot.classes) {
+    if !ccm.is_scoped() && !ccm.is_redirected(classes) {
         // The condition Injecting says why this pod gets no gateway.
         if class.spec.controller.injection == Switch::Enabled {
             return Ok(Vec::new());
@@ -82,8 +110,8 @@ fn of_ccm(ccm: &Ccm<'_>, all: &[Ccm<'_>], snapshot: &Snapshot) -> Result<Vec<Fin
         );
         return Ok(vec![finding("NoGateway", message)]);
     }
-    let duties = vendor.iter().fold(Duties::of(class, &snapshot.classes, &ccm.line), Duties::for_vendor);
-    let missing = missing_edits(ccm, &duties, class, &snapshot.classes);
+    let duties = vendor.iter().fold(Duties::of(class, classes, &ccm.line), Duties::for_vendor);
+    let missing = missing_edits(ccm, &duties, class, classes);
     let mut found: Vec<_> = missing.into_iter().map(|message| finding("WrongFlags", message)).collect();
     if let Some(why) = ccm.line.route_range().and_then(|range| routes::check(class, Some(range)).err()) {
         found.push(finding("UnsafeRoutes", format!("This CCM manages routes, but {why}.")));
@@ -109,7 +137,7 @@ fn of_ccm(ccm: &Ccm<'_>, all: &[Ccm<'_>], snapshot: &Snapshot) -> Result<Vec<Fin
 }
 
 /// Finds Services whose address is also written by a load balancer controller outside metes.
-fn second_writers(workloads: &[Value], snapshot: &Snapshot, writers: &Writers) -> Result<Vec<Finding>> {
+pub(super) fn second_writers(workloads: &[Value], snapshot: &Snapshot) -> Result<Vec<Problem>> {
     let containers = || workloads.iter().flat_map(|workload| items(&pod_spec(workload)["containers"]));
     let mut found = Vec::new();
     for other in presets::load_balancer_controllers()? {
@@ -126,26 +154,50 @@ fn second_writers(workloads: &[Value], snapshot: &Snapshot, writers: &Writers) -
             let owner = service.stamp.as_ref().and_then(|stamp| snapshot.classes.get(stamp.owner.as_str()));
             let Some(Class { name: owner, .. }) = owner.filter(|class| class.has_ccm()) else { continue };
             let key = service.key();
-            if is_deployed || writers.get(&key).is_some_and(|writer| *writer == other.manager) {
+            if is_deployed || snapshot.writers.get(&key).is_some_and(|writer| *writer == other.manager) {
                 let (product, remedy) = (&other.name, &other.remedy);
                 let message = format!(
                     "{product} also writes this Service's address, which conflicts with class {owner}. Recreate the \
                      Service with loadBalancerClass: metes.dev/{owner}, or {remedy}."
                 );
-                found.push(Finding::new(format!("service/{key}"), "SecondWriter", message));
+                found.push(Problem::new(format!("service/{key}"), "SecondWriter", message).in_class(Some(owner)));
             }
         }
     }
     Ok(found)
 }
 
-pub(super) fn check(workloads: &[Value], snapshot: &Snapshot, writers: &Writers) -> Result<Vec<Finding>> {
-    let ccms = ccms(workloads, &snapshot.classes);
-    let mut found = sharing::check(&ccms, snapshot)?;
-    found.extend(duties::check(&ccms, &snapshot.classes, &snapshot.class_objects)?);
-    for ccm in &ccms {
-        found.extend(of_ccm(ccm, &ccms, snapshot)?);
+/// A Deployment that has given up on its new pods. An old pod may still serve, but not with the intended change.
+fn stuck_rollout(ccm: &Ccm<'_>) -> Option<Problem> {
+    let is_stuck = |it: &&Value| it["reason"] == "ProgressDeadlineExceeded" || it["type"] == "ReplicaFailure";
+    let condition = items(&ccm.workload["status"]["conditions"]).iter().find(is_stuck)?;
+    let cause = condition["message"].as_str().unwrap_or_default().replace(char::is_control, " ");
+    let message = format!("The rollout of this CCM is stuck. Look at its newest pod, or go back one revision. {cause}");
+    let fix = ccm.restart_command().map(|restart| restart.replace(" restart ", " undo "));
+    Some(Problem::new(ccm.label(), "RolloutStuck", message).with_fix(fix))
+}
+
+/// The workloads of CCMs and of other load balancer controllers.
+pub(crate) async fn read(cluster: &Cluster, classes: &Classes) -> Result<Vec<Value>> {
+    let images: Vec<_> = presets::load_balancer_controllers()?.into_iter().filter_map(|it| it.image).collect();
+    let is_balancer =
+        |container: &Value| images.iter().any(|it| container["image"].as_str().is_some_and(|name| name.contains(it)));
+    let is_wanted = |workload: &Value| {
+        !ccms(std::slice::from_ref(workload), classes).is_empty()
+            || items(&pod_spec(workload)["containers"]).iter().any(is_balancer)
+    };
+    crate::cluster::workloads::read(cluster, is_wanted).await
+}
+
+pub(super) fn check(ccms: &[Ccm<'_>], classes: &Classes, objects: &[CloudClass]) -> Result<Vec<Problem>> {
+    let mut found = sharing::check(ccms, classes, objects)?;
+    found.extend(duties::check(ccms, classes, objects)?);
+    for ccm in ccms {
+        let class = ccm.class_in(classes);
+        let of_ccm =
+            class.map_or_else(|| Ok(vec![classless(ccm, classes, objects)]), |it| of_ccm(ccm, it, ccms, classes))?;
+        found
+            .extend(of_ccm.into_iter().chain(stuck_rollout(ccm)).map(|it| it.in_class(class.map(|class| &class.name))));
     }
-    found.extend(second_writers(workloads, snapshot, writers)?);
     Ok(found)
 }

@@ -4,17 +4,13 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use kube::ResourceExt;
-use metes_api::keys;
-use metes_policy::{Classes, controllers::LeaderLease, list};
+use metes_api::{CloudClass, keys};
+use metes_policy::{Classes, controllers::LeaderLease, findings::Problem, list};
 
-use crate::{
-    cluster::Snapshot,
-    launch::{
-        credentials::secrets,
-        in_place::movable_port,
-        workload::{Ccm, invocation},
-    },
-    report::Finding,
+use crate::launch::{
+    credentials::secrets,
+    in_place::movable_port,
+    workload::{Ccm, invocation},
 };
 
 /// The identities, Lease and host ports that this CCM must not share with another, each with its kind.
@@ -39,7 +35,7 @@ fn exclusive_resources(ccm: &Ccm<'_>, classes: &Classes) -> Result<Vec<(&'static
     Ok(resources)
 }
 
-fn collisions(ccms: &[Ccm<'_>], classes: &Classes) -> Result<Vec<Finding>> {
+fn collisions(ccms: &[Ccm<'_>], classes: &Classes) -> Result<Vec<Problem>> {
     let mut users = BTreeMap::<_, Vec<_>>::new();
     for ccm in ccms {
         exclusive_resources(ccm, classes)?.into_iter().for_each(|it| users.entry(it).or_default().push(ccm));
@@ -54,41 +50,40 @@ fn collisions(ccms: &[Ccm<'_>], classes: &Classes) -> Result<Vec<Finding>> {
             "These CCMs use the same {kind}, {what}, so they interfere with each other. Change it in one CCM's \
              manifest, or run: metes inject --class CLASS -f ITS_MANIFEST"
         );
-        Finding::new(list(users.iter().map(|ccm| ccm.label())), "Collision", message)
+        Problem::new(list(users.iter().map(|ccm| ccm.label())), "Collision", message)
     });
     Ok(found.collect())
 }
 
-fn shared_secrets(ccms: &[Ccm<'_>], snapshot: &Snapshot) -> Vec<Finding> {
+fn shared_secrets(ccms: &[Ccm<'_>], classes: &Classes, objects: &[CloudClass]) -> Vec<Problem> {
     let is_intended = |name: &str| {
-        snapshot
-            .class_objects
-            .iter()
-            .any(|it| it.name_any() == name && it.annotations().contains_key(keys::SHARES_CREDENTIALS))
+        objects.iter().any(|it| it.name_any() == name && it.annotations().contains_key(keys::SHARES_CREDENTIALS))
     };
     let mut readers = BTreeMap::<_, BTreeMap<_, _>>::new();
     for ccm in ccms {
-        let Some(class) = ccm.class_in(&snapshot.classes).filter(|it| !is_intended(it.name.as_str())) else { continue };
+        let Some(class) = ccm.class_in(classes).filter(|it| !is_intended(it.name.as_str()) && !it.is_replaced()) else {
+            continue;
+        };
         for secret in secrets(ccm.pod()) {
             readers.entry((ccm.namespace().unwrap_or_default(), secret)).or_default().insert(&class.name, ccm.label());
         }
     }
     let found = readers.into_iter().filter_map(|((namespace, secret), readers)| {
         let second = readers.keys().nth(1)?;
+        let fix = format!("kubectl annotate cloudclass {second} {}=true", keys::SHARES_CREDENTIALS);
         let message = format!(
             "The CCMs of the classes {} read the same Secret, {namespace}/{secret}, so they probably use one cloud \
              account. For another account, give one CCM its own Secret, for example with `metes inject --secret \
-             {secret}=NEW`. If you mean to share it, run: kubectl annotate cloudclass {second} {}=true",
-            list(readers.keys()),
-            keys::SHARES_CREDENTIALS
+             {secret}=NEW`. If you mean to share it, run: {fix}",
+            list(readers.keys())
         );
-        Some(Finding::new(list(readers.values()), "SharedSecret", message))
+        Some(Problem::new(list(readers.values()), "SharedSecret", message).with_fix(fix).in_class(Some(second)))
     });
     found.collect()
 }
 
-pub(super) fn check(ccms: &[Ccm<'_>], snapshot: &Snapshot) -> Result<Vec<Finding>> {
-    let mut found = collisions(ccms, &snapshot.classes)?;
-    found.extend(shared_secrets(ccms, snapshot));
+pub(super) fn check(ccms: &[Ccm<'_>], classes: &Classes, objects: &[CloudClass]) -> Result<Vec<Problem>> {
+    let mut found = collisions(ccms, classes)?;
+    found.extend(shared_secrets(ccms, classes, objects));
     Ok(found)
 }
