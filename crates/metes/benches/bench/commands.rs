@@ -34,13 +34,17 @@ pub(crate) async fn start_up(binary: &Path, report: &mut Report) {
 
 /// Beside kubectl listing the same objects.
 pub(crate) async fn reads(metes: &Metes, report: &mut Report) {
-    progress("running status and plan");
+    progress("running status, doctor and plan");
     let class = "{apiVersion: metes.dev/v1alpha1, kind: CloudClass, metadata: {name: new}, spec: {controller: {identities: [new]}}}";
-    let (mut own, mut plan, mut peer) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut own, mut doctor, mut plan, mut peer) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         let began = Instant::now();
         metes.ok(&["status"]).await;
         own.push(began.elapsed().as_secs_f64());
+        let began = Instant::now();
+        // No CCM runs here, so every class and every Service has a finding.
+        assert!(!metes.cli(&["doctor"]).await.stdout.is_empty());
+        doctor.push(began.elapsed().as_secs_f64());
         let began = Instant::now();
         assert_eq!(metes.cli_with_input(&["plan", "-f", "-"], class).await.status.code(), Some(1));
         plan.push(began.elapsed().as_secs_f64());
@@ -48,7 +52,7 @@ pub(crate) async fn reads(metes: &Metes, report: &mut Report) {
         assert!(metes.kubectl(&["get", "nodes,services", "--all-namespaces"], None).await.status.success());
         peer.push(began.elapsed().as_secs_f64());
     }
-    for (command, times) in [("`status`", own), ("`plan`", plan)] {
+    for (command, times) in [("`status`", own), ("`doctor`", doctor), ("`plan`", plan)] {
         report.samples(command, "s", &times, Some(("`kubectl get`", &peer)), Goal::AtMost(2.0));
     }
 }

@@ -69,5 +69,10 @@ pub(crate) async fn stamp_and_restart(Fleet { metes, nodes, .. }: &mut Fleet, re
         None,
         Goal::AtMost(0.0),
     );
+    // With this flag the controller soon inspects the CCMs' workloads, and finds every unserved Service overdue.
+    metes.start_controller(&["--pending-warning=10s"]).await;
+    patiently("an inspection", async || metes.controller().log().contains("metes_controller::inspection")).await;
+    peak = peak.max(metes.controller().peak_rss_kib());
+    metes.start_controller(&[]).await;
     report.samples("Controller, peak memory", "MB", &[megabytes(peak)], None, Goal::AtMost(40.0));
 }

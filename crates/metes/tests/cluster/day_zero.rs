@@ -47,6 +47,7 @@ async fn two_ccms_initialize_their_own_nodes(family: Family) {
     assert_no_request_failed(&[&shop, &api], "day zero").await;
     for class in ["alpha", "beta"] {
         site.rolled_out("kube-system", &ccm_of(class)).await;
+        site.condition(class, "Serving", "Serving").await;
     }
     assert_eq!(site.restarts().await, [""; 0]);
     let on_control_plane = "kubectl get pods --namespace metes-system --field-selector spec.nodeName=a-1 --output name";

@@ -1,6 +1,10 @@
 //! No request through a load balancer fails while metes is adopted, upgraded, restarted or removed.
 
-use metes_testbed::{Cloud, Counts, Family, Host, METES_IMAGE, Release, Site, Traffic, wait};
+use metes_testbed::{
+    Cloud, Counts, Family, Host, METES_IMAGE, Release, Site, Traffic,
+    manual::{blocks, root},
+    wait,
+};
 
 use crate::support::*;
 
@@ -115,6 +119,55 @@ async fn no_request_fails_from_adoption_to_uninstall() {
 }
 
 #[tokio::test]
+async fn no_request_fails_during_a_rollout_a_handover_or_a_move_through_a_second_service() {
+    let running = Running::start().await;
+    let Running { shop, alpha, site, .. } = &running;
+    let before = alpha.balances("shop", &["a-1", "a-2"]).await;
+    install_chart(site, "").await;
+    site.sh("metes init --in-place | kubectl apply -f -; kubectl wait --for=condition=Injecting cloudclass/alpha")
+        .await;
+    let restart = async || {
+        site.sh(&format!("kubectl rollout restart deployment/{STOCK_CCM} --namespace kube-system")).await;
+        site.rolled_out("kube-system", STOCK_CCM).await;
+    };
+    restart().await;
+    site.condition("alpha", "Serving", "Serving").await;
+    wait::for_("health", async || site.cli(&["doctor"]).await.status.success()).await;
+    let rollouts = async {
+        site.sh("kubectl rollout restart deployments --namespace metes-system").await;
+        restart().await;
+        site.rolled_out("metes-system", "metes-controller").await;
+        prove_serving(site, Some("alpha")).await;
+    };
+    let examine = async {
+        loop {
+            site.sh("metes doctor").await;
+        }
+    };
+    tokio::select! {
+        () = rollouts => {}
+        () = examine => {}
+    }
+
+    site.sh("metes handover alpha alpha-eu; kubectl wait --for=condition=Injecting cloudclass/alpha-eu").await;
+    restart().await;
+    prove_serving(site, Some("alpha")).await;
+    assert_no_request_failed(&[shop], "the handover").await;
+    assert_eq!(alpha.load_balancers().await, [before]);
+
+    let (_api, _b_1, beta) = running.add_beta("metes", METES_IMAGE, async |_| ()).await;
+    let runbook = blocks(&root().join("docs/runbooks/move-service.md"), "sh");
+    let [create, await_address, delete] =
+        [0, 1, 2].map(|step| runbook[step].replace("api", "shop").replace("aws", "beta"));
+    site.sh(&(create + &await_address)).await;
+    let moved = Traffic::start(&beta.balances("shop-beta", &["b-1"]).await.address).await;
+    assert_no_request_failed(&[shop, &moved], "the time with two load balancers").await;
+    site.sh(&delete).await;
+    assert_no_request_failed(&[&moved], "the old Service's deletion").await;
+    assert_eq!(alpha.load_balancers().await, []);
+}
+
+#[tokio::test]
 async fn without_metes_requests_fail_once_a_foreign_node_joins() {
     let Running { shop, site, alpha, .. } = &Running::start().await;
     let rack = site.boot_at("rack-1", "10.62.0.1", &["--cloud-provider=", "--node-ip=10.62.0.1"]);
@@ -165,5 +218,8 @@ async fn no_request_fails_during_an_upgrade_from_release_0_1() {
     assert_no_request_failed(&[shop, &api], "the gateways' upgrade").await;
     assert!(!site.sh("kubectl get pods --all-namespaces --output yaml").await.contains(&format!("image: {old_image}")));
     assert_eq!(site.restarts().await, [""; 0]);
+    for class in ["alpha", "beta"] {
+        site.condition(class, "Serving", "Serving").await;
+    }
     site.sh("metes doctor").await;
 }

@@ -39,7 +39,8 @@ async fn scrape(process: &Process) -> String {
 
 #[tokio::test]
 async fn the_metrics_in_use_are_served() {
-    let metes = Metes::start(METES, Cluster::shared().await).await;
+    let mut metes = Metes::start(METES, Cluster::shared().await).await;
+    metes.start_controller(&["--pending-warning=1s"]).await;
     metes.ready_classes(&[("a", json!({"nodes": {"providerIDs": ["a://*"]}}))]).await;
     metes.create_node(NewNode::named("n").provider_id("a://n").ready()).await;
     metes.node_owned("n", "a").await;
@@ -52,7 +53,14 @@ async fn the_metrics_in_use_are_served() {
 
     let inventory = metes.dir().join("inventory.yaml");
     std::fs::write(&inventory, "machines: []").unwrap();
-    let args = ["ccm", "--class=a", "--secure-port=0", "--cloud-config", inventory.to_str().unwrap()];
+    let args = [
+        "ccm",
+        "--class=a",
+        "--controllers=cloud-node",
+        "--secure-port=0",
+        "--cloud-config",
+        inventory.to_str().unwrap(),
+    ];
     let ccm = metes.spawn_with_health("ccm", &metes.kubeconfig_as(&identity("a"), &[]), &args);
 
     // The gauges follow the cluster a moment later. These also hold the labels that the alerts select by.
@@ -61,6 +69,8 @@ async fn the_metrics_in_use_are_served() {
         r#"metes_class_condition{class="a",condition="Ready"} 1"#,
         r#"metes_class_condition{class="a",condition="Programmed"} 1"#,
         r#"metes_class_condition{class="a",condition="Connected"} 1"#,
+        r#"metes_class_condition{class="a",condition="Serving"}"#,
+        r#"metes_findings{reason="DutyNotPerformed",class="a",fault="true"} 1"#,
         r#"metes_gateway_held_deletes_total{class="a",cause="Budget"} 0"#,
         r#"metes_ccm_node_deletions_total{class="a",outcome="held"} 0"#,
         r#"metes_gateway_requests_total{class="a",method="DELETE",code="403"} 1"#,

@@ -44,12 +44,9 @@ async fn the_proposed_classes_delegate_as_the_ccms_flags_say_and_a_duty_left_und
     assert_eq!(spec["controller"]["routeCIDRs"], json!(["10.8.0.0/16"]));
     assert_eq!((&spec["adoptExisting"], &spec["services"]["moves"]), (&json!(true), &json!("RequireApproval")));
     assert!(can_i(&metes, "system:serviceaccount:kube-system:hetzner", &["delete", "nodes"]).await);
+    metes.grant_ccm("system:serviceaccount:kube-system:talos").await;
     // No pod runs here, so each class lacks its heartbeat.
-    assert!(
-        doctor_findings(&metes).await.iter().all(|it| it.0 == "NoHeartbeat"),
-        "{:?}",
-        doctor_findings(&metes).await
-    );
+    doctor_until(&metes, &[], "the rest to be right", |all| all.iter().all(|it| it["reason"] == "NoHeartbeat")).await;
 
     let undelegated = json!({"spec": {"nodes": {"delegations": null}}});
     send(&metes.admin(), "PATCH", "/apis/metes.dev/v1alpha1/cloudclasses/hcloud", MERGE, undelegated).await.ok();

@@ -135,7 +135,8 @@ async fn assign_changes_nothing_unless_everything_can_go() {
         (&["node/stray", "service/default/classed", "b"], &["loadBalancerClass", "metes.dev/a"]),
         (&["node/stray", "node/absent", "b"], &["\"absent\" not found"]),
         (&["node/stray", "c"], &["CloudClass", "c"]),
-        (&["service/web", "b"], &["service/NAMESPACE/NAME"]),
+        (&["pod/web", "b"], &["service/NAMESPACE/NAME"]),
+        (&["--from=beta", "b"], &["beta"]),
         (&["node/..?x", "b"], &["..?x"]),
         (&["nodes", "b"], &["--selector"]),
         (&["nodes", "-l", "pool=none", "b"], &["selector"]),
@@ -150,4 +151,27 @@ async fn assign_changes_nothing_unless_everything_can_go() {
         nodes.iter().map(ResourceExt::resource_version).collect::<Vec<_>>()
     };
     assert_eq!(versions(metes.nodes().await), versions(before));
+}
+
+#[tokio::test]
+async fn assign_takes_kubectls_forms_a_whole_class_and_the_clearing_of_a_request() {
+    let metes = cluster_with_mixed_owners().await;
+    let objects = async |words: &[&str]| {
+        let lines = json_output(&metes, &[&["assign"], words].concat()).await;
+        Value::from_iter(lines.as_array().unwrap().iter().map(|line| line["object"].clone()))
+    };
+    assert_eq!(objects(&["svc", "web", "-n", "default", "b"]).await, json!(["service/default/web"]));
+    assert_eq!(objects(&["nodes", "--from=a", "b"]).await, json!(["node/w-1", "node/w-2"]));
+    assert_eq!(objects(&["--from=b", "a", "--dry-run"]).await, json!(["node/w-1", "node/w-2", "service/default/web"]));
+
+    objects(&["--clear", "node", "w-1", "--dry-run"]).await;
+    assert_eq!(metes.node("w-1").await.unwrap().stamp("requested-class"), Some("b"));
+    objects(&["--clear", "node/w-1", "service/web"]).await;
+    let (node, service) = (metes.node("w-1").await.unwrap(), metes.service("default", "web").await.unwrap());
+    assert_eq!((node.stamp("requested-class"), node.owner()), (None, Some("b")));
+    assert_eq!((service.labels().get("metes.dev/class"), service.stamp()), (None, Some(("b", "Owned"))));
+
+    // Only its request keeps this Node in its CCM's view.
+    label_node(&metes, "w-2", "metes.dev/ignore", Some("true")).await;
+    assert_mentions(&metes.fails(&["assign", "--clear", "node/w-2"]).await, &["node/w-2", "nothing was changed"]);
 }

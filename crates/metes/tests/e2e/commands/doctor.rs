@@ -36,9 +36,10 @@ async fn doctor_reports_metallb_as_a_second_writer_of_a_services_address() {
     for service in [NewService::named("web"), NewService::named("classed").class("metes.dev/os")] {
         metes.create_service(service).await;
     }
-    let address = cloud.balances("classed", &[]).await.address;
+    join_machine(&metes, &cloud, "w-1").await;
+    let address = cloud.balances("classed", &["w-1"]).await.address;
     metes.service_where("web", "addressed", |it| it.address().is_some()).await;
-    metes.condition("os", "Connected", "Connected").await;
+    metes.condition("os", "Serving", "Serving").await;
     assert_eq!(doctor_findings(&metes).await, []);
 
     // It is seen by its workload before it has written, and by its writes where it has none.

@@ -21,7 +21,7 @@ async fn status_shows_owners_and_what_needs_attention() {
     let report: Value = serde_json::from_str(&metes.ok(&["status", "-o", "json"]).await).unwrap();
     assert_eq!(
         report["classes"][0],
-        json!({"name": "a", "type": "Scoped", "ready": true, "connected": false, "nodes": 2, "services": 1})
+        json!({"name": "a", "type": "Scoped", "ready": true, "connected": false, "nodes": 2, "services": 1, "serving": false, "paused": false, "terminating": false})
     );
     assert_eq!(report["nodes"][0], json!({"name": "late", "state": "Unstamped", "owner": null}));
     assert_eq!(
@@ -45,9 +45,22 @@ async fn an_owned_service_with_no_address_after_two_minutes_is_reported_as_unser
     }
     let address = json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.9"}]}}});
     send(&metes.admin(), "PATCH", "/api/v1/namespaces/default/services/addressed/status", MERGE, address).await.ok();
+    // The time counts from the stamp, or from when the class became Ready.
+    let earlier = jiff::Timestamp::now() - jiff::SignedDuration::from_mins(2);
+    let stamp = json!({"status": {"conditions": [{"type": "owner.metes.dev/a", "lastTransitionTime": earlier}]}});
     for name in ["old", "addressed"] {
-        metes.backdate_service(name, jiff::SignedDuration::from_mins(2)).await;
+        send(
+            &metes.admin(),
+            "PATCH",
+            &format!("/api/v1/namespaces/default/services/{name}/status"),
+            STRATEGIC,
+            stamp.clone(),
+        )
+        .await
+        .ok();
     }
+    let ready = json!([{"op": "replace", "path": "/status/conditions/3/lastTransitionTime", "value": earlier}]);
+    send(&metes.admin(), "PATCH", "/apis/metes.dev/v1alpha1/cloudclasses/a/status", JSON_PATCH, ready).await.ok();
 
     let status = json_output(&metes, &["status"]).await;
     let unserved: Vec<_> =

@@ -34,6 +34,7 @@ async fn the_tutorial_for_older_clusters_takes_a_running_cluster_to_two_clouds()
     metes.service_where("web", "addressed", |it| it.address().is_some()).await;
     metes.node_where("w-1", "initialized", NodeExt::is_initialized).await;
     drop(stock);
+    kubectl(&metes, &["delete", "clusterrolebinding", "grant:testbed:ccm:stock"], None).await;
 
     let _port = pod::CONTROLLER_PORT.lock().await;
     let mut pods = Vec::new();
@@ -55,7 +56,8 @@ async fn the_tutorial_for_older_clusters_takes_a_running_cluster_to_two_clouds()
             second.add_machine("w-2").await;
             metes.join(NewNode::named("w-2")).await;
             metes.node_initialized("w-2", "beta").await;
-            metes.condition("beta", "Connected", "Connected").await;
+            metes.condition("alpha", "Serving", "Serving").await;
+            metes.condition("beta", "Serving", "Serving").await;
         }
     }
     first.lifecycle_rounds("w-1").await;
@@ -76,7 +78,7 @@ async fn the_inventorys_example_runs_with_only_its_own_rights() {
     let node = metes.node_initialized("rack1-a", "metal").await;
     assert_eq!(node.provider_id(), Some("inventory://rack1-a"));
     metes.service_where("web", "addressed", |it| it.address() == Some("192.0.2.16")).await;
-    metes.condition("metal", "Connected", "Connected").await;
+    metes.condition("metal", "Serving", "Serving").await;
     // Beside a stock CCM, which has the usual Lease.
     let stock = Cloud::start(&metes, "alpha", "one").await;
     kubectl(&metes, &["create", "-f", "-"], Some(&vendor_manifest(&stock))).await;

@@ -27,7 +27,7 @@ async fn one_vendors_manifest_runs_twice_with_only_the_installed_rights() {
         metes.node_initialized(class, class).await;
         metes.create_service(NewService::named(class).class(format!("metes.dev/{class}"))).await;
         cloud.balances(class, &[class]).await;
-        metes.condition(class, "Connected", "Connected").await;
+        metes.condition(class, "Serving", "Serving").await;
     }
     assert_eq!(doctor_findings(&metes).await, []);
 

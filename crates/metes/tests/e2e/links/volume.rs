@@ -50,8 +50,11 @@ async fn commands_and_gateways_ask_for_compression() {
     let metes = cluster_with_nodes().await;
     let wire = Wire::start(&metes, Speed::default()).await;
     let direct = get(&metes.admin(), "/api/v1/nodes").await.body.len();
+    status(&metes, &wire, &["--disable-compression"]).await;
+    let plain = wire.bytes();
     status(&metes, &wire, &[]).await;
-    assert!(wire.bytes() < direct / 3, "{} of {direct} bytes", wire.bytes());
+    let compressed = wire.bytes() - plain;
+    assert!(compressed + direct * 2 / 3 < plain, "{compressed} of {plain} bytes, and the Nodes have {direct}");
 
     let gateway = metes.spawn_gateway("a", &wire.kubeconfig_as(&metes, &identity("a"), &[]));
     gateway.wait_until_ready().await;

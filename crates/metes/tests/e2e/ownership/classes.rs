@@ -66,7 +66,10 @@ async fn kubectl_shows_defaults_counts_and_docs() {
         .ready_classes(&[("a", json!({"controller": {"provider": "alpha"}, "nodes": {"providerIDs": ["alpha://*"]}}))])
         .await;
     let spec = &metes.classes().get("a").await.unwrap().data["spec"];
-    assert_eq!(spec["nodes"]["deletion"], json!({"gracePeriodSeconds": 120, "maxNodes": "20%", "periodSeconds": 600}));
+    assert_eq!(
+        spec["nodes"]["deletion"],
+        json!({"gracePeriodSeconds": 120, "maxNodes": "20%", "periodSeconds": 600, "whenExhausted": "Wait"})
+    );
     assert_eq!((&spec["controller"]["type"], &spec["nodes"]["discovery"]), (&json!("Scoped"), &json!("Enabled")));
 
     metes.join(NewNode::named("owned").provider_id("alpha://1")).await;
@@ -78,7 +81,9 @@ async fn kubectl_shows_defaults_counts_and_docs() {
         wait::for_(expected, async || {
             let table = kubectl(&metes, &["get", "cloudclasses"], None).await;
             let words = table.split_whitespace().collect::<Vec<_>>().join(" ");
-            words.starts_with(&format!("NAME TYPE PROVIDER READY CONNECTED NODES PENDING SERVICES AGE {expected} "))
+            words.starts_with(&format!(
+                "NAME TYPE PROVIDER READY CONNECTED NODES PENDING SERVICES AGE SERVING PAUSED {expected} "
+            ))
         })
         .await;
     };

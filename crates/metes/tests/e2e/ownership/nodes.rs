@@ -261,3 +261,23 @@ async fn a_node_with_an_ignore_label_is_not_even_asked_about() {
     let _direct = run_directly(&metes, &cloud, "direct", &[]).await;
     wait::for_("all four to be deleted", async || metes.nodes().await.len() == 1).await;
 }
+
+#[tokio::test]
+async fn in_one_account_each_node_ends_with_the_class_of_its_region_before_it_is_a_backend() {
+    let metes = metes().await;
+    let cloud = Cloud::start(&metes, "alpha", "eu").await;
+    let of_region = |region| {
+        let rule = json!({"labelSelector": {"matchLabels": {"topology.kubernetes.io/region": region}}});
+        with(class_for("alpha"), json!({"nodes": {"match": [rule]}}))
+    };
+    metes.ready_classes(&[("eu", of_region("eu")), ("us", of_region("us"))]).await;
+    // The wrong class's CCM finds the machine first.
+    let wrong = metes.run("us", &cloud, &[]);
+    cloud.add_machine("w-1").await;
+    metes.join(NewNode::named("w-1")).await;
+    wait_until_gateway_refuses(&wrong, "us", "MayNotInitialize").await;
+    assert_eq!(metes.node("w-1").await.unwrap().state(), Some("Pending"));
+
+    let _right = metes.run("eu", &cloud, &[]);
+    assert_eq!(metes.node_initialized("w-1", "eu").await.stamp("claimed-by"), Some("eu"));
+}

@@ -11,6 +11,7 @@ pub(crate) mod pod;
 mod reports;
 mod requests;
 pub(crate) mod trial;
+pub(crate) mod world;
 
 use metes_testbed::{Cluster, Metes};
 use serde_json::Value;

@@ -1,17 +1,50 @@
 //! What `status`, `doctor` and `explain` report as JSON.
 
-use metes_testbed::Metes;
+use metes_testbed::{Metes, wait};
 use serde_json::Value;
 
 use crate::support::*;
 
-pub(crate) async fn doctor_findings(metes: &Metes) -> Vec<(String, String)> {
-    let output = metes.cli(&["doctor", "-o", "json"]).await;
+/// What `doctor` finds with these flags. Each finding must point to a section that the manual has.
+pub(crate) async fn doctor(metes: &Metes, flags: &[&str]) -> Vec<Value> {
+    let output = metes.cli(&[&["doctor", "-o", "json"], flags].concat()).await;
     let found: Vec<Value> = serde_json::from_slice(&output.stdout)
         .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)));
     assert_eq!(output.status.success(), found.is_empty());
+    for finding in &found {
+        let (file, anchor) = finding["page"].as_str().unwrap().split_once('#').unwrap();
+        let page = std::fs::read_to_string(metes_testbed::manual::root().join(file)).unwrap().to_lowercase();
+        assert!(page.contains(&format!("\n### {anchor}\n")), "the manual does not explain {finding}");
+    }
+    found
+}
+
+pub(crate) async fn doctor_findings(metes: &Metes) -> Vec<(String, String)> {
     let text = |value: &Value| value.as_str().unwrap().to_owned();
-    found.iter().map(|it| (text(&it["reason"]), format!("{}: {}", text(&it["object"]), text(&it["message"])))).collect()
+    let found = doctor(metes, &[]).await.into_iter();
+    found.map(|it| (text(&it["reason"]), format!("{}: {}", text(&it["object"]), text(&it["message"])))).collect()
+}
+
+/// Runs `doctor` until its findings are as `wanted`. A failure shows the last findings.
+pub(crate) async fn doctor_until(
+    metes: &Metes,
+    flags: &[&str],
+    what: &str,
+    wanted: impl Fn(&[Value]) -> bool,
+) -> Vec<Value> {
+    let mut last = Vec::new();
+    wait::until(what, async || {
+        let found = doctor(metes, flags).await;
+        if std::mem::replace(&mut last, found.clone()) != found {
+            println!("{what}: doctor finds {}", Value::from(found.clone()));
+        }
+        // Each run costs the API server a hundred requests, so leave it time for the work that is awaited.
+        if !wanted(&found) {
+            tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+        }
+        wanted(&found).then_some(found)
+    })
+    .await
 }
 
 #[track_caller]
