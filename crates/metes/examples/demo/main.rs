@@ -90,7 +90,7 @@ async fn with_metes(binary: PathBuf, keep: bool) {
         balancers.push((vendor, cloud.balances(service, &[&one, &two]).await));
         metes.service_where(service, "addressed", |service| service.address().is_some()).await;
         cloud.lifecycle_rounds(&one).await;
-        metes.condition(vendor, "Connected", "Connected").await;
+        metes.condition(vendor, "Serving", "Serving").await;
     }
     println!("$ metes status --all\n{}", metes.ok(&["status", "--all"]).await);
     println!("What the clouds have made:");

@@ -62,6 +62,7 @@ pub(crate) async fn start_two_nodes(site: &Site, cloud: &Cloud) -> [Host; 2] {
     let first = cloud.run_ccm(&site.kubeconfig_as("installer", &[]), &[]);
     site.start_network(&hosts.each_ref()).await;
     drop(first);
+    site.sh("kubectl delete clusterrolebinding grant:testbed:ccm:installer").await;
     site.start_web_server().await;
     hosts
 }

@@ -132,7 +132,12 @@ async fn no_request_fails_during_a_rollout_a_handover_or_a_move_through_a_second
     };
     restart().await;
     site.condition("alpha", "Serving", "Serving").await;
-    wait::for_("health", async || site.cli(&["doctor"]).await.status.success()).await;
+    wait::for_("health", async || {
+        let output = site.cli(&["doctor"]).await;
+        print!("{}", String::from_utf8_lossy(&output.stdout));
+        output.status.success()
+    })
+    .await;
     let rollouts = async {
         site.sh("kubectl rollout restart deployments --namespace metes-system").await;
         restart().await;
