@@ -318,6 +318,12 @@ impl Classes {
         self
     }
 
+    /// Treats the class `name` as `Ready`, at the latest from `now` on.
+    pub fn with_ready(mut self, name: &ClassName, now: Timestamp) -> Self {
+        self.by_name.entry(name.clone()).and_modify(|class| class.ready_since = class.ready_since.or(Some(now)));
+        self
+    }
+
     /// Treats the classes that `is_new` selects as not yet `Ready`, so that their `adoptExisting` applies.
     pub fn with_adoption_by(mut self, is_new: impl Fn(&ClassName) -> bool) -> Self {
         self.by_name

@@ -101,6 +101,7 @@ impl Facts for Service {
             labels: metadata.labels,
             is_load_balancer: spec.kind == "LoadBalancer",
             class: spec.load_balancer_class,
+            annotated_class: metadata.annotations.get(keys::CLASS).map(|class| class.as_str().into()),
             has_address: !status.load_balancer.ingress.is_empty(),
             terminating: metadata.deletion_timestamp.is_some(),
             finalizers: metadata.finalizers,

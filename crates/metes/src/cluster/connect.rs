@@ -134,6 +134,9 @@ impl Cluster {
 pub(crate) fn find_class<'a>(classes: &'a [CloudClass], name: &ClassName) -> Result<&'a CloudClass> {
     let names = || classes.iter().filter_map(|class| class.metadata.name.as_deref());
     classes.iter().find(|class| class.metadata.name.as_deref() == Some(name.as_str())).with_context(|| {
+        if let Some(successor) = classes.iter().find(|class| class.spec.former_names.contains(name)) {
+            return format!("class {name} has been handed over; use class {}", kube::ResourceExt::name_any(successor));
+        }
         let others = if classes.is_empty() { "none".into() } else { metes_policy::list(names()) };
         format!("there is no CloudClass {name} (classes: {others}); correct the name, or `kubectl apply` the class")
     })

@@ -7,7 +7,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use metes_api::{ClassName, CloudClass, ConditionType, Controller, ControllerType, Enforcement, PAUSED, keys};
 use metes_client::{merge_patch, read_ledger};
-use metes_policy::{handover::Freeze, list, service::Why};
+use metes_policy::{Classes, handover::Freeze, list, service::Why};
 use serde_json::json;
 
 use crate::{
@@ -53,6 +53,12 @@ pub(crate) async fn pause(args: PauseArgs, connection: &Connection) -> Result<()
     let (cluster, name) = (connection.open().await?, &args.class);
     let classes = cluster.classes().await?;
     let class = find_class(&classes, name)?;
+    let resolved = Classes::new(&classes, None);
+    if let Some(successor) =
+        resolved.successor(name.as_str()).filter(|_| class.status.as_ref().is_none_or(|it| it.nodes == 0))
+    {
+        bail!("nothing was changed, because class {name} has been handed over; run: metes pause {successor}");
+    }
     let Controller { kind, enforcement, .. } = class.spec.controller;
     ensure!(
         (kind, enforcement) != (ControllerType::Direct, Enforcement::Audit),

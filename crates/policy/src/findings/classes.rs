@@ -6,11 +6,10 @@ use metes_api::{
 };
 use serde_json::json;
 
-use super::{AllHoldings, Cluster, Holdings, Problem, patch_class, resume};
+use super::{AllHoldings, Cluster, Holdings, Problem, handovers, patch_class, resume};
 use crate::{
     Class, Conflict,
     controllers::Skipped,
-    handover::Step,
     list,
     node::{IGNORE_LABELS, is_excluded_by_choice},
     routes::{self, NoRoutes},
@@ -228,38 +227,6 @@ impl Subject<'_> {
         self.problem("Terminating", message).with_fix(format!("metes handover {name} NEW  # NEW is a new class name"))
     }
 
-    fn replaced(&self) -> Problem {
-        let Self { class: Class { name, successor, handover, .. }, owned, .. } = self;
-        match successor {
-            Some(successor)
-                if *handover == Some(Step::Services) && owned.nodes.is_empty() && owned.services.is_empty() =>
-            {
-                let message = format!(
-                    "Class {successor} has replaced this class. Delete the workload of this class's CCM first, because \
-                     the guard stops restricting that CCM when the class is gone. Then delete the class."
-                );
-                self.problem("HandedOver", message)
-                    .with_fix(format!("kubectl delete cloudclass {name}"))
-                    .fault_if(false)
-            }
-            Some(successor) => {
-                let message = format!(
-                    "Class {successor} lists this class in spec.formerNames, so this class's CCM is stopped, but the \
-                     handover has not finished."
-                );
-                self.problem("HandoverUnfinished", message).with_fix(format!("metes handover {name} {successor}"))
-            }
-            None => {
-                let message = format!(
-                    "The annotation {} stops this class's CCM, but no class lists this one in spec.formerNames.",
-                    keys::HANDOVER
-                );
-                let fix = format!("metes handover {name} CLASS  # CLASS has replaced this class");
-                self.problem("HandoverUnfinished", message).with_fix(fix)
-            }
-        }
-    }
-
     fn deletions(&self) -> Vec<Problem> {
         let Self { class: Class { name, spec, paused, .. }, cluster, .. } = self;
         let ledger = match cluster.signals.get(name).and_then(|signals| signals.ledger.as_ref()) {
@@ -300,7 +267,10 @@ impl Subject<'_> {
 
     fn problems(&self) -> Vec<Problem> {
         if self.class.is_replaced() {
-            return [self.replaced()].into_iter().chain(self.deletions()).collect();
+            return [handovers::replaced(self.class, self.owned, self.cluster.classes)]
+                .into_iter()
+                .chain(self.deletions())
+                .collect();
         }
         let single = [self.pods(), self.backends(), self.routes(), self.class.terminating.then(|| self.terminating())];
         let lists = [
@@ -320,6 +290,7 @@ pub(super) fn check(cluster: &Cluster<'_>, holdings: &AllHoldings<'_>) -> Vec<Pr
         let fix = patch_class("CLASS", json!({"services": {"default": false}}));
         found.push(Problem::new("cloudclasses", "SeveralDefaults", message).with_fix(fix));
     }
+    found.extend(handovers::shared_names(cluster.classes));
     let nothing = Holdings::default();
     for object in cluster.objects.iter().copied() {
         let Some(class) = object.metadata.name.as_deref().and_then(|name| cluster.classes.get(name)) else { continue };

@@ -3,6 +3,7 @@
 //! The list is a function of the cluster's present state, so a problem disappears with its cause.
 
 mod classes;
+mod handovers;
 mod nodes;
 mod services;
 
@@ -154,6 +155,8 @@ struct Holdings<'a> {
     services: Vec<&'a Service>,
     /// Whether the class's pause keeps a Service from moving.
     holds_a_move: bool,
+    /// The owners of the objects that ask for this class, which has been handed over.
+    heirs: BTreeSet<ClassName>,
 }
 
 type AllHoldings<'a> = BTreeMap<ClassName, Holdings<'a>>;
@@ -180,6 +183,12 @@ impl Cluster<'_> {
         since.is_some_and(|since| {
             self.now.duration_since(since).try_into().is_ok_and(|it: Duration| it >= self.patience)
         })
+    }
+
+    fn note_displaced(&self, asked: &str, owner: &ClassName, holdings: &mut AllHoldings<'_>) {
+        if let Some(class) = self.classes.get(asked).filter(|class| class.name != *owner) {
+            holdings.entry(class.name.clone()).or_default().heirs.insert(owner.clone());
+        }
     }
 
     fn skips(&self, class: &ClassName, work: Skipped) -> bool {

@@ -157,6 +157,9 @@ pub(super) fn check<'a>(cluster: &Cluster<'a>, holdings: &mut AllHoldings<'a>) -
                 holdings.entry(class.name.clone()).or_default().backends.insert(&node.name);
             }
         }
+        if let (Why::RequestRefused(Ineligible::Replaced), Some(owner)) = (&decision.why, &stamp.owner) {
+            cluster.note_displaced(node.labels.get(keys::REQUESTED_CLASS).unwrap_or_default(), owner, holdings);
+        }
         if let Some(owner) = stamp.owner.as_ref().and_then(|owner| cluster.classes.get(owner.as_str())) {
             holdings.entry(owner.name.clone()).or_default().nodes.push(node);
             if stamp.state == Some(State::Owned) && of_node.is_none() {

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{AllHoldings, Cluster, Holdings, Problem, assign_to_one_of, patch_class, quoted, recreate};
 use crate::{
-    Class, Ineligible, Labels,
+    Class, Classes, Ineligible, Labels,
     controllers::Skipped,
     handover::Freeze,
     list,
@@ -65,6 +65,32 @@ fn overruled(decision: &Decision, service: &Service, cluster: &Cluster<'_>) -> O
     );
     let fix = kubectl("label", service, &format!("{}-", keys::CLASS));
     Some(Problem::new(service.reference(), "LabelOverruled", message).with_fix(fix))
+}
+
+/// A request for a class that is written where, or in a way that, metes does not read it.
+fn ignored_request(decision: &Decision, service: &Service, classes: &Classes) -> Option<Problem> {
+    let problem = |message: String| Problem::new(service.reference(), "RequestIgnored", message);
+    if decision.why == Why::Foreign && service.wants_load_balancer() && !service.has_address {
+        let value = service.class.as_deref()?;
+        let meant = classes.get(classes.current_name(value.rsplit('/').next()?))?;
+        return (value.starts_with("metes") || !value.contains('/')).then(|| {
+            problem(format!(
+                "The Service has no address, and metes leaves its loadBalancerClass {value} to another controller. If \
+                 you meant class {0}, create the Service again with loadBalancerClass: {1}{0}",
+                meant.name,
+                keys::LOAD_BALANCER_CLASS_PREFIX
+            ))
+        });
+    }
+    let (wanted, owner) = (service.annotated_class.as_deref()?, decision.stamp.as_ref().map(|it| it.owner.as_str()));
+    (service.wants_load_balancer() && Some(classes.current_name(wanted)) != owner).then(|| {
+        let message = format!(
+            "The annotation {0} names class {wanted:?}, but only a label with that key chooses a class. To use that \
+             class, run `metes assign`, which replaces the load balancer. Otherwise remove the annotation.",
+            keys::CLASS
+        );
+        problem(message).with_fix(kubectl("annotate", service, &format!("{}-", keys::CLASS)))
+    })
 }
 
 fn mismatch(service: &Service, namespace: &Labels, owner: &Class, cluster: &Cluster<'_>) -> Option<Problem> {
@@ -128,10 +154,16 @@ pub(super) fn check<'a>(cluster: &Cluster<'a>, holdings: &mut AllHoldings<'a>) -
         if let Why::Held(Freeze::Paused(class)) = &decision.why {
             holdings.entry(class.clone()).or_default().holds_a_move = true;
         }
+        if let (Why::Refused(asked, Ineligible::Replaced), Some(owner)) = (&decision.why, name) {
+            cluster.note_displaced(asked, owner, holdings);
+        }
         let of_decision = decision.finding(service).if_actionable(classes).map(|finding| {
             Problem::from_finding(service.reference(), finding).with_fix(fix(&decision, service, namespace, cluster))
         });
-        let mut of_service = vec![of_decision.or_else(|| overruled(&decision, service, cluster))];
+        let mut of_service = vec![
+            of_decision.or_else(|| overruled(&decision, service, cluster)),
+            ignored_request(&decision, service, classes),
+        ];
         if let Some(owner) = name.and_then(|name| classes.get(name.as_str())) {
             let owned = holdings.entry(owner.name.clone()).or_default();
             owned.services.push(service);

@@ -34,6 +34,8 @@ pub struct Service {
     pub is_load_balancer: bool,
     /// Its `spec.loadBalancerClass`.
     pub class: Option<Box<str>>,
+    /// The value of an annotation that has the class label's key, which is a common mistake.
+    pub annotated_class: Option<Box<str>>,
     /// Whether its status has a load balancer address.
     pub has_address: bool,
     /// Whether it is being deleted.

@@ -91,8 +91,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let class = snapshot.classes.get(name.as_str()).context("the class has just been deleted")?;
     ensure!(
         !class.is_replaced(),
-        "class {name} has been handed over; assign to {}",
-        snapshot.classes.current_name(name.as_str())
+        "class {name} has been handed over, and takes no objects; run: metes explain class {name}"
     );
     let moved =
         objects.iter().filter_map(|it| if let Object::Node(node) = it { Some(&*node.facts.name) } else { None });

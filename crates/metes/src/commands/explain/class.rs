@@ -33,7 +33,7 @@ pub(super) fn explain(name: &ClassName, class: &CloudClass, survey: &Survey) -> 
         conditions: class.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default(),
         nodes: nodes.map(|node| node.name.to_string()).collect(),
         services: services.map(|service| service.key()).collect(),
-        next: next(&findings, false),
+        next: next(&findings, false, false),
         findings,
     }
 }

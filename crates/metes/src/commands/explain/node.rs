@@ -126,7 +126,8 @@ pub(super) async fn explain(
         ("observe", holders(vec![Rights::Observe])),
         ("routes", stamp.owner.iter().filter(has_routes).cloned().collect()),
     ];
-    let has_warnings = node.uninitialized || node.lacks_route;
+    let is_late = node.uninitialized || node.lacks_route;
+    let warnings = if is_late { warnings(cluster, &stored.metadata).await } else { BTreeMap::new() };
     Explanation {
         state: stamp.state.map_or("", State::as_str),
         owner: stamp.owner.clone(),
@@ -141,8 +142,8 @@ pub(super) async fn explain(
         duties: duties.into(),
         backends: None,
         waiting_for,
-        warnings: if has_warnings { warnings(cluster, &stored.metadata).await } else { BTreeMap::new() },
-        next: next(&findings, is_waiting),
+        next: next(&findings, is_waiting, !warnings.is_empty()),
+        warnings,
         findings,
         object,
     }

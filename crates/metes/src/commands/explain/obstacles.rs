@@ -48,7 +48,10 @@ impl Waiting<'_> {
             Some(class) if self.for_ccms.contains(&class) && STOP_A_CCM.contains(&&*it.reason) => {
                 Some(if it.fix.is_some() { 2 } else { 3 })
             }
-            Some(class) => (Some(class) == self.owner && self.owners_reasons.contains(&&*it.reason)).then_some(2),
+            Some(class) => {
+                let is_relevant = it.reason == "HandoverUnfinished" || self.owners_reasons.contains(&&*it.reason);
+                (Some(class) == self.owner && is_relevant).then_some(2)
+            }
         };
         let mut ranked: Vec<_> = all.iter().filter_map(|problem| Some((rank(problem)?, problem))).collect();
         ranked.sort_by_key(|(rank, _)| *rank);
@@ -57,11 +60,12 @@ impl Waiting<'_> {
 }
 
 /// The fix for the first of `problems`, or where to read about a problem that no one command mends.
-pub(super) fn next(problems: &[Problem], is_waiting: bool) -> String {
+pub(super) fn next(problems: &[Problem], is_waiting: bool, has_warnings: bool) -> String {
     match problems.first() {
         Some(Problem { fix: Some(fix), .. }) => fix.clone(),
         Some(Problem { page, .. }) => format!("follow {page}"),
-        None if is_waiting => "wait, because nothing is in the way".into(),
+        None if has_warnings => "remove the cause of the warnings above; the CCM then tries again by itself".into(),
+        None if is_waiting => "wait, because metes sees nothing in the way".into(),
         None => "nothing needs to be done".into(),
     }
 }

@@ -1,8 +1,8 @@
 //! Explains a Service.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use metes_api::keys;
+use metes_api::{ClassName, keys};
 use metes_client::Slim;
 use metes_policy::{
     Class, list, node,
@@ -21,6 +21,12 @@ use crate::{
 fn backends(owner: &Class, snapshot: &Snapshot) -> Vec<String> {
     let is_backend = |it: &&node::Node| node::decide(it, &snapshot.classes).is_backend_of(owner, it);
     snapshot.nodes.iter().filter(is_backend).map(|node| node.name.to_string()).collect()
+}
+
+fn left_out<'a>(backends: &[String], owner: &ClassName, snapshot: &'a Snapshot) -> Vec<&'a str> {
+    let backends: BTreeSet<_> = backends.iter().map(String::as_str).collect();
+    let owned = snapshot.nodes.iter().filter(|node| node.labels.get(keys::OWNER) == Some(owner.as_str()));
+    owned.map(|node| &*node.name).filter(|name| !backends.contains(name)).collect()
 }
 
 /// What the owner's CCM has yet to do for the Service, if anything.
@@ -59,7 +65,13 @@ pub(super) async fn explain(cluster: &Cluster, stored: &Slim<Service>, survey: &
     evidence.extend(service.class.iter().map(|class| ("loadBalancerClass".into(), class.to_string())));
     evidence.insert("has an address".into(), service.has_address.to_string());
     evidence.insert("has a cleanup finalizer".into(), service.has_cleanup().to_string());
-    let has_warnings = work.is_some() || (service.wants_load_balancer() && !service.has_address);
+    let is_late = work.is_some() || (service.wants_load_balancer() && !service.has_address);
+    let warnings = if is_late { warnings(cluster, &stored.metadata).await } else { BTreeMap::new() };
+    let backends = class.filter(|it| it.has_ccm() && !snapshot.nodes.is_empty()).map(|it| backends(it, snapshot));
+    let left_out = backends.as_ref().zip(owner).map(|(backends, owner)| left_out(backends, owner, snapshot));
+    evidence.extend(
+        left_out.filter(|it| !it.is_empty()).map(|it| ("the owner's Nodes that are no backends".into(), list(it))),
+    );
     Explanation {
         state: decision.state(),
         owner: owner.cloned(),
@@ -72,9 +84,9 @@ pub(super) async fn explain(cluster: &Cluster, stored: &Slim<Service>, survey: &
         evidence,
         other_classes: decision.losers(service, namespace, classes).into_iter().collect(),
         duties: [("load balancer", owner.into_iter().cloned().collect())].into(),
-        backends: class.filter(|it| it.has_ccm() && !snapshot.nodes.is_empty()).map(|it| backends(it, snapshot)),
-        warnings: if has_warnings { warnings(cluster, &stored.metadata).await } else { BTreeMap::new() },
-        next: next(&findings, !stamped || work.is_some() || service.terminating),
+        backends,
+        next: next(&findings, !stamped || work.is_some() || service.terminating, !warnings.is_empty()),
+        warnings,
         waiting_for: work.into_iter().chain(finalizers).collect(),
         findings,
         object,

@@ -43,6 +43,16 @@ impl Pair<'_> {
         refuse_if(differ(was.provider.as_ref(), will_be.provider.as_ref()), field("controller.provider"));
         refuse_if(differ(was.route_table.as_ref(), will_be.route_table.as_ref()), field("controller.routeTable"));
         refuse_if(old.spec.services.foreign_nodes != new.spec.services.foreign_nodes, field("services.foreignNodes"));
+        let has_rules =
+            |class: &Class| !class.spec.nodes.provider_ids.is_empty() || !class.spec.nodes.matches.is_empty();
+        refuse_if(
+            has_rules(old) && !has_rules(new),
+            format!("class {} has no spec.nodes.providerIDs or match, so it would get no new Nodes", new.name),
+        );
+        refuse_if(
+            old.spec.nodes.uninitialized_taint != new.spec.nodes.uninitialized_taint,
+            field("nodes.uninitializedTaint"),
+        );
         if was.routes == Switch::Enabled {
             refuse_if(will_be.routes != was.routes, field("controller.routes"));
             let covers = was.route_cidrs.iter().all(|range| will_be.route_cidrs.contains(range));
@@ -79,6 +89,10 @@ impl Pair<'_> {
     pub(super) fn obstacles(&self) -> Vec<String> {
         let Self { old, new, after, snapshot } = self;
         let mut found = self.of_classes();
+        // A pause keeps every object where it is, which would look like an obstacle of each.
+        if after.paused_among([&old.name, &new.name]).is_some() {
+            return found;
+        }
         found.extend(snapshot.nodes.iter().filter_map(|node| self.of_node(node)));
         for service in snapshot.services.iter() {
             let Some(stamp) = &service.stamp else { continue };

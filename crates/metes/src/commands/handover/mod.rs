@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use check::Pair;
 use kube::ResourceExt;
-use metes_api::{ClassName, CloudClass, INJECTING, Switch, keys};
+use metes_api::{ClassName, CloudClass, INJECTING, SERVING, Switch, keys};
 use metes_policy::{Class, Classes, handover::Step};
 use serde::Serialize;
 use steps::Handover;
@@ -89,7 +89,9 @@ fn finished(snapshot: &Snapshot, new: &CloudClass, args: &Args) -> Classes {
         old.annotations_mut().insert(keys::HANDOVER.into(), Step::Services.as_str().into());
         old.spec.former_names.retain(|name| *name != args.new);
     }
-    Classes::new(objects.iter().chain([new]), None).with_key(snapshot.classes.key().cloned())
+    let classes = Classes::new(objects.iter().chain([new]), None).with_key(snapshot.classes.key().cloned());
+    // A class that is not Ready attracts no Service, but the handover makes it Ready.
+    classes.with_ready(&args.new, jiff::Timestamp::now())
 }
 
 fn next_steps(Pair { old, new, snapshot, .. }: &Pair<'_>, renames: bool, ccms: &[Ccm<'_>]) -> Vec<String> {
@@ -99,7 +101,10 @@ fn next_steps(Pair { old, new, snapshot, .. }: &Pair<'_>, renames: bool, ccms: &
         .filter(|ccm| ccm.class_in(&snapshot.classes).is_some_and(|it| [was, name].contains(&&it.name)))
         .collect();
     let mut steps = Vec::new();
+    let stored = snapshot.class_objects.iter().find(|it| it.name_any() == name.as_str());
+    let is_serving = stored.and_then(|it| it.condition_named(SERVING)).is_some_and(|it| it.status == "True");
     match (renames, old.is_scoped()) {
+        (true, _) if is_serving => {}
         (true, true) if new.spec.controller.injection == Switch::Enabled && !own.is_empty() => {
             let restarts = own.iter().filter_map(|ccm| ccm.restart_command()).collect::<Vec<_>>().join("; ");
             steps.push(format!(
@@ -111,6 +116,12 @@ fn next_steps(Pair { old, new, snapshot, .. }: &Pair<'_>, renames: bool, ccms: &
         }
         (true, false) => {}
         (false, _) => {
+            if new.is_scoped() && !is_serving {
+                steps.push(format!(
+                    "No CCM of class {name} is working yet, and nothing serves the class until one is. Start it, and \
+                     check with: metes explain class {name}"
+                ));
+            }
             if new.is_scoped() && new.spec.controller.routes == Switch::Enabled {
                 steps.push(format!(
                     "If `metes run` has started the CCM of {name}, restart that command, so that it manages routes."

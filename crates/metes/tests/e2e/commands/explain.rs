@@ -69,6 +69,9 @@ async fn explain_says_how_a_settled_owner_was_chosen_and_what_is_in_the_way() {
     metes.event("Service", "api", "SyncLoadBalancerFailed").await;
     let text = metes.ok(&["explain", "service", "api", "--overdue-after=0s"]).await;
     assert_mentions(&text, &["terminating", STOCK_FINALIZER, "CleanupOverdue", "SyncLoadBalancerFailed"]);
+    assert_mentions(explain(&["svc/api"]).await["next"].as_str().unwrap(), &["warnings"]);
+    label_node(metes, "gone", "metes.dev/ignore", Some("true")).await;
+    assert_mentions(&metes.ok(&["explain", "svc/web"]).await, &["no backends: gone"]);
 
     let class = explain(&["class", "aws"]).await;
     assert_eq!((&class["services"], &class["next"]), (&json!(["default/web"]), &held["next"]));

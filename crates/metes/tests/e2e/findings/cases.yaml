@@ -155,6 +155,13 @@ services:
   - name: a label asks for a move while the class is paused
     script: metes pause aws; kubectl label service web --overwrite metes.dev/class=hetzner
     finds: [MoveHeld service/default/web, Paused cloudclass/aws]
+  - name: a class is requested in an annotation
+    script: kubectl annotate service web metes.dev/class=hetzner
+    finds: [RequestIgnored service/default/web]
+  - name: a loadBalancerClass has a misspelled prefix
+    script: 'service new "" "loadBalancerClass: metes.io/aws"'
+    finds: [RequestIgnored service/default/new]
+    byHand: 'kubectl delete service new; service new "" "loadBalancerClass: metes.dev/aws"'
   - name: a Service belongs to a class without a CCM
     script: 'service new "labels: {metes.dev/class: on-premises}"'
     finds: [Unserved service/default/new]
@@ -217,6 +224,18 @@ classes:
       class x "$NO_CCM, nodes: {match: [{name: x-1}]}"; node x-1; owned x-1 x
       class x2 "$NO_CCM, formerNames: [x], nodes: {match: [{name: x-1}]}" Programmed
     finds: [HandoverUnfinished cloudclass/x]
+  - name: a class is copied with the annotation of a handover
+    script: kubectl annotate cloudclass on-premises metes.dev/handover=Nodes
+    finds: [HandoverUnfinished cloudclass/on-premises]
+  - name: a rename is reverted in git
+    script: |
+      class x "$NO_CCM, nodes: {match: [{name: x-1}]}"; node x-1; owned x-1 x; metes handover x x2
+      kubectl create -f x.yaml; kubectl delete cloudclass x2 --wait=false
+    finds: [HandoverUnfinished cloudclass/x]
+  - name: a class is copied with its former names
+    script: 'edit aws "formerNames: [earlier]"; edit hetzner "formerNames: [earlier]"'
+    finds: [FormerNameConflict]
+    byHand: 'edit hetzner "formerNames: null"'
   - name: a class is left paused
     script: metes pause aws
     finds: [Paused cloudclass/aws]

@@ -79,6 +79,7 @@ async fn a_renamed_class_keeps_everything_and_its_old_name_keeps_working() {
     assert!(!old.wait().await.success(), "the old CCM is stopped");
     assert!(metes.classes().get_opt("old").await.unwrap().is_none());
     metes.ok(&["handover", "old", "new"]).await;
+    assert_mentions(&metes.fails(&["assign", "node/w-1", "old"]).await, &["use class new"]);
     let command = account.cloud.ccm_command();
     let flags =
         [&["run", "--class=new", "--"], &as_strs(&command)[..], ROUTES, &["--secure-port=0", "--leader-elect=false"]]
@@ -91,6 +92,7 @@ async fn a_renamed_class_keeps_everything_and_its_old_name_keeps_working() {
     // Git still has the old class, and brings it back.
     metes.apply_class("old", spec()).await;
     metes.condition("old", "Ready", "HandedOver").await;
+    assert_mentions(&metes.fails(&["pause", "old"]).await, &["metes pause new"]);
     account.is_intact_under(&metes, "new").await;
     metes.create_service(NewService::named("late").class("metes.dev/old")).await;
     wait_until_served(&metes, "late", "new", &account.cloud).await;
@@ -179,6 +181,7 @@ async fn a_handover_that_would_lose_something_or_leads_to_another_account_change
         (json!({"controller": {"type": "Direct"}}), "spec.controller.type"),
         (json!({"services": {"moves": "Automatic"}}), "metes assign service/default/api other"),
         (json!({"nodes": {"providerIDs": ["alpha://w-2"]}}), "node/w-1"),
+        (json!({"nodes": {"providerIDs": null}}), "no new Nodes"),
         (json!({"nodes": {"observe": null}}), "node/rack-1"),
         (json!({"services": {"moves": "Automatic"}}), "metes assign service/default/web old"),
         (json!({"services": {"allowedNamespaces": {"matchLabels": {"a": "b"}}}}), "allowedNamespaces"),
@@ -188,7 +191,8 @@ async fn a_handover_that_would_lose_something_or_leads_to_another_account_change
     }
     metes.apply_class("new", old).await;
     sh(&metes, "metes pause new").await;
-    assert_mentions(&metes.fails(&["handover", "old", "new", "--same-account"]).await, &["metes resume new"]);
+    let refusal = metes.fails(&["handover", "old", "new", "--same-account"]).await;
+    assert!(refusal.contains("metes resume new") && !refusal.contains("node/"), "{refusal}");
     assert_mentions(&metes.fails(&["handover", "absent", "new"]).await, &["absent"]);
     assert!(metes.classes().get("new").await.unwrap().data["spec"]["formerNames"].is_null());
 
@@ -196,8 +200,20 @@ async fn a_handover_that_would_lose_something_or_leads_to_another_account_change
     let (status, screen) = metes.cli_on_terminal(&["handover", "old", "new", "--same-account"], "n\n").await;
     assert!(!status.success() && screen.contains("[y/N]"), "{screen}");
     assert_eq!(metes.node("w-1").await.unwrap().owner(), Some("old"));
-    metes.ok(&["handover", "old", "new", "--same-account"]).await;
+    assert_mentions(
+        &metes.ok(&["handover", "old", "new", "--same-account", "-o", "json"]).await,
+        &["No CCM of class new"],
+    );
     assert_eq!(metes.service("default", "web").await.unwrap().stamp(), Some(("new", "Owned")));
+
+    // The new class is replaced from a file without formerNames. `w-1` still asks for the old class.
+    sh(&metes, "kubectl patch cloudclass new --type merge -p 'spec: {formerNames: null}'").await;
+    let found = doctor(&metes, &[]).await;
+    assert_eq!(
+        found.iter().find(|it| it["reason"] == "HandoverUnfinished").unwrap()["fix"],
+        "metes handover old CLASS  # CLASS is one of: new, other"
+    );
+    metes.ok(&["handover", "old", "new"]).await;
 }
 
 #[tokio::test]
