@@ -4,11 +4,13 @@ use kube::ResourceExt;
 use metes_api::{ClassName, CloudClass};
 use metes_attest::{Reason, Verdict};
 use metes_client::admin::latencies;
-use metes_policy::findings::Problem;
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::Registry,
 };
+
+/// The number of findings, by reason, class and whether they are faults.
+pub(crate) type FindingCounts = std::collections::BTreeMap<(String, Option<ClassName>, bool), i64>;
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
@@ -55,12 +57,12 @@ impl Metrics {
         self.attestations.get_or_create(&[("result", verdict.result())]).inc();
     }
 
-    pub(crate) fn set_findings(&self, problems: &[Problem]) {
+    pub(crate) fn set_findings(&self, counts: FindingCounts) {
         self.findings.clear();
-        for Problem { reason, class, is_fault, .. } in problems {
+        for ((reason, class, is_fault), count) in counts {
             let class = class.as_ref().map(ToString::to_string).unwrap_or_default();
-            let labels = [("reason", label_value(reason)), ("class", class), ("fault", is_fault.to_string())];
-            self.findings.get_or_create(&labels).inc();
+            let labels = [("reason", label_value(&reason)), ("class", class), ("fault", is_fault.to_string())];
+            self.findings.get_or_create(&labels).set(count);
         }
     }
 

@@ -13,7 +13,7 @@ use metes_policy::{
 use tokio::time::Instant;
 
 use super::Engine;
-use crate::{WRITE_REFUSED, inspection::Request, ownership::Object};
+use crate::{WRITE_REFUSED, inspection::Request, metrics::FindingCounts, ownership::Object};
 
 /// The longest time between two reports. Each report decides every object again, which takes time in a large cluster.
 const PERIOD: Duration = Duration::from_secs(15);
@@ -37,7 +37,7 @@ fn warning(problem: &Problem) -> Note {
 }
 
 impl Engine {
-    fn problems(&self) -> Vec<Problem> {
+    fn for_each_problem(&self, mut each: impl FnMut(Problem)) {
         let (inspection, now) = (self.wiring.inspection.borrow(), Timestamp::now());
         let (mut nodes, mut services, mut refused) = (Vec::new(), Vec::new(), Vec::new());
         for (_, entry) in self.objects.iter() {
@@ -60,7 +60,8 @@ impl Engine {
             patience: self.wiring.pending_warning,
             now,
         };
-        [cluster.problems(), refused, inspection.problems.clone()].concat()
+        refused.into_iter().chain(inspection.problems.iter().cloned()).for_each(&mut each);
+        cluster.for_each_problem(each);
     }
 
     fn record(&self, problem: &Problem, occasion: &str) {
@@ -84,11 +85,16 @@ impl Engine {
         }
     }
 
-    /// Records each fault that was in the previous report too, so that a passing state causes no Event.
-    fn record_lasting(&mut self, problems: &[Problem]) {
+    /// Counts every problem. Records each fault that was in the previous report too, so that a passing state causes no Event.
+    fn publish_problems(&mut self) {
         let period = Timestamp::now().as_second() / EVENT_PERIOD_SECONDS;
-        let (earlier, mut budget) = (std::mem::take(&mut self.recorded), EVENTS_PER_REPORT);
-        for problem in problems.iter().filter(|it| it.is_fault && it.reason != WRITE_REFUSED) {
+        let (earlier, mut present) = (&self.recorded, Recorded::new());
+        let (mut counts, mut budget) = (FindingCounts::new(), EVENTS_PER_REPORT);
+        self.for_each_problem(|problem| {
+            *counts.entry((problem.reason.clone(), problem.class.clone(), problem.is_fault)).or_default() += 1;
+            if !problem.is_fault || problem.reason == WRITE_REFUSED {
+                return;
+            }
             let id = stable_hash(&format!("{} {}", problem.object, problem.reason));
             let key = problem.object.split_once('/').map_or("", |(_, key)| key);
             let recorded = match earlier.get(&id) {
@@ -98,24 +104,24 @@ impl Engine {
                 None => None,
                 Some(recorded) if *recorded == Some(period) || budget == 0 => *recorded,
                 Some(_) => {
-                    self.record(problem, &period.to_string());
+                    self.record(&problem, &period.to_string());
                     budget -= 1;
                     Some(period)
                 }
             };
-            self.recorded.insert(id, recorded);
-        }
+            present.insert(id, recorded);
+        });
+        self.recorded = present;
+        self.wiring.metrics.set_findings(counts);
     }
 
     pub(super) fn report(&mut self, leads: bool) {
         if !leads {
-            self.wiring.metrics.set_findings(&[]);
+            self.wiring.metrics.set_findings(FindingCounts::new());
             self.wiring.inspect.send_replace(None);
         } else if self.report_at <= Instant::now() {
             self.report_at = Instant::now() + self.report_period();
-            let problems = self.problems();
-            self.wiring.metrics.set_findings(&problems);
-            self.record_lasting(&problems);
+            self.publish_problems();
             let local_services = endpoints::local_names(self.objects.services());
             let classes = self.class_objects.values().cloned().collect();
             self.wiring.inspect.send_replace(Some(Request { classes, local_services }));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
-use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule};
+use k8s_openapi::api::rbac::v1::{ClusterRole, PolicyRule};
 use kube::ResourceExt;
 use metes_api::{CloudClass, Duty, keys};
 use metes_policy::{
@@ -14,13 +14,14 @@ use metes_policy::{
 };
 use serde_json::{Value, json};
 
-use super::rights::{any_of, bind_command, grant};
+use super::{
+    access::{Access, SERVICE_ACCOUNT, any_of, user_of},
+    rights::bind_command,
+};
 use crate::{
-    cluster::{Cluster, for_each},
+    cluster::for_each,
     launch::{presets, recognize::CCM_NAMES, workload::Ccm},
 };
-
-const SERVICE_ACCOUNT: &str = "system:serviceaccount:";
 
 /// Something that a CCM must do, and the requests that achieve it. Permission for any one request is enough.
 type Need = (&'static str, Vec<Value>);
@@ -56,29 +57,24 @@ struct Binding {
 }
 
 /// The users and ServiceAccounts that have a CCM's permissions, except for Kubernetes' own controllers.
-async fn ccm_like_users(cluster: &Cluster) -> Result<BTreeMap<String, Binding>> {
+async fn ccm_like_users(access: &Access<'_>) -> Result<BTreeMap<String, Binding>> {
     let (mut roles, mut users) = (BTreeMap::new(), BTreeMap::new());
     let add_role = |role: ClusterRole| {
         roles.extend(likeness(role.rules.as_deref().unwrap_or_default()).map(|it| (role.name_any(), it)));
     };
-    for_each(&cluster.all(), add_role).await.context("cannot list the ClusterRoles")?;
-    let add_binding = |binding: ClusterRoleBinding| {
+    for_each(&access.cluster.all(), add_role).await.context("cannot list the ClusterRoles")?;
+    for binding in &access.bindings {
         let is_exempt = binding.labels().contains_key("kubernetes.io/bootstrapping")
             || binding.annotations().contains_key(keys::NOT_A_CCM);
-        let Some(likeness) = roles.get(&binding.role_ref.name).filter(|_| !is_exempt) else { return };
+        let Some(likeness) = roles.get(&binding.role_ref.name).filter(|_| !is_exempt) else { continue };
         let subjects = binding.subjects.as_deref().unwrap_or_default();
-        for subject in subjects.iter().filter(|subject| subject.kind != "Group") {
+        for (subject, user) in subjects.iter().filter_map(|subject| Some((subject, user_of(subject)?))) {
             // People and GitOps tools are administrators too, so only the name shows that one is a CCM.
             if *likeness == Likeness::Ccm || CCM_NAMES.iter().any(|part| subject.name.contains(part)) {
-                let user = match subject.namespace.as_ref().filter(|_| subject.kind == "ServiceAccount") {
-                    Some(namespace) => format!("{SERVICE_ACCOUNT}{namespace}:{}", subject.name),
-                    None => subject.name.clone(),
-                };
                 users.insert(user, Binding { name: binding.name_any(), has_other_subjects: subjects.len() > 1 });
             }
         }
-    };
-    for_each(&cluster.all(), add_binding).await.context("cannot list the ClusterRoleBindings")?;
+    }
     Ok(users)
 }
 
@@ -116,10 +112,10 @@ fn needs(class: &Class, classes: &Classes, objects: &[CloudClass]) -> Result<Vec
     Ok(all.into_iter().filter_map(|(is_needed, need)| is_needed.then_some(need)).collect())
 }
 
-async fn missing_rights(cluster: &Cluster, class: &Class, needs: &[Need]) -> Result<Vec<Problem>> {
+async fn missing_rights(access: &Access<'_>, class: &Class, needs: &[Need]) -> Result<Vec<Problem>> {
     let mut found = Vec::new();
     for user in &class.identities {
-        let asks: Vec<_> = needs.iter().map(|(_, requests)| grant(cluster, user, requests)).collect();
+        let asks: Vec<_> = needs.iter().map(|(_, requests)| access.allowed(user, requests)).collect();
         let grants = try_join_all(asks).await?;
         let missing: Vec<_> =
             needs.iter().zip(grants).filter(|(_, grant)| grant.is_none()).map(|(need, _)| need.0).collect();
@@ -136,9 +132,9 @@ async fn missing_rights(cluster: &Cluster, class: &Class, needs: &[Need]) -> Res
 }
 
 /// Nothing else shows which user a managed CCM has, so the class is wrong if none of its identities could be a CCM.
-async fn wrong_identity(cluster: &Cluster, class: &Class, outsiders: &[&String]) -> Result<Option<Problem>> {
+async fn wrong_identity(access: &Access<'_>, class: &Class, outsiders: &[&String]) -> Result<Option<Problem>> {
     for user in &class.spec.controller.identities {
-        if grant(cluster, user, &delete_nodes()).await?.is_some() {
+        if access.allowed(user, &delete_nodes()).await?.is_some() {
             return Ok(None);
         }
     }
@@ -178,12 +174,12 @@ fn unguarded(user: &str, binding: &Binding, classes: &Classes) -> Problem {
 }
 
 pub(super) async fn check(
-    cluster: &Cluster,
+    access: &Access<'_>,
     classes: &Classes,
     objects: &[CloudClass],
     ccms: &[Ccm<'_>],
 ) -> Result<Vec<Problem>> {
-    let mut outsiders = ccm_like_users(cluster).await?;
+    let mut outsiders = ccm_like_users(access).await?;
     let listed = classes
         .iter()
         .map(|class| &class.spec.controller)
@@ -195,9 +191,9 @@ pub(super) async fn check(
     let mut found = Vec::new();
     for class in classes.iter() {
         if class.is_direct() && !class.is_replaced() {
-            found.extend(wrong_identity(cluster, class, &Vec::from_iter(outsiders.keys())).await?);
+            found.extend(wrong_identity(access, class, &Vec::from_iter(outsiders.keys())).await?);
         } else if class.is_scoped() && !class.is_replaced() {
-            found.extend(missing_rights(cluster, class, &needs(class, classes, objects)?).await?);
+            found.extend(missing_rights(access, class, &needs(class, classes, objects)?).await?);
         }
     }
     // Beside trials alone, the production CCM is meant to have no class.

@@ -3,6 +3,7 @@
 //! [`metes_policy::findings`] judges the classes, Nodes and Services. The checks here need the CCMs' workloads, RBAC or
 //! the vendors' presets. The controller runs those of [`of_setup`] too.
 
+mod access;
 mod controller;
 mod duties;
 mod identities;
@@ -27,6 +28,7 @@ use metes_policy::{
 };
 use serde_json::Value;
 
+use self::access::Access;
 pub(crate) use self::{installation::kubernetes_version, workloads::read as read_workloads};
 use crate::{
     cluster::{Cluster, Diagnostics, Snapshot, api_error},
@@ -58,18 +60,22 @@ fn or_not_checked(object: &str, what: &str, outcome: Result<Vec<Problem>>) -> Ve
 /// The problems of the CCMs' workloads and RBAC, and the workloads that were checked.
 async fn of_setup(cluster: &Cluster, objects: &[CloudClass]) -> (Vec<Problem>, Vec<Value>) {
     let classes = Classes::new(objects, None);
-    let (deployed, excessive) = tokio::join!(workloads::read(cluster, &classes), rights::excessive(cluster, &classes));
+    let (deployed, access) = tokio::join!(workloads::read(cluster, &classes), Access::read(cluster));
     let (deployed, mut found) = match deployed {
         Ok(deployed) => (deployed, Vec::new()),
         Err(error) => (Vec::new(), vec![not_checked("cloudclasses", "the CCMs' workloads", &error)]),
     };
     let ccms = ccms(&deployed, &classes);
     found.extend(or_not_checked("cloudclasses", "the CCMs' workloads", workloads::check(&ccms, &classes, objects)));
-    let of_rbac = match excessive {
-        Ok(excessive) => identities::check(cluster, &classes, objects, &ccms).await.map(|it| [excessive, it].concat()),
-        Err(error) => Err(error),
+    let of_rbac = async {
+        let access = access?;
+        let checks = tokio::try_join!(
+            rights::excessive(&access, &classes),
+            identities::check(&access, &classes, objects, &ccms)
+        );
+        checks.map(|(excessive, others)| [excessive, others].concat())
     };
-    found.extend(or_not_checked("cloudclasses", "the CCMs' RBAC permissions", of_rbac));
+    found.extend(or_not_checked("cloudclasses", "the CCMs' RBAC permissions", of_rbac.await));
     (found, deployed)
 }
 
@@ -136,8 +142,10 @@ impl Survey {
             patience: patience.get(),
             now,
         };
-        let (of_classes, of_objects): (Vec<_>, Vec<_>) =
-            state.problems().into_iter().partition(|it| it.object.starts_with("cloudclass"));
+        let (mut of_classes, mut of_objects) = (Vec::new(), Vec::new());
+        state.for_each_problem(|it| {
+            if it.object.starts_with("cloudclass") { of_classes.push(it) } else { of_objects.push(it) }
+        });
         // A running CCM's heartbeat and its workload can show the same missing controller.
         let is_known =
             |it: &Problem| of_setup.iter().any(|known| (&known.object, &known.reason) == (&it.object, &it.reason));

@@ -153,8 +153,6 @@ struct Holdings<'a> {
     nodes: Vec<&'a Node>,
     backends: BTreeSet<&'a str>,
     services: Vec<&'a Service>,
-    /// Whether the class's pause keeps a Service from moving.
-    holds_a_move: bool,
     /// The owners of the objects that ask for this class, which has been handed over.
     heirs: BTreeSet<ClassName>,
 }
@@ -162,19 +160,18 @@ struct Holdings<'a> {
 type AllHoldings<'a> = BTreeMap<ClassName, Holdings<'a>>;
 
 impl Cluster<'_> {
-    /// Every problem. Those of the classes come first, because they often cause the others.
-    pub fn problems(&self) -> Vec<Problem> {
-        let mut holdings = AllHoldings::new();
-        let of_nodes = nodes::check(self, &mut holdings);
-        let of_services = services::check(self, &mut holdings);
-        let mut found = [classes::check(self, &holdings), of_nodes, of_services].concat();
+    /// Calls `each` for every problem. A large cluster can have too many to hold at once.
+    pub fn for_each_problem(&self, mut each: impl FnMut(Problem)) {
         // Resuming would start the held moves of Services, and so replace their load balancers.
-        let unsafe_fixes =
-            Vec::from_iter(holdings.iter().filter(|(_, it)| it.holds_a_move).map(|(name, _)| resume(name)));
-        for problem in &mut found {
+        let unsafe_fixes = Vec::from_iter(services::pauses_that_hold_moves(self).iter().map(resume));
+        let mut report = |mut problem: Problem| {
             problem.fix.take_if(|fix| unsafe_fixes.contains(fix));
-        }
-        found
+            each(problem);
+        };
+        let mut holdings = AllHoldings::new();
+        nodes::check(self, &mut holdings, &mut report);
+        services::check(self, &mut holdings, &mut report);
+        classes::check(self, &holdings).into_iter().for_each(report);
     }
 
     /// Whether something has waited too long. The time counts from `since`, or from when `class` became `Ready`.

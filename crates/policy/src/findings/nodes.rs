@@ -147,8 +147,8 @@ fn overlaps(nodes: &[&Node]) -> Vec<Problem> {
     found
 }
 
-pub(super) fn check<'a>(cluster: &Cluster<'a>, holdings: &mut AllHoldings<'a>) -> Vec<Problem> {
-    let (nodes, mut found) = (cluster.nodes.as_deref().unwrap_or_default(), Vec::new());
+pub(super) fn check<'a>(cluster: &Cluster<'a>, holdings: &mut AllHoldings<'a>, mut report: impl FnMut(Problem)) {
+    let nodes = cluster.nodes.as_deref().unwrap_or_default();
     for node in nodes.iter().copied() {
         let decision = node::decide(node, cluster.classes);
         let (stamp, mut of_node) = (&decision.stamp, of_decision(&decision, node, cluster));
@@ -166,8 +166,7 @@ pub(super) fn check<'a>(cluster: &Cluster<'a>, holdings: &mut AllHoldings<'a>) -
                 of_node = mismatch(node, owner, cluster).or_else(|| unserved(node, owner, cluster));
             }
         }
-        found.extend(of_node.map(|problem| problem.in_class(stamp.owner.as_ref())));
+        of_node.into_iter().for_each(|problem| report(problem.in_class(stamp.owner.as_ref())));
     }
-    found.extend(overlaps(nodes));
-    found
+    overlaps(nodes).into_iter().for_each(report);
 }

@@ -1,5 +1,7 @@
 //! Whether each Service has a sensible owner, and has what that owner should have given it.
 
+use std::collections::BTreeSet;
+
 use metes_api::{ClassName, keys};
 use serde_json::json;
 
@@ -145,15 +147,21 @@ fn no_local_backends(service: &Service, owner: &Class, owned: &Holdings<'_>, clu
     })
 }
 
-pub(super) fn check<'a>(cluster: &Cluster<'a>, holdings: &mut AllHoldings<'a>) -> Vec<Problem> {
-    let (classes, mut found) = (cluster.classes, Vec::new());
+/// The classes whose pause keeps a Service from moving.
+pub(super) fn pauses_that_hold_moves(Cluster { services, classes, .. }: &Cluster<'_>) -> BTreeSet<ClassName> {
+    if classes.iter().all(|class| class.paused.is_none()) {
+        return BTreeSet::new();
+    }
+    let decisions = services.iter().map(|(service, namespace)| service::decide(service, namespace, classes).why);
+    decisions.filter_map(|why| if let Why::Held(Freeze::Paused(class)) = why { Some(class) } else { None }).collect()
+}
+
+pub(super) fn check<'a>(cluster: &Cluster<'a>, holdings: &mut AllHoldings<'a>, mut report: impl FnMut(Problem)) {
+    let classes = cluster.classes;
     for (service, namespace) in cluster.services.iter().copied() {
         let others = cluster.services.iter().map(|(other, _)| *other);
         let decision = service::decide(service, namespace, classes).unless_copy(service, classes, others);
         let name = decision.stamp.as_ref().map(|stamp| &stamp.owner);
-        if let Why::Held(Freeze::Paused(class)) = &decision.why {
-            holdings.entry(class.clone()).or_default().holds_a_move = true;
-        }
         if let (Why::Refused(asked, Ineligible::Replaced), Some(owner)) = (&decision.why, name) {
             cluster.note_displaced(asked, owner, holdings);
         }
@@ -173,7 +181,6 @@ pub(super) fn check<'a>(cluster: &Cluster<'a>, holdings: &mut AllHoldings<'a>) -
                 no_local_backends(service, owner, owned, cluster),
             ]);
         }
-        found.extend(of_service.into_iter().flatten().map(|problem| problem.in_class(name)));
+        of_service.into_iter().flatten().for_each(|problem| report(problem.in_class(name)));
     }
-    found
 }
