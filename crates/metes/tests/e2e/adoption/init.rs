@@ -199,6 +199,7 @@ async fn a_class_that_was_deleted_by_mistake_comes_back_with_all_that_it_owned()
     metes.ready_classes(&[("a", default_for("alpha"))]).await;
     let _ccm = metes.run("a", &cloud, &[]);
     join_machine(&metes, &cloud, "w-1").await;
+    metes.node_initialized("w-1", "a").await;
     metes.create_service(NewService::named("web")).await;
     let before = cloud.balances("web", &["w-1"]).await;
     metes.classes().delete("a", &Default::default()).await.unwrap();

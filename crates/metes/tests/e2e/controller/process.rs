@@ -118,6 +118,7 @@ async fn everything_goes_on_after_the_api_server_restarts() {
     metes.ready_classes(&[("a", with(class_for("alpha"), json!({"services": {"default": true}})))]).await;
     let ccm = metes.run("a", &cloud, &["--leader-elect=false"]);
     join_machine(&metes, &cloud, "w-1").await;
+    metes.node_initialized("w-1", "a").await;
     metes.create_service(NewService::named("web")).await;
     let address = cloud.balances("web", &["w-1"]).await.address;
 

@@ -140,6 +140,7 @@ async fn editing_or_deleting_a_class_moves_nothing_and_it_works_until_it_is_empt
     metes.ready_classes(&[("a", with(class_for("alpha"), json!({"services": {"default": true}})))]).await;
     let _ccm = metes.run("a", &cloud, &[]);
     join_machine(&metes, &cloud, "w-1").await;
+    metes.node_initialized("w-1", "a").await;
     metes.create_service(NewService::named("web")).await;
     cloud.balances("web", &["w-1"]).await;
 

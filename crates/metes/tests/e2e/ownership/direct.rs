@@ -177,6 +177,7 @@ async fn foreign_nodes_can_be_excluded_from_a_direct_ccms_load_balancers() {
 
     // Another class's gateway masks the label off, and never stores that.
     join_machine(&metes, &other, "b-1").await;
+    metes.node_initialized("b-1", "b").await;
     metes.create_service(NewService::named("classed").class("metes.dev/b")).await;
     other.balances("classed", &["b-1"]).await;
     let exclusions = async || {

@@ -257,6 +257,7 @@ async fn a_load_balancer_gets_only_its_own_classs_nodes_as_backends() {
 async fn an_ignored_node_leaves_the_backends_and_keeps_its_owner() {
     let pair = Pair::start().await;
     join_machine(&pair.metes, &pair.a, "infra-1").await;
+    pair.metes.node_initialized("infra-1", "a").await;
     pair.metes.create_service(NewService::named("web")).await;
     pair.a.balances("web", &["a-1", "infra-1"]).await;
 
