@@ -9,7 +9,7 @@ use crate::{
     Class, Ineligible,
     controllers::Skipped,
     handover::Freeze,
-    node::{self, Decision, Doubt, Node, State, Why},
+    node::{self, Decision, Doubt, IGNORE_LABELS, Node, State, Why},
     routes,
 };
 
@@ -52,6 +52,19 @@ fn of_decision(decision: &Decision, node: &Node, cluster: &Cluster<'_>) -> Optio
     let is_fault = !is_unmatched || (node.uninitialized && cluster.is_overdue(node.created, None));
     let problem = Problem::from_finding(reference(node), finding.if_actionable(cluster.classes)?);
     Some(problem.with_fix(fix(decision, node, cluster)).fault_if(is_fault))
+}
+
+/// No CCM sees an ignored Node, so nothing removes its uninitialized taint.
+fn ignored_too_early(decision: &Decision, node: &Node, cluster: &Cluster<'_>) -> Option<Problem> {
+    let is_stuck = decision.stamp.state == Some(State::Ignored) && node.uninitialized;
+    let key = IGNORE_LABELS.into_iter().find(|key| is_stuck && node.labels.get(key).is_some())?;
+    cluster.is_overdue(node.created, None).then(|| {
+        let message = format!(
+            "The label {key} hides the Node from every class, so nothing removes the Node's uninitialized taint. \
+             Remove the label. If no CCM should see the Node, give it a class that has no CCM."
+        );
+        Problem::new(reference(node), "Unserved", message).with_fix(format!("kubectl label node {} {key}-", node.name))
+    })
 }
 
 /// The owner was right once, but no longer allows the Node's providerID.
@@ -151,7 +164,8 @@ pub(super) fn check<'a>(cluster: &Cluster<'a>, holdings: &mut AllHoldings<'a>, m
     let nodes = cluster.nodes.as_deref().unwrap_or_default();
     for node in nodes.iter().copied() {
         let decision = node::decide(node, cluster.classes);
-        let (stamp, mut of_node) = (&decision.stamp, of_decision(&decision, node, cluster));
+        let stamp = &decision.stamp;
+        let mut of_node = of_decision(&decision, node, cluster).or_else(|| ignored_too_early(&decision, node, cluster));
         for class in cluster.classes.iter().filter(|it| it.is_direct() || stamp.rights_of(&it.name).is_some()) {
             if decision.is_backend_of(class, node) {
                 holdings.entry(class.name.clone()).or_default().backends.insert(&node.name);

@@ -55,6 +55,23 @@ fn allow_namespace(service: &Service, class: &Class) -> Option<String> {
     Some(format!("kubectl label namespace {} --overwrite -- {}", service.namespace, labels.join(" ")))
 }
 
+/// A Service that no class takes, only because the default class does not allow its namespace.
+fn barred_from_default(
+    decision: &Decision,
+    service: &Service,
+    namespace: &Labels,
+    classes: &Classes,
+) -> Option<Problem> {
+    let is_barring = |class: &&Class| class.spec.services.default && !service.is_allowed_in(class, namespace, classes);
+    let class = classes.iter().filter(|_| decision.why == Why::NoMatch).find(is_barring)?;
+    let message = format!(
+        "No class matches the Service, and the default class {} does not allow the namespace {} in \
+         spec.services.allowedNamespaces. Allow the namespace, or choose another class with `metes assign`.",
+        class.name, service.namespace
+    );
+    Some(Problem::new(service.reference(), "Unclaimed", message).with_fix(allow_namespace(service, class)))
+}
+
 fn overruled(decision: &Decision, service: &Service, cluster: &Cluster<'_>) -> Option<Problem> {
     let label = service.overruled_label(decision.stamp.as_ref().map(|stamp| &stamp.owner), cluster.classes)?;
     let message = format!(
@@ -169,7 +186,9 @@ pub(super) fn check<'a>(cluster: &Cluster<'a>, holdings: &mut AllHoldings<'a>, m
             Problem::from_finding(service.reference(), finding).with_fix(fix(&decision, service, namespace, cluster))
         });
         let mut of_service = vec![
-            of_decision.or_else(|| overruled(&decision, service, cluster)),
+            barred_from_default(&decision, service, namespace, classes)
+                .or(of_decision)
+                .or_else(|| overruled(&decision, service, cluster)),
             ignored_request(&decision, service, classes),
         ];
         if let Some(owner) = name.and_then(|name| classes.get(name.as_str())) {

@@ -85,7 +85,12 @@ pub(super) async fn explain(cluster: &Cluster, stored: &Slim<Service>, survey: &
         other_classes: decision.losers(service, namespace, classes).into_iter().collect(),
         duties: [("load balancer", owner.into_iter().cloned().collect())].into(),
         backends,
-        next: next(&findings, !stamped || work.is_some() || service.terminating, !warnings.is_empty()),
+        next: match service.terminating && work.is_none() && findings.is_empty() {
+            true => {
+                "check the controllers that added those finalizers; the Service is deleted once they are gone".into()
+            }
+            false => next(&findings, !stamped || work.is_some(), !warnings.is_empty()),
+        },
         warnings,
         waiting_for: work.into_iter().chain(finalizers).collect(),
         findings,

@@ -70,6 +70,13 @@ async fn explain_says_how_a_settled_owner_was_chosen_and_what_is_in_the_way() {
     let text = metes.ok(&["explain", "service", "api", "--overdue-after=0s"]).await;
     assert_mentions(&text, &["terminating", STOCK_FINALIZER, "CleanupOverdue", "SyncLoadBalancerFailed"]);
     assert_mentions(explain(&["svc/api"]).await["next"].as_str().unwrap(), &["warnings"]);
+    world::sh(metes, "kubectl create service clusterip held --tcp 80").await;
+    patch_service(metes, "held", json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
+    world::sh(metes, "kubectl delete service held --wait=false").await;
+    metes_testbed::wait::for_("only the other tool's finalizer to remain", async || {
+        explain(&["svc/held"]).await["next"].as_str().unwrap().contains("finalizers")
+    })
+    .await;
     label_node(metes, "gone", "metes.dev/ignore", Some("true")).await;
     assert_mentions(&metes.ok(&["explain", "svc/web"]).await, &["no backends: gone"]);
 

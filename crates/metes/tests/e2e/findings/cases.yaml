@@ -52,6 +52,10 @@ nodes:
       edit on-premises "nodes: {uninitializedTaint: Keep}"; seen on-premises
       node rack-2 "$TAINT"
     finds: [Unserved node/rack-2]
+  - name: a new Node's ignore label is meant to say no
+    script: |
+      node rack-2 "$TAINT" "metes.dev/ignore: 'no'"
+    finds: [Unserved node/rack-2]
   - name: a kubelet lacks --cloud-provider=external
     script: 'node aws-2 "" "$P/requested-class: aws"'
     finds: [NoProviderID node/aws-2]
@@ -102,6 +106,9 @@ services:
     script: 'edit aws "services: {default: false}"; seen aws; service new'
     finds: [Unclaimed service/default/new]
     choose: {CLASS: aws}
+  - name: the default class does not allow a namespace
+    script: 'edit aws "services: {allowedNamespaces: {matchLabels: {team: a}}}"; seen aws; service new'
+    finds: [Unclaimed service/default/new]
   - name: two classes match a Service equally
     script: |
       for it in aws hetzner; do edit $it "services: {match: [{labelSelector: {matchLabels: {team: x}}}]}"; done
