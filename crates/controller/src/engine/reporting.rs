@@ -74,7 +74,7 @@ impl Engine {
         let is_concerned = |name: &str| problem.class.as_ref().is_none_or(|class| class.as_str() == name);
         for class in self.class_objects.values().filter(|class| is_concerned(&class.name_any())) {
             let (name, mut warning) = (class.name_any(), warning(problem));
-            if !problem.object.starts_with("cloudclass") {
+            if !problem.is_of_classes() {
                 warning.message.insert_str(0, &format!("{}: ", problem.object));
             }
             events.record_on_class(

@@ -99,7 +99,7 @@ impl Entry {
     /// The object as the commands name it.
     pub(crate) fn reference(&self) -> String {
         match &self.object {
-            Object::Node(node) => format!("node/{}", node.name),
+            Object::Node(node) => node.reference(),
             Object::Service(service) => service.reference(),
         }
     }

@@ -100,6 +100,12 @@ impl Cluster {
         Ok(Self { client: metes_client::connect(config.clone()).map_err(api_error)?, config, user })
     }
 
+    /// Merges `patch` into the class `name`.
+    pub(crate) async fn edit_class(&self, name: &ClassName, patch: serde_json::Value) -> Result<CloudClass> {
+        let patched = super::send(metes_client::merge_patch(&self.all(), name.as_str(), patch)).await;
+        patched.with_context(|| format!("cannot edit class {name}"))
+    }
+
     /// `None` if metes is not installed.
     pub(crate) async fn read_classes(&self) -> Result<Option<Vec<CloudClass>>> {
         let error = match timed(self.all().list(&ListParams::default())).await {

@@ -38,9 +38,7 @@ pub(crate) struct ResumeArgs {
 }
 
 async fn annotate(cluster: &Cluster, name: &ClassName, reason: Option<&str>) -> Result<()> {
-    let patch = json!({"metadata": {"annotations": {keys::PAUSED: reason}}});
-    let patched = send(merge_patch(&cluster.all::<CloudClass>(), name.as_str(), patch)).await;
-    patched.map(drop).with_context(|| format!("cannot edit class {name}"))
+    cluster.edit_class(name, json!({"metadata": {"annotations": {keys::PAUSED: reason}}})).await.map(drop)
 }
 
 /// Whether the controller has seen the class's annotation, and the guard agrees with it.

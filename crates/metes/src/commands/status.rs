@@ -110,8 +110,7 @@ impl Report {
         [&mut self.nodes, &mut self.services]
             .into_iter()
             .for_each(|rows| rows.retain(|it| it.owner.as_ref() == Some(name)));
-        let is_general = |it: &Problem| !it.object.starts_with("node/") && !it.object.starts_with("service/");
-        self.attention.retain(|it| it.class.as_ref().map_or_else(|| is_general(it), |class| class == name));
+        self.attention.retain(|it| it.class.as_ref().map_or(!it.is_of_node_or_service(), |class| class == name));
         self
     }
 

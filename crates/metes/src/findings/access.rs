@@ -16,7 +16,7 @@ use tokio::sync::{Mutex, OnceCell, Semaphore};
 use crate::cluster::{Cluster, for_each, send};
 
 pub(super) const SERVICE_ACCOUNT: &str = "system:serviceaccount:";
-const CONCURRENT_REVIEWS: usize = 8;
+pub(super) const CONCURRENT_REVIEWS: usize = 8;
 
 /// The request with each of the verbs.
 pub(super) fn any_of(verbs: &[&str], request: Value) -> Vec<Value> {
@@ -39,6 +39,19 @@ pub(super) fn user_of(subject: &Subject) -> Option<String> {
 
 fn namespace_of(user: &str) -> Option<&str> {
     Some(user.strip_prefix(SERVICE_ACCOUNT)?.split_once(':')?.0)
+}
+
+/// The authorizer's reason for allowing the request. `None` if it does not allow it.
+pub(super) async fn review(cluster: &Cluster, user: &str, request: &Value) -> Result<Option<String>> {
+    let mut groups = vec!["system:authenticated".to_owned()];
+    if let Some(namespace) = namespace_of(user) {
+        groups.extend(["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")]);
+    }
+    let review = json!({"metadata": {}, "spec": {"user": user, "groups": groups, "resourceAttributes": request}});
+    let reviews = cluster.all::<SubjectAccessReview>();
+    let answer = send(reviews.create(&Default::default(), &serde_json::from_value(review)?)).await?;
+    let status = answer.status.context("the access review has no status")?;
+    Ok(status.allowed.then(|| status.reason.unwrap_or_default()))
 }
 
 pub(super) struct Access<'a> {
@@ -64,17 +77,10 @@ impl<'a> Access<'a> {
         Ok(Self { cluster, bindings, roles, answers: Mutex::default(), slots: Semaphore::new(CONCURRENT_REVIEWS) })
     }
 
-    /// The authorizer's reason for allowing the request. `None` if it does not allow it.
+    /// As [`review`], with a limit on how many reviews run at once.
     pub(super) async fn review(&self, user: &str, request: &Value) -> Result<Option<String>> {
-        let mut groups = vec!["system:authenticated".to_owned()];
-        if let Some(namespace) = namespace_of(user) {
-            groups.extend(["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")]);
-        }
-        let review = json!({"metadata": {}, "spec": {"user": user, "groups": groups, "resourceAttributes": request}});
-        let (reviews, _slot) = (self.cluster.all::<SubjectAccessReview>(), self.slots.acquire().await?);
-        let answer = send(reviews.create(&Default::default(), &serde_json::from_value(review)?)).await?;
-        let status = answer.status.context("the access review has no status")?;
-        Ok(status.allowed.then(|| status.reason.unwrap_or_default()))
+        let _slot = self.slots.acquire().await?;
+        review(self.cluster, user, request).await
     }
 
     /// The first of the `requests` that `user` may make.

@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use metes_api::{CloudClass, Duty};
 use metes_policy::{
     Class, Classes,
-    findings::{Problem, duty_fix},
+    findings::{Problem, duty_fix, duty_words},
 };
 
 use crate::launch::{performs, workload::Ccm};
@@ -36,10 +36,7 @@ pub(super) fn check(ccms: &[Ccm<'_>], classes: &Classes, objects: &[CloudClass])
         if performers(duty).any(|(name, ..)| *name == holder) || !(expects_nodes || owns_nodes(class)) {
             continue;
         }
-        let (harm, controller) = match duty {
-            Duty::Initialize => ("initializes this class's new Nodes", "cloud-node"),
-            Duty::Lifecycle => ("deletes this class's dead Nodes", "cloud-node-lifecycle"),
-        };
+        let (harm, controller) = duty_words(duty);
         // Another cloud's CCM would delete every silent Node, so only a delegate for Initialize is ever suggested.
         let mut helpers = performers(duty).filter(|(_, ccm, _)| !performs(&ccm.line, Duty::Lifecycle));
         let helper = helpers.next().filter(|_| helpers.next().is_none()).map(|(helper, ..)| *helper);

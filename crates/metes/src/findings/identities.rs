@@ -154,7 +154,7 @@ fn unguarded(user: &str, binding: &Binding, classes: &Classes) -> Problem {
     let message = format!(
         "The user {user:?} has a CCM's permissions and is in no class, so it can delete any Node. If a running CCM uses \
          it, add it to that class's identities. If it is left over, remove it from this binding, or list it in a \
-         class's formerIdentities. If it is no CCM, run: kubectl annotate clusterrolebinding {name} {}=true",
+         class's formerIdentities. If the user is not a CCM, run: kubectl annotate clusterrolebinding {name} {}=true",
         keys::NOT_A_CCM
     );
     let mut lasting = classes.iter().filter(|class| !class.trial && class.open().is_ok());

@@ -143,9 +143,7 @@ impl Survey {
             now,
         };
         let (mut of_classes, mut of_objects) = (Vec::new(), Vec::new());
-        state.for_each_problem(|it| {
-            if it.object.starts_with("cloudclass") { of_classes.push(it) } else { of_objects.push(it) }
-        });
+        state.for_each_problem(|it| if it.is_of_classes() { of_classes.push(it) } else { of_objects.push(it) });
         // A running CCM's heartbeat and its workload can show the same missing controller.
         let is_known =
             |it: &Problem| of_setup.iter().any(|known| (&known.object, &known.reason) == (&it.object, &it.reason));
@@ -161,7 +159,7 @@ impl Survey {
 fn refused_writes(snapshot: &Snapshot, diagnostics: &Diagnostics) -> Vec<Problem> {
     let refusal = |uid: &str| diagnostics.refused_writes.get(uid);
     let nodes = snapshot.nodes.iter().filter_map(|node| {
-        let problem = Problem::new(format!("node/{}", node.name), WRITE_REFUSED, refusal(&node.uid)?);
+        let problem = Problem::new(node.reference(), WRITE_REFUSED, refusal(&node.uid)?);
         Some(problem.in_class(Stamp::read(node.labels.iter()).owner.as_ref()))
     });
     let services = snapshot.services.iter().filter_map(|service| {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use metes_api::{ClassName, keys};
 use metes_policy::{
     Classes,
@@ -12,7 +12,7 @@ use metes_policy::{
 };
 use serde_json::{Value, json};
 
-use super::access::{Access, SERVICE_ACCOUNT, any_of};
+use super::access::{Access, CONCURRENT_REVIEWS, SERVICE_ACCOUNT, any_of, review};
 use crate::{
     cluster::Cluster,
     install::{
@@ -85,8 +85,8 @@ pub(super) async fn excessive(access: &Access<'_>, classes: &Classes) -> Result<
 /// A remark about the CCMs that may create tokens. It is no problem, because most vendors' manifests grant that.
 pub(crate) async fn token_note(cluster: &Cluster, classes: &Classes) -> Result<Option<String>> {
     let token = json!({"verb": "create", "resource": "serviceaccounts", "subresource": "token", "namespace": keys::NAMESPACE, "name": CONTROLLER});
-    let access = Access::read(cluster).await?;
-    let grants = try_join_all(identities(classes).map(|(_, user)| access.review(user, &token))).await?;
+    let reviews = stream::iter(identities(classes).map(|(_, user)| review(cluster, user, &token)));
+    let grants: Vec<_> = reviews.buffered(CONCURRENT_REVIEWS).try_collect().await?;
     let creators: BTreeSet<_> =
         identities(classes).zip(grants).filter_map(|((class, _), grant)| grant.map(|_| class)).collect();
     Ok((!creators.is_empty()).then(|| {

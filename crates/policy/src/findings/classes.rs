@@ -23,6 +23,14 @@ pub fn duty_fix(class: &Class, duty: Duty, delegate: Option<&ClassName>) -> Stri
     patch_class(&class.name, json!({"nodes": {"delegations": delegations}}))
 }
 
+/// What a CCM does for `duty`, as words that follow "No CCM", and the name of the controller that does it.
+pub fn duty_words(duty: Duty) -> (&'static str, &'static str) {
+    match duty {
+        Duty::Initialize => ("initializes this class's new Nodes", "cloud-node"),
+        Duty::Lifecycle => ("deletes this class's dead Nodes", "cloud-node-lifecycle"),
+    }
+}
+
 /// The command that a message ends with, as those of conditions do.
 fn command_in(message: &str) -> Option<String> {
     let (_, command) = message.rsplit_once("un: ")?;
@@ -140,7 +148,7 @@ impl Subject<'_> {
     /// The work that the class needs, and that the heartbeat of the responsible CCM reports as turned off.
     fn duties(&self) -> Vec<Problem> {
         let (Self { class, owned, cluster, .. }, mut found) = (self, Vec::new());
-        let mut report = |holder: &ClassName, work, is_needed: bool, harm: &str, controller: &str| {
+        let mut report = |holder: &ClassName, work, is_needed: bool, (harm, controller): (&str, &str)| {
             if is_needed && cluster.skips(holder, work) {
                 let message = format!(
                     "No CCM {harm}, because the CCM of class {holder} does not run the controller {controller}. Add \
@@ -151,17 +159,15 @@ impl Subject<'_> {
         };
         let (has_nodes, initializer) = (!owned.nodes.is_empty(), class.holder(Duty::Initialize));
         let expects_nodes = has_nodes || !class.spec.nodes.provider_ids.is_empty();
-        report(initializer, Skipped::Initialize, expects_nodes, "initializes this class's new Nodes", "cloud-node");
-        let deletes = "deletes this class's dead Nodes";
-        report(class.holder(Duty::Lifecycle), Skipped::Lifecycle, has_nodes, deletes, "cloud-node-lifecycle");
+        report(initializer, Skipped::Initialize, expects_nodes, duty_words(Duty::Initialize));
+        report(class.holder(Duty::Lifecycle), Skipped::Lifecycle, has_nodes, duty_words(Duty::Lifecycle));
         // A vendor's own controller serves the Services that have the vendor's loadBalancerClass.
         let is_stock = |service: &&Service| service.class.is_none() || service.metes_class().is_some();
         report(
             &class.name,
             Skipped::Services,
             owned.services.iter().any(is_stock),
-            "serves this class's Services",
-            "service",
+            ("serves this class's Services", "service"),
         );
         found
     }
@@ -210,7 +216,7 @@ impl Subject<'_> {
 
     fn terminating(&self) -> Problem {
         let Self { class: Class { name, .. }, owned, .. } = self;
-        let nodes = owned.nodes.iter().map(|node| format!("node/{}", node.name));
+        let nodes = owned.nodes.iter().map(|node| node.reference());
         let objects: Vec<_> = owned.services.iter().map(|it| it.reference()).chain(nodes).collect();
         let mut message = format!(
             "The class is being deleted, and stays until no object needs it. It still has {}. Delete those objects, or \

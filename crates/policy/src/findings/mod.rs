@@ -17,7 +17,7 @@ use metes_api::{ClassName, CloudClass};
 use serde::Serialize;
 use serde_json::Value;
 
-pub use self::classes::duty_fix;
+pub use self::classes::{duty_fix, duty_words};
 use crate::{
     Class, Classes, Finding, Labels, controllers::Skipped, delete_lock::Ledger, list, node::Node, service::Service,
 };
@@ -82,6 +82,16 @@ impl Problem {
     /// Makes the problem a fault only if `is_fault`.
     pub fn fault_if(self, is_fault: bool) -> Self {
         Self { is_fault, ..self }
+    }
+
+    /// Whether the problem's object is a Node or a Service.
+    pub fn is_of_node_or_service(&self) -> bool {
+        self.object.starts_with("node/") || self.object.starts_with("service/")
+    }
+
+    /// Whether the problem's object is one class, or all the classes.
+    pub fn is_of_classes(&self) -> bool {
+        self.object.starts_with("cloudclass")
     }
 
     fn from_finding(object: String, finding: Finding) -> Self {

@@ -13,13 +13,9 @@ use crate::{
     routes,
 };
 
-fn reference(node: &Node) -> String {
-    format!("node/{}", node.name)
-}
-
 /// The command for a decision that needs attention.
 fn fix(decision: &Decision, node: &Node, cluster: &Cluster<'_>) -> Option<String> {
-    let (object, owner) = (reference(node), decision.stamp.owner.as_ref());
+    let (object, owner) = (node.reference(), decision.stamp.owner.as_ref());
     let choices = node.assignable_to(cluster.classes);
     match (&decision.why, &decision.doubt, owner) {
         (Why::Held(Freeze::Paused(class)), ..) => Some(resume(class)),
@@ -46,11 +42,11 @@ fn of_decision(decision: &Decision, node: &Node, cluster: &Cluster<'_>) -> Optio
         let message = format!(
             "This Node has no providerID, Lease or owner, so no CCM will delete it. If its machine is gone, run: {delete}"
         );
-        return Some(Problem::new(reference(node), "Orphan", message).with_fix(delete));
+        return Some(Problem::new(node.reference(), "Orphan", message).with_fix(delete));
     }
     // A machine that is in no cloud needs no class, unless its kubelet waits for a CCM.
     let is_fault = !is_unmatched || (node.uninitialized && cluster.is_overdue(node.created, None));
-    let problem = Problem::from_finding(reference(node), finding.if_actionable(cluster.classes)?);
+    let problem = Problem::from_finding(node.reference(), finding.if_actionable(cluster.classes)?);
     Some(problem.with_fix(fix(decision, node, cluster)).fault_if(is_fault))
 }
 
@@ -63,7 +59,7 @@ fn ignored_too_early(decision: &Decision, node: &Node, cluster: &Cluster<'_>) ->
             "The label {key} hides the Node from every class, so nothing removes the Node's uninitialized taint. \
              Remove the label. If no CCM should see the Node, give it a class that has no CCM."
         );
-        Problem::new(reference(node), "Unserved", message).with_fix(format!("kubectl label node {} {key}-", node.name))
+        Problem::new(node.reference(), "Unserved", message).with_fix(format!("kubectl label node {} {key}-", node.name))
     })
 }
 
@@ -82,9 +78,9 @@ fn mismatch(node: &Node, owner: &Class, cluster: &Cluster<'_>) -> Option<Problem
     choices.retain(|name| cluster.classes.get(name.as_str()).is_some_and(|it| !it.spec.nodes.provider_ids.is_empty()));
     let fix = match choices[..] {
         [] => patch_class(limiting, json!({"nodes": {"providerIDs": patterns}})),
-        ref choices => assign_to_one_of(&reference(node), choices),
+        ref choices => assign_to_one_of(&node.reference(), choices),
     };
-    Some(Problem::new(reference(node), "OwnerMismatch", message).with_fix(fix))
+    Some(Problem::new(node.reference(), "OwnerMismatch", message).with_fix(fix))
 }
 
 /// What the Node still lacks, long after it has joined.
@@ -93,7 +89,7 @@ fn unserved(node: &Node, owner: &Class, cluster: &Cluster<'_>) -> Option<Problem
     if !cluster.is_overdue(node.created, Some(initializer)) {
         return None;
     }
-    let (object, name) = (reference(node), &initializer.name);
+    let (object, name) = (node.reference(), &initializer.name);
     let problem = |reason, message: String| Problem::new(&object, reason, message);
     let describes =
         initializer.has_ccm() && !owner.spec.nodes.provider_ids.is_empty() && !cluster.skips(name, Skipped::Initialize);
@@ -118,7 +114,7 @@ fn unserved(node: &Node, owner: &Class, cluster: &Cluster<'_>) -> Option<Problem
         Some(problem("NoProviderID", message).with_fix(fix))
     } else if describes && node.lacks_address {
         let message = format!(
-            "The CCM of class {name} has given the Node no IP address, so the Node is no load balancer's backend. Read \
+            "The CCM of class {name} has given the Node no IP address, so the Node cannot be a load balancer's backend. Read \
              that CCM's log. A --node-ip that the cloud does not know is the usual cause."
         );
         Some(problem("NoAddress", message))
@@ -155,7 +151,7 @@ fn overlaps(nodes: &[&Node]) -> Vec<Problem> {
         );
         let fix = format!("kubectl drain {0} --ignore-daemonsets && kubectl delete node {0}", newer.name);
         let owner = node::Stamp::read(newer.labels.iter()).owner;
-        found.push(Problem::new(reference(newer), "DuplicatePodCIDR", message).with_fix(fix).in_class(owner.as_ref()));
+        found.push(Problem::new(newer.reference(), "DuplicatePodCIDR", message).with_fix(fix).in_class(owner.as_ref()));
     }
     found
 }

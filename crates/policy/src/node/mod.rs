@@ -54,6 +54,11 @@ pub struct Node {
 }
 
 impl Node {
+    /// The Node as the commands name it.
+    pub fn reference(&self) -> String {
+        format!("node/{}", self.name)
+    }
+
     /// Whether the Node may be left over from a machine that is gone, with no CCM to delete it.
     pub fn may_be_orphan(&self) -> bool {
         !self.ready && self.provider_id.is_none() && self.labels.get(keys::STATE) == Some(State::Unclaimed.as_str())

@@ -1,20 +1,19 @@
 //! `metes assign --clear`: withdraws an object's request for a class.
 
 use anyhow::{Context, Result, ensure};
-use kube::api::Patch;
 use metes_api::{ClassName, keys};
-use metes_client::{Slim, as_manager};
+use metes_client::Slim;
 use metes_policy::{
     node::{self, Node},
     service::Service,
 };
 
-use super::{Args, Line, object::Object, show};
-use crate::cluster::{
-    Cluster, Snapshot,
-    assign::{MANAGER, request},
-    send,
+use super::{
+    Args, Line,
+    object::{Object, write_approval},
+    show,
 };
+use crate::cluster::{Cluster, Snapshot, assign::request};
 
 fn without_request(service: &Service) -> Service {
     Service { labels: service.labels.with(keys::CLASS, None), approved: None, ..service.clone() }
@@ -61,10 +60,7 @@ async fn clear(cluster: &Cluster, object: &Object) -> Result<()> {
             if facts.approved.is_none() {
                 return request(&services, metadata, keys::CLASS, None).await;
             }
-            // The label and the approval go in one write, because either alone may ask for a move.
-            let mut patch = facts.patch_to(&without_request(facts), jiff::Timestamp::now());
-            patch["metadata"]["uid"] = metadata.uid.clone().into();
-            send(services.patch_status(&facts.name, &as_manager(MANAGER), &Patch::Strategic(patch))).await.map(drop)
+            write_approval(&services, metadata, facts, &without_request(facts)).await
         }
     }
 }

@@ -1,7 +1,10 @@
 //! The objects that `assign` acts on.
 
 use anyhow::{Context, Result, bail, ensure};
-use kube::api::Patch;
+use kube::{
+    Api,
+    api::{ObjectMeta, Patch},
+};
 use metes_api::{ClassName, keys};
 use metes_client::{Slim, as_manager};
 use metes_policy::{
@@ -64,6 +67,18 @@ async fn read(cluster: &Cluster, target: &Target, args: &Args) -> Result<Vec<Obj
     })
 }
 
+/// Changes a Service's class label and its approval in one write, because either alone may ask for a move.
+pub(super) async fn write_approval(
+    services: &Api<Slim<Service>>,
+    metadata: &ObjectMeta,
+    from: &Service,
+    to: &Service,
+) -> Result<()> {
+    let mut patch = from.patch_to(to, jiff::Timestamp::now());
+    patch["metadata"]["uid"] = json!(metadata.uid);
+    send(services.patch_status(&from.name, &as_manager(MANAGER), &Patch::Strategic(patch))).await.map(drop)
+}
+
 impl Object {
     fn owner(&self) -> Option<ClassName> {
         match self {
@@ -74,7 +89,7 @@ impl Object {
 
     pub(super) fn label(&self) -> String {
         match self {
-            Self::Node(node) => format!("node/{}", node.facts.name),
+            Self::Node(node) => node.facts.reference(),
             Self::Service(service) => service.facts.reference(),
         }
     }
@@ -91,9 +106,7 @@ impl Object {
                     return request(&services, metadata, keys::CLASS, Some(class)).await;
                 }
                 // Always write the approval, because the controller may have removed it since the Service was read.
-                let mut patch = Service { approved: None, ..facts.clone() }.patch_to(&assigned, jiff::Timestamp::now());
-                patch["metadata"]["uid"] = json!(metadata.uid);
-                send(services.patch_status(&facts.name, &as_manager(MANAGER), &Patch::Strategic(patch))).await.map(drop)
+                write_approval(&services, metadata, &Service { approved: None, ..facts.clone() }, &assigned).await
             }
         }
     }

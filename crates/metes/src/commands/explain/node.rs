@@ -91,7 +91,7 @@ pub(super) async fn explain(
     patience: Patience,
 ) -> Explanation {
     let (node, classes) = (&stored.facts, &survey.snapshot.classes);
-    let (object, decision) = (format!("node/{}", node.name), node::decide(node, classes));
+    let (object, decision) = (node.reference(), node::decide(node, classes));
     let (stamp, stamped) = (&decision.stamp, decision.changes(node).is_empty());
     let finding = decision.finding_at(node, classes, patience.get(), Timestamp::now());
     let holders = |columns: Vec<Rights>| -> Vec<_> {

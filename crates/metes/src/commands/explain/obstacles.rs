@@ -40,10 +40,9 @@ pub(super) struct Waiting<'a> {
 impl Waiting<'_> {
     /// The object's own problems and those that keep it waiting, with causes before symptoms.
     pub(super) fn obstacles(&self, all: &[Problem]) -> Vec<Problem> {
-        let is_of_object = |it: &Problem| it.object.starts_with("node/") || it.object.starts_with("service/");
         let rank = |it: &Problem| match it.class.as_ref() {
             _ if it.object == self.object => Some(if SYMPTOMS.contains(&&*it.reason) { 4 } else { 1 }),
-            _ if is_of_object(it) => None,
+            _ if it.is_of_node_or_service() => None,
             None => (self.for_controller && it.reason == "NotRunning").then_some(0),
             Some(class) if self.for_ccms.contains(&class) && STOP_A_CCM.contains(&&*it.reason) => {
                 Some(if it.fix.is_some() { 2 } else { 3 })

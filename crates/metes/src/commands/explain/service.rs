@@ -70,7 +70,7 @@ pub(super) async fn explain(cluster: &Cluster, stored: &Slim<Service>, survey: &
     let backends = class.filter(|it| it.has_ccm() && !snapshot.nodes.is_empty()).map(|it| backends(it, snapshot));
     let left_out = backends.as_ref().zip(owner).map(|(backends, owner)| left_out(backends, owner, snapshot));
     evidence.extend(
-        left_out.filter(|it| !it.is_empty()).map(|it| ("the owner's Nodes that are no backends".into(), list(it))),
+        left_out.filter(|it| !it.is_empty()).map(|it| ("the owner's Nodes that are not backends".into(), list(it))),
     );
     Explanation {
         state: decision.state(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use kube::ResourceExt;
-use metes_api::{CloudClass, Duty, Switch, keys};
+use metes_api::{Duty, Switch, keys};
 use metes_policy::{
     Class, Classes, list,
     node::{self, Stamp},
@@ -12,7 +12,10 @@ use metes_policy::{
     service::Why,
 };
 
-use crate::{cluster::Snapshot, launch::workload::Ccm};
+use crate::{
+    cluster::{Snapshot, find_class},
+    launch::workload::Ccm,
+};
 
 const REGION: &str = "topology.kubernetes.io/region";
 
@@ -139,7 +142,7 @@ impl Pair<'_> {
             class.spec.nodes.attestors.iter().flat_map(|it| &it.accounts).map(|it| it.0.clone()).collect()
         };
         let config = |class: &Class| {
-            let object = snapshot.class_objects.iter().find(|it: &&CloudClass| it.name_any() == class.name.as_str())?;
+            let object = find_class(&snapshot.class_objects, &class.name).ok()?;
             object.annotations().get(keys::CLOUD_CONFIG)
         };
         let cluster_name = |class: &Class| {

@@ -101,7 +101,7 @@ fn next_steps(Pair { old, new, snapshot, .. }: &Pair<'_>, renames: bool, ccms: &
         .filter(|ccm| ccm.class_in(&snapshot.classes).is_some_and(|it| [was, name].contains(&&it.name)))
         .collect();
     let mut steps = Vec::new();
-    let stored = snapshot.class_objects.iter().find(|it| it.name_any() == name.as_str());
+    let stored = find_class(&snapshot.class_objects, name).ok();
     let is_serving = stored.and_then(|it| it.condition_named(SERVING)).is_some_and(|it| it.status == "True");
     match (renames, old.is_scoped()) {
         (true, _) if is_serving => {}

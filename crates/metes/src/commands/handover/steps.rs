@@ -16,7 +16,7 @@ use metes_policy::{
     node::{Node, Stamp},
     service::Service,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::cluster::{Cluster, heartbeat, ignore_not_found, send, wait};
 
@@ -29,11 +29,6 @@ pub(super) struct Handover<'a> {
 }
 
 impl Handover<'_> {
-    async fn patch(&self, name: &ClassName, patch: Value) -> Result<CloudClass> {
-        let patched = send(merge_patch(&self.cluster.all(), name.as_str(), patch)).await;
-        patched.with_context(|| format!("cannot edit class {name}"))
-    }
-
     async fn until(&self, what: &str, mut is_done: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
         eprintln!("Waiting for {what}.");
         wait::until(self.timeout, what, async || Ok(is_done().await?.then_some(()))).await
@@ -44,7 +39,8 @@ impl Handover<'_> {
         let stored = if exists {
             // The new class has the annotation if this handover goes back to an earlier class.
             let metadata = json!({"annotations": {keys::HANDOVER: null}});
-            self.patch(self.new, json!({"metadata": metadata, "spec": {"formerNames": wanted.spec.former_names}}))
+            self.cluster
+                .edit_class(self.new, json!({"metadata": metadata, "spec": {"formerNames": wanted.spec.former_names}}))
                 .await?
         } else {
             let created = send(self.cluster.all().create(&Default::default(), wanted)).await;
@@ -53,7 +49,7 @@ impl Handover<'_> {
         ensure!(stored.spec.former_names.contains(self.old), "the CRD has no field formerNames; upgrade metes first");
         if old.spec.former_names.contains(self.new) {
             let others: Vec<_> = old.spec.former_names.iter().filter(|name| *name != self.new).collect();
-            self.patch(self.old, json!({"spec": {"formerNames": others}})).await?;
+            self.cluster.edit_class(self.old, json!({"spec": {"formerNames": others}})).await?;
         }
         Ok(())
     }

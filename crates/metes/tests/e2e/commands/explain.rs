@@ -78,7 +78,7 @@ async fn explain_says_how_a_settled_owner_was_chosen_and_what_is_in_the_way() {
     })
     .await;
     label_node(metes, "gone", "metes.dev/ignore", Some("true")).await;
-    assert_mentions(&metes.ok(&["explain", "svc/web"]).await, &["no backends: gone"]);
+    assert_mentions(&metes.ok(&["explain", "svc/web"]).await, &["not backends: gone"]);
 
     let class = explain(&["class", "aws"]).await;
     assert_eq!((&class["services"], &class["next"]), (&json!(["default/web"]), &held["next"]));
