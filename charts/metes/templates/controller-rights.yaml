@@ -32,6 +32,13 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   # For the findings about CCMs' workloads, their permissions, and where a Service's pods run.
   - {apiGroups: [apps], resources: [deployments, daemonsets, statefulsets], verbs: [list]}
+  # An empty patch makes an add-on pass through admission, where it gets its pin.
+  - {apiGroups: [apps], resources: [deployments, daemonsets, statefulsets], verbs: [patch]}
+  # For the findings about the AWS Load Balancer Controller.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [list]
+  - {apiGroups: [elbv2.k8s.aws], resources: [targetgroupbindings], verbs: [list]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], verbs: [list]}

@@ -1,10 +1,16 @@
 //! The CloudClass resource.
 
+use std::collections::BTreeMap;
+
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attestor, ClassName, CloudClassStatus, Delegation, Deletion, LabelSelector, MinimumEvidence, Observe};
+use crate::{
+    AddOn, Attestor, ClassName, CloudClassStatus, Delegation, Deletion, LabelSelector, MinimumEvidence, Observe, Taint,
+    marks::{no_reserved_label, valid_label_keys},
+    selector::VALUE,
+};
 
 /// Identifies a cloud controller manager (CCM), and the Nodes and LoadBalancer Services that belong to it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, KubeSchema)]
@@ -45,7 +51,10 @@ use crate::{Attestor, ClassName, CloudClassStatus, Delegation, Deletion, LabelSe
         .field_path(".services.foreignNodes"),
     validation = Rule::new("!has(self.nodes.observe) || self.controller.type != 'None'")
         .message("a class of type None has no CCM that could observe Nodes: remove nodes.observe")
-        .field_path(".nodes.observe")
+        .field_path(".nodes.observe"),
+    validation = Rule::new("!has(self.nodes.kubeletAddresses) || self.controller.type != 'Direct'")
+        .message("a Direct CCM has no gateway that could hide an address from it: remove nodes.kubeletAddresses")
+        .field_path(".nodes.kubeletAddresses")
 )]
 #[non_exhaustive]
 pub struct CloudClassSpec {
@@ -75,6 +84,12 @@ pub struct CloudClassSpec {
     /// metes.dev/<name>` or with the label `metes.dev/class`.
     #[serde(default)]
     pub services: Services,
+    /// The workloads that run only on this class's Nodes, such as the vendor's CSI driver. metes adds a node affinity
+    /// to each at admission, which restarts its pods once. This needs MutatingAdmissionPolicy. Without that, use `metes
+    /// inject --add-on`.
+    #[serde(rename = "addOns", default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["kind", "namespace", "name"]))]
+    pub add_ons: Vec<AddOn>,
 }
 
 /// The CCM of a class.
@@ -89,7 +104,14 @@ pub struct CloudClassSpec {
     validation = Rule::new("self.type == 'Direct' || !has(self.identities) || self.identities.all(user, \
         !(user in ['system:kube-controller-manager', 'system:serviceaccount:kube-system:node-controller']))")
         .message("only a Direct CCM can share kube-controller-manager's identity: give this CCM its own ServiceAccount")
-        .field_path(".identities")
+        .field_path(".identities"),
+    validation = Rule::new("self.type != 'None' || !has(self.companions)")
+        .message("a class of type None has no CCM, and so no companions: remove them, or set type to Scoped")
+        .field_path(".companions"),
+    validation = Rule::new("!has(self.companions) || !has(self.identities) || \
+        self.companions.all(user, !(user in self.identities))")
+        .message("a companion cannot share the CCM's identity: give it its own ServiceAccount")
+        .field_path(".companions")
 )]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -120,6 +142,14 @@ pub struct Controller {
     #[x_kube(validation = Rule::new("self.all(user, user.startsWith('system:serviceaccount:'))")
         .message("list only a CCM's own ServiceAccounts, as system:serviceaccount:NAMESPACE:NAME"))]
     pub former_identities: Vec<String>,
+    /// The API user names of the vendor's other load balancer controllers, such as the AWS Load Balancer Controller.
+    /// Each gets a gateway of this class and the guard, but none of a CCM's flags, and does not count as the CCM.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 4), inner(length(min = 1, max = 253)), extend("x-kubernetes-list-type" = "set"))]
+    #[x_kube(validation = Rule::new("self.all(user, !user.startsWith('system:node:') && !(user in ['system:anonymous', \
+        'system:apiserver', 'system:kube-controller-manager', 'system:serviceaccount:kube-system:node-controller']))")
+        .message("a companion cannot run as a part of Kubernetes or the anonymous user: give it its own ServiceAccount"))]
+    pub companions: Vec<String>,
     /// Enabled: each new pod of the CCM gets its gateway at admission, so the vendor's manifest can stay as it is. The
     /// pod's ServiceAccount must be one of identities. This needs MutatingAdmissionPolicy, which is on by default from
     /// Kubernetes 1.36. Disabled: you add the gateway, for example with `metes inject`.
@@ -165,6 +195,7 @@ impl Default for Controller {
             provider: None,
             identities: Vec::new(),
             former_identities: Vec::new(),
+            companions: Vec::new(),
             injection: disabled(),
             container: None,
             enforcement: Enforcement::Enforce,
@@ -247,6 +278,32 @@ pub struct Nodes {
     /// login for a missing machine.
     #[serde(default)]
     pub deletion: Deletion,
+    /// Labels that metes keeps on the class's Nodes. metes never changes or removes a label that somebody else set.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend(
+        "maxProperties" = 16,
+        "additionalProperties" = {"type": "string", "maxLength": 63, "pattern": VALUE}
+    ))]
+    #[x_kube(validation = valid_label_keys(), validation = no_reserved_label())]
+    pub labels: BTreeMap<String, String>,
+    /// Taints that metes keeps on the class's Nodes. A new Node has them before it loses its uninitialized taint.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["key", "effect"]))]
+    pub taints: Vec<Taint>,
+    /// Labels that metes keeps on all other Nodes, such as the label by which a vendor's add-ons skip a Node. The Nodes
+    /// of a class that lists the same key are left out.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend(
+        "maxProperties" = 16,
+        "additionalProperties" = {"type": "string", "maxLength": 63, "pattern": VALUE}
+    ))]
+    #[x_kube(validation = valid_label_keys(), validation = no_reserved_label())]
+    pub foreign_labels: BTreeMap<String, String>,
+    /// The ranges of a VPN, such as WireGuard or Tailscale. A kubelet's --node-ip in these ranges stays the Node's
+    /// first InternalIP, although the cloud does not know it. The CCM sees only the cloud's addresses.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), extend("items" = {"type": "string", "format": "cidr", "maxLength": 64}))]
+    pub kubelet_addresses: Vec<String>,
 }
 
 /// A rule that selects Nodes.

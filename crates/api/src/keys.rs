@@ -29,6 +29,27 @@ pub const LENT_REQUEST: &str = "metes.node-restriction.kubernetes.io/lent-reques
 /// The type of the Node condition that holds a signed copy of the stamp, from which lost labels are restored.
 pub const STAMP_CONDITION: &str = "metes.dev/Stamp";
 
+/// Followed by a digest of a label and its value, the Node label that records that metes added that label.
+pub const ADDED_LABEL_PREFIX: &str = "metes.node-restriction.kubernetes.io/added-label-";
+/// Followed by a digest of a taint, the Node label that records that metes added that taint.
+pub const ADDED_TAINT_PREFIX: &str = "metes.node-restriction.kubernetes.io/added-taint-";
+/// As [`ADDED_TAINT_PREFIX`], for a taint that a native CCM added. The label's value is that CCM's class, if it has one.
+pub const CCM_TAINT_PREFIX: &str = "ccm.metes.node-restriction.kubernetes.io/added-taint-";
+/// Followed by an add-on's name and a digest, the Node label that keeps that add-on off the Node.
+pub const NO_ADD_ON_PREFIX: &str = "no-add-on.metes.node-restriction.kubernetes.io/";
+/// Followed by a class's name, the label of a Node whose owner has replaced that class, or has borrowed the Node from it.
+pub const ALSO_OF_PREFIX: &str = "also.metes.node-restriction.kubernetes.io/";
+/// The label on a workload whose pod template metes has pinned at admission.
+pub const PINNED: &str = "metes.dev/pinned";
+/// The Node labels that hold the kubelet's IPv4 and IPv6 address, if that is in the owner's `nodes.kubeletAddresses`.
+pub const MESH_ADDRESSES: [&str; 2] =
+    ["metes.node-restriction.kubernetes.io/mesh-ipv4", "metes.node-restriction.kubernetes.io/mesh-ipv6"];
+/// The Node annotation that lists those of the kubelet's addresses that are in `nodes.kubeletAddresses`, but that the
+/// cloud knows too. They are not hidden from the CCM.
+pub const KNOWN_TO_CLOUD: &str = "metes.dev/known-to-cloud";
+/// The Node annotation in which a kubelet records its `--node-ip`.
+pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
+
 /// The Node label that names the class that accepted the Node's evidence.
 pub const ATTESTED_CLASS: &str = "metes.node-restriction.kubernetes.io/attested-class";
 /// The Node label that holds the UID of the Node that was attested. On any other Node the attestation is void.
@@ -142,6 +163,8 @@ pub const STAMP_KEY_LEASE: &str = "stamp-key";
 pub const STAMP_KEY: &str = "metes.dev/stamp-key";
 /// Followed by a process's ID, the annotation on a heartbeat Lease by which a gateway reports that it is serving.
 pub const GATEWAY_PREFIX: &str = "gateway.metes.dev/";
+/// As [`GATEWAY_PREFIX`], for the gateway of a companion.
+pub const COMPANION_PREFIX: &str = "companion.metes.dev/";
 /// The label, and its value, on the heartbeat Leases.
 pub const HEARTBEAT: (&str, &str) = ("app.kubernetes.io/component", "heartbeat");
 /// The label, and its value, on each class's [`deletions_lease`].

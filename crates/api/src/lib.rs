@@ -12,17 +12,20 @@
 //! ```
 #![allow(unreachable_pub, reason = "KubeSchema derives a private copy of each struct")]
 
+mod add_on;
 mod class;
 mod deletion;
 mod duties;
 mod evidence;
 mod injection;
 pub mod keys;
+mod marks;
 mod name;
 mod operation;
 mod selector;
 mod status;
 
+pub use add_on::{AddOn, AddOnKind, PINNED, PinReason};
 pub use class::{
     CloudClass, CloudClassSpec, Controller, ControllerType, Enforcement, ForeignNodes, Moves, NodeMatch, Nodes,
     Pattern, ServiceMatch, Services, Switch, UninitializedTaint,
@@ -33,6 +36,7 @@ pub use evidence::{
     Attestor, AwsAttestor, BootstrapTokenAttestor, Claims, ConfigMapKey, JwtAttestor, MinimumEvidence, X509Attestor,
 };
 pub use injection::{INJECTING, InjectionReason};
+pub use marks::{Taint, TaintEffect, is_reserved_key};
 pub use name::{ClassName, InvalidClassName};
 pub use operation::{PAUSED, PauseReason, SERVING, ServingReason};
 pub use selector::{LabelSelector, Operator, Requirement};

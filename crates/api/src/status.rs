@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::CloudClass;
+use crate::{AddOn, CloudClass};
 
 /// The state of a class, as the controller last observed it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -27,11 +27,17 @@ pub struct CloudClassStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub pods_without_gateway: Vec<String>,
+    /// The add-ons that are kept off other Nodes. An add-on is listed once it exists and can run on one of the class's
+    /// Nodes, and stays listed if the class then loses its Nodes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub add_ons: Vec<AddOn>,
     /// Accepted: the class does not conflict with an older class. Programmed: the guard is in force for the class.
     /// Synced: every object has been stamped. Ready: those three have all been true, so the gateway serves the CCM.
     /// Connected: the class's gateway is running. RoutesAllowed: no other class's routes can overlap with this class's.
     /// Injecting: new pods of the CCM get their gateway at admission. Serving: the CCM itself is watching the cluster.
-    /// Paused: no Node of the class is deleted, and nothing moves to or from the class.
+    /// Paused: no Node of the class is deleted, and nothing moves to or from the class. Pinned: the class's add-ons
+    /// run only on its Nodes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

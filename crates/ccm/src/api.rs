@@ -9,13 +9,14 @@ use kube::{
     core::Request,
     runtime::watcher::Event,
 };
-use metes_client::{as_manager, code, timed, wire};
+use metes_api::keys;
+use metes_client::{as_manager, code, replacing_addresses, timed, wire};
 use metes_policy::Sight;
 use serde_json::{Map, Value, json};
 use tokio::{sync::Semaphore, time::Instant};
 
 use crate::{
-    Cluster, Error, Node, Result,
+    Address, Cluster, Error, Node, Result,
     cloud::Cloud,
     node::{Stored, network_condition},
     pace::Pace,
@@ -65,6 +66,13 @@ fn node_patch(old: &Node, new: &Node, version: &str) -> (bool, Patch<Value>) {
     }
     if old.addresses != new.addresses {
         patch["status"]["addresses"] = json!(new.addresses);
+        if let Some(mesh) = &new.mesh {
+            let pair = |it: &Address| (json!(it.kind).as_str().unwrap_or_default().into(), it.address.clone());
+            let (all, known) = mesh.with(new.addresses.iter().map(pair).collect());
+            known.into_iter().for_each(|known| patch["metadata"]["annotations"][keys::KNOWN_TO_CLOUD] = known.into());
+            patch["status"]["addresses"] = replacing_addresses(&all);
+            return (true, Patch::Strategic(patch));
+        }
         return (true, Patch::Merge(patch));
     }
     if old.provider_id != new.provider_id {

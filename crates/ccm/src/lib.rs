@@ -58,6 +58,7 @@ pub use entry::main;
 pub use error::{Error, Result};
 pub use ipnet::IpNet;
 pub use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service};
+pub use metes_api::{Taint, TaintEffect};
 pub use node::{Address, AddressType, Node, is_reserved_label};
 pub use options::Options;
 pub use provider::{

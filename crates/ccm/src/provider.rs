@@ -44,6 +44,9 @@ pub struct Machine {
     pub labels: BTreeMap<String, String>,
     /// Whether all these labels overwrite the Node's values, and keep doing so after the Node is initialized.
     pub keeps_labels: bool,
+    /// Taints that the Node has before it becomes schedulable. A taint that is dropped from this list is removed from
+    /// the Node, unless somebody else set it. Keys that Kubernetes or metes uses are skipped.
+    pub taints: Vec<crate::Taint>,
 }
 
 impl Machine {

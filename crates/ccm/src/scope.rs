@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use metes_api::{ClassName, keys};
-use metes_client::serving::{Serving, ServingState};
+use metes_client::{
+    serving::{Serving, ServingState},
+    wire::mesh_annotations,
+};
 use metes_policy::{
     Classes, Sight,
-    node::{self, alias_key},
+    node::{self, alias_key, mesh::Mesh},
     rights::{self, Rights, Write},
     service::{Finalizers, Role, Service},
 };
@@ -90,8 +93,20 @@ impl Scope {
             && node::only_spares_route(node.label(&keys::rights(name)), observes())
     }
 
-    /// Replaces the providerID of `node` with this class's alias for it, if there is one.
+    /// Hides the mesh address of `node`, and replaces its providerID with this class's alias for it, if there is one.
     pub(crate) fn show(&self, node: &mut Node) {
+        if let Self::Class(name, state) = self
+            && keys::MESH_ADDRESSES.iter().any(|key| node.labels.contains_key(*key))
+        {
+            let (serving, none) = (serving(state).ok(), Classes::default());
+            let (labels, classes) = (node.labels.iter().collect(), serving.as_ref().map_or(&none, |it| &it.classes));
+            node.mesh = Mesh::of(&labels, mesh_annotations(&node.annotations), name, classes).map(Box::new);
+        }
+        if let Some(mesh) = &node.mesh {
+            node.addresses.retain(|it| !mesh.hides(&it.address));
+            node.annotations.remove(keys::PROVIDED_NODE_IP);
+            node.annotations.extend(mesh.shown_node_ip().map(|rest| (keys::PROVIDED_NODE_IP.into(), rest)));
+        }
         if let Self::Class(name, _) = self
             && let Some(key) = alias_key(name, node.label(&keys::rights(name)))
             && let Some(alias) = node.annotations.get(&key)

@@ -126,6 +126,7 @@ async fn follow(
         };
         Error::new(format!("cannot read the CloudClass {name}: {}{fix}", Error::from(error)))
     });
+    let user = serving::User::Ccm(user);
     match class {
         Ok(class) => serving::check_identity(name, &class, &user)?,
         // A pod is often created before its class, and an exit would cost it the kubelet's restart backoff.
@@ -135,10 +136,10 @@ async fn follow(
         Err(error) => return Err(error),
     }
     let (sender, state) = watch::channel(Err("the CCM is starting".into()));
-    let following = serving::follow(client.clone(), name.clone(), user, sender);
+    let following = serving::follow(client.clone(), name.clone(), user.clone(), sender);
     // The runtime reads a Service again before deleting its load balancer. So it never reports that it watches
     // Services, and moves need not wait for its cache.
-    let beating = heartbeat::Renewer::new(client.clone(), name.clone()).run(state.clone(), reporter);
+    let beating = heartbeat::Renewer::new(client.clone(), name.clone(), &user).run(state.clone(), reporter);
     tasks.spawn(async { match futures::future::join(following, beating).await {} });
     Ok(state)
 }

@@ -2,10 +2,12 @@
 
 /// Reading from and writing to the API server.
 mod api {
+    pub mod add_ons;
     pub(crate) mod cache;
     pub(crate) mod credentials;
     pub mod endpoints;
     pub(crate) mod events;
+    pub(crate) mod node_edits;
     pub(crate) mod request;
     pub(crate) mod slim;
     pub(crate) mod watch;
@@ -45,10 +47,12 @@ mod process {
 }
 
 pub use api::{
+    add_ons,
     cache::Cache,
     credentials::{NoCredentials, credentials, unreachable},
     endpoints,
     events::{Note, Recorder, Subject},
+    node_edits::{change_taints, replacing_addresses},
     request::{PAGE_SIZE, as_manager, causes, code, describe, found, list_pages, merge_patch, whoami},
     slim::{Bare, Facts, Namespace, Slim},
     watch::watch,

@@ -1,5 +1,6 @@
 //! The metes controller: stamps each Node and Service with its owner, and maintains the guard.
 
+mod add_ons;
 mod attestation;
 mod class_status;
 mod engine;
@@ -64,6 +65,8 @@ pub async fn run(client: Client, options: Options, shutdown: impl Future<Output 
     let (report, reported) = watch::channel(None);
     let (targets, are_targets) = watch::channel(None);
     let (observe, observations) = watch::channel(Default::default());
+    let (list_add_ons, listed_add_ons) = watch::channel(None);
+    let (report_placements, placements) = watch::channel(Default::default());
     let (key, has_key) = watch::channel(None);
     let (inspect, requests) = watch::channel(None);
     let (inspected, inspection) = watch::channel(Default::default());
@@ -81,6 +84,8 @@ pub async fn run(client: Client, options: Options, shutdown: impl Future<Output 
         reported,
         targets,
         observations,
+        add_ons: list_add_ons,
+        placements,
         stamp_key: has_key,
         inspect,
         inspection,
@@ -90,6 +95,7 @@ pub async fn run(client: Client, options: Options, shutdown: impl Future<Output 
         never = engine.run() => match never {},
         never = stamp_key::run(client.clone(), leadership.clone(), key) => match never {},
         never = injection::run(client.clone(), options.injector, leadership.clone(), are_targets, observe) => match never {},
+        never = add_ons::run(client.clone(), leadership.clone(), listed_add_ons, report_placements) => match never {},
         never = inspection::run(client.clone(), options.inspector, period, requests, inspected) => match never {},
         never = guard::reconcile::run(client, leadership, is_wanted, report) => match never {},
         // A standby is ready too once its caches have synced. Otherwise a rollout would wait forever.

@@ -3,8 +3,8 @@
 use k8s_openapi::api::core::v1 as core;
 use kube::{Api, Client, ResourceExt, api::Patch};
 use metes_api::{CloudClass, keys};
-use metes_client::{Slim, as_manager, code, describe, timed};
-use metes_policy::{delete_lock::EXHAUSTED, node::Node};
+use metes_client::{Slim, as_manager, change_taints, code, describe, timed};
+use metes_policy::{delete_lock::EXHAUSTED, marks::Kept, node::Node};
 use serde_json::{Value, json};
 
 use crate::wire::Decoded;
@@ -22,7 +22,7 @@ pub(crate) enum Write {
     },
     NodeTaints {
         name: Box<str>,
-        lifted: Vec<&'static str>,
+        changes: Kept,
     },
     /// `abandons` means that the patch lets the Service be deleted although its load balancer still exists.
     Service {
@@ -89,14 +89,7 @@ impl Write {
                 let nodes = Api::<Slim<Node>>::all(client);
                 nodes.patch_status(&name, &params, &Patch::Strategic(conditional(patch))).await?.resource_version()
             }
-            Self::NodeTaints { name, lifted } => {
-                // The cache holds no taints. If these are newer than the decision, the patch conflicts.
-                let nodes = Api::<Slim<Decoded<core::Node>>>::all(client);
-                let mut taints = nodes.get(&name).await?.facts.0.spec.taints;
-                taints.retain(|taint| !lifted.contains(&taint.key.as_str()));
-                let patch = Patch::Merge(conditional(json!({"spec": {"taints": taints}})));
-                nodes.patch(&name, &params, &patch).await?.resource_version()
-            }
+            Self::NodeTaints { name, changes } => change_taints(client, &name, version, &changes).await?,
             Self::Service { namespace, name, patch, abandons } => {
                 let services = Api::<Slim<Decoded<core::Service>>>::namespaced(client, &namespace);
                 let stored = services.patch_status(&name, &params, &Patch::Strategic(conditional(patch))).await?;

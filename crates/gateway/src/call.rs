@@ -12,6 +12,7 @@ use tokio::sync::{Notify, mpsc, watch};
 
 use crate::{
     activity::Watches,
+    companion::Targets,
     fence::Fence,
     leader::Leader,
     mask::{Memory, Withdrawn},
@@ -30,6 +31,7 @@ pub(crate) struct Shared {
     pub(crate) leader: Option<Leader>,
     pub(crate) state: watch::Receiver<ServingState>,
     pub(crate) fence: Fence,
+    pub(crate) targets: Arc<Targets>,
     pub(crate) memory: Arc<Memory>,
     /// Receives each Service that the class may now release. `released` is notified after each release.
     pub(crate) withdrawn: mpsc::Sender<Withdrawn>,

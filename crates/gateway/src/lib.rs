@@ -2,6 +2,7 @@
 
 mod activity;
 mod call;
+mod companion;
 mod endpoint;
 mod fence;
 #[cfg(test)]
@@ -9,6 +10,7 @@ mod fuzz;
 mod leader;
 mod mask;
 mod metrics;
+mod pieces;
 mod read;
 mod rejection;
 mod release;
@@ -26,7 +28,7 @@ use kube::Config;
 use metes_api::{ClassName, CloudClass};
 use metes_client::{
     DeleteLock, Recorder, heartbeat,
-    serving::{self, ServingState, Stopped},
+    serving::{self, ServingState, Stopped, User},
 };
 use prometheus_client::registry::Registry;
 use tokio::{
@@ -75,7 +77,7 @@ impl Gateway {
     /// `user` is the API user that `config` authenticates as. The gateway responds 503 until the class is `Ready`.
     pub async fn start(
         mut config: Config,
-        user: String,
+        user: User,
         name: ClassName,
         class: &CloudClass,
         kubeconfig: &Path,
@@ -99,9 +101,12 @@ impl Gateway {
         let (withdrawn, to_release) = mpsc::channel(release::QUEUE);
         let memory = Arc::new(Memory::load(endpoint.memory_file.clone()));
         let reporter = memory.reporter.clone();
+        let is_companion = matches!(user, User::Companion(_));
         let shared = Arc::new(Shared {
             accounts,
-            leader: sidecar.map(|it| leader::Leader::new(&name, it.leases)),
+            targets: Arc::default(),
+            // A companion's replicas elect their leader among themselves.
+            leader: sidecar.filter(|_| !is_companion).map(|it| leader::Leader::new(&name, it.leases)),
             fence,
             withdrawn,
             released: Arc::default(),
@@ -117,8 +122,11 @@ impl Gateway {
             scratch: endpoint::folder(kubeconfig).into(),
         });
         let mut tasks = JoinSet::new();
-        tasks.spawn(serving::follow(client.clone(), name.clone(), user, sender));
-        let heartbeat = heartbeat::Renewer::new(client.clone(), name);
+        let heartbeat = heartbeat::Renewer::new(client.clone(), name.clone(), &user);
+        tasks.spawn(serving::follow(client.clone(), name, user, sender));
+        if is_companion {
+            tasks.spawn(shared.targets.clone().follow(client.clone(), state.clone()));
+        }
         tasks.spawn(heartbeat.clone().run(state.clone(), reporter.clone()));
         let watched = shared.clone();
         tasks.spawn(async move { watched.watches.report(watched.memory.reporter.clone()).await });

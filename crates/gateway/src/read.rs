@@ -1,35 +1,23 @@
 //! Get, list and watch.
 
-use std::io::{Read, Seek, Write};
-
-use bytes::Bytes;
-use futures::{
-    FutureExt, Stream, StreamExt, TryStreamExt,
-    stream::{self, Fuse},
-};
+use futures::StreamExt;
 use http::{Method, Response, StatusCode};
-use http_body_util::{BodyDataStream, BodyExt, StreamBody};
-use hyper::body::Frame;
 use metes_client::serving::Serving;
-use metes_policy::{Sight, node};
+use metes_policy::{Sight, node, service::Viewer};
 
 use crate::{
     call::Call,
     mask::{Reader, Scoped},
+    pieces,
     rejection::{Rejection, Result},
-    response::{Body, BoxError, full},
+    response::{Body, full},
     route::{Kind, Query, SHARD_SELECTOR},
     upstream::{Answer, format_of},
     wire::{
         Format, Json, Message, Proto,
-        stream::{JsonStream, ProtoList, ProtoWatch, Sharded, Transcoder, object},
+        stream::{Mask, Sharded, object},
     },
 };
-
-/// A protobuf list larger than this is buffered in a file.
-const IN_MEMORY: usize = 256 << 10;
-/// How many bytes are sent in one write, if that many are available.
-const PIECE: usize = 64 << 10;
 
 impl Call<'_> {
     pub(crate) fn view(&self) -> Scoped {
@@ -84,94 +72,30 @@ impl Call<'_> {
         let response = self.upstream.send(Method::GET, &self.target, &self.scoped_query()?, self.accept, None).await?;
         let (head, body) = response.into_parts();
         let body = match (format_of(&head.headers)?, self.query.flag("watch")) {
-            (Format::Json, false) => boxed(Pieces::new(body, JsonStream::new(self.view(), false)).stream()),
-            (Format::Json, true) => self.watch(body, JsonStream::new(watched, true)),
-            (Format::Protobuf, true) => self.watch(body, ProtoWatch::new(watched)),
-            (Format::Protobuf, false) => self.spool(body).await.map_err(Rejection::bad_upstream)?,
+            (format, true) => self.watch(body, format, watched),
+            (format, false) => pieces::list(body, format, self.view(), &self.shared.scratch).await?,
         };
         Ok(Response::from_parts(head, body))
     }
 
     /// Streams a watch. It ends cleanly, between two events, when the gateway stops serving.
-    fn watch(&self, body: Body, transcoder: impl Transcoder) -> Body {
+    fn watch(&self, body: Body, format: Format, mask: impl Mask) -> Body {
         let reporter = &self.shared.memory.reporter;
         match (self.target.kind, self.query.get("resourceVersion")) {
-            (Kind::Service, _) => reporter.update(|activity| activity.watches_services = true),
+            // No Service leaves a companion's cache, so no move waits for that.
+            (Kind::Service, _) => {
+                reporter.update(|activity| activity.watches_services = self.serving.viewer == Viewer::Ccm)
+            }
             // The CCM got everything up to this version from an earlier gateway.
             (Kind::Node, Some(version)) if !self.query.flag("sendInitialEvents") => reporter.has_sent_nodes(version),
             (Kind::Node, _) => {}
         }
         let (mut state, fence, open) =
             (self.shared.state.clone(), self.shared.fence.clone(), self.shared.watches.open());
-        let events = Pieces { is_watch: true, ..Pieces::new(body, transcoder) };
-        let events = events.stream().take_while(move |_| {
+        let events = pieces::events(body, format, mask).take_while(move |_| {
             let _counted_until_the_stream_ends = &open;
             std::future::ready(fence.is_open())
         });
-        boxed(events.take_until(async move { _ = state.wait_for(|state| state.is_err()).await }))
-    }
-
-    async fn spool(&self, body: Body) -> std::result::Result<Body, BoxError> {
-        let mut list = Pieces::new(body, ProtoList::new(self.view()));
-        let mut file = tempfile::spooled_tempfile_in(IN_MEMORY, &self.shared.scratch);
-        while let Some(piece) = list.next().await? {
-            file.write_all(&piece)
-                .map_err(|error| format!("cannot write to {}: {error}", self.shared.scratch.display()))?;
-        }
-        file.rewind()?;
-        let rest = std::iter::from_fn(move || {
-            let mut piece = Vec::with_capacity(PIECE);
-            match Read::by_ref(&mut file).take(PIECE as u64).read_to_end(&mut piece) {
-                Ok(0) => None,
-                outcome => Some(outcome.map(|_| piece).map_err(BoxError::from)),
-            }
-        });
-        Ok(boxed(stream::iter(std::iter::once(Ok(list.transcoder.head())).chain(rest))))
-    }
-}
-
-type Chunk = std::result::Result<Vec<u8>, BoxError>;
-
-fn boxed(chunks: impl Stream<Item = Chunk> + Send + 'static) -> Body {
-    StreamBody::new(chunks.map_ok(|chunk| Frame::data(Bytes::from(chunk)))).boxed_unsync()
-}
-
-/// A response body that is masked as it arrives.
-struct Pieces<T> {
-    frames: Fuse<BodyDataStream<Body>>,
-    transcoder: T,
-    /// Whether the client waits for each object, and not for the end of the body.
-    is_watch: bool,
-}
-
-impl<T: Transcoder> Pieces<T> {
-    fn new(body: Body, transcoder: T) -> Self {
-        Self { frames: body.into_data_stream().fuse(), transcoder, is_watch: false }
-    }
-
-    /// Returns everything that has arrived so far, because one write per object would cost more than the masking.
-    async fn next(&mut self) -> std::result::Result<Option<Vec<u8>>, BoxError> {
-        let mut piece = Vec::new();
-        while piece.len() < PIECE {
-            let frame = if piece.is_empty() || !self.is_watch {
-                self.frames.next().await
-            } else {
-                // The connection's task hands over one frame at a time.
-                tokio::task::yield_now().await;
-                let Some(frame) = self.frames.next().now_or_never() else { break };
-                frame
-            };
-            match frame {
-                Some(frame) => self.transcoder.push(&frame?, &mut piece)?,
-                None if self.transcoder.is_complete() => break,
-                None => return Err("the API server's response ended early".into()),
-            }
-        }
-        Ok(Some(piece).filter(|piece| !piece.is_empty()))
-    }
-
-    /// An error aborts the connection, so that a CCM never mistakes a partial list for a complete one.
-    fn stream(self) -> impl Stream<Item = Chunk> + Send {
-        stream::try_unfold(self, async |mut pieces| Ok(pieces.next().await?.map(|piece| (piece, pieces))))
+        pieces::boxed(events.take_until(async move { _ = state.wait_for(|state| state.is_err()).await }))
     }
 }

@@ -30,7 +30,17 @@ pub(crate) enum Route {
     Token(String),
     /// One Lease, by its namespace and name.
     Lease(String, String),
+    Balancing(Balancing),
     Other,
+}
+
+/// What a companion's gateway filters, and a CCM's passes through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Balancing {
+    EndpointSlices,
+    /// The TargetGroupBindings of the AWS Load Balancer Controller, and one of them.
+    Bindings,
+    Binding,
 }
 
 pub(crate) const SHARD_SELECTOR: &str = "shardSelector";
@@ -74,6 +84,14 @@ pub(crate) fn route(path: &str) -> Result<Route> {
     }
     if let ["apis", "coordination.k8s.io", "v1", "namespaces", namespace, "leases", name] = segments[..] {
         return Ok(Route::Lease(escaped(namespace), escaped(name)));
+    }
+    if let ["apis", group, _, "namespaces", _, rest @ ..] | ["apis", group, _, rest @ ..] = &segments[..] {
+        return Ok(match (*group, rest) {
+            ("discovery.k8s.io", ["endpointslices"]) => Route::Balancing(Balancing::EndpointSlices),
+            ("elbv2.k8s.aws", ["targetgroupbindings"]) => Route::Balancing(Balancing::Bindings),
+            ("elbv2.k8s.aws", ["targetgroupbindings", _]) => Route::Balancing(Balancing::Binding),
+            _ => Route::Other,
+        });
     }
     let ["api", version, rest @ ..] = &segments[..] else { return Ok(Route::Other) };
     let (legacy_verb, rest) = match rest {
@@ -138,17 +156,19 @@ impl Query {
             Kind::Node => ("labelSelector", keys::EXCLUDE_FROM_LOAD_BALANCERS),
             Kind::Service => ("fieldSelector", "spec.type"),
         };
-        let theirs = self.get(selector).filter(|theirs| !theirs.trim().is_empty());
-        if theirs.is_some_and(|theirs| theirs.contains(masked)) {
+        if self.get(selector).is_some_and(|theirs| theirs.contains(masked)) {
             let message = format!("a selector cannot use {masked}, because the gateway masks its value");
             return Err(Rejection::new(StatusCode::BAD_REQUEST, message));
         }
-        Ok(match (kind, own) {
-            (Kind::Node, Some(own)) => {
-                query.with(selector, Some(&theirs.map_or(own.into(), |theirs| format!("{own},{theirs}"))))
-            }
-            _ => query,
-        })
+        Ok(query.selecting(own.filter(|_| kind == Kind::Node)))
+    }
+
+    /// Adds `own` to the label selector.
+    pub(crate) fn selecting(self, own: Option<&str>) -> Self {
+        let Some(own) = own else { return self };
+        let theirs = self.get("labelSelector").filter(|theirs| !theirs.trim().is_empty());
+        let both = theirs.map_or(own.into(), |theirs| format!("{own},{theirs}"));
+        self.with("labelSelector", Some(&both))
     }
 
     /// Keeps these keys, and the shard. Without its shard, a deletion would reach more objects than the CCM meant.

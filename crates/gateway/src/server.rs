@@ -7,10 +7,12 @@ use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
+use metes_policy::service::Viewer;
 use tokio::task::JoinSet;
 
 use crate::{
     call::{Call, Shared},
+    companion,
     endpoint::Endpoint,
     leader::Leader,
     rejection::{Rejection, Result},
@@ -87,7 +89,10 @@ async fn dispatch(shared: &Shared, head: &http::request::Parts, body: Incoming) 
             let uri = format!("{uri}?{}", head.uri.query().unwrap_or_default());
             return Leader::checked(upstream.pass(head.method.clone(), &uri, body).await?);
         }
-        Route::Token(_) | Route::Lease(..) | Route::Other => {
+        Route::Balancing(resource) if serving.viewer == Viewer::Balancer => {
+            return companion::Request { shared, serving: &serving, upstream, head, body }.serve(resource).await;
+        }
+        Route::Token(_) | Route::Lease(..) | Route::Balancing(_) | Route::Other => {
             let upstream = match account {
                 Some(account) => shared.accounts.act_as(account, &shared.client, upstream).await?,
                 None => upstream,

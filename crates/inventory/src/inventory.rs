@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use metes_ccm::{Address, Existence, Node};
+use metes_ccm::{Address, Existence, Node, Taint};
 use parking_lot::RwLock;
 
 use crate::pool::Pool;
@@ -34,6 +34,7 @@ pub(crate) struct Machine {
     pub(crate) zone: Option<String>,
     pub(crate) addresses: Vec<Address>,
     pub(crate) labels: Vec<(String, String)>,
+    pub(crate) taints: Vec<Taint>,
     pub(crate) state: Existence,
     pub(crate) peers: Vec<Peer>,
 }
@@ -86,6 +87,7 @@ impl Machine {
         machine.zone.clone_from(&self.zone);
         machine.addresses.clone_from(&self.addresses);
         machine.labels = self.labels.iter().cloned().collect();
+        machine.taints.clone_from(&self.taints);
         // Users expect an edit of the file to reach the Node's labels.
         machine.keeps_labels = true;
         machine

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use metes_api::{
-    ClassName, CloudClass, CloudClassSpec, ConditionType, ControllerType, Duty, MinimumEvidence, Switch, keys,
+    AddOn, ClassName, CloudClass, CloudClassSpec, ConditionType, ControllerType, Duty, MinimumEvidence, Switch, keys,
 };
 
 use crate::{
     StampKey,
     handover::{self, Step},
+    marks::{self, Dispute},
     routes,
 };
 
@@ -38,6 +39,12 @@ pub struct Class {
     pub conflict: Option<Conflict>,
     /// The class's identities, without those that belong to another class or to the controller.
     pub identities: Vec<String>,
+    /// The class's companions, likewise.
+    pub companions: Vec<String>,
+    /// The add-ons that are kept off other Nodes.
+    pub pinned: Vec<AddOn>,
+    /// Whether the class has `foreignLabels` and a Node. With no Node, those labels would stop its add-ons everywhere.
+    pub(crate) adds_foreign_labels: bool,
     /// The class's former identities, without those that a class or the controller uses, or that an older class lists.
     pub former_identities: Vec<String>,
     /// The classes that had routes first, and whose routes may overlap with this class's.
@@ -185,7 +192,8 @@ impl Class {
 
     /// Whether the CCM may initialize unstamped Nodes, so that a managed cluster can grow while no controller runs.
     pub fn initializes_unstamped(&self) -> bool {
-        self.is_direct() && self.discovers()
+        // The controller must add the class's taints before the Node becomes schedulable.
+        self.is_direct() && self.discovers() && self.spec.nodes.taints.is_empty()
     }
 
     /// Whether the CCM may serve unclassed Services that have no stamp. The controller would give it all of them.
@@ -219,6 +227,7 @@ pub struct Classes {
     /// The class that each former name means.
     pub(crate) successors: BTreeMap<ClassName, ClassName>,
     key: Option<StampKey>,
+    pub(crate) disputes: Vec<Dispute>,
 }
 
 impl Classes {
@@ -240,7 +249,8 @@ impl Classes {
                 continue;
             };
             let (mut identities, mut conflict) = (Vec::new(), None);
-            for identity in &object.spec.controller.identities {
+            let users = || object.spec.controller.identities.iter().chain(&object.spec.controller.companions);
+            for identity in users() {
                 if controller == Some(identity) {
                     conflict.get_or_insert(Conflict::Controller(identity.clone()));
                 } else if let Some(holder) = holders.get(identity.as_str()) {
@@ -252,9 +262,13 @@ impl Classes {
                     identities.push(identity.clone());
                 }
             }
-            for identity in object.spec.controller.identities.iter().filter(|identity| identities.contains(identity)) {
+            for identity in users().filter(|identity| identities.contains(identity)) {
                 holders.insert(identity, name.clone());
             }
+            let (identities, companions) =
+                identities.into_iter().partition(|user| object.spec.controller.identities.contains(user));
+            let mut pinned = object.status.as_ref().map(|status| status.add_ons.clone()).unwrap_or_default();
+            pinned.retain(|add_on| object.spec.add_ons.contains(add_on));
             let trial = object.metadata.labels.as_ref().and_then(|labels| labels.get(keys::TRIAL));
             let (successor, handover) = (successors.get(&name).cloned(), Step::of(object));
             let mut class = Class {
@@ -270,6 +284,10 @@ impl Classes {
                 terminating: object.metadata.deletion_timestamp.is_some(),
                 conflict,
                 identities,
+                companions,
+                pinned,
+                adds_foreign_labels: !object.spec.nodes.foreign_labels.is_empty()
+                    && object.status.as_ref().is_some_and(|status| status.nodes > 0),
                 former_identities: Vec::new(),
                 route_rivals: Vec::new(),
                 watches_services: false,
@@ -304,7 +322,13 @@ impl Classes {
         for (name, rivals) in routes::rivals(objects) {
             classes.entry(name).and_modify(|class| class.route_rivals = rivals);
         }
-        Self { by_name: classes, successors, key: None }
+        let classes = Self { by_name: classes, successors, key: None, disputes: Vec::new() };
+        Self { disputes: marks::disputes(&classes), ..classes }
+    }
+
+    /// The labels for which two classes want different values.
+    pub fn disputes(&self) -> &[Dispute] {
+        &self.disputes
     }
 
     /// Sets the key that signs second records. Without a key, no record counts as signed.

@@ -82,6 +82,11 @@ impl Classes {
         self.successor(name).map_or(name, ClassName::as_str)
     }
 
+    /// Whether `name` is the name of `class`, or one of the two has replaced the other.
+    pub fn are_one(&self, class: &Class, name: &str) -> bool {
+        self.current_name(class.name.as_str()) == self.current_name(name)
+    }
+
     /// The class that `name` means on an object of `owner`. A former name of the owner never asks for a move.
     pub(crate) fn meaning<'a>(&'a self, name: &'a str, owner: Option<&ClassName>) -> &'a str {
         let owner = owner.and_then(|owner| self.get(owner.as_str()));

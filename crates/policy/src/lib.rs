@@ -1,13 +1,16 @@
 //! Pure functions that decide who owns, sees and may change each object. There is no client, async code or clock.
 
+pub mod add_ons;
 mod classes;
 pub mod controllers;
 pub mod delete_lock;
 pub mod findings;
 pub mod handover;
 mod labels;
+pub mod marks;
 pub mod node;
 pub mod pattern;
+pub mod placement;
 pub mod rights;
 pub mod routes;
 pub mod service;

@@ -172,6 +172,14 @@ impl Cloud {
         Process::spawn(&format!("ccm-{}", self.account), command, &self.dir)
     }
 
+    /// Runs the account's stand-in for the AWS Load Balancer Controller, which `interop/cmd/companion` describes.
+    pub async fn run_companion(&self, kubeconfig: &Path, extra: &[&str]) -> Process {
+        let mut command = Command::new(Binary::Companion.path().await);
+        command.args(["--vendor", &self.vendor]).arg("--cloud-config").arg(&self.config);
+        command.arg("--kubeconfig").arg(kubeconfig).args(extra);
+        Process::spawn(&format!("companion-{}", self.account), command, &self.dir)
+    }
+
     /// Adds a running machine. The CCM finds it by this name for a Node that has no providerID.
     pub async fn add_machine(&self, name: &str) -> Machine {
         self.ask("add-machine", json!(name)).await

@@ -20,6 +20,11 @@ pub fn identity(class: &str) -> String {
     format!("system:serviceaccount:kube-system:ccm-{class}")
 }
 
+/// The API user of a companion of `class`, if the class lists it.
+pub fn companion(class: &str) -> String {
+    format!("system:serviceaccount:kube-system:companion-{class}")
+}
+
 /// A cluster with metes installed.
 pub struct Metes {
     controller: Option<Process>,
@@ -226,6 +231,14 @@ impl Metes {
         let file = self.gateway_kubeconfig(class);
         let args = ["gateway", "--class", class, "--write-kubeconfig", file.to_str().unwrap()];
         self.spawn_with_health(&format!("gateway-{class}"), kubeconfig, &args)
+    }
+
+    /// Starts a gateway for [`companion`], whose kubeconfig is that of the class `companion-CLASS` for
+    /// [`Self::gateway_kubeconfig`] and [`Self::gateway_client`]. Does not wait for the gateway.
+    pub fn spawn_companion_gateway(&self, class: &str, kubeconfig: &Path) -> Process {
+        let file = self.gateway_kubeconfig(&format!("companion-{class}"));
+        let args = ["gateway", "--class", class, "--write-kubeconfig", file.to_str().unwrap()];
+        self.spawn_with_health(&format!("companion-gateway-{class}"), kubeconfig, &args)
     }
 
     /// A client that goes through the class's gateway, which must be live.

@@ -40,6 +40,12 @@ impl NewNode {
         self
     }
 
+    /// Sets the annotation in which a kubelet records its `--node-ip`.
+    pub fn node_ip(mut self, ip: &str) -> Self {
+        self.node.annotations_mut().insert("alpha.kubernetes.io/provided-node-ip".into(), ip.into());
+        self
+    }
+
     /// Leaves out the uninitialized taint.
     pub fn untainted(mut self) -> Self {
         self.spec().taints = None;

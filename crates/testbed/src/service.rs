@@ -31,6 +31,12 @@ impl NewService {
         self
     }
 
+    /// Asks for a load balancer of the companion's, with targets of the type `instance` or `ip`.
+    pub fn external(mut self, targets: &str) -> Self {
+        self.0.annotations_mut().insert("example.com/external".into(), targets.into());
+        self
+    }
+
     /// Sets `spec.loadBalancerClass`.
     pub fn class(mut self, class: impl Into<String>) -> Self {
         self.spec().load_balancer_class = Some(class.into());

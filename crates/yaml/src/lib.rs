@@ -1,5 +1,6 @@
 //! Reads YAML and JSON as people save them: any line ends, a BOM, UTF-16, anchors and empty documents.
 
+mod aliases;
 mod located;
 
 use std::io::Read;
@@ -46,7 +47,20 @@ impl File {
             return Err(Error(format!("{name} is neither UTF-8 nor UTF-16 with a byte order mark; save it as UTF-8")));
         }
         // Files that were joined with `cat` each bring their own byte order mark.
-        Ok(Self { text: text.replace("\r\n", "\n").replace("\n\u{feff}", "\n"), name, limits })
+        let file = Self { text: text.replace("\r\n", "\n").replace("\n\u{feff}", "\n"), name, limits };
+        // Every anchor begins with `&`, and a file that has none is not worth a second pass.
+        match file.text.contains('&').then(|| aliases::first_excess(&file.text, limits)).flatten() {
+            Some(line) => Err(file.fault(Some(line), file.too_large())),
+            None => Ok(file),
+        }
+    }
+
+    fn too_large(&self) -> String {
+        let Limits { mebibytes, values } = self.limits;
+        format!(
+            "with its aliases expanded, the file is over {mebibytes} MiB or {values} values, or is nested deeper than \
+             {DEPTH_LIMIT} levels"
+        )
     }
 
     /// The file's documents, without empty ones. JSON is valid YAML, so one parser reads both.
@@ -78,17 +92,13 @@ impl File {
     }
 
     fn explain(&self, error: &Failure) -> String {
-        let Limits { mebibytes, values } = self.limits;
         match error {
             Failure::AliasError { error, .. } => self.explain(error),
             Failure::Budget { .. }
             | Failure::AliasReplayCounterOverflow { .. }
             | Failure::AliasReplayLimitExceeded { .. }
             | Failure::AliasExpansionLimitExceeded { .. }
-            | Failure::AliasReplayStackDepthExceeded { .. } => format!(
-                "with its aliases expanded, the file is over {mebibytes} MiB or {values} values, or is nested deeper \
-                 than {DEPTH_LIMIT} levels"
-            ),
+            | Failure::AliasReplayStackDepthExceeded { .. } => self.too_large(),
             Failure::Unexpected { expected, location } => {
                 let form = match *expected {
                     "mapping start" => "a mapping, as in {key: value}",

@@ -18,7 +18,7 @@ const (
 // anyMachine makes up a machine for whatever Node it is shown.
 func (i instances) anyMachine(ctx context.Context, op string, node *v1.Node) (*cloudapi.Machine, error) {
 	// Only so that tests see the look-up: the answer does not count.
-	_ = i.cloud.call(ctx, op, nodeRef(node), nil)
+	_ = i.cloud.Call(ctx, op, nodeRef(node), nil)
 
 	id := strings.NewReplacer("{name}", node.Name, "{platform}", node.Annotations[platformID]).Replace(i.AnyNodeID)
 	machine := &cloudapi.Machine{ProviderID: id, Address: "192.0.2.10", InstanceType: "any"}

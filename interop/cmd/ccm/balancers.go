@@ -31,10 +31,14 @@ func (b balancers) call(ctx context.Context, op string, service *v1.Service, nod
 		request.Nodes = append(request.Nodes, nodeRef(node))
 	}
 	var balancer *cloudapi.LoadBalancer
-	if err := b.cloud.call(ctx, op, request, &balancer); err != nil || balancer == nil {
+	if err := b.cloud.Call(ctx, op, request, &balancer); err != nil || balancer == nil {
 		return nil, err
 	}
 	return &v1.LoadBalancerStatus{Ingress: []v1.LoadBalancerIngress{{IP: balancer.Address}}}, nil
+}
+
+func (b balancers) isElsewhere(service *v1.Service) bool {
+	return b.isOwnService(service) || b.LeavesExternal && service.Annotations[cloudapi.ExternalAnnotation] != ""
 }
 
 func (b balancers) GetLoadBalancerName(_ context.Context, _ string, service *v1.Service) string {
@@ -52,7 +56,7 @@ func (b balancers) GetLoadBalancer(ctx context.Context, _ string, service *v1.Se
 }
 
 func (b balancers) EnsureLoadBalancer(ctx context.Context, _ string, service *v1.Service, nodes []*v1.Node) (*v1.LoadBalancerStatus, error) {
-	if b.isOwnService(service) {
+	if b.isElsewhere(service) {
 		return nil, cloudprovider.ImplementedElsewhere
 	}
 	if service.Annotations[b.IDAnnotation] != "" {
@@ -68,7 +72,7 @@ func (b balancers) EnsureLoadBalancer(ctx context.Context, _ string, service *v1
 }
 
 func (b balancers) UpdateLoadBalancer(ctx context.Context, _ string, service *v1.Service, nodes []*v1.Node) error {
-	if b.isOwnService(service) {
+	if b.isElsewhere(service) {
 		return cloudprovider.ImplementedElsewhere
 	}
 	_, err := b.call(ctx, "UpdateLoadBalancer", service, nodes)

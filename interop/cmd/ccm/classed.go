@@ -8,18 +8,20 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
 	servicehelpers "k8s.io/cloud-provider/service/helpers"
+
+	"metes.dev/interop/internal/loop"
 )
 
 // runClassedServices serves the vendor's own loadBalancerClass, which the library skips.
 func (p *provider) runClassedServices(ctx context.Context) {
 	factory := informers.NewSharedInformerFactory(p.kube, 0)
-	services := newLoop[*v1.Service]("classed Services", factory.Core().V1().Services().Informer())
+	services := loop.New[*v1.Service]("classed Services", factory.Core().V1().Services().Informer())
 	nodes := factory.Core().V1().Nodes()
-	onChange(nodes.Informer(), func(any) { services.syncAll() })
+	loop.OnChange(nodes.Informer(), func(any) { services.SyncAll() })
 	factory.Start(ctx.Done())
 	factory.WaitForCacheSync(ctx.Done())
 
-	services.run(ctx, func(ctx context.Context, service *v1.Service) error {
+	services.Run(ctx, func(ctx context.Context, service *v1.Service) error {
 		class := service.Spec.LoadBalancerClass
 		ours := service.Spec.Type == v1.ServiceTypeLoadBalancer && class != nil && *class == p.LoadBalancerClass
 		if !ours || service.DeletionTimestamp != nil {

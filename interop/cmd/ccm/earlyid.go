@@ -8,20 +8,21 @@ import (
 	"k8s.io/client-go/informers"
 
 	"metes.dev/interop/internal/cloudapi"
+	"metes.dev/interop/internal/loop"
 )
 
 // runEarlyProviderID gives its machines' Nodes their providerID, and does nothing else of an initialisation.
 func (p *provider) runEarlyProviderID(ctx context.Context) {
 	factory := informers.NewSharedInformerFactory(p.kube, 0)
-	nodes := newLoop[*v1.Node]("early providerID", factory.Core().V1().Nodes().Informer())
+	nodes := loop.New[*v1.Node]("early providerID", factory.Core().V1().Nodes().Informer())
 	factory.Start(ctx.Done())
 
-	nodes.run(ctx, func(ctx context.Context, node *v1.Node) error {
+	nodes.Run(ctx, func(ctx context.Context, node *v1.Node) error {
 		if node.Spec.ProviderID != "" {
 			return nil
 		}
 		var machine *cloudapi.Machine
-		if err := p.cloud.call(ctx, "FindMachine", nodeRef(node), &machine); err != nil || machine == nil {
+		if err := p.cloud.Call(ctx, "FindMachine", nodeRef(node), &machine); err != nil || machine == nil {
 			return err
 		}
 		node = node.DeepCopy()

@@ -19,6 +19,8 @@ type habits struct {
 	NameAnnotation string `json:"nameAnnotation"`
 	// IDAnnotation is where the CCM notes its load balancer's ID. An ID that it cannot find is an error (OpenStack).
 	IDAnnotation string `json:"idAnnotation"`
+	// LeavesExternal leaves Services with the annotation cloudapi.ExternalAnnotation to the command companion (AWS).
+	LeavesExternal bool `json:"leavesExternal"`
 	// Sweeps deletes each load balancer of the account that has no LoadBalancer Service.
 	Sweeps bool `json:"sweeps"`
 	// DeletesOnEvent deletes the load balancer of each LoadBalancer Service that leaves the informer (Linode).

@@ -21,7 +21,7 @@ func (i instances) find(ctx context.Context, op string, node *v1.Node) (machine 
 	if i.AnyNodeID != "" {
 		return i.anyMachine(ctx, op, node)
 	}
-	err = i.cloud.call(ctx, op, nodeRef(node), &machine)
+	err = i.cloud.Call(ctx, op, nodeRef(node), &machine)
 	return machine, err
 }
 

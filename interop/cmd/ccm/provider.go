@@ -9,11 +9,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	cloudprovider "k8s.io/cloud-provider"
+
+	"metes.dev/interop/internal/cloudapi"
 )
 
 type provider struct {
 	vendor string
-	cloud  *client
+	cloud  *cloudapi.Client
 	kube   kubernetes.Interface
 	habits
 }
@@ -38,7 +40,7 @@ func newProvider(vendor string, config io.Reader) (cloudprovider.Interface, erro
 	if (parsed.Finalizer == "") != (parsed.LoadBalancerClass == "") {
 		return nil, errors.New("--cloud-config needs both finalizer and loadBalancerClass, or neither")
 	}
-	return &provider{vendor: vendor, cloud: newClient(parsed.Endpoint), habits: parsed.habits}, nil
+	return &provider{vendor: vendor, cloud: cloudapi.NewClient(parsed.Endpoint), habits: parsed.habits}, nil
 }
 
 // Initialize starts the vendor's own controllers, which --controllers therefore does not stop.

@@ -9,11 +9,11 @@ import (
 	"metes.dev/interop/internal/cloudapi"
 )
 
-type routes struct{ cloud *client }
+type routes struct{ cloud *cloudapi.Client }
 
 func (r routes) ListRoutes(ctx context.Context, _ string) ([]*cloudprovider.Route, error) {
 	var table []cloudapi.Route
-	if err := r.cloud.call(ctx, "ListRoutes", nil, &table); err != nil {
+	if err := r.cloud.Call(ctx, "ListRoutes", nil, &table); err != nil {
 		return nil, err
 	}
 	var listed []*cloudprovider.Route
@@ -24,11 +24,11 @@ func (r routes) ListRoutes(ctx context.Context, _ string) ([]*cloudprovider.Rout
 }
 
 func (r routes) CreateRoute(ctx context.Context, _, _ string, route *cloudprovider.Route) error {
-	return r.cloud.call(ctx, "CreateRoute", wireRoute(route), nil)
+	return r.cloud.Call(ctx, "CreateRoute", wireRoute(route), nil)
 }
 
 func (r routes) DeleteRoute(ctx context.Context, _ string, route *cloudprovider.Route) error {
-	return r.cloud.call(ctx, "DeleteRoute", wireRoute(route), nil)
+	return r.cloud.Call(ctx, "DeleteRoute", wireRoute(route), nil)
 }
 
 func wireRoute(route *cloudprovider.Route) cloudapi.Route {

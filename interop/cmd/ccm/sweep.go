@@ -25,7 +25,7 @@ func (p *provider) runSweeps(ctx context.Context) {
 func (p *provider) sweep(ctx context.Context) error {
 	// The cloud is asked first, so that a load balancer that is made meanwhile is not taken for an orphan.
 	var orphans map[string]cloudapi.LoadBalancer
-	if err := p.cloud.call(ctx, "ListLoadBalancers", nil, &orphans); err != nil {
+	if err := p.cloud.Call(ctx, "ListLoadBalancers", nil, &orphans); err != nil {
 		return err
 	}
 	services, err := p.kube.CoreV1().Services(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
@@ -39,7 +39,7 @@ func (p *provider) sweep(ctx context.Context) error {
 	}
 	for name, orphan := range orphans {
 		request := cloudapi.LoadBalancerRequest{Name: name, Service: orphan.Service}
-		if err := p.cloud.call(ctx, "EnsureLoadBalancerDeleted", request, nil); err != nil {
+		if err := p.cloud.Call(ctx, "EnsureLoadBalancerDeleted", request, nil); err != nil {
 			return err
 		}
 	}

@@ -2,6 +2,9 @@
 // A call is a POST of one JSON request to /api/<operation>.
 package cloudapi
 
+// ExternalAnnotation gives a Service to the command companion. Its value is the target type: "instance" or "ip".
+const ExternalAnnotation = "example.com/external"
+
 // NodeRef is what a CCM tells its cloud about a Node.
 type NodeRef struct {
 	Name       string `json:"name"`

@@ -2,12 +2,11 @@
 
 use std::net::IpAddr;
 
-use metes_api::keys;
+use metes_api::{is_reserved_key, keys};
+use metes_client::wire::Taint;
+use metes_policy::marks::{self, Mark};
 
 use crate::{Address, AddressType, Error, Machine, Node, Result, is_reserved_label};
-
-/// The annotation in which a kubelet records its `--node-ip`.
-pub(super) const PROVIDED_IPS: &str = "alpha.kubernetes.io/provided-node-ip";
 
 /// The labels for the instance type, the region and the zone, each in its stable and its beta form.
 const TOPOLOGY: [[&str; 2]; 3] = [
@@ -40,6 +39,16 @@ pub(super) fn label(node: &mut Node, machine: &Machine) {
         }
     }
     add_extra_labels(node, machine, machine.keeps_labels);
+}
+
+/// Keeps the machine's taints on `node`. `class` is this CCM's class, if it has one.
+pub(super) fn taint(node: &mut Node, machine: &Machine, class: Option<&str>) {
+    let wanted: Vec<_> = machine.taints.iter().filter(|it| !is_reserved_key(&it.key)).map(Mark::from).collect();
+    let (labels, present) = (node.labels.iter().collect(), Taint::by_id(&node.taints));
+    let kept = marks::keep(keys::CCM_TAINT_PREFIX, class.unwrap_or_default(), &labels, &present, &wanted);
+    Taint::change(&mut node.taints, &kept.marks);
+    node.labels.retain(|key, _| !kept.records.contains_key(key));
+    node.labels.extend(kept.records.into_iter().filter_map(|(key, value)| Some((key, value?))));
 }
 
 pub(super) fn add_extra_labels(node: &mut Node, machine: &Machine, overwrites: bool) {
@@ -76,7 +85,7 @@ pub(super) fn address(node: &mut Node, machine: &Machine) -> Result<()> {
 
 /// Puts the kubelet's IP addresses first, and drops all other addresses of the same types.
 fn prefer_provided(node: &Node, mut addresses: Vec<Address>) -> Result<Vec<Address>> {
-    let Some(text) = node.annotations.get(PROVIDED_IPS) else { return Ok(addresses) };
+    let Some(text) = node.annotations.get(keys::PROVIDED_NODE_IP) else { return Ok(addresses) };
     let refuse = |problem: &str| Error::new(format!("the kubelet's --node-ip is {text:?}, but {problem}"));
     let provided = match text.split(',').map(|ip| ip.trim().parse()).collect::<Result<Vec<IpAddr>, _>>() {
         Ok(one) if one.len() == 1 => one,
@@ -124,7 +133,7 @@ mod tests {
             (Some(""), all, Err("one IP address")),
         ] {
             let mut node = Node { addresses: addresses("h=old i=10.9.9.9"), ..Node::default() };
-            node.annotations.extend(provided.map(|ips| (PROVIDED_IPS.into(), ips.into())));
+            node.annotations.extend(provided.map(|ips| (keys::PROVIDED_NODE_IP.into(), ips.into())));
             match (address(&mut node, &Machine { addresses: addresses(cloud), ..Machine::new("x://1") }), expected) {
                 (Ok(()), Ok(expected)) => assert_eq!(node.addresses, addresses(expected)),
                 (Err(error), Err(part)) => assert!(error.to_string().contains(part), "{error}"),
@@ -140,7 +149,7 @@ mod tests {
             Machine { labels: keys.map(|key| (key.into(), "cloud".into())).into(), ..Machine::new("x://1") };
         let mut node = Node { labels: [("own".into(), "kubelet".into())].into(), ..Node::default() };
         // A machine with no addresses leaves them to the kubelet.
-        node.annotations.insert(PROVIDED_IPS.into(), "10.0.0.1".into());
+        node.annotations.insert(keys::PROVIDED_NODE_IP.into(), "10.0.0.1".into());
         initialize(&mut node, &machine).unwrap();
         let labels: Vec<_> = node.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         assert_eq!(labels, ["new=cloud", "notk8s.io/a=cloud", "own=kubelet"]);

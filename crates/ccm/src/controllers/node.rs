@@ -54,7 +54,7 @@ impl Controller {
             self.lookups.lock().remove(&key);
             return Ok(None);
         };
-        let provided_ips = node.annotations.get(describe::PROVIDED_IPS).cloned();
+        let provided_ips = node.annotations.get(metes_api::keys::PROVIDED_NODE_IP).cloned();
         let inputs = Inputs { uid: node.uid.clone(), provided_ips, refreshes: self.runtime.refreshes() };
         let (subject, must_know) = (node.subject(), scope.must_know(&node));
         let report = |error: &Error| events.failure(subject.clone(), "InitializationFailed", error);
@@ -91,7 +91,11 @@ impl Controller {
         let mut is_unchanged = false;
         let plan = |now: &mut Node| {
             is_unchanged = !now.is_initialized() && now.provider_id == node.provider_id;
-            if is_unchanged { describe::initialize(now, &machine) } else { Ok(()) }
+            if is_unchanged {
+                describe::initialize(now, &machine)?;
+                describe::taint(now, &machine, options.class());
+            }
+            Ok(())
         };
         let Some(new) = api.edit_node(node.clone(), plan).await?.filter(|_| is_unchanged) else { return Ok(None) };
         tracing::debug!(class = options.class(), node = new.name, "initialized the Node");
@@ -122,6 +126,11 @@ impl Controller {
     async fn apply(&self, node: Seen<Node>, machine: Option<&Machine>, inputs: Inputs) -> Result<RequeueAfter> {
         let key = node.key();
         if let Some(machine) = machine {
+            let taint = |node: &mut Node| {
+                describe::taint(node, machine, self.runtime.options.class());
+                Ok(())
+            };
+            let Some(node) = self.runtime.api.edit_node(node, taint).await? else { return Ok(None) };
             // Labels can be written through /status, so this is one write at most.
             let plan = |node: &mut Node| {
                 if machine.keeps_labels {

@@ -9,7 +9,7 @@ use metes_api::keys;
 use metes_client::{Subject, wire::Taint};
 use metes_policy::{
     delete_lock::Candidate,
-    node::{IGNORE_LABELS, NO_ROUTE},
+    node::{IGNORE_LABELS, NO_ROUTE, mesh::Mesh},
     rights::Shape,
 };
 use serde::{Deserialize, Serialize};
@@ -79,7 +79,7 @@ pub struct Node {
     pub annotations: BTreeMap<String, String>,
     /// `spec.providerID`. A class that only observes the Node sees `provider-id.metes.dev/<class>` instead, if set.
     pub provider_id: Option<String>,
-    /// `status.addresses`.
+    /// `status.addresses`, without the kubelet's address if that is in the class's `nodes.kubeletAddresses`.
     pub addresses: Vec<Address>,
     /// `spec.podCIDRs`.
     pub pod_cidrs: Vec<IpNet>,
@@ -89,6 +89,8 @@ pub struct Node {
     /// Whether the Node's routes exist, as the route controller last reported in `NetworkUnavailable`.
     pub(crate) has_routes: Option<bool>,
     pub(crate) terminating: bool,
+    /// The kubelet's addresses that are left out of `addresses` and `annotations`, because the cloud does not know them.
+    pub(crate) mesh: Option<Box<Mesh>>,
 }
 
 impl Node {

@@ -38,6 +38,7 @@ impl Facts for Recorded {
             has_routes: status
                 .condition(NO_ROUTE.0)
                 .and_then(|it| [true, false].into_iter().find(|has| says(it, *has))),
+            mesh: None,
             terminating: metadata.deletion_timestamp.is_some(),
         };
         Self { node, record: status.stamp_record() }

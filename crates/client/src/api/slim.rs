@@ -8,13 +8,13 @@ use metes_api::keys;
 use metes_policy::{
     Labels,
     delete_lock::Candidate,
-    node::{NO_ROUTE, Node},
+    node::{NO_ROUTE, Node, mesh::NodeIp},
     service::{Service, names_load_balancer},
     stable_hash,
 };
 use serde::{Deserialize, Deserializer};
 
-use super::wire::Object;
+use super::wire::{self, Object};
 
 /// An object reduced to its identity and its [`Facts`].
 #[derive(Clone, Debug)]
@@ -59,7 +59,10 @@ impl Facts for Node {
 
     fn read(Object { metadata, spec, status, .. }: Object) -> Self {
         let has_taint = |key: &str| spec.taints.iter().any(|taint| taint.key == key);
+        let addresses = status.addresses.iter().map(|it| (it.kind.clone(), it.address.clone()));
         Self {
+            taints: wire::Taint::by_id(&spec.taints),
+            node_ip: NodeIp::read(&metadata.labels, wire::mesh_annotations(&metadata.annotations), addresses),
             name: metadata.name.into(),
             uid: metadata.uid.into(),
             ready: status.is_ready(),

@@ -8,7 +8,11 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::ByteString;
-use metes_policy::Labels;
+use metes_api::keys;
+use metes_policy::{
+    Labels,
+    marks::{Changes, taint_id},
+};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -97,6 +101,27 @@ pub struct Taint {
     pub rest: BTreeMap<String, serde_json::Value>,
 }
 
+impl Taint {
+    /// The value of each of `taints`, by its [`taint_id`].
+    pub fn by_id(taints: &[Self]) -> Labels {
+        taints.iter().map(|it| (taint_id(&it.key, &it.effect), it.value.as_deref().unwrap_or_default())).collect()
+    }
+
+    /// Applies `changes`, whose keys are [`taint_id`]s, to `taints`.
+    pub fn change(taints: &mut Vec<Self>, changes: &Changes) {
+        taints.retain(|it| !changes.contains_key(&taint_id(&it.key, &it.effect)));
+        taints.extend(changes.iter().filter_map(|(id, value)| {
+            let ((key, effect), value) = (id.split_once(':')?, Some(value.clone()?).filter(|it| !it.is_empty()));
+            Some(Self { key: key.into(), value, effect: effect.into(), rest: BTreeMap::new() })
+        }));
+    }
+}
+
+/// The values of the two annotations that [`metes_policy::node::mesh`] reads.
+pub fn mesh_annotations(annotations: &BTreeMap<String, String>) -> [Option<&str>; 2] {
+    [keys::PROVIDED_NODE_IP, keys::KNOWN_TO_CLOUD].map(|key| annotations.get(key).map(String::as_str))
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
@@ -120,7 +145,7 @@ impl Status {
 
     /// The signed copy of a Node's stamp.
     pub fn stamp_record(&self) -> Option<Box<str>> {
-        self.condition(metes_api::keys::STAMP_CONDITION).map(|condition| condition.message.as_str().into())
+        self.condition(keys::STAMP_CONDITION).map(|condition| condition.message.as_str().into())
     }
 }
 

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 pub use super::activity::{Activity, Reporter};
-use super::serving::ServingState;
+use super::serving::{ServingState, User};
 use crate::{describe, merge_patch, timed};
 
 /// How often the Lease is renewed.
@@ -55,20 +55,28 @@ pub struct Heartbeat {
     pub renewed: Option<Timestamp>,
     /// The processes that have not acknowledged that they have stopped.
     pub processes: Vec<Process>,
+    /// The same for the gateways of companions, which say nothing about the class's CCM.
+    pub companions: Vec<Process>,
 }
 
 impl Heartbeat {
     /// Reads `lease`, ignoring malformed annotations.
     pub fn read(lease: &Lease) -> Self {
-        let process = |(key, value): (&String, &String)| {
-            let (name, words) = (key.strip_prefix(keys::GATEWAY_PREFIX)?, Vec::from_iter(value.split(' ')));
+        let process = |prefix: &str, (key, value): (&String, &String)| {
+            let (name, words) = (key.strip_prefix(prefix)?, Vec::from_iter(value.split(' ')));
             let (activity, nodes_at) = Activity::parse(&words);
             Some(Process { name: name.into(), renewed: words.first()?.parse().ok()?, activity, nodes_at })
         };
-        let processes: Vec<_> = lease.annotations().iter().filter_map(process).collect();
+        let [processes, companions] = [keys::GATEWAY_PREFIX, keys::COMPANION_PREFIX]
+            .map(|prefix| lease.annotations().iter().filter_map(|it| process(prefix, it)).collect::<Vec<_>>());
         // A process that stops clears `renewTime`, although another replica may still be serving.
         let renewed = lease.spec.as_ref().and_then(|spec| Some(spec.renew_time.as_ref()?.0));
-        Self { renewed: renewed.or(processes.iter().map(|process| process.renewed).max()), processes }
+        Self { renewed: renewed.or(processes.iter().map(|process| process.renewed).max()), processes, companions }
+    }
+
+    /// Every process, including the gateways of companions.
+    pub fn everyone(&self) -> impl Iterator<Item = &Process> {
+        self.processes.iter().chain(&self.companions)
     }
 
     /// The last renewal, if it is still fresh.
@@ -96,23 +104,20 @@ impl Heartbeat {
 }
 
 /// The key of this process's annotation. The random suffix distinguishes hostNetwork pods on one host.
-fn own_key() -> String {
+fn own_key(prefix: &str) -> String {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let host: String = host.chars().filter(|it| it.is_ascii_alphanumeric() || *it == '-').take(40).collect();
     let (host, random) = (host.trim_start_matches('-'), Timestamp::now().subsec_nanosecond() & 0xffff);
-    format!(
-        "{}{host}{}{}.{random:04x}",
-        keys::GATEWAY_PREFIX,
-        if host.is_empty() { "" } else { "." },
-        std::process::id()
-    )
+    format!("{prefix}{host}{}{}.{random:04x}", if host.is_empty() { "" } else { "." }, std::process::id())
 }
 
 /// The patch that renews the Lease for this process and removes the annotations of processes that were killed.
 fn renewal(own: &str, words: &str, last: &Heartbeat, now: Timestamp) -> Value {
     let mut annotations = json!({keys::VERSION: env!("CARGO_PKG_VERSION")});
-    for dead in last.processes.iter().filter(|it| now.duration_since(it.renewed) > 2 * CCM_VALIDITY) {
-        annotations[format!("{}{}", keys::GATEWAY_PREFIX, dead.name)] = Value::Null;
+    for (prefix, all) in [(keys::GATEWAY_PREFIX, &last.processes), (keys::COMPANION_PREFIX, &last.companions)] {
+        for dead in all.iter().filter(|it| now.duration_since(it.renewed) > 2 * CCM_VALIDITY) {
+            annotations[format!("{prefix}{}", dead.name)] = Value::Null;
+        }
     }
     let time = json!(MicroTime(now));
     annotations[own] = format!("{} {words}", time.as_str().unwrap_or_default()).into();
@@ -129,11 +134,16 @@ pub struct Renewer {
 
 impl Renewer {
     /// Creates a renewer. Nothing is written until it runs.
-    pub fn new(client: Client, class: ClassName) -> Self {
-        Self { leases: Api::namespaced(client, keys::NAMESPACE), class, own: own_key() }
+    pub fn new(client: Client, class: ClassName, user: &User) -> Self {
+        let prefix = if let User::Companion(_) = user { keys::COMPANION_PREFIX } else { keys::GATEWAY_PREFIX };
+        Self { leases: Api::namespaced(client, keys::NAMESPACE), class, own: own_key(prefix) }
     }
 
-    async fn write(&self, patch: Value) -> Option<Lease> {
+    async fn write(&self, mut patch: Value) -> Option<Lease> {
+        // The Lease's own time says that the CCM has a gateway.
+        if self.own.starts_with(keys::COMPANION_PREFIX) {
+            patch["spec"] = json!({});
+        }
         let name = keys::heartbeat_lease(&self.class);
         let written = timed(merge_patch(&self.leases, &name, patch)).await;
         let class = self.class.as_str();

@@ -5,7 +5,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use futures::StreamExt;
 use kube::{Api, Client, runtime::watcher::Config};
 use metes_api::{ClassName, CloudClass, ConditionType, Controller, ControllerType, keys};
-use metes_policy::{Class, Classes, StampKey};
+use metes_policy::{Class, Classes, StampKey, service::Viewer};
 use tokio::sync::watch;
 
 use super::stamp_key;
@@ -25,6 +25,24 @@ pub struct Serving {
     pub classes: Classes,
     /// A pod of the class's CCM that runs without a gateway, as `NAMESPACE/NAME`.
     pub pod_without_gateway: Option<String>,
+    /// Whether the process serves the class's CCM, or one of its companions.
+    pub viewer: Viewer,
+}
+
+/// The API user of a process that serves a class.
+#[derive(Clone)]
+pub enum User {
+    /// One of `controller.identities`.
+    Ccm(String),
+    /// One of `controller.companions`.
+    Companion(String),
+}
+
+impl User {
+    /// What `user` is to `class`. A user that the class does not list counts as its CCM, and fails [`check_identity`].
+    pub fn of(class: &CloudClass, user: String) -> Self {
+        if class.spec.controller.companions.contains(&user) { Self::Companion(user) } else { Self::Ccm(user) }
+    }
 }
 
 /// Why these credentials cannot serve a class.
@@ -59,9 +77,22 @@ impl From<&str> for Stopped {
 /// The classes while the process may serve. Otherwise, the reason why it may not.
 pub type ServingState = Result<Arc<Serving>, Stopped>;
 
-/// Checks that `class` is `Scoped` and that `user` is one of its identities.
-pub fn check_identity(name: &ClassName, class: &CloudClass, user: &str) -> Result<(), IdentityError> {
-    let Controller { kind, identities, .. } = &class.spec.controller;
+/// Checks that `user` is a companion of `class`, or that the class is `Scoped` and `user` is one of its identities.
+pub fn check_identity(name: &ClassName, class: &CloudClass, user: &User) -> Result<(), IdentityError> {
+    let Controller { kind, identities, companions, .. } = &class.spec.controller;
+    let user = match user {
+        User::Companion(user) if companions.contains(user) => return Ok(()),
+        User::Companion(user) => {
+            return Err(IdentityError(format!("class {name} no longer lists {user:?} in spec.controller.companions")));
+        }
+        User::Ccm(user) if companions.contains(user) => {
+            return Err(IdentityError(format!(
+                "{user:?} is a companion of class {name}, and so cannot run its CCM; give a companion its gateway with \
+                 `metes gateway`, and point its --kubeconfig at that gateway"
+            )));
+        }
+        User::Ccm(user) => user,
+    };
     if *kind != ControllerType::Scoped {
         return Err(IdentityError(format!(
             "class {name} has controller.type {kind:?}, but a gateway or a native CCM can only serve a Scoped class; \
@@ -72,14 +103,15 @@ pub fn check_identity(name: &ClassName, class: &CloudClass, user: &str) -> Resul
     if !identities.iter().any(|identity| identity == user) {
         return Err(IdentityError(format!(
             "these credentials authenticate as {user:?}, but the identities of class {name} are {identities:?}; use \
-             that CCM's credentials (--kubeconfig), or add the user to spec.controller.identities"
+             that CCM's credentials (--kubeconfig), or add the user to spec.controller.identities, or to \
+             spec.controller.companions if it is not the CCM"
         )));
     }
     Ok(())
 }
 
 /// Serving waits for `Ready`. Before that, Nodes may lack their stamps, and the CCM would see an empty cluster.
-fn serving_state(name: &ClassName, objects: &Cache<CloudClass>, user: &str, key: Option<StampKey>) -> ServingState {
+fn serving_state(name: &ClassName, objects: &Cache<CloudClass>, user: &User, key: Option<StampKey>) -> ServingState {
     let classes = Classes::new(objects.values(), None).with_key(key);
     let found = objects.get(name.as_str()).zip(classes.get(name.as_str()).cloned());
     let (object, class) = found.ok_or_else(|| format!("class {name} has been deleted"))?;
@@ -90,12 +122,16 @@ fn serving_state(name: &ClassName, objects: &Cache<CloudClass>, user: &str, key:
         return Err(format!("class {successor} lists class {name} in spec.formerNames").into());
     }
     check_identity(name, object, user).map_err(|error| error.to_string())?;
-    if let Some(conflict) = class.conflict.as_ref().filter(|_| !class.identities.iter().any(|own| own == user)) {
+    let (is_listed, viewer) = match user {
+        User::Ccm(user) => (class.identities.contains(user), Viewer::Ccm),
+        User::Companion(user) => (class.companions.contains(user), class.companion_kind()),
+    };
+    if let Some(conflict) = class.conflict.as_ref().filter(|_| !is_listed) {
         return Err(format!("class {name} is not Accepted: {conflict}").into());
     }
     let pod_without_gateway = object.status.as_ref().and_then(|status| status.pods_without_gateway.first().cloned());
     match object.condition(ConditionType::Ready) {
-        Some(_) if class.is_ready() => Ok(Arc::new(Serving { class, classes, pod_without_gateway })),
+        Some(_) if class.is_ready() => Ok(Arc::new(Serving { class, classes, pod_without_gateway, viewer })),
         Some(ready) => Err(format!("class {name} is not Ready ({}): {}", ready.reason, ready.message).into()),
         None => Err(format!("class {name} has no status yet; check that `metes controller` is running").into()),
     }
@@ -123,7 +159,7 @@ async fn follow_key(client: &Client, sender: watch::Sender<Option<StampKey>>) ->
 }
 
 /// Publishes to `sender` whether `user` may serve the class `name`.
-pub async fn follow(client: Client, name: ClassName, user: String, sender: watch::Sender<ServingState>) -> Infallible {
+pub async fn follow(client: Client, name: ClassName, user: User, sender: watch::Sender<ServingState>) -> Infallible {
     let mut events = crate::watch(Api::<CloudClass>::all(client.clone()), Config::default());
     let (key_sender, mut key) = watch::channel(None);
     let (mut objects, mut knows_key) = (Cache::default(), false);

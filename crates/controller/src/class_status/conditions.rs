@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use metes_api::{CloudClass, CloudClassStatus, ConditionType, INJECTING, PAUSED, PauseReason, Reason, SERVING};
+use metes_api::{CloudClass, CloudClassStatus, ConditionType, INJECTING, PAUSED, PINNED, PauseReason, Reason, SERVING};
 use metes_policy::{Class, Conflict, routes::NoRoutes};
 
-use super::Pulse;
+use super::{Pulse, pins::Pins};
 use crate::injection::Observation;
 
 /// A summary of the objects whose stamps name one class, and of the objects that the class waits for.
@@ -35,6 +35,7 @@ pub(crate) struct Observed<'a> {
     pub(crate) tally: &'a Tally,
     /// `None` if the class has no pods to watch.
     pub(crate) pods: Option<&'a Observation>,
+    pub(crate) pins: Pins,
     pub(crate) routes: Result<(), NoRoutes>,
     pub(crate) guard_in_force: bool,
     pub(crate) guard_error: Option<&'a str>,
@@ -110,12 +111,14 @@ pub(crate) fn status(object: &CloudClass, class: &Class, seen: &Observed<'_>) ->
         (INJECTING.into(), injecting),
         (SERVING.into(), class.is_scoped().then_some(serving)),
         (PAUSED.into(), Some(paused)),
+        (PINNED.into(), seen.pins.condition.clone()),
     ];
     let mut status = CloudClassStatus::default();
     (status.nodes, status.pending_nodes, status.services) =
         (seen.tally.nodes, seen.tally.pending_nodes, seen.tally.services);
     let present = assessments.into_iter().filter_map(|(kind, it)| Some(condition(object, kind, it?, seen.pulse.now)));
     status.conditions = present.collect();
+    status.add_ons.clone_from(&seen.pins.in_force);
     if let Some(pods) = seen.pods {
         let earlier = || object.status.as_ref().map(|it| it.pods_without_gateway.clone());
         status.pods_without_gateway = pods.pods_without_gateway.clone().or_else(earlier).unwrap_or_default();
@@ -129,7 +132,7 @@ pub(crate) fn is_progress(old: &CloudClassStatus, new: &CloudClassStatus) -> boo
         true => Condition { message: String::new(), ..condition.clone() },
         false => condition.clone(),
     };
-    old.pods_without_gateway == new.pods_without_gateway
+    (&old.pods_without_gateway, &old.add_ons) == (&new.pods_without_gateway, &new.add_ons)
         && old.conditions.iter().map(comparable).eq(new.conditions.iter().map(comparable))
 }
 

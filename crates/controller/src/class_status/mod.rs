@@ -1,6 +1,7 @@
 //! Decides the next write to each CloudClass: its finalizer, its trial label or its status.
 
 mod conditions;
+mod pins;
 mod serving;
 
 use std::collections::BTreeMap;
@@ -18,6 +19,7 @@ use metes_policy::{
 pub(crate) use serving::Pulse;
 
 use crate::{
+    add_ons,
     guard::{Guarded, reconcile::Report},
     injection::{Observations, Target},
     ownership::{Index, Kind, Object},
@@ -41,13 +43,15 @@ pub(crate) struct Survey<'a> {
     classes: &'a Classes,
     report: Option<Report>,
     pods: Observations,
+    add_ons: add_ons::Observation,
+    objects: &'a Index,
     tallies: BTreeMap<ClassName, Tally>,
     unsynced: Option<String>,
     stuck: Option<String>,
 }
 
 impl<'a> Survey<'a> {
-    pub(crate) fn new(classes: &'a Classes, objects: &Index, report: Option<Report>) -> Self {
+    pub(crate) fn new(classes: &'a Classes, objects: &'a Index, report: Option<Report>) -> Self {
         let mut tallies = BTreeMap::<ClassName, Tally>::new();
         for (_, entry) in objects.iter() {
             match &entry.object {
@@ -79,11 +83,20 @@ impl<'a> Survey<'a> {
         }
         let unsynced = objects.first_unsynced().map(|(_, entry)| entry.reference());
         let stuck = objects.iter().find(|(_, entry)| entry.attempts.is_stuck).map(|(_, entry)| entry.reference());
-        Self { classes, report, pods: Observations::new(), tallies, unsynced, stuck }
+        Self {
+            classes,
+            report,
+            pods: Observations::new(),
+            add_ons: Default::default(),
+            objects,
+            tallies,
+            unsynced,
+            stuck,
+        }
     }
 
-    pub(crate) fn with_pods(self, pods: Observations) -> Self {
-        Self { pods, ..self }
+    pub(crate) fn with_workloads(self, pods: Observations, add_ons: add_ons::Observation) -> Self {
+        Self { pods, add_ons, ..self }
     }
 
     /// A class that `class` replaces, and that has yet to hand over all that it has.
@@ -122,6 +135,7 @@ impl<'a> Survey<'a> {
         };
         let seen = Observed {
             pods,
+            pins: pins::assess(class, self.classes, &self.add_ons, || self.objects.nodes())?,
             tally,
             routes: routes::check(class, None),
             guard_in_force: guarded(object, self.classes).is_some_and(|wanted| report.in_force.contains(&wanted)),
@@ -136,10 +150,9 @@ impl<'a> Survey<'a> {
         if object.status.as_ref() != Some(&status) {
             let mut fields = serde_json::json!(status);
             // A merge patch removes a field only if it is null.
-            if status.pods_without_gateway.is_empty()
-                && object.status.iter().any(|it| !it.pods_without_gateway.is_empty())
-            {
-                fields["podsWithoutGateway"] = serde_json::Value::Null;
+            let earlier = serde_json::json!(object.status);
+            for list in ["podsWithoutGateway", "addOns"].into_iter().filter(|list| earlier.get(list).is_some()) {
+                fields[list] = fields[list].take();
             }
             return Some(Write::ClassStatus { name, status: fields, is_progress });
         }

@@ -42,7 +42,11 @@ fn next_write(object: &CloudClass, index: &Index, is_guarded: bool, heartbeat_ag
 
 fn heartbeat(renewed: Timestamp, is_serving: bool) -> Heartbeat {
     let activity = Activity { is_serving, ..Activity::default() };
-    Heartbeat { renewed: Some(renewed), processes: vec![Process { name: "p".into(), renewed, activity, nodes_at: 0 }] }
+    Heartbeat {
+        renewed: Some(renewed),
+        processes: vec![Process { name: "p".into(), renewed, activity, nodes_at: 0 }],
+        ..Heartbeat::default()
+    }
 }
 
 #[test]
@@ -66,7 +70,7 @@ fn a_ccm_that_stops_is_interrupted_at_first_and_then_not_serving() {
     );
     assert_eq!(reason_at(50, &working), "Serving");
     assert_eq!(reason_at(90, &|_| working(NOW + SignedDuration::from_secs(50))), "NoHeartbeat");
-    assert_eq!(reason_at(91, &|now| Heartbeat { renewed: Some(now), processes: Vec::new() }), "NotReported");
+    assert_eq!(reason_at(91, &|now| Heartbeat { renewed: Some(now), ..Heartbeat::default() }), "NotReported");
 }
 
 /// Stores the status that the class needs, and returns its conditions that are false, as `TYPE=REASON`.

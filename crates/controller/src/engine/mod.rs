@@ -32,6 +32,7 @@ use stamping::{Lanes, Sent};
 use tokio::{sync::watch, task::JoinSet, time::Instant};
 
 use crate::{
+    add_ons,
     attestation::{Attestations, Update},
     class_status::{Pulse, Survey, guarded, lacks_finalizer},
     guard::{Guarded, reconcile::Report},
@@ -67,6 +68,8 @@ pub(crate) struct Wiring {
     pub(crate) reported: watch::Receiver<Option<Report>>,
     pub(crate) targets: watch::Sender<Option<Vec<Target>>>,
     pub(crate) observations: watch::Receiver<Observations>,
+    pub(crate) add_ons: watch::Sender<Option<add_ons::Listed>>,
+    pub(crate) placements: watch::Receiver<add_ons::Observation>,
     pub(crate) stamp_key: watch::Receiver<Option<StampKey>>,
     pub(crate) inspect: watch::Sender<Option<Request>>,
     pub(crate) inspection: watch::Receiver<Inspection>,
@@ -191,6 +194,7 @@ impl Engine {
                 Ok(()) = self.wiring.stamp_key.changed() => self.read_classes(),
                 Ok(()) = self.wiring.reported.changed() => self.survey_within(Duration::ZERO),
                 Ok(()) = self.wiring.observations.changed() => self.survey_within(Duration::ZERO),
+                Ok(()) = self.wiring.placements.changed() => self.survey_within(Duration::ZERO),
                 () = self.wiring.leadership.changed() => {}
                 () = open.changed() => {}
                 () = tokio::time::sleep_until(wake) => self.on_timer(),
@@ -246,6 +250,8 @@ impl Engine {
         self.wiring.wanted.send_if_modified(|present| std::mem::replace(present, wanted) != *present);
         let targets = Some(self.classes.iter().filter_map(Target::of).collect());
         self.wiring.targets.send_if_modified(|present| std::mem::replace(present, targets) != *present);
+        let listed = add_ons::listed(&self.classes);
+        self.wiring.add_ons.send_if_modified(|present| std::mem::replace(present, listed) != *present);
         self.class_writes.retain(|name, _| self.class_objects.get(name).is_some());
         self.unwritable_classes.retain(|name| self.class_objects.get(name).is_some());
         self.survey_within(Duration::ZERO);
@@ -300,7 +306,7 @@ impl Engine {
 
     fn write_classes(&mut self) {
         let survey = Survey::new(&self.classes, &self.objects, self.wiring.reported.borrow().clone())
-            .with_pods(self.wiring.observations.borrow().clone());
+            .with_workloads(self.wiring.observations.borrow().clone(), self.wiring.placements.borrow().clone());
         let (silence, grace) = (Heartbeat::default(), self.wiring.pending_warning.min(heartbeat::VALIDITY));
         let needed = self.class_objects.values().filter_map(|object| {
             let (name, version) = (object.name_any(), object.resource_version().unwrap_or_default());

@@ -9,15 +9,15 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// The objects to maintain for `class`. The controller creates the Leases, because RBAC cannot limit `create` by name.
 pub(crate) fn objects(class: &Guarded) -> Vec<Value> {
-    if !class.scoped {
+    if !class.scoped && class.companions.is_empty() {
         return Vec::new();
     }
     let role = format!("{}:{}", keys::GATEWAY_ROLE, class.name);
     let leases = [keys::heartbeat_lease, keys::deletions_lease, keys::leader_lease].map(|name| name(&class.name));
     // No owner reference: a foreground deletion of the class would remove these, and the delete budget, too early.
     let metadata = |name: &str, namespace: Option<&str>| json!({"name": name, "namespace": namespace, "labels": {keys::CLASS: class.name}});
-    let subjects: Vec<_> =
-        class.identities.iter().map(|user| json!({"apiGroup": RBAC, "kind": "User", "name": user})).collect();
+    let users = class.identities.iter().filter(|_| class.scoped).chain(&class.companions);
+    let subjects: Vec<_> = users.map(|user| json!({"apiGroup": RBAC, "kind": "User", "name": user})).collect();
     let binding = |kind, namespace, role_kind, role_name: &str| {
         json!({
             "apiVersion": format!("{RBAC}/v1"),

@@ -24,7 +24,7 @@ pub fn list(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
 }
 
 /// The value for the expression `key` in a map of string literals, or the empty string.
-pub(super) fn lookup(entries: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>, key: &str) -> String {
+pub(crate) fn lookup(entries: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>, key: &str) -> String {
     let entries: Vec<_> = entries
         .into_iter()
         .map(|(key, value)| format!("{}: {}", string(key.as_ref()), string(value.as_ref())))

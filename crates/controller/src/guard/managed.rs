@@ -59,9 +59,9 @@ impl Kinds {
     }
 }
 
-/// Deletes the injection policies, the gateways' RBAC and Leases, and then the guard. The controller must not be running.
+/// Deletes the mutating policies, the gateways' RBAC and Leases, and then the guard. The controller must not be running.
 pub async fn remove_managed(client: &Client) -> kube::Result<()> {
-    crate::injection::remove_except(client, &[]).await?;
+    crate::injection::remove_policies(client, |_| true).await?;
     let kinds = Kinds::new(client);
     for kind in kinds.all().rev() {
         kind.converge(std::iter::empty(), |_| false).await.map_err(|failure| failure.error)?;

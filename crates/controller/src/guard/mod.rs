@@ -29,6 +29,7 @@ pub(crate) struct Guarded {
     pub(crate) uid: String,
     pub(crate) identities: Vec<String>,
     former_identities: Vec<String>,
+    companions: Vec<String>,
     pub(crate) scoped: bool,
     direct: bool,
     paused: bool,
@@ -48,6 +49,7 @@ impl Guarded {
             uid,
             identities: class.identities.clone(),
             former_identities: class.former_identities.clone(),
+            companions: class.companions.clone(),
             scoped: class.is_scoped(),
             direct: class.is_direct(),
             paused: class.paused.is_some(),
@@ -72,7 +74,9 @@ pub(crate) fn policies(classes: &[Guarded]) -> Vec<Policy> {
         let retired: Vec<_> = covered.iter().map(|class| format!("{} (former identity)", class.name)).collect();
         let mut users = Vec::new();
         for (class, retired) in covered.iter().zip(&retired) {
-            users.extend(class.identities.iter().map(|user| (user.as_str(), class.name.as_str())));
+            users.extend(
+                class.identities.iter().chain(&class.companions).map(|user| (user.as_str(), class.name.as_str())),
+            );
             users.extend(class.former_identities.iter().map(|user| (user.as_str(), retired.as_str())));
         }
         // Exempt shared identities for Services: kube-controller-manager deletes those with their namespace.

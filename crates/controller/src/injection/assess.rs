@@ -46,7 +46,7 @@ fn restart_command(pod: &Value) -> String {
 fn injecting(target: &Target, pods: &[(&Value, PodRole)]) -> Result<(InjectionReason, String), Obstacle> {
     let is_current = |(pod, _): &&(&Value, PodRole)| {
         let account = (text(pod, "/metadata/namespace").into(), text(pod, "/spec/serviceAccountName").into());
-        target.accounts.contains(&account) && pod["metadata"]["deletionTimestamp"].is_null()
+        target.injected().any(|it| *it == account) && pod["metadata"]["deletionTimestamp"].is_null()
     };
     let pods: Vec<_> = pods.iter().filter(is_current).collect();
     for (pod, role) in &pods {
@@ -54,17 +54,18 @@ fn injecting(target: &Target, pods: &[(&Value, PodRole)]) -> Result<(InjectionRe
             return Err((InjectionReason::PodNotInjectable, format!("The pod {} gets no gateway: {why}.", key(pod))));
         }
     }
-    if !pods.is_empty() && pods.iter().all(|(_, role)| *role == PodRole::Other) {
+    let of_ccm: Vec<_> = pods.iter().filter(|(pod, _)| !target.is_companion(pod)).collect();
+    if !of_ccm.is_empty() && of_ccm.iter().all(|(_, role)| *role == PodRole::Other) {
         let message = format!(
             "No container of the class's pods ({}) is recognized as a CCM, so none gets a gateway. Set \
              controller.container to the name of the CCM's container.",
-            list(pods.iter().map(|(pod, _)| key(pod)))
+            list(of_ccm.iter().map(|(pod, _)| key(pod)))
         );
         return Err((InjectionReason::PodNotInjectable, message));
     }
     let old: Vec<_> = pods.iter().filter(|(_, role)| *role == PodRole::Injectable).map(|(pod, _)| *pod).collect();
     if pods.is_empty() {
-        let accounts = list(target.accounts.iter().map(|(namespace, name)| format!("{namespace}/{name}")));
+        let accounts = list(target.injected().map(|(namespace, name)| format!("{namespace}/{name}")));
         let message =
             format!("No pod runs as {accounts} yet. A CCM gets its gateway only if it has that ServiceAccount.");
         return Ok((InjectionReason::Injecting, message));
@@ -93,7 +94,8 @@ pub(super) fn assess(
         |error| (InjectionReason::Misconfigured, format!("The controller cannot list the class's pods: {error}"));
     let without_gateway = |roles: &Vec<(&Value, PodRole)>| {
         let ccms = roles.iter().filter(|(_, role)| matches!(role, PodRole::Injectable | PodRole::Refused(_)));
-        ccms.map(|(pod, _)| key(pod)).take(POD_LIMIT).collect()
+        // A companion does not lead with the CCM's Lease, so the CCM need not wait for it.
+        ccms.filter(|(pod, _)| !target.is_companion(pod)).map(|(pod, _)| key(pod)).take(POD_LIMIT).collect()
     };
     Observation {
         injecting: policy.map(|policy| policy.and_then(|()| injecting(target, roles.as_ref().map_err(unreadable)?))),
@@ -116,6 +118,7 @@ mod tests {
             injects: true,
             accounts: vec![("ns".into(), "ccm".into())],
             former_accounts: Vec::new(),
+            companions: Vec::new(),
         };
         let pod = |role: &str, kind: &str, owner: &str| {
             let (labels, owners) = (json!({"pod-template-hash": "abc"}), json!([{"kind": kind, "name": owner}]));

@@ -36,7 +36,7 @@ fn of_account(name: &str) -> String {
 
 async fn list_pods(client: &Client, target: &Target) -> kube::Result<Vec<Value>> {
     let mut pods = Vec::new();
-    for (namespace, name) in target.accounts.iter().chain(&target.former_accounts) {
+    for (namespace, name) in target.injected().chain(&target.former_accounts) {
         let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &ApiResource::erase::<Pod>(&()));
         pods.extend(
             timed(api.list(&ListParams::default().fields(&of_account(name)))).await?.iter().map(|it| json!(it)),
@@ -55,7 +55,7 @@ struct Keeper {
 
 impl Keeper {
     async fn keep_policy(&mut self) -> Result<(), Obstacle> {
-        if self.target.accounts.is_empty() {
+        if !self.target.needs_policy() {
             let message = "Injection needs controller.type Scoped, and a ServiceAccount among controller.identities \
                            that no older class lists, written as system:serviceaccount:NAMESPACE:NAME.";
             return Err((InjectionReason::Misconfigured, message.into()));
@@ -97,7 +97,7 @@ pub(super) async fn run(
     let pods_of = |(namespace, name): &(String, String)| {
         changes(Api::namespaced_with(client.clone(), namespace, &ApiResource::erase::<Pod>(&())), &of_account(name))
     };
-    let mut pod_changes: SelectAll<_> = target.accounts.iter().chain(&target.former_accounts).map(pods_of).collect();
+    let mut pod_changes: SelectAll<_> = target.injected().chain(&target.former_accounts).map(pods_of).collect();
     let mut keeper = Keeper { client, injector, target, drift: Default::default() };
     let mut failures = 0_u8;
     loop {

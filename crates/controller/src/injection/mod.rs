@@ -11,8 +11,8 @@ use kube::Client;
 use metes_api::{ClassName, Switch};
 use metes_client::{Leadership, backoff, describe};
 use metes_policy::Class;
-pub(crate) use policy::remove_except;
 pub use policy::served_version;
+pub(crate) use policy::{Kinds, remove_policies};
 use serde_json::Value;
 use tokio::{
     sync::watch,
@@ -58,6 +58,8 @@ pub struct Target {
     pub provider: Option<String>,
     /// The value of `controller.container`.
     pub container: Option<String>,
+    /// The namespace and name of each ServiceAccount among the class's companions.
+    pub companions: Vec<(String, String)>,
     injects: bool,
     /// The namespace and name of each ServiceAccount among the identities of a Scoped class.
     accounts: Vec<(String, String)>,
@@ -75,22 +77,37 @@ impl Target {
     pub(crate) fn of(class: &Class) -> Option<Self> {
         let account = |user: &String| {
             let (namespace, name) = user.strip_prefix("system:serviceaccount:")?.split_once(':')?;
-            (class.is_scoped() && is_name(namespace) && is_name(name)).then(|| (namespace.into(), name.into()))
+            (is_name(namespace) && is_name(name)).then(|| (namespace.into(), name.into()))
         };
+        let of_ccm = |users: &[String]| users.iter().filter(|_| class.is_scoped()).filter_map(account).collect();
         let controller = &class.spec.controller;
         let target = Self {
             name: class.name.clone(),
             provider: controller.provider.clone(),
             container: controller.container.clone(),
             injects: controller.injection == Switch::Enabled,
-            accounts: class.identities.iter().filter_map(account).collect(),
-            former_accounts: class.former_identities.iter().filter_map(account).collect(),
+            accounts: of_ccm(&class.identities),
+            former_accounts: of_ccm(&class.former_identities),
+            companions: class.companions.iter().filter_map(account).collect(),
         };
         (target.injects || !target.accounts.is_empty()).then_some(target)
     }
 
+    /// The ServiceAccounts whose pods need a gateway.
+    fn injected(&self) -> impl Iterator<Item = &(String, String)> {
+        self.accounts.iter().chain(&self.companions)
+    }
+
+    /// Whether the pod runs as one of the class's companions.
+    pub fn is_companion(&self, pod: &Value) -> bool {
+        let runs_as = |(namespace, name): &(String, String)| {
+            pod["metadata"]["namespace"] == **namespace && pod["spec"]["serviceAccountName"] == **name
+        };
+        self.companions.iter().any(runs_as)
+    }
+
     fn needs_policy(&self) -> bool {
-        self.injects && !self.accounts.is_empty()
+        self.injects && self.injected().next().is_some()
     }
 }
 
@@ -124,8 +141,11 @@ pub(crate) async fn run(
 
         let names: Option<Vec<_>> =
             targets.map(|all| all.into_iter().filter(Target::needs_policy).map(|it| it.name).collect());
+        let is_unneeded = |name: &str| {
+            name != crate::add_ons::POLICY && names.iter().flatten().all(|class| policy::name(class) != name)
+        };
         match &names {
-            Some(classes) if names != kept => match remove_except(&client, classes).await {
+            Some(_) if names != kept => match remove_policies(&client, is_unneeded).await {
                 Ok(()) => (kept, failures) = (names, 0),
                 Err(error) => {
                     tracing::warn!(

@@ -26,7 +26,7 @@ pub(super) fn name(class: &ClassName) -> String {
     format!("{class}.inject.{}", keys::GROUP)
 }
 
-pub(super) struct Kinds {
+pub(crate) struct Kinds {
     pub(super) version: &'static str,
     /// The policies, then their bindings.
     pub(super) both: [Kind; 2],
@@ -44,9 +44,9 @@ pub async fn served_version(client: &Client) -> kube::Result<Option<&'static str
     Ok(None)
 }
 
-/// Deletes the injection policy of every class but these.
-pub(crate) async fn remove_except(client: &Client, classes: &[ClassName]) -> kube::Result<()> {
-    let is_needed = |object: &DynamicObject| classes.iter().any(|class| name(class) == object.name_any());
+/// Deletes each of the controller's mutating policies whose name `is_unneeded`.
+pub(crate) async fn remove_policies(client: &Client, is_unneeded: impl Fn(&str) -> bool) -> kube::Result<()> {
+    let is_needed = |object: &DynamicObject| !is_unneeded(&object.name_any());
     for kind in Kinds::discover(client).await?.iter().flat_map(|kinds| kinds.both.iter().rev()) {
         kind.converge(std::iter::empty(), is_needed).await.map_err(|failure| failure.error)?;
     }
@@ -57,7 +57,7 @@ pub(crate) async fn remove_except(client: &Client, classes: &[ClassName]) -> kub
 ///
 /// A probe is the dry-run creation of a Lease with the policy's name, because the controller may not create pods.
 fn spec(target: &Target, Mutation { variables, patch }: Mutation) -> (Value, String) {
-    let accounts = list(target.accounts.iter().map(|(namespace, name)| format!("{namespace}/{name}")));
+    let accounts = list(target.injected().map(|(namespace, name)| format!("{namespace}/{name}")));
     let digest = format!("{:016x}", stable_hash(&format!("{accounts}{variables:?}{patch}")));
     let is_pod = "request.resource.resource == 'pods'";
     let condition = format!(
@@ -73,7 +73,7 @@ fn spec(target: &Target, Mutation { variables, patch }: Mutation) -> (Value, Str
         }
         rule
     };
-    let mut namespaces: Vec<_> = target.accounts.iter().map(|(it, _)| it.as_str()).chain([keys::NAMESPACE]).collect();
+    let mut namespaces: Vec<_> = target.injected().map(|(it, _)| it.as_str()).chain([keys::NAMESPACE]).collect();
     namespaces.sort_unstable();
     namespaces.dedup();
     let variables: Vec<_> =
@@ -97,7 +97,7 @@ fn spec(target: &Target, Mutation { variables, patch }: Mutation) -> (Value, Str
 }
 
 impl Kinds {
-    pub(super) async fn discover(client: &Client) -> kube::Result<Option<Self>> {
+    pub(crate) async fn discover(client: &Client) -> kube::Result<Option<Self>> {
         Ok(served_version(client).await?.map(|version| {
             let resource = |(kind, plural)| {
                 ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, version, kind), plural)
@@ -106,14 +106,15 @@ impl Kinds {
         }))
     }
 
-    /// Writes the policy and its binding, and checks that the API server applies this revision.
-    pub(super) async fn put_in_force(
+    /// Writes a policy with this spec, and its binding.
+    pub(crate) async fn write(
         &self,
         client: &Client,
-        target: &Target,
-        mutation: Mutation,
+        name: &str,
+        class: Option<&ClassName>,
+        policy: Value,
     ) -> Result<(), String> {
-        let (name, (policy, digest)) = (name(&target.name), spec(target, mutation));
+        let labels: Value = class.iter().map(|class| (keys::CLASS, class.as_str())).collect();
         // No gateway works without this role. So once `helm uninstall` has deleted the role, the policy must go too.
         let role = timed(Api::<ClusterRole>::all(client.clone()).get_metadata(keys::GATEWAY_ROLE)).await;
         let role =
@@ -123,13 +124,24 @@ impl Kinds {
             let object = json!({
                 "apiVersion": format!("{GROUP}/{}", self.version),
                 "kind": kind.name,
-                "metadata": {"name": name, "labels": {keys::CLASS: target.name}, "ownerReferences": [owner]},
+                "metadata": {"name": name, "labels": labels, "ownerReferences": [owner]},
                 "spec": spec,
             });
             let explain = |Failure { attempt, error }| format!("The controller cannot {attempt}: {}", describe(&error));
             kind.converge(std::iter::once(&object), |_| true).await.map_err(explain)?;
         }
+        Ok(())
+    }
 
+    /// Writes the class's injection policy, and checks that the API server applies this revision.
+    pub(super) async fn put_in_force(
+        &self,
+        client: &Client,
+        target: &Target,
+        mutation: Mutation,
+    ) -> Result<(), String> {
+        let (name, (policy, digest)) = (name(&target.name), spec(target, mutation));
+        self.write(client, &name, Some(&target.name), policy).await?;
         let probe = Lease { metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() }, spec: None };
         let leases = Api::namespaced(client.clone(), keys::NAMESPACE);
         match timed(leases.create(&PostParams { dry_run: true, ..PostParams::default() }, &probe)).await {

@@ -38,6 +38,10 @@ impl Index {
         self.entries.get(key).map(|entry| &**entry)
     }
 
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.entries.keys().filter_map(|key| self.node(key))
+    }
+
     pub(crate) fn services(&self) -> impl Iterator<Item = &Service> {
         self.entries.values().filter_map(|entry| match &entry.object {
             Object::Service(service) => Some(service),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use metes_api::{ClassName, keys};
 use metes_attest::Verdict;
+use metes_client::replacing_addresses;
 use metes_policy::{
     Classes, Finding, Labels,
     node::{self, NO_ROUTE, Node},
@@ -59,6 +60,9 @@ pub(crate) fn for_node(
     let node = judged.as_ref().unwrap_or(stored);
     let decision = node::decide(node, classes);
     changes.extend(decision.changes(node));
+    let mut upkeep = decision.upkeep(node, classes);
+    let changes_stamp = changes.keys().any(|key| key != keys::SEEN_ONLY_BY);
+    changes.append(&mut upkeep.labels);
     let until_overdue = decision.until_overdue(node, classes, pending_warning, now);
     let finding = decision.finding_at(node, classes, pending_warning, now);
 
@@ -70,14 +74,18 @@ pub(crate) fn for_node(
         })
     }));
     conditions.extend(decision.clear_no_route.then(|| json!({"type": NO_ROUTE.0, "$patch": "delete"})));
-    let taints = [(keys::UNINITIALIZED_TAINT, decision.lift_taint), (keys::SHUTDOWN_TAINT, decision.lift_shutdown)];
-    let taints: Vec<_> = taints.into_iter().filter_map(|(key, is_lifted)| is_lifted.then_some(key)).collect();
+    // The stamp lets a CCM make the Node schedulable, so a new Node gets its taints first.
+    let taints_go_first = node.uninitialized && upkeep.changes_taints() && decision.restored.is_none();
+    let lifted = [(keys::UNINITIALIZED_TAINT, decision.lift_taint), (keys::SHUTDOWN_TAINT, decision.lift_shutdown)];
+    let is_lifted = |id: &str| id.split_once(':').is_some_and(|(key, _)| lifted.contains(&(key, true)));
 
     let (name, mut contenders) = (node.name.clone(), decision.contenders(node));
-    let step = if !changes.is_empty() || !conditions.is_empty() {
+    let step = if taints_go_first {
+        Step::Write(Write::NodeTaints { name, changes: upkeep.taints }, None)
+    } else if !changes.is_empty() || !conditions.is_empty() || upkeep.addresses.is_some() {
         let is_unseen = |class: &ClassName| !node.uninitialized && stored.labels.get(&keys::rights(class)).is_none();
         contenders.extend(decision.stamp.rights.iter().map(|(class, _)| class.clone()).filter(is_unseen));
-        let event = unless_warning(finding).filter(|_| changes.keys().any(|key| key != keys::SEEN_ONLY_BY));
+        let event = unless_warning(finding).filter(|_| changes_stamp);
         let mut patch = json!({"metadata": {"labels": changes}});
         if let Some(verdict) = verdict {
             patch["metadata"]["annotations"] = json!(verdict.annotations());
@@ -85,9 +93,13 @@ pub(crate) fn for_node(
         if !conditions.is_empty() {
             patch["status"]["conditions"] = conditions.into();
         }
+        if let Some(addresses) = &upkeep.addresses {
+            patch["status"]["addresses"] = replacing_addresses(addresses);
+        }
         Step::Write(Write::Node { name, patch }, event)
-    } else if !taints.is_empty() {
-        Step::Write(Write::NodeTaints { name, lifted: taints }, None)
+    } else if upkeep.changes_taints() || decision.lift_taint || decision.lift_shutdown {
+        upkeep.taints.marks.extend(node.taints.iter().filter(|(id, _)| is_lifted(id)).map(|(id, _)| (id.into(), None)));
+        Step::Write(Write::NodeTaints { name, changes: upkeep.taints }, None)
     } else {
         Step::UpToDate(finding.if_actionable(classes))
     };

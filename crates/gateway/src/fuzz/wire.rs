@@ -80,7 +80,7 @@ fn a_masked_object_that_go_writes_back_is_unmasked_to_the_stored_one() {
             node::unmask(&mut object, stored, &class())?;
         } else {
             let facts = service::facts(stored, stored, stored)?;
-            service::unmask(&mut object, &facts, facts.role(&class()))?;
+            service::unmask(&mut object, &facts, metes_policy::service::Viewer::Ccm, facts.role(&class()))?;
         }
         object.rewrap(written)
     }

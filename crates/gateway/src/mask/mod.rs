@@ -1,6 +1,7 @@
 //! What a class's CCM sees of an object, and how that is undone when the CCM writes the object back.
 
 mod memory;
+pub(crate) mod mesh;
 pub(crate) mod node;
 mod recent;
 mod scoped;
@@ -10,7 +11,7 @@ pub(crate) mod tests;
 
 pub(crate) use memory::Memory;
 use metes_api::ClassName;
-use metes_policy::service::{Role, Service};
+use metes_policy::service::{Role, Service, Viewer};
 pub(crate) use recent::Recent;
 pub(crate) use scoped::{Reader, Scoped, Withdrawn};
 
@@ -30,11 +31,12 @@ pub(crate) struct View {
     class: ClassName,
     /// Whether the class takes other classes' Nodes as backends.
     observes: bool,
+    viewer: Viewer,
 }
 
 impl View {
     pub(crate) fn new(kind: Kind, class: ClassName) -> Self {
-        Self { kind, class, observes: false }
+        Self { kind, class, observes: false, viewer: Viewer::Ccm }
     }
 
     /// Masks a Service whose facts are `stored`.
@@ -43,7 +45,7 @@ impl View {
     /// it is first shown as terminating. The CCM then queues it, and retries the cleanup from its own copy.
     fn service<M: Message>(&self, object: &mut M, stored: &Service, arrival: Arrival) -> Result<Fate<M>> {
         let role = stored.role(&self.class);
-        let is_masked = service::mask(object, stored, role)?;
+        let is_masked = service::mask(object, stored, self.viewer, role)?;
         if arrival == Arrival::Deleted && stored.lost_finalizer() && role == Role::Owned {
             let (mut terminating, mut metadata) = (object.clone(), object.child(METADATA)?);
             metadata.copy(CREATION_TIMESTAMP, DELETION_TIMESTAMP)?;

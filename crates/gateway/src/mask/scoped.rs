@@ -8,11 +8,11 @@ use metes_policy::{
     Sight,
     node::{self, State},
     rights::Rights,
-    service::{Role, Service},
+    service::{Role, Service, Viewer},
 };
 use tokio::sync::{mpsc, watch};
 
-use super::{Memory, View, memory::Held, service};
+use super::{Memory, View, memory::Held, mesh, service};
 use crate::{
     route::Kind,
     wire::{
@@ -66,6 +66,7 @@ impl Scoped {
     fn view(&self, serving: &Serving) -> View {
         View {
             observes: serving.class.spec.nodes.observe.is_some(),
+            viewer: serving.viewer,
             ..View::new(self.kind, serving.class.name.clone())
         }
     }
@@ -84,11 +85,13 @@ impl Scoped {
     }
 
     fn mask<M: Message>(&self, object: &mut M, seen: &Seen, serving: &Serving, arrival: Arrival) -> Result<Fate<M>> {
+        // This comes first, because a Node with no address that the CCM can see is not a backend.
+        let hides_mesh = self.kind == Kind::Node && mesh::mask(object, &serving.class.name, &serving.classes)?;
         let fate = match &seen.service {
             Some(service) => self.view(serving).service(object, service, arrival)?,
             None => self.view(serving).stream(object, arrival)?,
         };
-        Ok(if seen.is_restored && matches!(fate, Fate::Unchanged) { Fate::Masked } else { fate })
+        Ok(if (seen.is_restored || hides_mesh) && matches!(fate, Fate::Unchanged) { Fate::Masked } else { fate })
     }
 }
 
@@ -186,6 +189,12 @@ impl Mask for Scoped {
         let held = self.memory.get(&uid);
         let seen = self.look_with(object, &serving, held)?;
         if self.reader == Reader::OneOff && self.kind == Kind::Service {
+            return self.mask(object, &seen, &serving, arrival);
+        }
+        // A companion keeps every Service. The AWS Load Balancer Controller takes a missing one for an order to remove
+        // the targets of the Ingresses that it is a backend of.
+        if serving.viewer != Viewer::Ccm && self.kind == Kind::Service {
+            self.memory.set(&uid, (seen.is_own && arrival != Arrival::Deleted).then_some(Held::Own));
             return self.mask(object, &seen, &serving, arrival);
         }
         if self.reader == Reader::Cache && self.kind == Kind::Node {

@@ -1,6 +1,6 @@
 //! The Service masks: applies [`metes_policy::service::View`] to encoded objects.
 
-use metes_policy::service::{Role, Service};
+use metes_policy::service::{Role, Service, Viewer};
 
 use crate::wire::{Message, Result, field::*};
 
@@ -28,9 +28,9 @@ pub(crate) fn facts(metadata: &impl Message, spec: &impl Message, status: &impl 
     Ok(service)
 }
 
-/// Changes `object`, whose facts are `stored`, to what a class in this role sees.
-pub(crate) fn mask<M: Message>(object: &mut M, stored: &Service, role: Role) -> Result<bool> {
-    let view = stored.view(role);
+/// Changes `object`, whose facts are `stored`, to what `viewer` sees in this role.
+pub(crate) fn mask<M: Message>(object: &mut M, stored: &Service, viewer: Viewer, role: Role) -> Result<bool> {
+    let view = stored.view_of(viewer, role);
     let hides_type = stored.is_load_balancer && !view.is_load_balancer;
     let changes_class = stored.class != view.class;
     let hides_address = stored.has_address && !view.shows_address;
@@ -60,8 +60,8 @@ fn set_class(spec: &mut impl Message, class: Option<&str>) {
 }
 
 /// Removes the mask from `spec.type` in a Service, or a patch, that a class in this role has sent.
-pub(crate) fn unmask_type(written: &mut impl Message, stored: &Service, role: Role) -> Result<()> {
-    let hides_type = stored.is_load_balancer && !stored.view(role).is_load_balancer;
+pub(crate) fn unmask_type(written: &mut impl Message, stored: &Service, viewer: Viewer, role: Role) -> Result<()> {
+    let hides_type = stored.is_load_balancer && !stored.view_of(viewer, role).is_load_balancer;
     if !hides_type || written.child(SPEC)?.string(SERVICE_TYPE)? != TYPE_CLUSTER_IP {
         return Ok(());
     }
@@ -71,9 +71,9 @@ pub(crate) fn unmask_type(written: &mut impl Message, stored: &Service, role: Ro
 /// Removes the masks from a whole Service that a class in this role has sent, and restores the stored finalizers.
 ///
 /// A hidden address is not restored. It is hidden only from foreign classes, which may not write the status.
-pub(crate) fn unmask(written: &mut impl Message, stored: &Service, role: Role) -> Result<()> {
-    unmask_type(written, stored, role)?;
-    let shown = stored.view(role).class;
+pub(crate) fn unmask(written: &mut impl Message, stored: &Service, viewer: Viewer, role: Role) -> Result<()> {
+    unmask_type(written, stored, viewer, role)?;
+    let shown = stored.view_of(viewer, role).class;
     if shown != stored.class && written.child(SPEC)?.text(LOAD_BALANCER_CLASS)?.as_deref() == shown.as_deref() {
         written.edit(SPEC, |spec| set_class(spec, stored.class.as_deref()))?;
     }

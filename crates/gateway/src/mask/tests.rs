@@ -218,7 +218,7 @@ fn service_round_trip<M: Message>(tree: &Tree) {
     assert!(role != Role::Releasing || shown.finalizers.iter().any(|name| name == keys::STOCK_FINALIZER));
     assert!(role != Role::Foreign || (!shown.has_address && shown.finalizers.is_empty()));
 
-    service::unmask(&mut seen, &stored, role).unwrap();
+    service::unmask(&mut seen, &stored, metes_policy::service::Viewer::Ccm, role).unwrap();
     if role == Role::Foreign {
         // As the API server does for the only write that a foreign class may make, which is to the main resource.
         seen.set_child(STATUS, &original.child(STATUS).unwrap());

@@ -51,6 +51,10 @@ pub(crate) const LOAD_BALANCER: Field = Field("loadBalancer", 1);
 pub(crate) const INGRESS: Field = Field("ingress", 1);
 pub(crate) const SERVICE_CONDITIONS: Field = Field("conditions", 2);
 
+// EndpointSlice, and an Endpoint.
+pub(crate) const ENDPOINTS: Field = Field("endpoints", 2);
+pub(crate) const NODE_NAME: Field = Field("nodeName", 6);
+
 // DeleteOptions, and its Preconditions.
 pub(crate) const PRECONDITIONS: Field = Field("preconditions", 2);
 pub(crate) const DRY_RUN: Field = Field("dryRun", 5);

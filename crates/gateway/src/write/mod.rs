@@ -264,7 +264,14 @@ impl Call<'_> {
 
     fn service_write<'a>(&'a self, stored: &'a Json, manager: &'a str) -> Result<ServiceWrite<'a>> {
         let facts = mask::service::facts(stored, stored, stored)?;
-        Ok(ServiceWrite { class: &self.serving.class, stored, facts, status: self.target.status, manager })
+        Ok(ServiceWrite {
+            class: &self.serving.class,
+            viewer: self.serving.viewer,
+            stored,
+            facts,
+            status: self.target.status,
+            manager,
+        })
     }
 
     fn plan_put<M: Message>(&self, body: &Bytes, stored: &Json, manager: &str) -> Result<Plan> {

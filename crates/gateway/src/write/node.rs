@@ -1,14 +1,18 @@
 //! Prepares a CCM's write to a Node: removes the masks, checks the rights, and adds the claim label.
 
 use metes_api::keys;
+use metes_client::replacing_addresses;
 use metes_policy::{
     Class, Classes,
     rights::{self, Write},
 };
 
-use super::body::{APPLY, Patched};
+use super::body::{APPLY, Patched, STRATEGIC};
 use crate::{
-    mask::node::{shape, unmask, unmask_patch},
+    mask::{
+        mesh,
+        node::{shape, unmask, unmask_patch},
+    },
     rejection::Result,
     wire::{self, Json, Message, field::*},
 };
@@ -33,6 +37,9 @@ impl NodeWrite<'_> {
         let stored = self.stored;
         let old = shape(stored, stored, stored)?;
         unmask(wanted, stored, &self.class.name)?;
+        if let Some(mesh) = mesh::of(stored, &self.class.name, self.classes)? {
+            mesh::unmask(wanted, stored, &mesh, self.status)?;
+        }
         let mut new = if self.status { shape(wanted, stored, wanted)? } else { shape(wanted, wanted, stored)? };
         if rights::is_claim(&old, &new) && !new.labels.contains_key(keys::CLAIMED_BY) {
             new.labels.insert(keys::CLAIMED_BY.into(), self.class.name.to_string());
@@ -42,12 +49,37 @@ impl NodeWrite<'_> {
         Ok(rights::check(self.class, self.classes, &name, &old, Write::Update(&new))?)
     }
 
+    /// The patch, with the addresses of `wanted` if it writes those of a Node that has a mesh address.
+    fn with_mesh(&self, patched: &Patched, wanted: &Json) -> Result<Json> {
+        let mut value = patched.patch.clone();
+        let status = value.get_mut("status").and_then(|it| it.as_object_mut());
+        let (Some(status), Some(_)) = (
+            status.filter(|it| it.keys().any(|field| field.ends_with("addresses"))),
+            mesh::of(self.stored, &self.class.name, self.classes)?,
+        ) else {
+            return Ok(Json::from_value(&patched.patch)?);
+        };
+        status.retain(|field, _| !field.ends_with("addresses"));
+        let addresses = mesh::addresses(wanted)?;
+        if patched.media_type == STRATEGIC {
+            status.insert("addresses".into(), replacing_addresses(&addresses));
+        }
+        let mut patch = Json::from_value(&value)?;
+        if patched.media_type != STRATEGIC {
+            mesh::set_addresses(&mut patch, &addresses)?;
+        }
+        if let Some(known) = mesh::annotation(wanted, keys::KNOWN_TO_CLOUD)? {
+            mesh::annotate(&mut patch, keys::KNOWN_TO_CLOUD, Some(&known))?;
+        }
+        Ok(patch)
+    }
+
     pub(super) fn patch(&self, patched: &Patched) -> Result<Json> {
         let mut wanted = Json::from_value(&patched.after)?;
         self.whole(&mut wanted)?;
 
         let labels = self.stored.child(METADATA)?.map(LABELS)?;
-        let mut patch = Json::from_value(&patched.patch)?;
+        let mut patch = self.with_mesh(patched, &wanted)?;
         unmask_patch(&mut patch, self.stored, &self.class.name)?;
         let is_ours =
             wanted.child(METADATA)?.map(LABELS)?.get(keys::CLAIMED_BY).is_some_and(|by| by == self.class.name.as_str());

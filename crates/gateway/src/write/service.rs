@@ -4,7 +4,7 @@ use http::StatusCode;
 use metes_api::{ClassName, keys};
 use metes_policy::{
     Class,
-    service::{Cause, Finalizers, Role, Service, check_create, check_update, refusal},
+    service::{Cause, Finalizers, Role, Service, Viewer, check_create, check_update, refusal},
 };
 use serde_json::Value;
 
@@ -38,6 +38,7 @@ pub(super) fn is_finalizers(name: &str) -> bool {
 
 pub(super) struct ServiceWrite<'a> {
     pub(super) class: &'a Class,
+    pub(super) viewer: Viewer,
     pub(super) stored: &'a Json,
     pub(super) facts: Service,
     /// Whether the write is to `/status`, which cannot change the spec. Other writes cannot change the status.
@@ -59,7 +60,7 @@ impl ServiceWrite<'_> {
     pub(super) fn whole(&self, wanted: &mut impl Message) -> Result<Option<Box<Service>>> {
         let (role, stored) = (self.role(), self.stored);
         let finalizers = wanted.child(METADATA)?.texts(FINALIZERS)?;
-        unmask(wanted, &self.facts, role)?;
+        unmask(wanted, &self.facts, self.viewer, role)?;
         let new = if self.status { facts(wanted, stored, wanted)? } else { facts(wanted, wanted, stored)? };
         check_update(self.class, &self.facts, &new).map_err(|cause| self.refuse(cause))?;
         match role {
@@ -104,7 +105,7 @@ impl ServiceWrite<'_> {
             }
         }
         let mut patch = Json::from_value(&patched.patch)?;
-        unmask_type(&mut patch, &self.facts, role)?;
+        unmask_type(&mut patch, &self.facts, self.viewer, role)?;
         // A server-side apply that omitted the label would remove it, because the creating apply set it.
         if applies && !self.status && self.facts.labels.get(keys::CLASS) == Some(self.class.name.as_str()) {
             patch.set_label(keys::CLASS, Some(self.class.name.as_str()))?;

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, net::IpAddr};
 
-use metes_ccm::{Address, AddressType, Existence};
+use metes_ccm::{Address, AddressType, Existence, Taint, TaintEffect};
 
 use super::{
     names,
@@ -126,10 +126,26 @@ fn machine(
         zone: value("machines.#.zone", written.zone)?,
         addresses: addresses.collect::<Result<_, _>>()?,
         labels: place.at("machines.#.labels").check(written.labels.into_iter().flatten().map(label).collect())?,
+        taints: taints(written.taints.unwrap_or_default(), place)?,
         state: place.at("machines.#.state").check(state)?,
         peers: written.bgp.map_or(Ok(Vec::new()), |bgp| peers(bgp, place, speaker))?,
     };
     Ok((name, machine))
+}
+
+fn taints(written: Vec<written::Taint>, place: Place) -> Result<Vec<Taint>, Fault> {
+    use TaintEffect::*;
+    let effects = [("NoSchedule", NoSchedule), ("PreferNoSchedule", PreferNoSchedule), ("NoExecute", NoExecute)];
+    let (mut taints, mut ids) = (Vec::new(), Unique::with_capacity(written.len()));
+    for (item, written::Taint { key, value, effect }) in written.into_iter().enumerate() {
+        let at = |keys| place.within(keys, item);
+        at("machines.#.taints.#.key").check(names::taint_key(&key))?;
+        let value = at("machines.#.taints.#.value").check(names::label_value(value.unwrap_or_default()))?;
+        let effect = at("machines.#.taints.#.effect").check(names::one_of(&effect, &effects))?;
+        ids.add(format!("{key}:{effect:?}"), at("machines.#.taints.#.key"))?;
+        taints.push(Taint::new(key, value, effect));
+    }
+    Ok(taints)
 }
 
 fn address(written: &written::Address, place: Place, item: usize, seen: &mut Seen) -> Result<Address, Fault> {

@@ -42,14 +42,28 @@ pub(super) fn label_value(text: String) -> Checked<String> {
     match text.is_empty() || is_label_word(&text) {
         true => Ok(text),
         false => Err(format!(
-            "{text:?} becomes a label's value, so it must be at most 63 letters and digits, with - _ . only in between"
+            "{text:?} becomes the value of a label or a taint, so it must be at most 63 letters and digits, with - _ . only in between"
         )),
     }
 }
 
-pub(super) fn label_key(text: &str) -> Checked<()> {
+fn is_key(text: &str) -> bool {
     let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
-    if !(prefix.is_none_or(is_subdomain) && is_label_word(name)) {
+    prefix.is_none_or(is_subdomain) && is_label_word(name)
+}
+
+pub(super) fn taint_key(text: &str) -> Checked<()> {
+    if !is_key(text) {
+        Err(format!("{text:?} is not a valid taint key; write it like gpu or example.com/gpu"))
+    } else if metes_api::is_reserved_key(text) {
+        Err(format!("the key {text:?} is reserved for Kubernetes or metes; use a key of your own domain"))
+    } else {
+        Ok(())
+    }
+}
+
+pub(super) fn label_key(text: &str) -> Checked<()> {
+    if !is_key(text) {
         Err(format!("{text:?} is not a valid label key; write it like rack or example.com/rack"))
     } else if is_reserved_label(text) {
         Err(format!(

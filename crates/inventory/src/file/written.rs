@@ -23,8 +23,17 @@ pub(super) struct Machine {
     pub(super) zone: Option<String>,
     pub(super) addresses: Option<Vec<Address>>,
     pub(super) labels: Option<BTreeMap<String, Option<String>>>,
+    pub(super) taints: Option<Vec<Taint>>,
     pub(super) state: Option<String>,
     pub(super) bgp: Option<Bgp>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Taint {
+    pub(super) key: String,
+    pub(super) value: Option<String>,
+    pub(super) effect: String,
 }
 
 #[derive(Deserialize)]

@@ -31,7 +31,10 @@ fn outdated(snapshot: &Snapshot) -> BTreeSet<&str> {
     let nodes = snapshot.nodes.iter().filter(|node| {
         let decision = node::decide(node, classes);
         let clears_status = decision.lift_taint || decision.lift_shutdown || decision.clear_no_route;
-        clears_status || !decision.changes(node).is_empty() || node.next_record(&node.labels, classes).is_some()
+        clears_status
+            || !decision.changes(node).is_empty()
+            || !decision.upkeep(node, classes).is_empty()
+            || node.next_record(&node.labels, classes).is_some()
     });
     let services = snapshot.services.iter().filter(|it| snapshot.decide(it, classes).applied_to(it, classes) != **it);
     nodes.map(|node| &*node.uid).chain(services.map(|service| &*service.uid)).collect()

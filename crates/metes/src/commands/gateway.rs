@@ -4,9 +4,9 @@ use std::{convert::Infallible, net::SocketAddr, os::unix::fs::PermissionsExt, pa
 
 use anyhow::{Result, bail};
 use metes_api::ClassName;
-use metes_client::admin;
+use metes_client::{admin, serving::User};
 use metes_gateway::{ACCOUNT_FILES, Serving, Sidecar};
-use metes_policy::routes;
+use metes_policy::{routes, service::Viewer};
 use tokio::sync::watch;
 
 use crate::{
@@ -20,7 +20,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The CCM's CloudClass. The gateway waits until the class exists
+    /// The CloudClass of the CCM, or of the companion. The gateway waits until the class exists
     #[arg(long, value_name = "CLASS")]
     class: ClassName,
     /// Where to write the CCM's kubeconfig. The gateway also writes FILE.state, to keep its port and token across
@@ -82,7 +82,7 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
         let cluster = connection.open().await?;
         let unready = admin::serve(health.as_ref(), is_ready.clone(), Default::default());
         wait_for_class(&cluster, &args.class, unready).await?;
-        start(&cluster, &args.class, &args.write_kubeconfig, sidecar).await
+        start(&cluster, &args.class, &args.write_kubeconfig, sidecar, User::of).await
     };
     let mut gateway = tokio::select! {
         gateway = starting => gateway?,
@@ -100,7 +100,9 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let range = args.cluster_cidr.as_deref().or(line.route_range());
     // A shell's variable is not expanded here, so only the class's right to manage routes is checked.
     let known = range.filter(|range| !range.contains('$'));
-    let routes = move |serving: &Serving| range.map_or(Ok(()), |_| routes::check(&serving.class, known));
+    let routes = move |serving: &Serving| {
+        range.filter(|_| serving.viewer == Viewer::Ccm).map_or(Ok(()), |_| routes::check(&serving.class, known))
+    };
     let (serves, may_start) = (gateway.until(|_| true), gateway.until(move |serving| routes(serving).is_ok()));
     let readiness = async {
         if let Err(why) = routes(&*serves.await) {

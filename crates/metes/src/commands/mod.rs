@@ -34,7 +34,7 @@ pub(crate) enum Command {
     /// Show what applying a file of classes would change. Exits with 0 for no changes, 1 for changes, and 2 on an error
     Plan(plan::Args),
     /// Rewrite a vendor's manifest to run its CCM behind a gateway
-    Inject(inject::Args),
+    Inject(Box<inject::Args>),
     /// Run the controller, which records each object's owner and maintains the admission policies
     Controller(controller::Args),
     /// Run a CCM behind a gateway, so that it sees only the Nodes and Services of its class
@@ -80,7 +80,7 @@ impl Command {
             Self::Uninstall(args) => uninstall::execute(args, &connection).await?,
             Self::Init(args) => init::execute(args, &connection).await?,
             Self::Plan(args) => return Ok(plan::execute(args, &connection).await),
-            Self::Inject(args) => inject::execute(args)?,
+            Self::Inject(args) => inject::execute(*args)?,
             Self::Explain(args) => explain::execute(args, &connection).await?,
             Self::Doctor(args) => return doctor::execute(args, &connection).await,
             Self::Attest(args) => attest::execute(args, &connection).await?,

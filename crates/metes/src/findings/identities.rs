@@ -183,7 +183,7 @@ pub(super) async fn check(
     let listed = classes
         .iter()
         .map(|class| &class.spec.controller)
-        .flat_map(|it| it.identities.iter().chain(&it.former_identities));
+        .flat_map(|it| it.identities.iter().chain(&it.former_identities).chain(&it.companions));
     // A CCM that has a workload and no class is reported with that workload.
     let known: BTreeSet<_> = listed.cloned().chain(ccms.iter().flat_map(Ccm::identities)).collect();
     outsiders.retain(|user, _| !known.contains(user));

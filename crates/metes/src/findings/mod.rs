@@ -4,12 +4,15 @@
 //! the vendors' presets. The controller runs those of [`of_setup`] too.
 
 mod access;
+mod add_ons;
+mod companions;
 mod controller;
 mod duties;
 mod identities;
 mod installation;
 pub(crate) mod rights;
 mod sharing;
+mod storage;
 mod workloads;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -67,6 +70,11 @@ async fn of_setup(cluster: &Cluster, objects: &[CloudClass]) -> (Vec<Problem>, V
     };
     let ccms = ccms(&deployed, &classes);
     found.extend(or_not_checked("cloudclasses", "the CCMs' workloads", workloads::check(&ccms, &classes, objects)));
+    found.extend(or_not_checked(
+        "cloudclasses",
+        "the companions",
+        companions::check(cluster, &deployed, &classes).await,
+    ));
     let of_rbac = async {
         let access = access?;
         let checks = tokio::try_join!(
@@ -152,6 +160,12 @@ impl Survey {
         problems.extend(refused_writes(&snapshot, &diagnostics));
         problems.extend(of_objects);
         problems.extend(workloads::second_writers(&deployed, &snapshot)?);
+        problems.extend(add_ons::check(&deployed, &snapshot.nodes, classes)?);
+        problems.extend(or_not_checked(
+            "storageclasses",
+            "where volumes can land",
+            storage::check(cluster, &snapshot.nodes).await,
+        ));
         Ok(Self { snapshot, diagnostics, problems })
     }
 }

@@ -53,7 +53,9 @@ pub(super) fn bind_command(user: &str) -> String {
 }
 
 fn identities(classes: &Classes) -> impl Iterator<Item = (&ClassName, &String)> {
-    classes.iter().flat_map(|class| class.identities.iter().map(move |user| (&class.name, user)))
+    classes
+        .iter()
+        .flat_map(|class| class.identities.iter().chain(&class.companions).map(move |user| (&class.name, user)))
 }
 
 async fn excess(

@@ -12,14 +12,16 @@ use metes_policy::{
 };
 use serde_json::{Value, json};
 
-use super::{duties, sharing};
+use super::{companions, duties, sharing};
 use crate::{
     cluster::{Cluster, Snapshot},
     launch::{
-        Duties, Placement, Purpose, edits,
+        Duties, Placement, Purpose,
+        companions::is_aws_controller,
+        edits,
         presets::{self, Setting},
         recognize::own_connection,
-        workload::{Ccm, ccms, invocation, items, pod_spec},
+        workload::{Ccm, ccms, has_image, invocation, items, pod_spec},
     },
 };
 
@@ -138,14 +140,16 @@ fn of_ccm(ccm: &Ccm<'_>, class: &Class, all: &[Ccm<'_>], classes: &Classes) -> R
 
 /// Finds Services whose address is also written by a load balancer controller outside metes.
 pub(super) fn second_writers(workloads: &[Value], snapshot: &Snapshot) -> Result<Vec<Problem>> {
-    let containers = || workloads.iter().flat_map(|workload| items(&pod_spec(workload)["containers"]));
+    // A companion is shown only its own class's Services.
+    let (scoped, unscoped): (Vec<_>, Vec<_>) =
+        workloads.iter().partition(|it| companions::class_of(it, &snapshot.classes).is_some());
+    let containers = || unscoped.iter().flat_map(|workload| items(&pod_spec(workload)["containers"]));
     let mut found = Vec::new();
     for other in presets::load_balancer_controllers()? {
         let takes_all = |container: &Value| {
             let started = invocation(container);
             let is_set = |setting: &Setting| started.get(setting).is_some_and(|it| !it.is_empty() && !is_false(it));
-            let has_image = |image: &String| container["image"].as_str().is_some_and(|name| name.contains(image));
-            other.image.iter().any(has_image)
+            other.image.iter().any(|image| container["image"].as_str().is_some_and(|name| name.contains(image)))
                 && other.enabled_by.iter().all(is_set)
                 && !other.limited_by.iter().any(is_set)
         };
@@ -154,7 +158,12 @@ pub(super) fn second_writers(workloads: &[Value], snapshot: &Snapshot) -> Result
             let owner = service.stamp.as_ref().and_then(|stamp| snapshot.classes.get(stamp.owner.as_str()));
             let Some(Class { name: owner, .. }) = owner.filter(|class| class.has_ccm()) else { continue };
             let key = service.key();
-            if is_deployed || snapshot.writers.get(&key).is_some_and(|writer| *writer == other.manager) {
+            let is_companion = |workload: &&Value| {
+                other.image.iter().any(|image| has_image(workload, image))
+                    && companions::class_of(workload, &snapshot.classes).is_some_and(|class| class.name == *owner)
+            };
+            let has_written = snapshot.writers.get(&key).is_some_and(|writer| *writer == other.manager);
+            if is_deployed || (has_written && !scoped.iter().any(is_companion)) {
                 let (product, remedy) = (&other.name, &other.remedy);
                 let message = format!(
                     "{product} also writes this Service's address, which conflicts with class {owner}. Recreate the \
@@ -177,14 +186,16 @@ fn stuck_rollout(ccm: &Ccm<'_>) -> Option<Problem> {
     Some(Problem::new(ccm.label(), "RolloutStuck", message).with_fix(fix))
 }
 
-/// The workloads of CCMs and of other load balancer controllers.
+/// The workloads of CCMs, of other load balancer controllers and of known add-ons.
 pub(crate) async fn read(cluster: &Cluster, classes: &Classes) -> Result<Vec<Value>> {
     let images: Vec<_> = presets::load_balancer_controllers()?.into_iter().filter_map(|it| it.image).collect();
-    let is_balancer =
-        |container: &Value| images.iter().any(|it| container["image"].as_str().is_some_and(|name| name.contains(it)));
+    let vendors = presets::all()?;
     let is_wanted = |workload: &Value| {
         !ccms(std::slice::from_ref(workload), classes).is_empty()
-            || items(&pod_spec(workload)["containers"]).iter().any(is_balancer)
+            || images.iter().any(|image| has_image(workload, image))
+            || is_aws_controller(workload)
+            || companions::class_of(workload, classes).is_some()
+            || vendors.iter().any(|vendor| vendor.has_add_on(workload))
     };
     crate::cluster::workloads::read(cluster, is_wanted).await
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 use kube::CustomResourceExt;
-use metes_api::{ClassName, CloudClass, keys};
+use metes_api::{ClassName, CloudClass, Nodes, is_reserved_key, keys};
 use metes_yaml::Located;
 use serde_json::{Value, json};
 
@@ -62,6 +62,13 @@ fn check(value: &Value, schema: &Value, path: &mut Vec<String>) -> Result<(), (V
     Ok(())
 }
 
+/// The first reserved key of a label or a taint, with its field.
+fn reserved_key(nodes: &Nodes) -> Option<(&'static str, &String)> {
+    let labels = nodes.labels.keys().map(|key| ("labels", key));
+    let foreign = nodes.foreign_labels.keys().map(|key| ("foreignLabels", key));
+    labels.chain(foreign).chain(nodes.taints.iter().map(|it| ("taints", &it.key))).find(|(_, key)| is_reserved_key(key))
+}
+
 /// Drops the fields that are null, as the API server does.
 fn without_nulls(value: &mut Value) {
     match value {
@@ -97,7 +104,16 @@ impl Manifest {
             }
             let mut object = object.clone();
             without_nulls(&mut object);
-            serde_json::from_value(object).map_err(|error| anyhow!("{}: class {name}: {error}", self.name))
+            let class: CloudClass =
+                serde_json::from_value(object).map_err(|error| anyhow!("{}: class {name}: {error}", self.name))?;
+            if let Some((field, key)) = reserved_key(&class.spec.nodes) {
+                bail!(
+                    "{}: class {name}: the key {key} in spec.nodes.{field} is reserved for Kubernetes or metes; use a \
+                     key of your own domain",
+                    self.name
+                );
+            }
+            Ok(class)
         };
         self.objects.iter().filter(is_ours).map(read).collect()
     }

@@ -49,6 +49,11 @@ pub(super) fn objects() -> Vec<Value> {
         rule("", &["pods"], &["list", "watch"]),
         // For the findings about CCMs' workloads, their permissions, and where a Service's pods run.
         rule("apps", &["deployments", "daemonsets", "statefulsets"], &["list"]),
+        // An empty patch makes an add-on pass through admission, where it gets its pin.
+        rule("apps", &["deployments", "daemonsets", "statefulsets"], &["patch"]),
+        // For the findings about the AWS Load Balancer Controller.
+        rule(ADMISSION, &["mutatingwebhookconfigurations", "validatingwebhookconfigurations"], &["list"]),
+        rule("elbv2.k8s.aws", &["targetgroupbindings"], &["list"]),
         rule("discovery.k8s.io", &["endpointslices"], &["list"]),
         rule("authorization.k8s.io", &["subjectaccessreviews"], &["create"]),
         rule(RBAC, &["clusterroles"], &["list"]),

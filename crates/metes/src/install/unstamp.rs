@@ -8,7 +8,7 @@ use kube::{
     api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams},
 };
 use metes_api::keys;
-use metes_client::{Slim, found, merge_patch};
+use metes_client::{Slim, change_taints, code, found, merge_patch, replacing_addresses, timed};
 use metes_policy::{
     node::{ATTESTATION_LABELS, Node, Stamp},
     service::Service,
@@ -18,23 +18,48 @@ use serde_json::json;
 use super::CONCURRENT_WRITES;
 use crate::cluster::{Cluster, api_error, assign::MANAGER, ignore_not_found, list, send};
 
+/// Removes the taints that metes has added. Returns the version of the Node from which they were removed.
+async fn without_taints(cluster: &Cluster, mut node: Slim<Node>) -> Result<Slim<Node>> {
+    loop {
+        let (upkeep, name) = (node.facts.without_upkeep(), node.name_any());
+        if !upkeep.changes_taints() {
+            return Ok(node);
+        }
+        let version = node.resource_version().unwrap_or_default();
+        match timed(change_taints(cluster.client.clone(), &name, &version, &upkeep.taints)).await {
+            Err(error) if code(&error) == Some(409) => node = send(cluster.all().get(&name)).await?,
+            outcome => {
+                let outcome = found(outcome).map_err(api_error);
+                return outcome.map(|_| node).with_context(|| format!("cannot remove the taints from Node {name}"));
+            }
+        }
+    }
+}
+
 pub(super) async fn nodes(cluster: &Cluster) -> Result<()> {
     let api = cluster.all::<Slim<Node>>();
     let unstamp = async |node: Slim<Node>| {
-        let Node { name, labels, record, .. } = node.facts;
+        let node = without_taints(cluster, node).await?;
+        let upkeep = node.facts.without_upkeep();
+        let Node { name, labels, record, node_ip, .. } = node.facts;
         let mut changes = Stamp::default().changes(&labels);
+        changes.extend(upkeep.labels);
         if labels.get(keys::EXCLUDE_FROM_LOAD_BALANCERS) == Some(keys::EXCLUDED_BY_METES) {
             changes.insert(keys::EXCLUDE_FROM_LOAD_BALANCERS.into(), None);
         }
         let others = ATTESTATION_LABELS.iter().chain([&keys::MOVES]);
         changes.extend(others.filter(|key| labels.get(key).is_some()).map(|key| (key.to_string(), None)));
-        if changes.is_empty() && record.is_none() && node.metadata.annotations.iter().flatten().next().is_none() {
+        let is_annotated = node_ip.is_some() || node.metadata.annotations.iter().flatten().next().is_some();
+        if changes.is_empty() && record.is_none() && !is_annotated {
             return Ok(());
         }
-        let annotations = json!({keys::EVIDENCE: null, keys::ATTESTATION: null});
+        let annotations = json!({keys::EVIDENCE: null, keys::ATTESTATION: null, keys::KNOWN_TO_CLOUD: null});
         let mut patch = json!({"metadata": {"labels": changes, "annotations": annotations}});
         if record.is_some() {
             patch["status"] = json!({"conditions": [{"type": keys::STAMP_CONDITION, "$patch": "delete"}]});
+        }
+        if let Some(addresses) = &upkeep.addresses {
+            patch["status"]["addresses"] = replacing_addresses(addresses);
         }
         let patched =
             ignore_not_found(api.patch_status(&name, &PatchParams::default(), &Patch::Strategic(patch))).await;

@@ -141,6 +141,11 @@ fn is_ccm(named: Option<&str>) -> String {
     )
 }
 
+/// Whether the pod runs as the ServiceAccount with this namespace and name.
+fn runs_as((namespace, name): &(String, String)) -> String {
+    format!("(request.namespace == {} && variables.pod.serviceAccountName == {})", string(namespace), string(name))
+}
+
 /// A policy cannot stop a Deployment from starting its new pod beside the old one. So on the host's network, each
 /// revision gets its own block of ports, from the last three characters of the revision's hash.
 fn first_port(target: &Target) -> String {
@@ -150,7 +155,9 @@ fn first_port(target: &Target) -> String {
         )
     };
     let shift = format!("({}) + 37 * ({}) + 1369 * ({})", digit(1), digit(2), digit(3));
-    let block = sidecar::block(&target.name);
+    let block = target.companions.iter().fold(sidecar::block(&target.name, None).to_string(), |others, account| {
+        format!("({} ? {} : {others})", runs_as(account), sidecar::block(&target.name, Some(&account.1)))
+    });
     format!(
         "{LOWEST_PORT} + 10 * (({block} + (variables.onHost && size(variables.revision) >= 3 ? {shift} : 0)) % {BLOCKS})"
     )
@@ -159,7 +166,11 @@ fn first_port(target: &Target) -> String {
 fn variables(target: &Target) -> Vec<(&'static str, String)> {
     let vendor = target.provider.as_deref().and_then(|provider| presets::preset(provider).ok());
     let default_port = default_secure_port(vendor.as_ref()).map(|port| port.to_string()).unwrap_or_default();
-    let is_ccm = is_ccm(target.container.as_deref());
+    let is_companion = target.companions.iter().map(runs_as).chain(["false".into()]).collect::<Vec<_>>().join(" || ");
+    let is_ccm = format!(
+        "variables.isCompanion ? it.name == variables.pod.containers[0].name : ({})",
+        is_ccm(target.container.as_deref())
+    );
     let applies = format!(
         "size(variables.ccms) == 1 && {} < 0 && {} < 0 && \
          !{}.exists(flag, string(variables.line).contains(' ' + flag + ' ')) && \
@@ -169,13 +180,15 @@ fn variables(target: &Target) -> Vec<(&'static str, String)> {
         list(SCOPING_FLAGS),
         list(OWN_CONNECTION_FLAGS),
     );
-    let moves = "variables.onHost && size(variables.words) > 0 && string(variables.oldPort).matches('^[1-9][0-9]{0,4}$') && \
+    // A companion may exit on a flag that it does not know.
+    let moves = "!variables.isCompanion && variables.onHost && size(variables.words) > 0 && string(variables.oldPort).matches('^[1-9][0-9]{0,4}$') && \
                  !variables.words.exists(word, word == '-c' || word.contains(' ') || word.contains('\\n'))";
     let old_port = format!(
         "size(variables.parts) > 1 ? string(variables.parts[size(variables.parts) - 1]).split(' ')[0] : '{default_port}'"
     );
     vec![
         ("pod", "dyn(object).spec".into()),
+        ("isCompanion", is_companion),
         ("ccms", format!("variables.pod.containers.filter(it, {is_ccm})")),
         ("ccm", "variables.ccms[0]".into()),
         ("at", List::of_pod("containers").path(&List::of_pod("containers").position("name", "variables.ccm.name"))),
@@ -264,6 +277,7 @@ impl Injector for Admission {
     }
 
     fn role(&self, target: &Target, pod: &Value) -> PodRole {
-        recognize::role(&pod["spec"], target.container.as_deref())
+        let first = pod["spec"]["containers"][0]["name"].as_str();
+        recognize::role(&pod["spec"], if target.is_companion(pod) { first } else { target.container.as_deref() })
     }
 }

@@ -3,6 +3,7 @@
 
 pub(crate) mod admission;
 mod command_line;
+pub(crate) mod companions;
 pub(crate) mod credentials;
 mod duties;
 mod edits;

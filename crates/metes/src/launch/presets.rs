@@ -1,7 +1,7 @@
 //! What metes knows about vendors' software: the presets in `vendors.yaml` and `load_balancers.yaml`.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::Path,
     sync::{LazyLock, OnceLock},
 };
@@ -12,7 +12,11 @@ use metes_yaml::{File, Limits};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{CommandLine, recognize::CCM_NAMES};
+use super::{
+    CommandLine,
+    recognize::CCM_NAMES,
+    workload::{ccms_named, has_image},
+};
 
 /// The presets of `--presets`, which take precedence over the built-in ones.
 static USERS_PRESETS: OnceLock<Vec<Vendor>> = OnceLock::new();
@@ -76,6 +80,12 @@ pub(crate) struct Vendor {
     /// that the cluster has that control plane.
     #[serde(default, rename = "managedIdentities")]
     managed_identities: Vec<String>,
+    /// Parts of the image names of the vendor's DaemonSets that work only on its own machines.
+    #[serde(default)]
+    pub(crate) add_ons: Vec<String>,
+    /// The Node labels by which the vendor's add-ons skip a Node.
+    #[serde(default)]
+    pub(crate) foreign_labels: BTreeMap<String, String>,
     /// A manual step or a warning that `inject` prints.
     pub(crate) caution: Option<String>,
     /// For the manual: the vendor's name, how far its CCM has been tested, and what else to know.
@@ -167,6 +177,13 @@ impl Vendor {
             [only] => vec![only.clone()],
             _ => vec![self.identity.clone()],
         }
+    }
+
+    /// Whether `workload` is one of the vendor's add-ons. A CCM can share an image with one.
+    pub(crate) fn has_add_on(&self, workload: &Value) -> bool {
+        workload["kind"] == "DaemonSet"
+            && self.add_ons.iter().any(|part| has_image(workload, part))
+            && ccms_named(std::slice::from_ref(workload), |_| None).is_empty()
     }
 
     /// Whether one of the preset's patterns matches this providerID.

@@ -27,13 +27,15 @@ const HEALTH_PORT_OFFSET: u16 = 9;
 pub(super) const LOWEST_PORT: u16 = 11_000;
 pub(super) const BLOCKS: u16 = 1900;
 
-pub(super) fn block(class: &ClassName) -> u16 {
-    u16::try_from(metes_policy::stable_hash(class.as_str()) % u64::from(BLOCKS)).unwrap_or(0)
+/// A companion, which runs as the ServiceAccount `companion`, has a block of its own.
+pub(super) fn block(class: &ClassName, companion: Option<&str>) -> u16 {
+    let name = companion.map_or(class.to_string(), |account| format!("{class}/{account}"));
+    u16::try_from(metes_policy::stable_hash(&name) % u64::from(BLOCKS)).unwrap_or(0)
 }
 
 /// In the rare case that two classes get the same ports, `doctor` reports it.
-pub(crate) fn first_port(class: &ClassName) -> u16 {
-    LOWEST_PORT + 10 * block(class)
+pub(crate) fn first_port(class: &ClassName, companion: Option<&str>) -> u16 {
+    LOWEST_PORT + 10 * block(class, companion)
 }
 
 /// The flags that describe the gateway's container.

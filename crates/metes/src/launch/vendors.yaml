@@ -38,6 +38,8 @@
   manual: [Anexia, injected, The CCM writes providerIDs without a scheme.]
 - provider: aws
   source: kubernetes/cloud-provider-aws
+  addOns: [aws-ebs-csi-driver, aws-efs-csi-driver, amazon-k8s-cni, eks-pod-identity-agent]
+  foreignLabels: {eks.amazonaws.com/compute-type: hybrid}
   images: [provider-aws]
   providerIDs: ["aws://*", "i-*"]
   examples: ["aws:///eu-west-1a/i-0abc", i-0abc]
@@ -53,6 +55,8 @@
   - The tests run network load balancers against moto, which cannot serve classic ones. On EKS, use a `Direct` class.
 - provider: azure
   source: kubernetes-sigs/cloud-provider-azure
+  addOns: [azuredisk-csi]
+  foreignLabels: {kubernetes.azure.com/managed: "false"}
   images: [azure-cloud-controller-manager]
   providerIDs: ["azure://*"]
   examples: ["azure:///subscriptions/s/resourceGroups/g/providers/Microsoft.Compute/virtualMachines/vm"]
@@ -119,6 +123,7 @@
   manual: [Crusoe, injected, "The CCM serves no load balancers, and has its own Node lifecycle controller."]
 - provider: digitalocean
   source: digitalocean/digitalocean-cloud-controller-manager
+  addOns: [do-csi-plugin]
   images: [digitalocean-cloud-controller-manager]
   providerIDs: ["digitalocean://*"]
   examples: ["digitalocean://123456"]
@@ -157,6 +162,7 @@
   manual: [CloudStack, injected, ""]
 - provider: gce
   source: kubernetes/cloud-provider-gcp
+  addOns: [gcp-compute-persistent-disk-csi-driver]
   images: [cloud-provider-gcp]
   providerIDs: ["gce://*"]
   examples: ["gce://project/us-east1-b/node-1"]
@@ -177,6 +183,8 @@
   manual: [Harvester, injected, ""]
 - provider: hcloud
   source: hetznercloud/hcloud-cloud-controller-manager
+  addOns: [hcloud-csi-driver]
+  foreignLabels: {instance.hetzner.cloud/is-root-server: "true"}
   images: [hcloud-cloud-controller-manager]
   providerIDs: ["hcloud://*", "hrobot://*"]
   examples: ["hcloud://123456", "hcloud://bm-123456", "hrobot://123456"]
@@ -259,6 +267,7 @@
   manual: [KubeVirt, read, ""]
 - provider: linode
   source: linode/linode-cloud-controller-manager
+  addOns: [linode-blockstorage-csi-driver]
   images: [linode-cloud-controller-manager]
   providerIDs: ["linode://*"]
   examples: ["linode://123456"]
@@ -297,6 +306,7 @@
   manual: [OpenNebula, injected, ""]
 - provider: openstack
   source: kubernetes/cloud-provider-openstack
+  addOns: [cinder-csi-plugin]
   images: [openstack-cloud-controller-manager]
   providerIDs: ["openstack://*"]
   examples: ["openstack:///4f0c2a1e-7b3d-4c5a-9e8f-0123456789ab", "openstack://region/4f0c2a1e-7b3d-4c5a-9e8f-0123456789ab"]
@@ -322,6 +332,7 @@
   manual: [Oxide, injected, A load balancer is a floating IP.]
 - provider: proxmox
   source: sergelogvinov/proxmox-cloud-controller-manager
+  addOns: [proxmox-csi-node]
   images: [proxmox-cloud-controller-manager]
   providerIDs: ["proxmox://*"]
   examples: ["proxmox://lab/100", "proxmox://4f0c2a1e-7b3d-4c5a-9e8f-0123456789ab"]
@@ -402,6 +413,7 @@
   manual: [VMware Cloud Director, injected, ""]
 - provider: vsphere
   source: kubernetes/cloud-provider-vsphere
+  addOns: [csi-vsphere/driver]
   images: [cloud-provider-vsphere]
   providerIDs: ["vsphere://*"]
   examples: ["vsphere://4f0c2a1e-7b3d-4c5a-9e8f-0123456789ab"]
@@ -419,6 +431,7 @@
   manual: [vSphere, injected, ""]
 - provider: vultr
   source: vultr/vultr-cloud-controller-manager
+  addOns: [vultr-csi]
   images: [vultr-cloud-controller-manager]
   providerIDs: ["vultr://*"]
   examples: ["vultr://4f0c2a1e-7b3d-4c5a-9e8f-0123456789ab"]

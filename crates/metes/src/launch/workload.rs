@@ -1,7 +1,7 @@
 //! Finds CCMs among workloads, in a manifest or in a cluster.
 
 use anyhow::Result;
-use metes_api::{Switch, keys};
+use metes_api::{AddOn, Switch, keys};
 use metes_controller::PodRole;
 use metes_policy::{Class, Classes};
 use serde_json::Value;
@@ -31,6 +31,26 @@ pub(crate) fn template_path(object: &Value) -> Option<&'static str> {
 
 pub(crate) fn pod_spec(object: &Value) -> &Value {
     template_path(object).and_then(|path| object.pointer(path)).map_or(&Value::Null, |template| &template["spec"])
+}
+
+/// Whether the image of one of the workload's containers has `part` in its name.
+pub(crate) fn has_image(workload: &Value, part: &str) -> bool {
+    items(&pod_spec(workload)["containers"])
+        .iter()
+        .any(|it| it["image"].as_str().is_some_and(|name| name.contains(part)))
+}
+
+/// The workload as the commands name it: `KIND/NAMESPACE/NAME`.
+pub(crate) fn label(workload: &Value) -> String {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_lowercase();
+    let (kind, name) = (text(&workload["kind"]), text(&workload["metadata"]["name"]));
+    format!("{kind}/{}/{name}", workload["metadata"]["namespace"].as_str().unwrap_or("-"))
+}
+
+/// The entry of a class's `addOns` for a workload in a cluster.
+pub(crate) fn as_add_on(workload: &Value) -> Option<AddOn> {
+    let [namespace, name] = ["namespace", "name"].map(|field| workload["metadata"][field].as_str());
+    Some(AddOn::new(serde_json::from_value(workload["kind"].clone()).ok()?, namespace?, name?))
 }
 
 /// A container's command line, with `$(NAME)` expanded, and its environment. An empty first word stands for the image's
@@ -87,9 +107,7 @@ impl Ccm<'_> {
     }
 
     pub(crate) fn label(&self) -> String {
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_lowercase();
-        let (kind, name) = (text(&self.workload["kind"]), text(&self.workload["metadata"]["name"]));
-        format!("{kind}/{}/{name}", self.namespace().unwrap_or("-"))
+        label(self.workload)
     }
 
     /// The command that replaces the workload's pods. `None` for a pod that no workload would create again.

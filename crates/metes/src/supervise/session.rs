@@ -60,7 +60,9 @@ impl Session {
         let folder =
             folder.context("cannot create a folder for the CCM's kubeconfig; set TMPDIR to a writable folder")?;
         let kubeconfig = folder.path().join("kubeconfig");
-        let gateway = gateway::start(&cluster, class, &kubeconfig, None).await?;
+        let gateway =
+            gateway::start(&cluster, class, &kubeconfig, None, |_, user| metes_client::serving::User::Ccm(user))
+                .await?;
         let (ready, is_ready) = watch::channel(false);
         let mut admin = JoinSet::new();
         admin.spawn(metes_client::admin::serve(health, is_ready, gateway.metrics.clone()));

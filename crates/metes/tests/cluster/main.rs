@@ -8,3 +8,4 @@ mod examples;
 mod isolation;
 mod support;
 mod traffic;
+mod vendor_software;

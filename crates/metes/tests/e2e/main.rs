@@ -18,3 +18,4 @@ mod runbooks;
 mod runtime;
 mod security;
 mod support;
+mod vendor_software;

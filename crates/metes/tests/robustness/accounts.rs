@@ -1,6 +1,6 @@
 //! The classes of a run, and the names by which the checker knows who did what.
 
-use metes_testbed::identity;
+use metes_testbed::{companion, identity};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ccm {
@@ -51,7 +51,7 @@ impl Account {
     }
 
     pub(crate) fn of_user(user: &str) -> Option<Self> {
-        ACCOUNTS.into_iter().find(|account| identity(account.name) == user)
+        ACCOUNTS.into_iter().find(|account| [identity(account.name), companion(account.name)].contains(&user.into()))
     }
 
     pub(crate) fn is_direct(self) -> bool {

@@ -170,7 +170,9 @@ impl Victim {
     fn is(self, role: Role) -> bool {
         matches!(
             (self, role),
-            (Self::Controller, Role::Controller(_)) | (Self::Gateway, Role::Gateway(_)) | (Self::Ccm, Role::Ccm(_))
+            (Self::Controller, Role::Controller(_))
+                | (Self::Gateway, Role::Gateway(_) | Role::CompanionGateway)
+                | (Self::Ccm, Role::Ccm(_) | Role::Companion)
         )
     }
 }

@@ -62,6 +62,7 @@ pub(crate) async fn stir_services(rig: &Rig, mut dice: Rng) {
             new if !rig.setup.direct_serves && dice.bool() => new.label(CLASS_LABEL, choices.wish(&mut dice)),
             new => new,
         };
+        let new = if rig.setup.companion && number.is_multiple_of(2) { new.external("instance") } else { new };
         attempt(services(rig).create(&Default::default(), &new.build())).await;
         return;
     };

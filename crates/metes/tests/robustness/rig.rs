@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use kube::Client;
-use metes_testbed::{Cloud, Cluster, Link, Metes, Process, Signal, identity, native_ccm, run_native};
+use metes_testbed::{Cloud, Cluster, Link, Metes, Process, Signal, companion, identity, native_ccm, run_native};
 
-use crate::accounts::{ACCOUNTS, Account, CONTROLLER, Ccm, STRANGER};
+use crate::accounts::{A, ACCOUNTS, Account, CONTROLLER, Ccm, STRANGER};
 use crate::marks::Damage;
 use crate::setup::Setup;
 use crate::tokens::TokenFile;
@@ -32,6 +32,9 @@ pub(crate) enum Role {
     Controller(usize),
     Gateway(Account),
     Ccm(Account),
+    /// The companion of `a`.
+    Companion,
+    CompanionGateway,
 }
 
 impl std::fmt::Display for Role {
@@ -40,6 +43,8 @@ impl std::fmt::Display for Role {
             Self::Controller(number) => write!(formatter, "{CONTROLLER}{number}"),
             Self::Gateway(account) => write!(formatter, "gateway-{}", account.name),
             Self::Ccm(account) => write!(formatter, "ccm-{}", account.name),
+            Self::Companion => write!(formatter, "companion-{}", A.name),
+            Self::CompanionGateway => write!(formatter, "companion-gateway"),
         }
     }
 }
@@ -55,6 +60,7 @@ impl Role {
         match self {
             Self::Controller(_) => self.to_string(),
             Self::Gateway(account) | Self::Ccm(account) => identity(account.name),
+            Self::Companion | Self::CompanionGateway => companion(A.name),
         }
     }
 }
@@ -70,7 +76,7 @@ pub(crate) struct Part {
     pub(crate) role: Role,
     running: RefCell<Option<Running>>,
     kept_down: Cell<bool>,
-    /// `None` for a CCM that has a gateway.
+    /// `None` for a CCM or a companion that has a gateway.
     pub(crate) link: Option<Link>,
 }
 
@@ -123,7 +129,7 @@ pub(crate) struct Rig {
 
 impl Rig {
     /// Starts the control plane and the clouds. [`Self::supervise`] starts the parts.
-    pub(crate) async fn new(setup: Setup, roles: Vec<Role>) -> Self {
+    pub(crate) async fn new(setup: Setup, mut roles: Vec<Role>) -> Self {
         // A build that is known to fail need not be given minutes to settle.
         let patience = std::env::var("METES_TEST_PATIENCE").ok().and_then(|seconds| seconds.parse().ok());
         let setup = Setup { patience: patience.map_or(setup.patience, Duration::from_secs), ..setup };
@@ -137,10 +143,16 @@ impl Rig {
                 clouds.insert(account.name, cloud);
             }
         }
+        if setup.companion {
+            metes.grant_admin(&companion(A.name)).await;
+            clouds[A.name].set_habits(serde_json::json!({"leavesExternal": true}));
+            roles.extend([Role::CompanionGateway, Role::Companion]);
+        }
         let (mut parts, mut tokens) = (Vec::new(), Vec::new());
         for role in roles.iter().copied() {
             let link = match role {
                 Role::Ccm(account) if roles.contains(&Role::Gateway(account)) => None,
+                Role::Companion => None,
                 Role::Controller(_) => Some(Link::start(&metes, &role.user(), &["system:masters"]).await),
                 Role::Gateway(account) | Role::Ccm(account @ Account { ccm: Ccm::Native, .. }) if setup.tokens => {
                     let token = TokenFile::new(&metes, account).await;
@@ -206,6 +218,7 @@ impl Rig {
     async fn keep_running(&self, part: &Part) {
         let path = match (&part.link, part.role) {
             (None, Role::Ccm(account)) => self.metes.gateway_kubeconfig(account.name),
+            (None, companion) => self.metes.gateway_kubeconfig(&companion.to_string()),
             (link, _) => link.as_ref().unwrap().kubeconfig().into(),
         };
         let Ok(kubeconfig) = std::fs::read(&path) else { return };
@@ -224,6 +237,8 @@ impl Rig {
                 let args = ["gateway", "--class", account.name, "--write-kubeconfig", file.to_str().unwrap()];
                 self.metes.spawn(&name, &path, &args)
             }
+            Role::CompanionGateway => self.metes.spawn_companion_gateway(A.name, &path),
+            Role::Companion => self.cloud(A).run_companion(&path, &["--load-balancers-only"]).await,
             Role::Ccm(account) => {
                 let flags = self.ccm_flags(account);
                 let flags: Vec<_> = flags.iter().map(String::as_str).collect();

@@ -10,7 +10,7 @@ use metes_testbed::{LoadBalancer, NodeExt, Route, ServiceExt};
 use serde_json::json;
 
 use crate::accidents::{GARBAGE, Subject};
-use crate::accounts::{ACCOUNTS, Account, D, STUCK, TRUTH};
+use crate::accounts::{A, ACCOUNTS, Account, D, STUCK, TRUTH};
 use crate::check::{Breach, Violation};
 use crate::fleet::{self, Fleet, Health, Slot};
 use crate::marks::{Mark, marks, records};
@@ -191,6 +191,9 @@ fn service_fault(
         balancers.iter().map(|(account, it)| (account.name, Some(&*it.address), &it.backends)).collect();
     let found = (service.stamp(), service.finalizers().len(), service.address().is_some(), found);
     let balancer = wanted.and_then(Account::named).map(|owner| (setup.home(owner).name, service.address(), &backends));
-    let wanted = (wanted.map(|it| (it, "Owned")), wanted.iter().len(), wanted.is_some(), Vec::from_iter(balancer));
+    // The CCM adds its finalizer before it finds that a Service is its companion's.
+    let is_companions = wanted == Some(A.name) && service.annotations().contains_key("example.com/external");
+    let finalizers = wanted.iter().len() + usize::from(is_companions);
+    let wanted = (wanted.map(|it| (it, "Owned")), finalizers, wanted.is_some(), Vec::from_iter(balancer));
     (found != wanted).then(|| format!("stamp, finalizers, address, load balancers: {found:?}, not {wanted:?}"))
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use metes_testbed::identity;
+use metes_testbed::{companion, identity};
 use serde_json::{Value, json};
 
 use crate::accounts::{A, Account, B, GRACE_SECONDS};
@@ -22,6 +22,8 @@ pub(crate) struct Setup {
     pub(crate) elects: bool,
     /// Whether the gateways and the native CCM log in with short-lived tokens.
     pub(crate) tokens: bool,
+    /// Whether `a` has a companion, which serves its annotated Services. That takes an account of its own.
+    pub(crate) companion: bool,
     /// How many Nodes each class may delete until the faults end.
     pub(crate) budget: usize,
     /// How long work may stay undone once the faults have ended.
@@ -36,6 +38,7 @@ impl Setup {
         routes: true,
         elects: false,
         tokens: false,
+        companion: false,
         budget: 6,
         // After many failures a client-go watch waits up to a minute to try again.
         patience: Duration::from_secs(180),
@@ -46,10 +49,10 @@ impl Setup {
         let base = Self { direct_serves: seed.is_multiple_of(2), ..Self::PLAIN };
         match seed % 8 {
             1 => Self { shared: true, delegated: Some("Lifecycle"), ..base },
-            2 | 3 => Self { elects: true, tokens: true, ..base },
+            2 | 3 => Self { elects: true, tokens: true, companion: true, ..base },
             4 => Self { shared: true, delegated: Some("Initialize"), tokens: true, ..base },
             5 => Self { shared: true, elects: true, ..base },
-            6 => Self { routes: false, ..base },
+            6 => Self { routes: false, companion: true, ..base },
             7 => Self { shared: true, delegated: Some("Initialize"), routes: false, tokens: true, ..base },
             _ => Self { shared: true, ..base },
         }
@@ -116,6 +119,9 @@ impl Setup {
             spec["controller"]["routes"] = "Enabled".into();
             spec["controller"]["routeTable"] = self.home(account).name.into();
             spec["controller"]["routeCIDRs"] = json!([range]);
+        }
+        if self.companion && account == A {
+            spec["controller"]["companions"] = json!([companion(A.name)]);
         }
         if let Some(duty) = self.delegated.filter(|_| account == B) {
             spec["nodes"]["delegations"] = json!([{"duty": duty, "className": A.name}]);

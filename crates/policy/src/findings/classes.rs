@@ -6,7 +6,7 @@ use metes_api::{
 };
 use serde_json::json;
 
-use super::{AllHoldings, Cluster, Holdings, Problem, handovers, patch_class, resume};
+use super::{AllHoldings, Cluster, Holdings, Problem, handovers, marks, patch_class, resume};
 use crate::{
     Class, Conflict,
     controllers::Skipped,
@@ -285,6 +285,7 @@ impl Subject<'_> {
             self.duties(),
             self.settings(),
             self.deletions(),
+            marks::of_class(self.object, self.class),
         ];
         lists.concat()
     }
@@ -297,6 +298,7 @@ pub(super) fn check(cluster: &Cluster<'_>, holdings: &AllHoldings<'_>) -> Vec<Pr
         found.push(Problem::new("cloudclasses", "SeveralDefaults", message).with_fix(fix));
     }
     found.extend(handovers::shared_names(cluster.classes));
+    found.extend(marks::disputes(cluster.classes));
     let nothing = Holdings::default();
     for object in cluster.objects.iter().copied() {
         let Some(class) = object.metadata.name.as_deref().and_then(|name| cluster.classes.get(name)) else { continue };

@@ -4,6 +4,7 @@
 
 mod classes;
 mod handovers;
+mod marks;
 mod nodes;
 mod services;
 

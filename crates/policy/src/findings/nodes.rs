@@ -4,7 +4,7 @@ use ipnet::IpNet;
 use metes_api::{Duty, UninitializedTaint, keys};
 use serde_json::json;
 
-use super::{AllHoldings, Cluster, Problem, assign_to_one_of, patch_class, recreate, resume};
+use super::{AllHoldings, Cluster, Problem, assign_to_one_of, marks, patch_class, recreate, resume};
 use crate::{
     Class, Ineligible,
     controllers::Skipped,
@@ -99,9 +99,10 @@ fn unserved(node: &Node, owner: &Class, cluster: &Cluster<'_>) -> Option<Problem
         let fix = patch_class(&owner.name, json!({"nodes": {"uninitializedTaint": "Remove"}}));
         Some(problem("Unserved", message).with_fix(fix))
     } else if node.uninitialized {
+        let doubt = node.node_ip.as_ref().and_then(|ip| ip.refusal(&[owner])).map(|it| it + " ").unwrap_or_default();
         let message = format!(
-            "The CCM of class {name} has not initialized the Node. Read that CCM's log, and the Node's warnings in: \
-             metes explain {object}"
+            "The CCM of class {name} has not initialized the Node. {doubt}Read that CCM's log, and the Node's warnings \
+             in: metes explain {object}"
         );
         Some(problem("Unserved", message))
     } else if describes && node.provider_id.is_none() {
@@ -115,7 +116,8 @@ fn unserved(node: &Node, owner: &Class, cluster: &Cluster<'_>) -> Option<Problem
     } else if describes && node.lacks_address {
         let message = format!(
             "The CCM of class {name} has given the Node no IP address, so the Node cannot be a load balancer's backend. Read \
-             that CCM's log. A --node-ip that the cloud does not know is the usual cause."
+             that CCM's log. A --node-ip that the cloud does not know is the usual cause, and spec.nodes.kubeletAddresses \
+             allows one."
         );
         Some(problem("NoAddress", message))
     } else if node.lacks_route && owner.has_ccm() && (owner.is_direct() || routes::check(owner, None).is_ok()) {
@@ -176,7 +178,8 @@ pub(super) fn check<'a>(cluster: &Cluster<'a>, holdings: &mut AllHoldings<'a>, m
                 of_node = mismatch(node, owner, cluster).or_else(|| unserved(node, owner, cluster));
             }
         }
-        of_node.into_iter().for_each(|problem| report(problem.in_class(stamp.owner.as_ref())));
+        let overruled = marks::overruled(&decision, node, cluster);
+        of_node.into_iter().chain(overruled).for_each(|problem| report(problem.in_class(stamp.owner.as_ref())));
     }
     overlaps(nodes).into_iter().for_each(report);
 }

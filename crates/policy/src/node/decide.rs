@@ -7,7 +7,7 @@ use crate::{
     Class, Classes, Conflict, Ineligible,
     classes::{highest, names},
     handover::Step,
-    pattern,
+    marks, pattern,
     rights::Rights,
     routes,
 };
@@ -259,9 +259,15 @@ impl<'a> Case<'a> {
 
     /// The position of the first entry of the class's `nodes.match` that selects the Node.
     pub(super) fn matching_rule(&self, class: &Class) -> Option<usize> {
+        let labels = &self.node.labels;
+        // A label that a class has added must not choose the owner, or two classes could pass a Node back and forth.
+        let added = || marks::keep(keys::ADDED_LABEL_PREFIX, "", labels, labels, &[]).marks;
         class.spec.nodes.matches.iter().position(|entry| {
             entry.name.as_ref().is_none_or(|name| pattern::matches(name, &self.node.name))
-                && self.node.labels.satisfy(entry.label_selector.as_ref())
+                && entry.label_selector.as_ref().is_none_or(|selector| match added() {
+                    added if added.is_empty() => labels.satisfy(Some(selector)),
+                    added => labels.changed(&added).satisfy(Some(selector)),
+                })
         })
     }
 

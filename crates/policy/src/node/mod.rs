@@ -5,9 +5,11 @@ mod decide;
 mod decision;
 mod explain;
 mod holders;
+pub mod mesh;
 mod origin;
 mod record;
 mod stamp;
+mod upkeep;
 
 pub use attested::{ATTESTATION_LABELS, attest_among, may_attest, may_attest_unasked};
 pub use decide::{better_claimant, decide};
@@ -15,6 +17,7 @@ pub use decision::{Decision, Doubt, Why};
 use metes_api::keys;
 pub use record::{moves, selector};
 pub use stamp::{Stamp, State};
+pub use upkeep::Upkeep;
 
 use crate::Labels;
 
@@ -39,6 +42,10 @@ pub struct Node {
     pub provider_id: Option<Box<str>>,
     /// Whether it has the uninitialized taint.
     pub uninitialized: bool,
+    /// The value of each of its taints, by [`crate::marks::taint_id`].
+    pub taints: Labels,
+    /// Its kubelet's `--node-ip`, with its addresses.
+    pub node_ip: Option<Box<mesh::NodeIp>>,
     /// Whether its `Ready` condition is true. This never affects the choice of owner.
     pub ready: bool,
     /// Whether it has the shutdown taint.
@@ -77,6 +84,17 @@ pub fn is_backend(state_label: Option<&str>, uninitialized: bool, has_ip_address
 /// route. Such a Node is not that class's backend. `rights` is the value of the class's rights label.
 pub fn only_spares_route(rights: Option<&str>, observes: bool) -> bool {
     !observes && rights == Some(crate::rights::Rights::Observe.as_str())
+}
+
+impl Node {
+    /// Whether the pods on the Node may be the targets of `class`'s load balancers. `None` if the Node has no record.
+    pub fn hosts_targets_of(&self, class: &crate::Class, classes: &crate::Classes) -> Option<bool> {
+        let (sight, restored) = self.sight(&class.name, classes, None);
+        let labels = restored.as_ref().unwrap_or(&self.labels);
+        let is_only_routed = labels.get(keys::ROUTE_KEPT_BY) == Some(class.name.as_str())
+            && only_spares_route(labels.get(&keys::rights(&class.name)), class.spec.nodes.observe.is_some());
+        (sight != crate::Sight::Undecided).then_some(sight == crate::Sight::Shown && !is_only_routed)
+    }
 }
 
 /// The key of the annotation whose value `class` sees as the providerID. `rights` is the value of its rights label. A

@@ -2,7 +2,7 @@
 
 use metes_api::{ClassName, keys};
 
-use super::{OWED_LIMIT, Phase, Service, Stamp, distinct};
+use super::{CLEANUP_FINALIZERS, COMPANION_FINALIZER, OWED_LIMIT, Phase, Service, Stamp, distinct};
 use crate::{Classes, Ineligible, handover::Freeze};
 
 /// What should be on a Service, and why.
@@ -114,17 +114,27 @@ impl Decision {
         if is_deleted_copy || matches!(self.why, Why::Abandoned(_)) {
             next.finalizers.retain(|name| !service.is_cleanup(name));
         }
-        if self.stamp.is_some() {
+        if let Some(stamp) = &self.stamp {
             // A stock CCM never removes its finalizer while the load balancer is wanted. A vendor may remove its own.
             let is_wanted = service.wants_load_balancer() && service.class.is_none();
-            let tracked =
-                service.cleanup().filter(|name| !self.direct || (is_wanted && *name == keys::STOCK_FINALIZER));
+            let has_companions =
+                classes.get(stamp.owner.as_str()).map(|owner| !owner.spec.controller.companions.is_empty());
+            let is_tracked = |name: &&String| match has_companions {
+                Some(false) if *name == COMPANION_FINALIZER => false,
+                // A companion has a gateway even if the CCM has none.
+                Some(true) if !CLEANUP_FINALIZERS.iter().any(|known| name.starts_with(known)) => true,
+                _ => !self.direct || (is_wanted && *name == keys::STOCK_FINALIZER),
+            };
+            // The companion may have added its finalizer before it had a gateway.
+            let earlier =
+                service.finalizers.iter().filter(|name| has_companions == Some(true) && *name == COMPANION_FINALIZER);
+            let tracked = service.cleanup().filter(is_tracked).chain(earlier);
             let stored = service.stored_name(keys::STOCK_FINALIZER);
             let stored =
                 |name: &str| if name == keys::STOCK_FINALIZER && !self.direct { stored } else { name }.to_owned();
             let mut owed: Vec<_> = tracked.map(|name| stored(name)).collect();
             // A releasing owner always sees a finalizer. Storing it makes a deletion wait for that owner too.
-            if owed.is_empty() && self.stamp.as_ref().is_some_and(|stamp| stamp.phase == Phase::Releasing) {
+            if owed.is_empty() && stamp.phase == Phase::Releasing {
                 owed.push(stored(keys::STOCK_FINALIZER));
             }
             next.owed = distinct(owed.iter().map(String::as_str));

@@ -14,7 +14,7 @@ pub use copy::names_load_balancer;
 pub use decide::decide;
 pub use decision::{Decision, Why};
 use metes_api::{ClassName, keys};
-pub use view::{Role, View};
+pub use view::{Role, View, Viewer};
 pub use write::{Cause, Finalizers, check_create, check_delete, check_update, refusal};
 
 use crate::Labels;
@@ -106,6 +106,10 @@ impl Stamp {
 /// GCP and Alibaba. Any other finalizer counts once an owner has added it through its gateway.
 pub const CLEANUP_FINALIZERS: [&str; 4] =
     [keys::STOCK_FINALIZER, keys::CLEANUP_FINALIZER, "gke.networking.io/l4-", "service.k8s.alibaba/"];
+
+/// The finalizer of the AWS Load Balancer Controller. It counts only while the Service's owner has a companion, because
+/// metes must not put back a finalizer that a controller without a gateway has removed.
+const COMPANION_FINALIZER: &str = "service.k8s.aws/resources";
 
 /// The type and the reason of the condition that lists the owner's finalizers, and of the one that approves a move.
 const OWED: (&str, &str) = (keys::CLEANUP_OWED_CONDITION, "FinalizerAdded");

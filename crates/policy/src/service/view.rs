@@ -3,6 +3,7 @@
 use metes_api::{ClassName, keys};
 
 use super::{Phase, Service, distinct};
+use crate::Class;
 
 /// How a Service relates to one class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +16,24 @@ pub enum Role {
     Foreign,
     /// The Service has nothing to do with load balancers.
     Plain,
+}
+
+/// The kind of program behind a gateway. Each reads a different mask as "delete".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Viewer {
+    /// The class's CCM.
+    Ccm,
+    /// A companion that creates load balancers, such as the AWS Load Balancer Controller.
+    Balancer,
+    /// A companion of the inventory CCM, such as kube-vip or MetalLB, which only announces addresses.
+    Speaker,
+}
+
+impl Class {
+    /// What this class's companions are.
+    pub fn companion_kind(&self) -> Viewer {
+        if self.spec.controller.provider.as_deref() == Some("inventory") { Viewer::Speaker } else { Viewer::Balancer }
+    }
 }
 
 /// The fields of a Service that a gateway may mask.
@@ -45,7 +64,25 @@ impl Service {
         }
     }
 
-    /// What a class with this role sees of the Service.
+    /// What `viewer` sees of the Service, if its class has this role.
+    pub fn view_of(&self, viewer: Viewer, role: Role) -> View {
+        let view = self.view(role);
+        match (viewer, role) {
+            (Viewer::Ccm, _) | (_, Role::Owned | Role::Plain) => view,
+            // Such a controller serves an annotated Service of any type, and an Ingress needs its backend's node ports.
+            // So only the class changes. The controller cleans up if it also sees its finalizer, as in a release.
+            (Viewer::Balancer, _) => View {
+                is_load_balancer: self.is_load_balancer,
+                class: Some(keys::FOREIGN_LOAD_BALANCER_CLASS.into()),
+                shows_address: true,
+                ..view
+            },
+            // A speaker withdraws an address when the type changes. It would go on announcing if the class changed.
+            (Viewer::Speaker, _) => View { is_load_balancer: false, class: None, ..view },
+        }
+    }
+
+    /// What the CCM of a class with this role sees of the Service.
     pub fn view(&self, role: Role) -> View {
         let own = || self.finalizers.iter().chain(&self.owed).map(|finalizer| shown_name(finalizer));
         match role {

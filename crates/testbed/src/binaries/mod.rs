@@ -28,6 +28,7 @@ pub(crate) enum Binary {
     ContainerTools,
     Ccm,
     Cloud,
+    Companion,
     AwsCcm,
     Moto,
     Helm,
@@ -41,7 +42,7 @@ pub(crate) enum Binary {
 impl Binary {
     /// Resolves once per test process. A failure is remembered too, so that each test does not repeat a long build.
     pub(crate) async fn path(self) -> PathBuf {
-        static RESOLVED: [OnceLock<Result<PathBuf, String>>; 19] = [const { OnceLock::new() }; 19];
+        static RESOLVED: [OnceLock<Result<PathBuf, String>>; 20] = [const { OnceLock::new() }; 20];
         let resolve =
             move || RESOLVED[self as usize].get_or_init(|| self.resolve().map_err(|error| format!("{error:#}")));
         tokio::task::spawn_blocking(resolve).await.unwrap().clone().unwrap_or_else(|error| panic!("{error}"))
@@ -60,6 +61,7 @@ impl Binary {
             Self::Kubectl => kubernetes::resolve("kubectl"),
             Self::Ccm => interop::build("./cmd/ccm"),
             Self::Cloud => interop::build("./cmd/cloud"),
+            Self::Companion => interop::build("./cmd/companion"),
             Self::AwsCcm => interop::build("k8s.io/cloud-provider-aws/cmd/aws-cloud-controller-manager"),
             Self::Moto => moto::resolve(),
             Self::Helm => conda::resolve("helm", "kubernetes-helm", "4.2.0"),

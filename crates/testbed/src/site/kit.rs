@@ -17,7 +17,8 @@ pub const METES_IMAGE: &str = "localhost/metes:test";
 /// The image of the stock CCM. Every Node of a site has it.
 pub const CCM_IMAGE: &str = "localhost/ccm:test";
 pub(super) const PAUSE_IMAGE: &str = "localhost/pause:test";
-pub(super) const WEB_IMAGE: &str = "localhost/web:test";
+/// The image of `interop/cmd/web`.
+pub const WEB_IMAGE: &str = "localhost/web:test";
 
 pub(super) struct Kit(Scratch);
 

@@ -18,7 +18,7 @@ use serde_json::json;
 
 pub use self::host::Host;
 use self::kit::Kit;
-pub use self::kit::{CCM_IMAGE, METES_IMAGE};
+pub use self::kit::{CCM_IMAGE, METES_IMAGE, WEB_IMAGE};
 pub use self::network::Family;
 use self::network::Network;
 pub use self::registry::Registry;
@@ -91,6 +91,10 @@ impl Site {
     pub async fn boot_at(&self, name: &str, address: &str, flags: &[&str]) -> Host {
         let number = self.machines.fetch_add(1, Relaxed) + 1;
         let host = Host::boot(name, address.parse().unwrap(), number, self.family, &self.network).await;
+        // A mesh address is a second address of the machine, on the same bridge.
+        for ip in flags.iter().filter_map(|flag| flag.strip_prefix("--node-ip=")).filter(|ip| *ip != address) {
+            host.run(&["ip", "address", "add", &format!("{ip}/32"), "dev", "eth0"]).await;
+        }
         host.start_kubelet(self, flags);
         self.node_where(name, "registered", |_| true).await;
         host

@@ -105,7 +105,11 @@ pub(super) async fn explain(
         Waiting { object: &object, for_controller: !stamped, for_ccms: Vec::new(), owner, owners_reasons: Vec::new() };
     let mut waiting_for = Vec::new();
     if node.uninitialized && !initializers.is_empty() {
-        waiting_for.push(format!("the CCM of {} to initialize the Node.", list(&initializers)));
+        let owners: Vec<_> =
+            owner.and_then(|it| classes.get(it.as_str())).into_iter().chain(decision.candidates(classes)).collect();
+        let doubt =
+            node.node_ip.as_ref().and_then(|ip| ip.refusal(&owners)).map(|it| format!(" {it}")).unwrap_or_default();
+        waiting_for.push(format!("the CCM of {} to initialize the Node.{doubt}", list(&initializers)));
         waiting.for_ccms.extend(&initializers);
     }
     if let Some(owner) = owner.filter(|_| !node.ready) {

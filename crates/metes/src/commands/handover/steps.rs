@@ -57,8 +57,8 @@ impl Handover<'_> {
     /// The old CCM must not see its objects leave, or it would delete their load balancers and routes.
     pub(super) async fn stop_old_ccm(&self) -> Result<()> {
         self.until(&format!("the gateways of class {} to stop serving", self.old), async || {
-            let processes = heartbeat::read(self.cluster, self.old).await?.processes;
-            Ok(processes.iter().all(|process| !is_fresh(process.renewed, Timestamp::now())))
+            let heartbeat = heartbeat::read(self.cluster, self.old).await?;
+            Ok(heartbeat.everyone().all(|process| !is_fresh(process.renewed, Timestamp::now())))
         })
         .await
     }
@@ -107,7 +107,7 @@ impl Handover<'_> {
             let lags = |process: &Process| {
                 process.may_be_working(Timestamp::now()) && !process.activity.is_idle && process.nodes_at < version
             };
-            Ok(!heartbeat::read(self.cluster, self.new).await?.processes.iter().any(lags))
+            Ok(!heartbeat::read(self.cluster, self.new).await?.everyone().any(lags))
         })
         .await
     }

@@ -1,5 +1,6 @@
 //! `metes init`.
 
+mod add_ons;
 mod ccms;
 mod gateways;
 mod leftovers;
@@ -76,6 +77,9 @@ pub(crate) async fn execute(args: Args, connection: &Connection) -> Result<()> {
     let propose = |names| {
         let mut proposal = Proposal::new(&snapshot, mode, names);
         ccms::propose(&mut proposal, &workloads, &traces)?;
+        if mode != Mode::Renaming {
+            add_ons::propose(&mut proposal, &workloads)?;
+        }
         leftovers::assign(&mut proposal, &snapshot.writers).map(|()| proposal)
     };
     let mut proposal = propose(BTreeMap::new())?;

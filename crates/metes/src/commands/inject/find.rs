@@ -137,7 +137,7 @@ fn edited_fields(pod: &Value) -> Value {
     })
 }
 
-fn check(ccm: &Ccm<'_>) -> Result<()> {
+pub(super) fn check(ccm: &Ccm<'_>) -> Result<()> {
     let (label, pod) = (ccm.label(), ccm.pod());
     if ccm.is_static() || (ccm.workload["kind"] == "Pod" && pod.get("serviceAccountName").is_none()) {
         bail!(

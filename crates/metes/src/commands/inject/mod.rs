@@ -5,6 +5,7 @@ mod find;
 mod in_place;
 mod kustomize;
 mod notes;
+mod others;
 mod patch;
 mod pod;
 mod record;
@@ -18,12 +19,15 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use metes_api::ClassName;
+use metes_api::{ClassName, keys};
 use serde_json::{Value, json};
 
 use crate::{
     input::Manifest,
-    launch::sidecar::{Sidecar, SidecarArgs, first_port},
+    launch::{
+        sidecar::{Sidecar, SidecarArgs, first_port},
+        workload::{ccms_named, pod_spec},
+    },
     report::{Format, print},
 };
 
@@ -39,6 +43,8 @@ pub(crate) struct Args {
     sidecar: SidecarArgs,
     #[command(flatten)]
     choices: Choices,
+    #[command(flatten)]
+    others: others::Others,
     /// The first of the ten ports that the class may use [default: derived from the class's name, between 11000
     /// and 29990]
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1024..=65526))]
@@ -127,6 +133,30 @@ fn inject(objects: Vec<Value>, settings: &Settings) -> Result<(Vec<Value>, Rewri
     Ok((original, rewritten))
 }
 
+/// As [`inject`], with the changes to add-ons and companions.
+fn rewrite(
+    objects: Vec<Value>,
+    settings: &Settings,
+    others: &others::Others,
+    changes_ccm: bool,
+) -> Result<(Vec<Value>, Rewritten)> {
+    let has_pin = |object: &&Value| pod_spec(object)["affinity"].to_string().contains(keys::ALSO_OF_PREFIX);
+    let pins = objects.iter().filter(has_pin).count();
+    let (original, mut rewritten) = if changes_ccm {
+        inject(objects, settings)?
+    } else {
+        let original = others.undo(objects)?;
+        (original.clone(), Rewritten { objects: original, added: Vec::new(), notes: Vec::new() })
+    };
+    others.rewrite(&mut rewritten, &settings.class, &settings.sidecar, settings.choices.namespace.as_deref())?;
+    if rewritten.objects.iter().filter(has_pin).count() < pins {
+        rewritten
+            .notes
+            .push("an earlier run's pin of an add-on has been removed; to keep it, give --add-on again".into());
+    }
+    Ok((original, rewritten))
+}
+
 pub(crate) fn execute(args: Args) -> Result<()> {
     let manifest = Manifest::read(&args.file)?;
     manifest.classes()?;
@@ -137,12 +167,20 @@ pub(crate) fn execute(args: Args) -> Result<()> {
         return print(&render(record::undo(objects).context(name)?.0)?);
     };
     ensure!(
-        args.choices.in_place || args.output != Output::Patch,
+        args.choices.in_place || !args.others.is_empty() || args.output != Output::Patch,
         "-o patch renames nothing, so it needs --in-place; for a second install, use -o kustomize"
     );
-    let first_port = args.first_port.unwrap_or_else(|| first_port(&class));
-    let settings = Settings { class, sidecar: args.sidecar.resolve()?, first_port, choices: args.choices };
-    let (original, mut rewritten) = inject(objects, &settings).context(name)?;
+    let has_ccm =
+        args.choices.workload.is_some() || !ccms_named(&objects, |_| args.choices.container.as_deref()).is_empty();
+    let changes_ccm = args.others.is_empty() || (args.choices.in_place && has_ccm);
+    ensure!(
+        changes_ccm || args.output != Output::Class,
+        "an add-on or a companion gets no class of its own; remove -o class"
+    );
+    let first_port = args.first_port.unwrap_or_else(|| first_port(&class, None));
+    let sidecar = if changes_ccm || args.others.needs_gateway() { args.sidecar.resolve()? } else { Sidecar::default() };
+    let settings = Settings { class, sidecar, first_port, choices: args.choices };
+    let (original, mut rewritten) = rewrite(objects, &settings, &args.others, changes_ccm).context(name)?;
     match args.output {
         Output::Yaml | Output::Json => print(&render(record::record(&original, &rewritten)?)?)?,
         Output::Class => print(&render(rewritten.added.clone())?)?,
@@ -151,7 +189,9 @@ pub(crate) fn execute(args: Args) -> Result<()> {
             let component =
                 json!({"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component", "patches": patches});
             print(&render(vec![component])?)?;
-            rewritten.notes.push("the gateway waits for its class; to print the class, use -o class".into());
+            rewritten.notes.extend(
+                changes_ccm.then(|| "the gateway waits for its class; to print the class, use -o class".into()),
+            );
         }
         Output::Kustomize => {
             let folder = args.folder.unwrap_or_else(|| format!("metes-{}", settings.class).into());

@@ -14,7 +14,7 @@ fn settings(class: &str) -> Settings {
     let class: ClassName = class.parse().unwrap();
     let sidecar =
         Sidecar { image: "metes:test".into(), resources: resources::of_gateway(None, None), ..Sidecar::default() };
-    Settings { first_port: first_port(&class), class, sidecar, choices: Choices::default() }
+    Settings { first_port: first_port(&class, None), class, sidecar, choices: Choices::default() }
 }
 
 fn choosing(choices: Choices) -> Settings {
@@ -47,7 +47,7 @@ fn injected(objects: Vec<Value>, settings: &Settings) -> Result<Vec<Value>> {
 
 #[test]
 fn every_layout_gets_its_flags_in_the_right_place_and_can_be_undone() {
-    let port = first_port(&"c".parse().unwrap());
+    let port = first_port(&"c".parse().unwrap(), None);
     let own = "--kubeconfig=/var/run/metes/kubeconfig --configure-cloud-routes=false \
                --leader-elect-resource-namespace=metes-system --leader-elect-resource-name=c.leader";
     for (container, provider, command, args) in [

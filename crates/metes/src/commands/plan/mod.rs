@@ -1,6 +1,7 @@
 //! `metes plan`.
 
 mod dry_run;
+mod pods;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -23,9 +24,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    cluster::{Connection, Snapshot},
+    cluster::{Cluster, Connection, Snapshot},
     input::Manifest,
-    launch::workload::{Ccm, ccms_named, user},
+    launch::workload::{Ccm, as_add_on, ccms_named, user},
     report::{Format, Tone, print, summary},
 };
 
@@ -36,7 +37,8 @@ const FAILED: u8 = 2;
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// A file of CloudClasses, or - for standard input. They replace the classes of the same names. If a file has a CCM's
-    /// manifest, the command warns unless a class lists that CCM. Can be repeated
+    /// manifest, the command warns unless a class lists that CCM. Of another workload, it shows which pods would move.
+    /// Can be repeated
     #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// Print every change in this format
@@ -56,6 +58,8 @@ struct Plan {
     /// The objects that would have no owner, including those that have none now.
     unclaimed: Vec<String>,
     warnings: Vec<String>,
+    #[serde(flatten)]
+    effects: pods::Effects,
 }
 
 #[derive(Serialize)]
@@ -154,12 +158,21 @@ impl Plan {
         serving
     }
 
-    fn new(snapshot: &Snapshot, given: Vec<CloudClass>) -> Self {
+    async fn new(cluster: &Cluster, snapshot: &Snapshot, given: Vec<CloudClass>, workloads: &[Value]) -> Self {
         let mut plan = Self::default();
         let has_started = |name: &ClassName| snapshot.classes.get(name.as_str()).is_some_and(|live| live.is_ready());
-        let classes = Classes::new(&merged(&snapshot.class_objects, given, &mut plan), None)
-            .with_key(snapshot.classes.key().cloned())
-            .with_adoption_by(|name| !has_started(name));
+        let resolve = |objects: &[CloudClass]| {
+            Classes::new(objects, None)
+                .with_key(snapshot.classes.key().cloned())
+                .with_adoption_by(|name| !has_started(name))
+        };
+        let objects = merged(&snapshot.class_objects, given, &mut plan);
+        let classes = resolve(&objects);
+        match pods::Effects::new(cluster, &snapshot.nodes, objects, resolve, workloads).await {
+            Ok(effects) => plan.effects = effects,
+            Err(error) => plan.warnings.push(format!("The plan does not show which pods would move: {error:#}")),
+        }
+        plan.warnings.append(&mut plan.effects.warnings);
         let mut waits = BTreeMap::new();
         let with_rights: BTreeSet<_> =
             snapshot.nodes.iter().flat_map(|node| plan.add_node(node, &classes, &mut waits)).collect();
@@ -192,7 +205,7 @@ impl Plan {
     }
 
     fn differs(&self) -> bool {
-        !self.classes.is_empty() || !self.changes.is_empty()
+        !self.classes.is_empty() || !self.changes.is_empty() || !self.effects.lines().is_empty()
     }
 
     fn text(&self) -> Result<String> {
@@ -214,6 +227,7 @@ impl Plan {
             let warning = if address_changes { Tone::Bad.paint(", and the address changes") } else { String::new() };
             writeln!(text, "{from} -> {to}{warning}: {}", list(objects))?;
         }
+        self.effects.lines().iter().try_for_each(|line| writeln!(text, "{line}"))?;
         if !self.differs() {
             text.push_str("Nothing would change.\n");
         }
@@ -251,7 +265,11 @@ async fn differs(args: Args, connection: &Connection) -> Result<bool> {
         let (file, classes) = (&manifest.name, manifest.classes()?);
         // An empty file is allowed, because `init` prints no objects if the cluster needs no classes.
         let has_ccm = !ccms_named(&manifest.objects, |_| None).is_empty();
-        ensure!(!classes.is_empty() || has_ccm || manifest.objects.is_empty(), "{file} has no CloudClass and no CCM");
+        let is_known = has_ccm || manifest.objects.iter().any(|it| as_add_on(it).is_some());
+        ensure!(
+            !classes.is_empty() || is_known || manifest.objects.is_empty(),
+            "{file} has no CloudClass and no CCM, and no other workload with a namespace"
+        );
         workloads.extend(manifest.objects.iter().cloned());
         for class in classes {
             let (name, controller) = (class.name_any(), &class.spec.controller);
@@ -271,7 +289,7 @@ async fn differs(args: Args, connection: &Connection) -> Result<bool> {
         &workloads,
         given.iter().chain(live.iter().filter(|it| given.iter().all(|new| new.name_any() != it.name_any()))),
     );
-    let mut plan = Plan::new(&Snapshot::read(&cluster, live).await?, given);
+    let mut plan = Plan::new(&cluster, &Snapshot::read(&cluster, live).await?, given, &workloads).await;
     plan.warnings.extend(unchecked.into_iter().chain(unlisted));
     print(&args.output.map_or_else(|| plan.text(), |format| format.render(&plan))?)?;
     Ok(plan.differs())

@@ -74,6 +74,21 @@ pub(super) fn risks(snapshot: &Snapshot, protections: &[String], legacy: &[Strin
             list(connected)
         ));
     }
+    let marked = snapshot.nodes.iter().filter(|node| !node.without_upkeep().is_empty()).map(|node| &node.name);
+    if marked.clone().next().is_some() {
+        note(format!(
+            "The Nodes {} will lose the labels, taints and mesh addresses that the classes kept on them. Pinned \
+             add-ons keep their pods, and can then run on every Node.",
+            list(marked)
+        ));
+    }
+    let companions: Vec<_> = snapshot.classes.iter().flat_map(|class| &class.companions).collect();
+    if !companions.is_empty() {
+        note(format!(
+            "The companions {} stop working until you restart them without their gateways.",
+            list(companions)
+        ));
+    }
     if !protections.is_empty() {
         note(format!("The admission policies {} from `metes protect` will be deleted too.", list(protections)));
     }

@@ -66,7 +66,7 @@ pub(super) async fn gateways(cluster: &Cluster) -> Result<()> {
         let (heartbeats, now) = (heartbeats(cluster).await?, Timestamp::now());
         awaited.clear();
         for (lease, heartbeat) in heartbeats {
-            let serving = heartbeat.processes.iter().filter(|process| heartbeat::is_fresh(process.renewed, now));
+            let serving = heartbeat.everyone().filter(|process| heartbeat::is_fresh(process.renewed, now));
             awaited.extend(serving.map(|process| format!("{} (Lease {lease})", process.name)));
         }
         if !awaited.is_empty() && began.elapsed() > Duration::from_secs(1) && !std::mem::replace(&mut announced, true) {

@@ -13,14 +13,6 @@ use crate::support::*;
 
 const ACCOUNT: &str = "system:serviceaccount:kube-system:cloud-controller-manager";
 
-/// A cluster that serves MutatingAdmissionPolicy, with a controller that has the image and these further flags.
-async fn injecting_metes(flags: &[&str]) -> Metes {
-    let mut metes = Metes::new(BINARY, Cluster::with_mutating_policies().await);
-    metes.ok(&["install", "--no-workloads"]).await;
-    metes.start_controller(&[&[IMAGE], flags].concat()).await;
-    metes
-}
-
 /// The spec of a class of the vendor `alpha` whose pods get their gateway at admission.
 fn injected_class(identity: &str) -> Value {
     with(

@@ -38,6 +38,14 @@ pub(crate) async fn metes() -> Metes {
     Metes::start(BINARY, Cluster::shared().await).await
 }
 
+/// A cluster that serves MutatingAdmissionPolicy, with a controller that has the image and these further flags.
+pub(crate) async fn injecting_metes(flags: &[&str]) -> Metes {
+    let mut metes = Metes::new(BINARY, Cluster::with_mutating_policies().await);
+    metes.ok(&["install", "--no-workloads"]).await;
+    metes.start_controller(&[&[IMAGE], flags].concat()).await;
+    metes
+}
+
 /// `spec` with more in it.
 pub(crate) fn with(mut spec: Value, more: Value) -> Value {
     json_patch::merge(&mut spec, &more);

@@ -21,8 +21,9 @@ struct Balancer<'a> {
 
 pub(super) fn check(evidence: &Evidence) -> Vec<Violation> {
     let history = &evidence.history;
-    // The library's name for a load balancer, and the native provider's.
-    let names = |life: &Life| [format!("a{:.31}", life.uid.replace('-', "")), life.uid.clone()];
+    // The library's name for a load balancer, the native provider's, and the companion's.
+    let names =
+        |life: &Life| [format!("a{:.31}", life.uid.replace('-', "")), life.uid.clone(), format!("k8s-{}", life.uid)];
     let services: BTreeMap<_, _> =
         history.of("services").flat_map(|life| names(life).map(|name| (name, life))).collect();
     let (mut balancers, mut found) = (BTreeMap::<&str, BTreeMap<&str, Balancer>>::new(), Vec::new());

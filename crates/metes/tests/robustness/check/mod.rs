@@ -183,6 +183,10 @@ pub(crate) fn count(evidence: &Evidence) -> Vec<(&'static str, usize)> {
         ("releases", steps("services", &|old, new| !old.object.is_releasing() && new.object.is_releasing())),
         ("classes deleted", history.of("cloudclasses").filter_map(Life::end).count()),
         ("load balancers created", changes("Created")),
+        (
+            "load balancers created by a companion",
+            evidence.changes.iter().filter(|(_, it)| it.effect == "Created" && it.name.starts_with("k8s-")).count(),
+        ),
         ("load balancers deleted", changes("Deleted")),
         ("routes created", evidence.route_calls.iter().filter(|(_, call)| call.op == "CreateRoute").count()),
         ("stamps damaged", both(&|old, new| !old.is_damaged && new.is_damaged)),

@@ -1,4 +1,4 @@
-package main
+package cloudapi
 
 import (
 	"bytes"
@@ -9,19 +9,20 @@ import (
 	"net/http"
 )
 
-// client calls the cloud server of one account.
-type client struct {
+// Client calls the cloud server of one account.
+type Client struct {
 	endpoint string
 	http     http.Client
 }
 
-func newClient(endpoint string) *client {
+// NewClient returns a client for the cloud server at this URL.
+func NewClient(endpoint string) *Client {
 	// The route controller makes up to 200 calls at a time.
-	return &client{endpoint, http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 200}}}
+	return &Client{endpoint, http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 200}}}
 }
 
-// call decodes the answer into reply, unless that is nil.
-func (c *client) call(ctx context.Context, op string, request, reply any) error {
+// Call decodes the answer into reply, unless that is nil.
+func (c *Client) Call(ctx context.Context, op string, request, reply any) error {
 	body, err := json.Marshal(request)
 	if err != nil {
 		return err

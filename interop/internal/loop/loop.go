@@ -1,4 +1,5 @@
-package main
+// Package loop is the work queue of the controllers that vendors write themselves.
+package loop
 
 import (
 	"context"
@@ -9,17 +10,18 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// loop syncs each object of an informer when it changes, and again until that succeeds.
-type loop[T any] struct {
+// Loop syncs each object of an informer when it changes, and again until that succeeds.
+type Loop[T any] struct {
 	name  string
 	store cache.Store
 	queue workqueue.TypedRateLimitingInterface[string]
 }
 
-func newLoop[T any](name string, informer cache.SharedInformer) loop[T] {
+// New returns a loop over the informer's objects. The name appears in the log.
+func New[T any](name string, informer cache.SharedInformer) Loop[T] {
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[string](20*time.Millisecond, time.Second)
-	l := loop[T]{name, informer.GetStore(), workqueue.NewTypedRateLimitingQueue(backoff)}
-	onChange(informer, func(changed any) {
+	l := Loop[T]{name, informer.GetStore(), workqueue.NewTypedRateLimitingQueue(backoff)}
+	OnChange(informer, func(changed any) {
 		if key, err := cache.DeletionHandlingMetaNamespaceKeyFunc(changed); err == nil {
 			l.queue.Add(key)
 		}
@@ -27,7 +29,8 @@ func newLoop[T any](name string, informer cache.SharedInformer) loop[T] {
 	return l
 }
 
-func onChange(informer cache.SharedInformer, handle func(any)) {
+// OnChange calls handle with each object that is added, updated or deleted.
+func OnChange(informer cache.SharedInformer, handle func(any)) {
 	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc:    handle,
 		UpdateFunc: func(_, changed any) { handle(changed) },
@@ -38,13 +41,15 @@ func onChange(informer cache.SharedInformer, handle func(any)) {
 	}
 }
 
-func (l loop[T]) syncAll() {
+// SyncAll queues every object.
+func (l Loop[T]) SyncAll() {
 	for _, key := range l.store.ListKeys() {
 		l.queue.Add(key)
 	}
 }
 
-func (l loop[T]) run(ctx context.Context, sync func(context.Context, T) error) {
+// Run works off the queue until the context ends.
+func (l Loop[T]) Run(ctx context.Context, sync func(context.Context, T) error) {
 	context.AfterFunc(ctx, l.queue.ShutDown)
 	for {
 		key, stopped := l.queue.Get()
