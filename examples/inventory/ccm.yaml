@@ -6,8 +6,14 @@ spec:
   controller:
     provider: inventory
     identities: ["system:serviceaccount:kube-system:metes-inventory"]
+    # Keep the entries of the speaker that you use.
+    companions:
+    - system:serviceaccount:kube-system:kube-vip
+    - system:serviceaccount:metallb-system:controller
+    - system:serviceaccount:metallb-system:speaker
   nodes:
     providerIDs: ["metal://*", "inventory://*"]
+    labels: {node-role.kubernetes.io/metal: ""}
 ---
 apiVersion: v1
 kind: ConfigMap

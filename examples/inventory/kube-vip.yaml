@@ -1,4 +1,5 @@
 # kube-vip as the speaker for the class `metal`. Add kube-vip's own ServiceAccount and RBAC, and set the image.
+# Apply this file through `metes inject --companion --class metal`. Without a gateway, kube-vip announces the wrong Services.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {name: kube-vip, namespace: kube-system}
@@ -11,7 +12,7 @@ spec:
     spec:
       serviceAccountName: kube-vip
       hostNetwork: true
-      nodeSelector: {metes.node-restriction.kubernetes.io/owner: metal}
+      nodeSelector: {node-role.kubernetes.io/metal: ""}
       containers:
       - name: kube-vip
         image: example.com/kube-vip:1
@@ -22,8 +23,8 @@ spec:
         - {name: vip_interface, value: lo}
         - {name: bgp_enable, value: "true"}
         - {name: svc_enable, value: "true"}
-        - {name: lb_class_only, value: "true"}
-        - {name: lb_class_name, value: metes.dev/metal}
+        # The inventory CCM writes each Service's address.
+        - {name: disable_service_updates, value: "true"}
         securityContext:
           capabilities: {add: [NET_ADMIN, NET_RAW]}
 ---

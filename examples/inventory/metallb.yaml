@@ -1,4 +1,4 @@
-# For MetalLB started with --lb-class=metes.dev/metal, and an inventory with `speaker: {type: MetalLB}`.
+# For a MetalLB that runs as companions of the class `metal`, with no --lb-class, and an inventory with `speaker: {type: MetalLB}`.
 apiVersion: metallb.io/v1beta1
 kind: IPAddressPool
 metadata: {name: public, namespace: metallb-system}

@@ -28,6 +28,16 @@ async fn runs_on(metes: &Metes, name: &str, nodes: &[&str]) -> BTreeMap<String, 
         for pod in pods["items"].as_array()? {
             let required = &pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
             let node = required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0].as_str()?;
+            if pod["spec"]["nodeName"].is_null() {
+                // No scheduler runs, and the DaemonSet controller reacts to a Node's labels only for a bound pod.
+                let name = pod["metadata"]["name"].as_str()?;
+                let (path, binding) = (
+                    format!("/api/v1/namespaces/kube-system/pods/{name}/binding"),
+                    json!({"metadata": {"name": name}, "target": {"name": node}}),
+                );
+                send(&metes.admin(), "POST", &path, JSON, binding).await;
+                return None;
+            }
             (pod["metadata"]["labels"]["pod-template-generation"] == *generation).then_some(())?;
             found.insert(node.to_owned(), pod["metadata"]["name"].clone());
         }
@@ -83,7 +93,7 @@ async fn an_add_on_follows_its_class_without_drift_and_keeps_its_pods_through_a_
     own_node(&metes, "a-2", "renamed").await;
     assert_eq!(runs_on(&metes, "csi-a", &["a-1", "a-2"]).await.remove("a-1"), pod);
 
-    metes.ok(&["uninstall", "--force"]).await;
+    uninstall(&mut metes).await;
     assert_eq!(runs_on(&metes, "csi-a", &["a-1", "a-2", "b-1", "rack"]).await.remove("a-1"), pod);
     assert!(!json!(metes.node("rack").await.unwrap().metadata.labels).to_string().contains("metes"));
 }
@@ -150,7 +160,6 @@ async fn an_injected_pin_needs_no_admission_policy_and_keeps_its_pod_through_a_h
     own_node(&metes, "a-2", "renamed").await;
     metes.node_owned("a-2", "renamed").await;
     assert_eq!(runs_on(&metes, "csi", &["a-1", "a-2"]).await.remove("a-1"), pod);
-    metes.stop_controller().await;
-    metes.ok(&["uninstall", "--force"]).await;
+    uninstall(&mut metes).await;
     assert_eq!(runs_on(&metes, "csi", &["a-1", "a-2", "b-1", "rack"]).await.remove("a-1"), pod);
 }

@@ -98,7 +98,12 @@ async fn each_accounts_companion_serves_only_its_own_services_nodes_and_pods() {
     let spare = a.cloud.add_machine("spare").await;
     metes
         .create_node(
-            NewNode::named("spare").provider_id(spare.provider_id).label(REQUESTED_CLASS, "b").untainted().ready(),
+            NewNode::named("spare")
+                .provider_id(spare.provider_id)
+                .address(spare.address)
+                .label(REQUESTED_CLASS, "b")
+                .untainted()
+                .ready(),
         )
         .await;
     b.cloud.balances("of-b", &["b-1", "spare"]).await;
@@ -145,7 +150,7 @@ async fn a_move_waits_for_the_companions_cleanup_and_a_stripped_finalizer_comes_
     a.companion = None;
     patch_service(&metes, "web", json!({"metadata": {"finalizers": null}})).await;
     metes.service_where("web", "protected again", |it| it.finalizers().contains(&FINALIZER.into())).await;
-    metes.ok(&["assign", "service/default/web", "b"]).await;
+    patch_service(&metes, "web", labels("metes.dev/class", Some("b"))).await;
     let held = metes.service_where("web", "left by the CCM", |it| it.finalizers() == [FINALIZER]).await;
     assert_eq!((held.stamp(), b.cloud.load_balancers().await), (Some(("a", "Releasing")), vec![]));
 

@@ -75,8 +75,7 @@ async fn marks_follow_the_owner_and_are_undone_but_those_of_others_stay() {
     patch_class(&metes, "a", marks).await.ok();
     has(&metes, "a-1", &own).await;
     has(&metes, "rack", &["skip=true"]).await;
-    metes.stop_controller().await;
-    metes.ok(&["uninstall", "--force"]).await;
+    uninstall(&mut metes).await;
     is_undone(&metes).await;
 }
 
@@ -183,7 +182,6 @@ async fn the_inventory_keeps_its_taints_and_leaves_those_of_others() {
     mount.write(&file(json!([taint("gpu", "", "NoSchedule")])));
     has(&metes, "m", &["gpu=:NoSchedule", "theirs=x:NoSchedule"]).await;
     drop(ccm);
-    metes.stop_controller().await;
-    metes.ok(&["uninstall", "--force"]).await;
+    uninstall(&mut metes).await;
     has(&metes, "m", &["theirs=x:NoSchedule"]).await;
 }

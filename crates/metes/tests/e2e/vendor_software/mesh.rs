@@ -66,8 +66,7 @@ async fn a_mesh_node_is_served_in_full(start: impl AsyncFn(&Metes, &Cloud) -> Pr
     metes.apply_class("a", class(ranges)).await;
     has_addresses(&metes, "mesh", &["100.100.0.7", &own[0].address]).await;
     drop(ccm);
-    metes.stop_controller().await;
-    metes.ok(&["uninstall", "--force"]).await;
+    uninstall(&mut metes).await;
     has_addresses(&metes, "mesh", &[&own[0].address]).await;
     has_addresses(&metes, "vpc", &[&own[3].address]).await;
     let left = json!(Vec::from_iter(metes.nodes().await.iter().map(|it| json!([it.labels(), it.annotations()]))));

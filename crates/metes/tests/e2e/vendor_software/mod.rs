@@ -14,7 +14,10 @@ use crate::support::*;
 /// A DaemonSet in `kube-system` that tolerates everything, with more in its pod's spec.
 fn daemon_set(name: &str, pod: Value) -> Value {
     let containers = json!([{"name": "agent", "image": "example.com/agent:1"}]);
-    let pod = with(json!({"tolerations": [{"operator": "Exists"}], "containers": containers}), pod);
+    let pod = with(
+        json!({"tolerations": [{"operator": "Exists"}], "containers": containers, "terminationGracePeriodSeconds": 0}),
+        pod,
+    );
     let template = json!({"metadata": {"labels": {"app": name}}, "spec": pod});
     let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": template});
     json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": name, "namespace": "kube-system"}, "spec": spec})
@@ -44,4 +47,10 @@ async fn own_node(metes: &Metes, name: &str, class: &str) {
 async fn patch_class(metes: &Metes, name: &str, spec: Value) -> Reply {
     let path = format!("/apis/metes.dev/v1alpha1/cloudclasses/{name}");
     send(&metes.admin(), "PATCH", &path, MERGE, json!({"spec": spec})).await
+}
+
+async fn uninstall(metes: &mut Metes) {
+    metes.discard();
+    metes.stop_controller().await;
+    metes.ok(&["uninstall", "--force"]).await;
 }
