@@ -13,7 +13,6 @@ spec:
     - system:serviceaccount:metallb-system:speaker
   nodes:
     providerIDs: ["metal://*", "inventory://*"]
-    labels: {node-role.kubernetes.io/metal: ""}
 ---
 apiVersion: v1
 kind: ConfigMap

@@ -1,5 +1,6 @@
 # kube-vip as the speaker for the class `metal`. Add kube-vip's own ServiceAccount and RBAC, and set the image.
-# Apply this file through `metes inject --companion --class metal`. Without a gateway, kube-vip announces the wrong Services.
+# Apply this file through `metes inject --companion --add-on --class metal`, which shows kube-vip only the class's
+# Services, and keeps it on the class's Nodes.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {name: kube-vip, namespace: kube-system}
@@ -12,7 +13,6 @@ spec:
     spec:
       serviceAccountName: kube-vip
       hostNetwork: true
-      nodeSelector: {node-role.kubernetes.io/metal: ""}
       containers:
       - name: kube-vip
         image: example.com/kube-vip:1

@@ -108,6 +108,8 @@ pub const FOREIGN_LOAD_BALANCER_CLASS: &str = "metes.dev/Foreign";
 pub const STOCK_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 /// The name under which [`STOCK_FINALIZER`] is stored on a Service with a `metes.dev/` load balancer class.
 pub const CLEANUP_FINALIZER: &str = "metes.dev/cleanup";
+/// As [`CLEANUP_FINALIZER`], for the finalizer of the AWS Load Balancer Controller.
+pub const COMPANION_CLEANUP_FINALIZER: &str = "metes.dev/cleanup-companion";
 
 /// The Service annotation that asks the inventory CCM for one address, or one of each IP family.
 pub const ADDRESSES: &str = "metes.dev/addresses";

@@ -1,6 +1,9 @@
 //! The labels and taints that a class may put on Nodes.
 
-use kube::{KubeSchema, core::Rule};
+use kube::{
+    KubeSchema,
+    core::{Message, Rule},
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -38,7 +41,16 @@ fn reserved(key: &str) -> String {
     format!("(({reserved}) && !({open})) || {stamp} || {key} in {RESERVED_KEYS:?}")
 }
 
-const USE_OWN_DOMAIN: &str = "is reserved for Kubernetes or metes: use a key of your own domain";
+/// The message for the reserved key that the expression `key` gives.
+fn is_reserved(key: &str) -> Message {
+    Message::Expression(format!(
+        "'the key ' + {key} + ' is reserved for Kubernetes or metes: use a key of your own domain'"
+    ))
+}
+
+fn no_reserved_key() -> Rule {
+    Rule::new(format!("!({})", reserved("self"))).message(is_reserved("self"))
+}
 
 /// The rule that every key of a map of labels is well formed.
 pub(crate) fn valid_label_keys() -> Rule {
@@ -48,8 +60,8 @@ pub(crate) fn valid_label_keys() -> Rule {
 
 /// The rule that no key of a map of labels is reserved.
 pub(crate) fn no_reserved_label() -> Rule {
-    let message = format!("'the key ' + self.filter(key, {})[0] + ' {USE_OWN_DOMAIN}'", reserved("key"));
-    Rule::new(format!("!self.exists(key, {})", reserved("key"))).message(kube::core::Message::Expression(message))
+    let first = format!("self.filter(key, {})[0]", reserved("key"));
+    Rule::new(format!("!self.exists(key, {})", reserved("key"))).message(is_reserved(&first))
 }
 
 /// A taint that a class keeps on its Nodes.
@@ -58,7 +70,7 @@ pub(crate) fn no_reserved_label() -> Rule {
 pub struct Taint {
     /// The taint's key. Keys that Kubernetes or metes uses are reserved.
     #[schemars(length(max = 317), regex(pattern = KEY))]
-    #[x_kube(validation = Rule::new(format!("!({})", reserved("self"))).message(&*format!("this key {USE_OWN_DOMAIN}")))]
+    #[x_kube(validation = no_reserved_key())]
     pub key: String,
     /// The taint's value.
     #[serde(default, skip_serializing_if = "String::is_empty")]

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, mpsc, watch};
 
 use crate::{
     activity::Watches,
-    companion::Targets,
+    companion::{Caches, Targets},
     fence::Fence,
     leader::Leader,
     mask::{Memory, Withdrawn},
@@ -32,6 +32,8 @@ pub(crate) struct Shared {
     pub(crate) state: watch::Receiver<ServingState>,
     pub(crate) fence: Fence,
     pub(crate) targets: Arc<Targets>,
+    /// The label selectors that the gateway has added to a companion's lists.
+    pub(crate) selectors: parking_lot::Mutex<Caches<Option<String>>>,
     pub(crate) memory: Arc<Memory>,
     /// Receives each Service that the class may now release. `released` is notified after each release.
     pub(crate) withdrawn: mpsc::Sender<Withdrawn>,

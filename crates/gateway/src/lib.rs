@@ -105,6 +105,7 @@ impl Gateway {
         let shared = Arc::new(Shared {
             accounts,
             targets: Arc::default(),
+            selectors: Default::default(),
             // A companion's replicas elect their leader among themselves.
             leader: sidecar.filter(|_| !is_companion).map(|it| leader::Leader::new(&name, it.leases)),
             fence,

@@ -38,6 +38,7 @@ pub(crate) enum Route {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Balancing {
     EndpointSlices,
+    IngressClasses,
     /// The TargetGroupBindings of the AWS Load Balancer Controller, and one of them.
     Bindings,
     Binding,
@@ -88,6 +89,7 @@ pub(crate) fn route(path: &str) -> Result<Route> {
     if let ["apis", group, _, "namespaces", _, rest @ ..] | ["apis", group, _, rest @ ..] = &segments[..] {
         return Ok(match (*group, rest) {
             ("discovery.k8s.io", ["endpointslices"]) => Route::Balancing(Balancing::EndpointSlices),
+            ("networking.k8s.io", ["ingressclasses"]) => Route::Balancing(Balancing::IngressClasses),
             ("elbv2.k8s.aws", ["targetgroupbindings"]) => Route::Balancing(Balancing::Bindings),
             ("elbv2.k8s.aws", ["targetgroupbindings", _]) => Route::Balancing(Balancing::Binding),
             _ => Route::Other,

@@ -24,12 +24,16 @@ pub(crate) fn also_of(class: &str) -> String {
     format!("{}{class}", keys::ALSO_OF_PREFIX)
 }
 
+/// In place of a class's name in [`also_of`]: the Node is in some cloud, whose class may only be missing.
+pub(crate) const ANY_CLASS: &str = "ANY";
+
 /// The pin of `inject --add-on`: a Node must meet all the requirements of any one entry.
-pub fn class_pin(class: &ClassName) -> [Vec<Value>; 3] {
+pub fn class_pin(class: &ClassName) -> [Vec<Value>; 4] {
     let unowned = [State::Pending, State::Unclaimed, State::Ignored].map(State::as_str);
     [
         vec![json!({"key": keys::OWNER, "operator": "In", "values": [class]})],
         vec![json!({"key": also_of(class.as_str()), "operator": "Exists"})],
+        vec![json!({"key": also_of(ANY_CLASS), "operator": "Exists"})],
         vec![
             json!({"key": keys::OWNER, "operator": "DoesNotExist"}),
             json!({"key": keys::STATE, "operator": "NotIn", "values": unowned}),

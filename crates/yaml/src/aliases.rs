@@ -46,3 +46,22 @@ pub(crate) fn first_excess(text: &str, Limits { mebibytes, values }: Limits) -> 
     }
     None
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::{File, Limits};
+
+    #[test]
+    fn a_file_whose_aliases_pass_a_limit_is_refused_before_any_value_is_built() {
+        let read =
+            |text: &str| File::read("f".into(), text.as_bytes(), Limits { mebibytes: 1, values: 1000 }).map(drop);
+        let level = |it: usize| format!("l{it}: &l{it} [{}]\n", format!("*l{}, ", it - 1).repeat(10));
+        let nested = |levels: usize| format!("l0: &l0 x\n{}", (1..=levels).map(level).collect::<String>());
+        let long = |times: usize| format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a, ".repeat(times));
+        for (within, beyond, line) in [(nested(2), nested(30), 4), (long(9), long(10), 2)] {
+            assert!(read(&within).is_ok());
+            let error = read(&beyond).unwrap_err().to_string();
+            assert!(error.starts_with(&format!("f:{line}: with its aliases expanded")), "{error}");
+        }
+    }
+}

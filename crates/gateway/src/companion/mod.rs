@@ -1,9 +1,11 @@
 //! What a companion that creates load balancers reads besides Nodes and Services, and must not see all of.
 
-mod bindings;
+mod caches;
+mod labeled;
 mod targets;
 
 use bytes::Bytes;
+pub(crate) use caches::Caches;
 use http::{Method, Response};
 use metes_client::serving::Serving;
 pub(crate) use targets::Targets;
@@ -30,9 +32,11 @@ impl Request<'_> {
         let query = Query::parse(self.head.uri.query());
         match (resource, &self.head.method) {
             (Balancing::EndpointSlices, &Method::GET) => targets::list_or_watch(self, query).await,
-            (Balancing::Bindings, &Method::GET) => bindings::list_or_watch(self, query).await,
+            (Balancing::Bindings | Balancing::IngressClasses, &Method::GET) => {
+                labeled::list_or_watch(self, query).await
+            }
             (Balancing::Bindings, &Method::POST) | (Balancing::Binding, &Method::PATCH) => {
-                bindings::write(self, query).await
+                labeled::write(self, query).await
             }
             _ => self.forward(&query, self.body.clone()).await,
         }

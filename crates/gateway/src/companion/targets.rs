@@ -13,7 +13,7 @@ use metes_policy::{node::Node, service::Viewer};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::Request;
+use super::{Caches, Request};
 use crate::{
     pieces,
     rejection::{Rejection, Result},
@@ -34,7 +34,7 @@ struct Known {
     /// The Nodes that the companion's caches were filtered by.
     consulted: BTreeSet<String>,
     /// The collections whose caches are filtered by `foreign` as it is now.
-    current: BTreeSet<String>,
+    current: Caches<()>,
 }
 
 #[derive(Default)]
@@ -112,20 +112,7 @@ pub(super) async fn list_or_watch(request: Request<'_>, query: Query) -> Result<
         return Err(Rejection::new(StatusCode::SERVICE_UNAVAILABLE, "the gateway has not listed the Nodes yet"));
     }
     // A slice does not change when its Node changes owner, so only a new list can correct the companion's cache.
-    let collection =
-        format!("{}?{}", request.head.uri.path(), query.only(&["labelSelector", "fieldSelector"]).encode());
-    let resumes =
-        query.get("resourceVersion").is_some_and(|it| !["", "0"].contains(&it)) && !query.flag("sendInitialEvents");
-    if (is_watch && resumes) || query.get("continue").is_some() {
-        if !targets.known.lock().current.contains(&collection) {
-            return Err(Rejection::new(
-                StatusCode::GONE,
-                "the owner of a Node may have changed; list the EndpointSlices again",
-            ));
-        }
-    } else {
-        targets.known.lock().current.insert(collection);
-    }
+    targets.known.lock().current.admit(request.head.uri.path(), &query, ())?;
 
     let response = request.forward(&query.with("watch", is_watch.then_some("true")), Default::default()).await?;
     if !response.status().is_success() {

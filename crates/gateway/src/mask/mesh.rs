@@ -10,11 +10,11 @@ use crate::wire::{Message, Result, field::*};
 
 /// What is hidden from `class`'s CCM on `node`, if anything.
 pub(crate) fn of(node: &impl Message, class: &ClassName, classes: &Classes) -> Result<Option<Mesh>> {
-    // Most clusters have no mesh, and need not pay for reading the labels again.
-    if classes.iter().all(|class| class.spec.nodes.kubelet_addresses.is_empty()) {
+    let metadata = node.child(METADATA)?;
+    // Most Nodes have no mesh address, and need not pay for copying their labels.
+    if metadata.entries(LABELS, keys::MESH_ADDRESSES)? == [None, None] {
         return Ok(None);
     }
-    let metadata = node.child(METADATA)?;
     let annotations = metadata.entries(ANNOTATIONS, [keys::PROVIDED_NODE_IP, keys::KNOWN_TO_CLOUD])?;
     let labels = metadata.map(LABELS)?.into_iter().collect();
     Ok(Mesh::of(&labels, annotations.each_ref().map(Option::as_deref), class, classes))

@@ -116,6 +116,12 @@ fn an_error_names_the_line_the_field_and_the_fix() {
         (CLEAN.replace("\"0123\"", "Rack_2"), "f:11: machines[1].name: \"Rack_2\" must be"),
         (second("zone: Frankfurt am Main"), "f:12: machines[1].zone: \"Frankfurt am Main\" becomes a label's value"),
         (second("labels: {node-role.kubernetes.io/worker: ''}"), "f:12: machines[1].labels: no CCM may set the label"),
+        (
+            second("taints: [{key: node.kubernetes.io/unschedulable, effect: NoSchedule}]"),
+            "f:12: machines[1].taints[0].key",
+        ),
+        (second("taints: [{key: gpu, effect: Never}]"), "f:12: machines[1].taints[0].effect: \"Never\" must be one of"),
+        (second("taints: [{key: a, effect: NoExecute}, {key: a, effect: noexecute}]"), "a:NoExecute appears twice"),
         (second("labels: {'a,b': c}"), "f:12: machines[1].labels: \"a,b\" is not a valid label key"),
         (
             CLEAN.replace("10.0.0.11", "10.0.0.11/24"),

@@ -1,6 +1,7 @@
 //! Checks the companions, and the AWS Load Balancer Controller whether or not it is one.
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::networking::v1::IngressClass;
 use kube::{
     Api, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
@@ -19,8 +20,8 @@ use crate::{
     install::manifest::ADMISSION,
     launch::{
         companions::{
-            BINDING_WEBHOOKS, LOAD_BALANCER_CLASS, PROVIDER, SERVICE_WEBHOOK, is_aws_controller, is_scoped,
-            scoped_selector,
+            ACCOUNT_WEBHOOKS, INGRESS_CONTROLLER, LOAD_BALANCER_CLASS, PROVIDER, SERVICE_WEBHOOK, is_aws_controller,
+            is_scoped, scoped_selector,
         },
         workload::{SIDECAR, invocation, items, label, pod_spec, user},
     },
@@ -89,9 +90,8 @@ fn unscoped_webhooks(kind: &str, configuration: &DynamicObject, controllers: &[(
                  class should own it. Unless it fails open, it also refuses every new Service while that controller \
                  has no Node to run on"
             }
-            _ if BINDING_WEBHOOKS.contains(&name) && controllers.len() > 1 => {
-                "looks every new TargetGroupBinding up in its own AWS account, and so refuses those of the other \
-                 controller"
+            _ if ACCOUNT_WEBHOOKS.contains(&name) && controllers.len() > 1 => {
+                "checks every new object against its own AWS account, and so refuses those of the other controller"
             }
             _ => return None,
         };
@@ -129,6 +129,24 @@ async fn shared_bindings(cluster: &Cluster) -> Result<Option<Problem>> {
     Ok((!names.is_empty()).then(|| Problem::new("targetgroupbindings", "SharedBindings", message).with_fix(fix)))
 }
 
+async fn shared_ingress_classes(cluster: &Cluster) -> Result<Vec<Problem>> {
+    let mut problems = Vec::new();
+    let check = |class: IngressClass| {
+        let is_of_aws = class.spec.iter().any(|it| it.controller.as_deref() == Some(INGRESS_CONTROLLER));
+        let object = format!("ingressclass/{}", class.name_any());
+        let message = format!(
+            "This IngressClass has no label {}, so each AWS Load Balancer Controller creates a load balancer for its \
+             Ingresses. Label it for the class whose account should serve them.",
+            keys::CLASS
+        );
+        let fix = format!("kubectl label {object} {}=CLASS", keys::CLASS);
+        let is_shared = is_of_aws && !class.labels().contains_key(keys::CLASS);
+        problems.extend(is_shared.then(|| Problem::new(object, "SharedIngressClass", message).with_fix(fix)));
+    };
+    for_each(&cluster.all(), check).await.context("cannot list the IngressClasses")?;
+    Ok(problems)
+}
+
 pub(super) async fn check(cluster: &Cluster, workloads: &[Value], classes: &Classes) -> Result<Vec<Problem>> {
     let companions: Vec<_> = workloads.iter().filter_map(|it| Some((it, class_of(it, classes)?))).collect();
     let mut problems: Vec<_> = companions.iter().filter_map(|(workload, class)| no_gateway(workload, class)).collect();
@@ -148,6 +166,7 @@ pub(super) async fn check(cluster: &Cluster, workloads: &[Value], classes: &Clas
     }
     if controllers.len() > 1 {
         problems.extend(shared_bindings(cluster).await?);
+        problems.extend(shared_ingress_classes(cluster).await?);
     }
     Ok(problems)
 }

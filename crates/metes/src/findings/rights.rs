@@ -69,7 +69,7 @@ async fn excess(
     let Some(request) = allowed.iter().flatten().next() else { return Ok(None) };
     let cause = access.review(user, request).await?.unwrap_or_default();
     let message = format!(
-        "The CCM's identity {user:?} may {}, so this CCM can bypass the guard ({}). Bind the identity to the \
+        "The identity {user:?} may {}, so it can bypass the guard ({}). Bind the identity to the \
          ClusterRole metes:ccm, and then remove it from the other binding: {}",
         list(held),
         cause.replace(char::is_control, " "),

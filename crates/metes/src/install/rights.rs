@@ -54,6 +54,7 @@ pub(super) fn objects() -> Vec<Value> {
         // For the findings about the AWS Load Balancer Controller.
         rule(ADMISSION, &["mutatingwebhookconfigurations", "validatingwebhookconfigurations"], &["list"]),
         rule("elbv2.k8s.aws", &["targetgroupbindings"], &["list"]),
+        rule("networking.k8s.io", &["ingressclasses"], &["list"]),
         rule("discovery.k8s.io", &["endpointslices"], &["list"]),
         rule("authorization.k8s.io", &["subjectaccessreviews"], &["create"]),
         rule(RBAC, &["clusterroles"], &["list"]),

@@ -11,7 +11,7 @@ use metes_api::keys;
 use metes_client::{Slim, change_taints, code, found, merge_patch, replacing_addresses, timed};
 use metes_policy::{
     node::{ATTESTATION_LABELS, Node, Stamp},
-    service::Service,
+    service::{Service, is_renamed},
 };
 use serde_json::json;
 
@@ -73,7 +73,7 @@ pub(super) async fn services(cluster: &Cluster) -> Result<()> {
         let labels = service.labels_with_owner(None);
         let mut next =
             Service { stamp: None, owed: Vec::new(), approved: None, is_garbled: false, labels, ..service.clone() };
-        next.finalizers.retain(|name| name != keys::CLEANUP_FINALIZER);
+        next.finalizers.retain(|name| !is_renamed(name));
         if next == service {
             return Ok(());
         }

@@ -9,9 +9,10 @@ pub(crate) const PROVIDER: &str = "aws";
 pub(crate) const LOAD_BALANCER_CLASS: &str = "service.k8s.aws/nlb";
 /// Gives the controller's class to each new LoadBalancer Service that has none, and fails closed.
 pub(crate) const SERVICE_WEBHOOK: &str = "mservice.elbv2.k8s.aws";
-/// These look a TargetGroupBinding's target group up in the controller's own account.
-pub(crate) const BINDING_WEBHOOKS: [&str; 2] =
-    ["mtargetgroupbinding.elbv2.k8s.aws", "vtargetgroupbinding.elbv2.k8s.aws"];
+/// These refuse another account's objects: they look up a target group in AWS, or an IngressClass through the gateway.
+pub(crate) const ACCOUNT_WEBHOOKS: [&str; 3] =
+    ["mtargetgroupbinding.elbv2.k8s.aws", "vtargetgroupbinding.elbv2.k8s.aws", "vingress.elbv2.k8s.aws"];
+pub(crate) const INGRESS_CONTROLLER: &str = "ingress.k8s.aws/alb";
 
 pub(crate) fn is_aws_controller(workload: &Value) -> bool {
     has_image(workload, "aws-load-balancer-controller")

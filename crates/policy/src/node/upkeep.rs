@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use metes_api::{ClassName, Duty, Taint, TaintEffect, keys};
 
-use super::{Decision, Node, Why, mesh::Address};
+use super::{Decision, Node, State, Why, mesh::Address};
 use crate::{
     Class, Classes, Labels, add_ons,
     marks::{self, Changes, Kept, Mark},
@@ -59,7 +59,8 @@ impl Node {
     /// The Node as it will be once the controller has written all that it needs.
     pub fn settled(&self, decision: &Decision, classes: &Classes) -> Self {
         let upkeep = decision.upkeep(self, classes);
-        let labels = self.labels.changed(&decision.changes(self)).changed(&upkeep.labels);
+        let labels =
+            self.labels.changed(&decision.changes(self)).changed(&upkeep.labels).changed(&upkeep.taints.records);
         Self { labels, taints: self.taints.changed(&upkeep.taints.marks), ..self.clone() }
     }
 }
@@ -101,9 +102,10 @@ impl Wanted<'_> {
             taints.marks.extend(left.marks);
             taints.records.extend(left.records);
         }
+        // A Node whose taint somebody has lifted by hand has not had its addresses from the cloud either.
+        let is_new = node.uninitialized || node.provider_id.is_none();
         let mesh = node.node_ip.as_ref().zip(self.mesh_owners);
-        let (of_mesh, addresses) =
-            mesh.map(|(ip, owners)| ip.upkeep(labels, node.uninitialized, &owners)).unwrap_or_default();
+        let (of_mesh, addresses) = mesh.map(|(ip, owners)| ip.upkeep(labels, is_new, &owners)).unwrap_or_default();
         changes.extend(of_mesh);
         Upkeep { labels: changes, addresses, taints, overruled }
     }
@@ -163,6 +165,10 @@ impl Decision {
             let formers = classes.successors.keys().filter(|former| classes.are_one(home, former.as_str()));
             let names = formers.chain([&home.name]).map(ClassName::as_str);
             wanted.also_of.extend(names.filter(|name| labels.get(keys::OWNER) != Some(name)));
+        }
+        // A reinstall, or a tie, must not evict a driver that has an injected pin.
+        if labels.get(keys::STATE) == Some(State::Unclaimed.as_str()) && node.provider_id.is_some() {
+            wanted.also_of.push(add_ons::ANY_CLASS);
         }
         // The write that claims a Node also makes it schedulable, so the Node has every candidate's taints until then.
         // Those must not evict the pods of the real owner.

@@ -241,9 +241,7 @@ impl<'a> Case<'a> {
     /// Replaces steps 3 to 5, because a `Direct` default CCM serves the Service whatever metes decides.
     fn by_direct_default(&self) -> Option<Decision> {
         // Only a CCM behind a gateway can remove this finalizer, and a Direct CCM has nothing to serve here.
-        if !self.service.wants_load_balancer()
-            && self.service.finalizers.iter().any(|it| **it == *keys::CLEANUP_FINALIZER)
-        {
+        if !self.service.wants_load_balancer() && self.service.finalizers.iter().any(|it| super::is_renamed(it)) {
             return None;
         }
         let mut decision =

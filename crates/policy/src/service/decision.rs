@@ -129,9 +129,9 @@ impl Decision {
             let earlier =
                 service.finalizers.iter().filter(|name| has_companions == Some(true) && *name == COMPANION_FINALIZER);
             let tracked = service.cleanup().filter(is_tracked).chain(earlier);
-            let stored = service.stored_name(keys::STOCK_FINALIZER);
-            let stored =
-                |name: &str| if name == keys::STOCK_FINALIZER && !self.direct { stored } else { name }.to_owned();
+            let has_gateway =
+                |name: &str| if name == COMPANION_FINALIZER { has_companions == Some(true) } else { !self.direct };
+            let stored = |name: &str| if has_gateway(name) { service.stored_name(name) } else { name }.to_owned();
             let mut owed: Vec<_> = tracked.map(|name| stored(name)).collect();
             // A releasing owner always sees a finalizer. Storing it makes a deletion wait for that owner too.
             if owed.is_empty() && stamp.phase == Phase::Releasing {

@@ -111,6 +111,16 @@ pub const CLEANUP_FINALIZERS: [&str; 4] =
 /// metes must not put back a finalizer that a controller without a gateway has removed.
 const COMPANION_FINALIZER: &str = "service.k8s.aws/resources";
 
+/// The finalizers whose controllers, if they have no gateway, clean up any Service that has them and that they do not
+/// serve. Each is paired with the name that it is stored under on a Service with a `metes.dev/` class.
+const RENAMED: [(&str, &str); 2] =
+    [(keys::STOCK_FINALIZER, keys::CLEANUP_FINALIZER), (COMPANION_FINALIZER, keys::COMPANION_CLEANUP_FINALIZER)];
+
+/// Whether only a controller behind a gateway can remove this finalizer.
+pub fn is_renamed(finalizer: &str) -> bool {
+    RENAMED.iter().any(|(_, stored)| *stored == finalizer)
+}
+
 /// The type and the reason of the condition that lists the owner's finalizers, and of the one that approves a move.
 const OWED: (&str, &str) = (keys::CLEANUP_OWED_CONDITION, "FinalizerAdded");
 const APPROVED: (&str, &str) = (keys::MOVE_APPROVED_CONDITION, "Assigned");
@@ -214,15 +224,13 @@ impl Service {
         self.class.as_deref()?.strip_prefix(keys::LOAD_BALANCER_CLASS_PREFIX)
     }
 
-    /// The name to store `finalizer` under. A CCM without a gateway cleans up any Service that has the stock name.
+    /// The name to store `finalizer` under.
     pub fn stored_name<'a>(&self, finalizer: &'a str) -> &'a str {
-        if finalizer != keys::STOCK_FINALIZER {
-            return finalizer;
-        }
-        let renamed = self.metes_class().is_some() || self.cleanup().any(|it| it == keys::CLEANUP_FINALIZER);
-        // A terminating object takes no new finalizer, so one that has the stock name keeps it.
+        let Some((_, stored)) = RENAMED.into_iter().find(|(name, _)| *name == finalizer) else { return finalizer };
+        let renamed = self.metes_class().is_some() || self.cleanup().any(|it| it == stored);
+        // A terminating object takes no new finalizer, so one that has the original name keeps it.
         let fixed = self.terminating && self.finalizers.iter().any(|it| it == finalizer);
-        if renamed && !fixed { keys::CLEANUP_FINALIZER } else { finalizer }
+        if renamed && !fixed { stored } else { finalizer }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use metes_api::{ClassName, keys};
 
-use super::{Phase, Service, distinct};
+use super::{Phase, RENAMED, Service, distinct};
 use crate::Class;
 
 /// How a Service relates to one class.
@@ -50,7 +50,7 @@ pub struct View {
 }
 
 pub(super) fn shown_name(finalizer: &str) -> &str {
-    if finalizer == keys::CLEANUP_FINALIZER { keys::STOCK_FINALIZER } else { finalizer }
+    RENAMED.into_iter().find(|(_, stored)| *stored == finalizer).map_or(finalizer, |(shown, _)| shown)
 }
 
 impl Service {

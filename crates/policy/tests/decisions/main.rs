@@ -8,6 +8,7 @@ mod properties;
 mod records;
 mod rules;
 mod services;
+mod upkeep;
 
 use metes_api::CloudClass;
 use metes_policy::{Classes, StampKey};

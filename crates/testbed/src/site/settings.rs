@@ -6,10 +6,12 @@ use serde_json::{Value, json};
 
 use super::kit::PAUSE_IMAGE;
 
-pub(super) const KUBE_PROXY: [&str; 7] = [
+pub(super) const KUBE_PROXY: [&str; 8] = [
     "kube-proxy",
     "--kubeconfig=/etc/kubernetes/proxy.conf",
     "--proxy-mode=nftables",
+    // By default only a Node's first address has node ports, and that may be a mesh address.
+    "--nodeport-addresses=10.0.0.0/10,fd00:10::/64",
     // Any other value is a write to a setting of the host.
     "--oom-score-adj=0",
     "--conntrack-max-per-core=0",

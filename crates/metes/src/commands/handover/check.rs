@@ -56,6 +56,17 @@ impl Pair<'_> {
             old.spec.nodes.uninitialized_taint != new.spec.nodes.uninitialized_taint,
             field("nodes.uninitializedTaint"),
         );
+        let (had, has) = (&old.spec.nodes, &new.spec.nodes);
+        for (name, is_kept) in [
+            ("nodes.labels", had.labels.iter().all(|(key, value)| has.labels.get(key) == Some(value))),
+            ("nodes.foreignLabels", had.foreign_labels.keys().all(|key| has.foreign_labels.contains_key(key))),
+            ("nodes.taints", had.taints == has.taints),
+            ("nodes.kubeletAddresses", had.kubelet_addresses.iter().all(|it| has.kubelet_addresses.contains(it))),
+            ("addOns", old.spec.add_ons.iter().all(|it| new.spec.add_ons.contains(it))),
+            ("controller.companions", was.companions.is_empty() || !will_be.companions.is_empty()),
+        ] {
+            refuse_if(!is_kept, field(name));
+        }
         if was.routes == Switch::Enabled {
             refuse_if(will_be.routes != was.routes, field("controller.routes"));
             let covers = was.route_cidrs.iter().all(|range| will_be.route_cidrs.contains(range));

@@ -132,6 +132,13 @@ fn next_steps(Pair { old, new, snapshot, .. }: &Pair<'_>, renames: bool, ccms: &
             ));
         }
     }
+    if !old.spec.controller.companions.is_empty() {
+        steps.push(format!(
+            "Restart the companions with gateways of class {name}, because they serve nothing until then. If a \
+             webhook of theirs selects the label {}={was}, make it select {name} too.",
+            metes_api::keys::CLASS
+        ));
+    }
     if old.spec.services.default && !new.spec.services.default {
         steps.push(format!("Set spec.services.default in class {name}, or new Services get no load balancer."));
     }

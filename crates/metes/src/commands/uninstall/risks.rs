@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use kube::ResourceExt;
-use metes_api::{ClassName, CloudClass, ConditionType, ControllerType, keys};
+use metes_api::{ClassName, CloudClass, ConditionType, ControllerType};
 use metes_policy::{list, node::Stamp};
 use serde::Serialize;
 
@@ -33,7 +33,7 @@ pub(super) fn risks(snapshot: &Snapshot, protections: &[String], legacy: &[Strin
     let remaining = running.first().map(String::as_str).or(owners.first().copied().filter(|_| owners.len() == 1));
     let is_kept = |owner: &ClassName| remaining == Some(owner.as_str());
     let leaks = balanced.iter().filter(|service| {
-        service.finalizers.iter().any(|name| name == keys::CLEANUP_FINALIZER)
+        service.finalizers.iter().any(|name| metes_policy::service::is_renamed(name))
             || service.stamp.as_ref().is_some_and(|stamp| stamp.is_releasing() || !is_kept(&stamp.owner))
     });
     let leaks: Vec<_> = leaks.map(|service| service.key()).collect();

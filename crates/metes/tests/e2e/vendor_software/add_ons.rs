@@ -84,6 +84,18 @@ async fn an_add_on_follows_its_class_without_drift_and_keeps_its_pods_through_a_
     runs_on(&metes, "csi-b", &["a-1", "b-1", "rack"]).await;
     assert_eq!(stored(&metes, "csi-b").await["metadata"]["labels"], originals[1]["metadata"]["labels"]);
 
+    let marks = json!({"labels": {"site": "x"}, "foreignLabels": {"skip": "x"}, "kubeletAddresses": ["100.64.0.0/10"]});
+    patch_class(&metes, "a", json!({"nodes": marks, "controller": {"companions": ["lbc"]}})).await.ok();
+    patch_class(&metes, "b", json!({"nodes": {"taints": [{"key": "far", "effect": "PreferNoSchedule"}]}})).await.ok();
+    let fields = [
+        "addOns",
+        "nodes.labels",
+        "nodes.foreignLabels",
+        "nodes.taints",
+        "nodes.kubeletAddresses",
+        "controller.companions",
+    ];
+    assert_mentions(&metes.fails(&["handover", "a", "b", "--same-account"]).await, &fields);
     metes.ok(&["handover", "a", "renamed"]).await;
     metes.condition("renamed", "Pinned", "Pinned").await;
     assert_eq!(runs_on(&metes, "csi-a", &["a-1"]).await.remove("a-1"), pod);
@@ -156,10 +168,17 @@ async fn an_injected_pin_needs_no_admission_policy_and_keeps_its_pod_through_a_h
     let pod = runs_on(&metes, "csi", &["a-1"]).await.remove("a-1");
     assert_ne!(pod.as_ref(), stray.get("a-1"));
 
+    // The class of a Node with a providerID may only be missing.
+    metes.join(NewNode::named("other").provider_id("gamma://other").untainted().ready()).await;
+    metes.node_in("other", "Unclaimed").await;
+    runs_on(&metes, "csi", &["a-1", "other"]).await;
+    metes.ready_classes(&[("gamma", class_for("gamma"))]).await;
+    runs_on(&metes, "csi", &["a-1"]).await;
+
     metes.ok(&["handover", "a", "renamed"]).await;
     own_node(&metes, "a-2", "renamed").await;
     metes.node_owned("a-2", "renamed").await;
     assert_eq!(runs_on(&metes, "csi", &["a-1", "a-2"]).await.remove("a-1"), pod);
     uninstall(&mut metes).await;
-    assert_eq!(runs_on(&metes, "csi", &["a-1", "a-2", "b-1", "rack"]).await.remove("a-1"), pod);
+    assert_eq!(runs_on(&metes, "csi", &["a-1", "a-2", "b-1", "other", "rack"]).await.remove("a-1"), pod);
 }

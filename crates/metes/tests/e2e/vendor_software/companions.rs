@@ -133,6 +133,15 @@ async fn each_accounts_companion_serves_only_its_own_services_nodes_and_pods() {
     a.cloud.balances("pods", &["10.1.0.3"]).await;
     assert_eq!([a.cloud.counts().await, b.cloud.counts().await], [4, 2].map(|created| Counts { created, deleted: 0 }));
 
+    // A controller that has lost its gateway deletes no load balancer. It works off its Services in their order.
+    a.companion = None;
+    let ungated = a.cloud.run_companion(&metes.admin_kubeconfig(), &[]).await;
+    metes.create_service(NewService::named("witness").class("service.k8s.aws/nlb")).await;
+    ungated.wait_for_log("default/witness: providerID").await;
+    assert_eq!(a.cloud.counts().await.deleted, 0);
+    drop(ungated);
+    a.companion = Some(a.cloud.run_companion(&metes.gateway_kubeconfig("companion-a"), &[]).await);
+
     for name in ["own-class", "pods"] {
         kubectl(&metes, &["delete", "service", name, "--timeout=60s"], None).await;
         assert_eq!(a.cloud.load_balancer("default", name).await, None);
@@ -223,7 +232,7 @@ async fn a_speaker_without_a_class_sees_every_service_of_the_inventory_and_no_ot
 }
 
 #[tokio::test]
-async fn each_companion_sees_its_own_target_group_bindings_and_the_unlabeled_ones() {
+async fn each_companion_sees_its_own_bindings_and_ingress_classes_and_the_unlabeled_ones() {
     let metes = metes().await;
     let version =
         json!({"name": "v1beta1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
@@ -256,5 +265,32 @@ async fn each_companion_sees_its_own_target_group_bindings_and_the_unlabeled_one
         apply(&metes, &with(daemon_set(&format!("controller-{class}"), pod), json!({"kind": "Deployment"}))).await;
     }
     metes.discard();
-    assert_found(&doctor_findings(&metes).await, "SharedBindings", &["default/old", "metes.dev/class"]);
+    let spec = json!({"controller": "ingress.k8s.aws/alb"});
+    apply(&metes, &json!({"apiVersion": "networking.k8s.io/v1", "kind": "IngressClass", "metadata": {"name": "alb"}, "spec": spec})).await;
+    let found = doctor_findings(&metes).await;
+    assert_found(&found, "SharedBindings", &["default/old", "metes.dev/class"]);
+    assert_found(&found, "SharedIngressClass", &["ingressclass/alb", "metes.dev/class"]);
+    kubectl(&metes, &["label", "ingressclass", "alb", "metes.dev/class=a"], None).await;
+    let path = "/apis/networking.k8s.io/v1/ingressclasses";
+    let (of_a, of_b) = (get(&a, path).await.ok(), get(&b, path).await.ok());
+    assert_eq!((&of_a["items"][0]["metadata"]["name"], &of_b["items"]), (&json!("alb"), &json!([])));
+
+    // A new class changes the selector, and no object, so only a new list can correct the companion's cache.
+    metes.apply_class("c", class_for("beta")).await;
+    let resume = format!("{path}?watch=true&resourceVersion={}", of_a["metadata"]["resourceVersion"].as_str().unwrap());
+    wait::for_("the watch to be refused", async || get(&a, &resume).await.code == 410).await;
+}
+
+#[tokio::test]
+async fn a_companion_waits_while_its_classs_running_nodes_are_contested() {
+    let mut metes = metes().await;
+    metes.stop_controller().await;
+    metes.join(NewNode::named("running").provider_id("alpha://running").untainted().ready()).await;
+    metes.apply_class("a", class("a")).await;
+    metes.apply_class("b", class_for("alpha")).await;
+    metes.start_controller(&[]).await;
+    metes.condition("b", "Ready", "Ready").await;
+    metes.condition("a", "Ready", "AdoptionRequired").await;
+    metes.ok(&["assign", "node/running", "a"]).await;
+    metes.condition("a", "Ready", "Ready").await;
 }

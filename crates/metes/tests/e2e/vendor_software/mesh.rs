@@ -89,9 +89,11 @@ async fn the_runtime_serves_a_node_with_a_mesh_address() {
 
 #[tokio::test]
 async fn the_ccm_sees_only_the_clouds_addresses_and_cannot_write_the_mesh_address_away() {
-    let metes = metes().await;
+    let mut metes = metes().await;
+    // Somebody has lifted the taint by hand, because the CCM refused the Node.
+    let node = NewNode::named("n").label(REQUESTED_CLASS, "a").untainted();
+    metes.create_node(node.node_ip("100.100.0.7").address("100.100.0.7")).await;
     metes.ready_classes(&[("a", class(json!(["100.100.0.0/16"])))]).await;
-    metes.join(NewNode::named("n").provider_id("alpha://n").node_ip("100.100.0.7").address("100.100.0.7")).await;
     metes.node_owned("n", "a").await;
     let (_gateway, ccm) = metes.gateway("a").await;
     let at = |address: &str| json!([{"type": "InternalIP", "address": address}]);
@@ -114,4 +116,16 @@ async fn the_ccm_sees_only_the_clouds_addresses_and_cannot_write_the_mesh_addres
     send(&ccm, "PUT", "/api/v1/nodes/n", JSON, whole).await.ok();
     assert_eq!(metes.node("n").await.unwrap().annotations()["alpha.kubernetes.io/provided-node-ip"], "100.100.0.7");
     has_addresses(&metes, "n", &["100.100.0.7", "10.0.0.3"]).await;
+
+    // The address stays hidden for as long as the Node has it.
+    metes.stop_controller().await;
+    let hidden = json!({"nodes": {"kubeletAddresses": null}, "controller": {"identities": ["somebody-else"]}});
+    patch_class(&metes, "a", hidden).await.ok();
+    wait::for_("the gateway to see the edit", async || get(&ccm, "/api/v1/nodes").await.code == 503).await;
+    patch_class(&metes, "a", json!({"controller": {"identities": [identity("a")]}})).await.ok();
+    let seen = wait::until("the gateway to serve", async || {
+        Some(get(&ccm, "/api/v1/nodes/n").await).filter(|it| it.code == 200)
+    })
+    .await;
+    assert_eq!(seen.ok()["status"]["addresses"], at("10.0.0.3"));
 }

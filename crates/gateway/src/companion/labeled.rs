@@ -1,7 +1,9 @@
-//! Keeps the TargetGroupBindings of two AWS Load Balancer Controllers apart, by the label `metes.dev/class`.
+//! Keeps the TargetGroupBindings and IngressClasses of two AWS Load Balancer Controllers apart, by the label
+//! `metes.dev/class`.
 //!
 //! Each controller reconciles every binding that it sees. It removes the finalizer of one whose target group is in
-//! another account, and deletes those that have the name of a Service that it cleans up.
+//! another account, and deletes those that have the name of a Service that it cleans up. It also serves the Ingresses of
+//! every IngressClass of its kind, whatever its `--ingress-class`.
 
 use futures::StreamExt;
 use http::{Method, Response, StatusCode};
@@ -18,7 +20,7 @@ use crate::{
     wire::Malformed,
 };
 
-/// A binding with no label is shown to all, because a controller revokes the firewall rules of one that it loses.
+/// An object with no label is shown to all, because a controller revokes the firewall rules of a binding that it loses.
 fn selector(Serving { class, classes, .. }: &Serving) -> Option<String> {
     let others = classes.iter().filter(|other| !classes.are_one(class, other.name.as_str()));
     let names = others.flat_map(|other| other.spec.former_names.iter().chain([&other.name]));
@@ -28,11 +30,11 @@ fn selector(Serving { class, classes, .. }: &Serving) -> Option<String> {
 
 pub(super) async fn list_or_watch(request: Request<'_>, query: Query) -> Result<Response<Body>> {
     let (own, is_watch) = (selector(request.serving), query.flag("watch"));
+    request.shared.selectors.lock().admit(request.head.uri.path(), &query, own.clone())?;
     let response = request.forward(&query.selecting(own.as_deref()), Default::default()).await?;
     if !is_watch {
         return Ok(response);
     }
-    // The companion resumes the watch, and then has the new selector.
     let mut state = request.shared.state.clone();
     let is_outdated =
         async move { _ = state.wait_for(|now| now.as_ref().map_or(true, |now| selector(now) != own)).await };
