@@ -7,7 +7,10 @@ use metes_api::{AddOn, keys};
 use metes_policy::{add_ons::label, placement::TERMS};
 use serde_json::{Value, json};
 
-use crate::guard::cel::{list, lookup, untyped};
+use crate::{
+    guard::cel::{list, lookup},
+    injection::mutation,
+};
 
 const POD: &str = "/spec/template/spec";
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
@@ -83,9 +86,6 @@ fn patches() -> [String; 2] {
 /// The spec of the policy that pins the workloads in `pinned`, and unpins those in `released`.
 pub(super) fn spec(pinned: &[&AddOn], released: &[AddOn]) -> Value {
     let all = || pinned.iter().copied().chain(released);
-    let mut namespaces: Vec<_> = all().map(|it| &it.namespace).collect();
-    namespaces.sort_unstable();
-    namespaces.dedup();
     let variables = [
         ("workload", WORKLOAD.to_owned()),
         ("label", lookup(all().map(|it| (it.to_string(), label(it))), "variables.workload")),
@@ -104,18 +104,6 @@ pub(super) fn spec(pinned: &[&AddOn], released: &[AddOn]) -> Value {
         "resources": ["daemonsets", "deployments", "statefulsets"],
         "scope": "Namespaced",
     });
-    json!({
-        // A fault in the policy must block no workload. An add-on that then lacks its pin is reported.
-        "failurePolicy": "Ignore",
-        "reinvocationPolicy": "Never",
-        "matchConstraints": {
-            "matchPolicy": "Equivalent",
-            "namespaceSelector": {"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces}]},
-            "objectSelector": {},
-            "resourceRules": [rule],
-        },
-        "matchConditions": [{"name": "is-an-add-on", "expression": format!("{WORKLOAD} in {}", list(all().map(ToString::to_string)))}],
-        "variables": variables.map(|(name, it)| json!({"name": name, "expression": untyped(&it)})),
-        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": untyped(&expression)}}],
-    })
+    let condition = format!("{WORKLOAD} in {}", list(all().map(ToString::to_string)));
+    mutation(all().map(|it| &*it.namespace).collect(), &[rule], ("is-an-add-on", &condition), &variables, &expression)
 }

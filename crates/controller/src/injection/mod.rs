@@ -12,7 +12,7 @@ use metes_api::{ClassName, Switch};
 use metes_client::{Leadership, backoff, describe};
 use metes_policy::Class;
 pub use policy::served_version;
-pub(crate) use policy::{Kinds, remove_policies};
+pub(crate) use policy::{Kinds, mutation, remove_policies};
 use serde_json::Value;
 use tokio::{
     sync::watch,

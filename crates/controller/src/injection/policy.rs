@@ -1,5 +1,7 @@
 //! A class's MutatingAdmissionPolicy and its binding, in whichever version the API server serves.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::{coordination::v1::Lease, rbac::v1::ClusterRole};
 use kube::{
     Api, Client, ResourceExt,
@@ -73,27 +75,40 @@ fn spec(target: &Target, Mutation { variables, patch }: Mutation) -> (Value, Str
         }
         rule
     };
-    let mut namespaces: Vec<_> = target.injected().map(|(it, _)| it.as_str()).chain([keys::NAMESPACE]).collect();
-    namespaces.sort_unstable();
-    namespaces.dedup();
-    let variables: Vec<_> =
-        variables.iter().map(|(name, it)| json!({"name": name, "expression": untyped(it)})).collect();
-    let expression = untyped(&format!("{is_pod} ? ({patch}) : {answer}"));
-    let spec = json!({
-        // A fault in the policy must block no pod. A CCM that then starts without its gateway is reported, and guarded.
+    let spec = mutation(
+        target.injected().map(|(it, _)| it.as_str()).chain([keys::NAMESPACE]).collect(),
+        &[rule("", "pods", &[]), rule("coordination.k8s.io", "leases", &[name(&target.name)])],
+        ("service-account-of-the-class", &condition),
+        &variables,
+        &format!("{is_pod} ? ({patch}) : {answer}"),
+    );
+    (spec, digest)
+}
+
+/// The spec of a MutatingAdmissionPolicy that applies the JSON patches of `expression`. `condition` has a name, and the
+/// CEL that selects the requests.
+pub(crate) fn mutation(
+    namespaces: BTreeSet<&str>,
+    rules: &[Value],
+    condition: (&str, &str),
+    variables: &[(&str, String)],
+    expression: &str,
+) -> Value {
+    let variables = variables.iter().map(|(name, it)| json!({"name": name, "expression": untyped(it)}));
+    json!({
+        // A fault in the policy must block no object. One that then lacks its gateway or its pin is reported.
         "failurePolicy": "Ignore",
         "reinvocationPolicy": "Never",
         "matchConstraints": {
             "matchPolicy": "Equivalent",
             "namespaceSelector": {"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces}]},
             "objectSelector": {},
-            "resourceRules": [rule("", "pods", &[]), rule("coordination.k8s.io", "leases", &[name(&target.name)])],
+            "resourceRules": rules,
         },
-        "matchConditions": [{"name": "service-account-of-the-class", "expression": condition}],
-        "variables": variables,
-        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": expression}}],
-    });
-    (spec, digest)
+        "matchConditions": [{"name": condition.0, "expression": condition.1}],
+        "variables": variables.collect::<Vec<_>>(),
+        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": untyped(expression)}}],
+    })
 }
 
 impl Kinds {

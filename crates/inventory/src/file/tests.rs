@@ -114,7 +114,10 @@ fn an_error_names_the_line_the_field_and_the_fix() {
         (second("state: Remove"), "f:12: machines[1].state: \"Remove\" must be one of Running, Stopped, Removed"),
         (second("state: Running\n  state: Removed"), "f:13: duplicate mapping key `state` is not allowed"),
         (CLEAN.replace("\"0123\"", "Rack_2"), "f:11: machines[1].name: \"Rack_2\" must be"),
-        (second("zone: Frankfurt am Main"), "f:12: machines[1].zone: \"Frankfurt am Main\" becomes the value of a label"),
+        (
+            second("zone: Frankfurt am Main"),
+            "f:12: machines[1].zone: \"Frankfurt am Main\" becomes the value of a label",
+        ),
         (second("labels: {node-role.kubernetes.io/worker: ''}"), "f:12: machines[1].labels: no CCM may set the label"),
         (
             second("taints: [{key: node.kubernetes.io/unschedulable, effect: NoSchedule}]"),
