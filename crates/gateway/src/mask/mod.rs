@@ -63,8 +63,11 @@ impl Mask for View {
 
     fn stream<M: Message>(&self, object: &mut M, arrival: Arrival) -> Result<Fate<M>> {
         match self.kind {
-            Kind::Node if node::mask(object, &self.class, self.observes)? => Ok(Fate::Masked),
-            Kind::Node => Ok(Fate::Unchanged),
+            Kind::Node => {
+                let is_masked = node::mask(object, &self.class, self.observes)?;
+                let is_excluded = self.viewer == Viewer::Balancer && node::exclude_observed(object, &self.class)?;
+                Ok(if is_masked || is_excluded { Fate::Masked } else { Fate::Unchanged })
+            }
             Kind::Service => self.service(object, &service::facts(object, object, object)?, arrival),
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use metes_api::{ClassName, keys};
 use metes_policy::{
-    node::{State, alias_key, is_backend, only_spares_route},
+    node::{State, alias_key, is_backend, only_observes, only_spares_route},
     rights::Shape,
 };
 
@@ -98,6 +98,16 @@ fn difference(node: &impl Message, class: &ClassName, observes: bool) -> Result<
         hides_pod_cidrs: owner != Some(class.as_str()) && !keeps_route && spec.has(POD_CIDRS),
         is_pending: state == Some(State::Pending.as_str()),
     })
+}
+
+/// Keeps a Node that the class only observes out of a companion's target groups, all of which it would fail.
+pub(super) fn exclude_observed(node: &mut impl Message, class: &ClassName) -> Result<bool> {
+    let [rights, owner] = node.child(METADATA)?.entries(LABELS, [&keys::rights(class), keys::OWNER])?;
+    let is_observed = only_observes(class, rights.as_deref(), owner.as_deref());
+    if is_observed {
+        node.set_label(keys::EXCLUDE_FROM_LOAD_BALANCERS, Some(NOT_READY))?;
+    }
+    Ok(is_observed)
 }
 
 pub(crate) fn mask(node: &mut impl Message, class: &ClassName, observes: bool) -> Result<bool> {

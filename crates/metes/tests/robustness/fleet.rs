@@ -142,9 +142,8 @@ impl Fleet {
     /// class of the vendor, and lets nobody delete them until a person has assigned them.
     pub(crate) async fn mend(&mut self, rig: &Rig) {
         for slot in &mut self.0 {
-            if slot.health != Health::Stopped {
-                slot.health = Health::Ready;
-            }
+            // The cloud is told again, because the end of the faults may have cut an earlier change in half.
+            slot.set_health(rig, if slot.health == Health::Stopped { Health::Stopped } else { Health::Ready }).await;
             let Some((node, truth)) = slot.seen.as_ref().and_then(|it| Some((it, it.annotations().get(TRUTH)?))) else {
                 continue;
             };

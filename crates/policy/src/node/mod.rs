@@ -86,14 +86,18 @@ pub fn only_spares_route(rights: Option<&str>, observes: bool) -> bool {
     !observes && rights == Some(crate::rights::Rights::Observe.as_str())
 }
 
+/// Whether a Node with this rights label for `class`, and this owner, is another class's and is only shown to `class`.
+pub fn only_observes(class: &metes_api::ClassName, rights: Option<&str>, owner: Option<&str>) -> bool {
+    rights == Some(crate::rights::Rights::Observe.as_str()) && owner != Some(class.as_str())
+}
+
 impl Node {
-    /// Whether the pods on the Node may be the targets of `class`'s load balancers. `None` if the Node has no record.
+    /// Whether the pods on the Node may be the targets of a companion of `class`. `None` if the Node has no record.
     pub fn hosts_targets_of(&self, class: &crate::Class, classes: &crate::Classes) -> Option<bool> {
         let (sight, restored) = self.sight(&class.name, classes, None);
         let labels = restored.as_ref().unwrap_or(&self.labels);
-        let is_only_routed = labels.get(keys::ROUTE_KEPT_BY) == Some(class.name.as_str())
-            && only_spares_route(labels.get(&keys::rights(&class.name)), class.spec.nodes.observe.is_some());
-        (sight != crate::Sight::Undecided).then_some(sight == crate::Sight::Shown && !is_only_routed)
+        let is_own = !only_observes(&class.name, labels.get(&keys::rights(&class.name)), labels.get(keys::OWNER));
+        (sight != crate::Sight::Undecided).then_some(sight == crate::Sight::Shown && is_own)
     }
 }
 

@@ -49,7 +49,7 @@ async fn set_endpoints(cluster: &Cluster, endpoints: &[(&str, &str)]) {
 }
 
 async fn join_rack(cluster: &Cluster) {
-    cluster.join(NewNode::named("rack").provider_id("metal://rack").untainted().ready()).await;
+    cluster.join(NewNode::named("rack").provider_id("metal://rack").address("10.9.0.9").untainted().ready()).await;
 }
 
 #[tokio::test]
@@ -72,7 +72,9 @@ async fn without_a_gateway_one_foreign_node_fails_every_target_group() {
 async fn each_accounts_companion_serves_only_its_own_services_nodes_and_pods() {
     let metes = metes().await;
     metes.discard();
-    let listing = json!({"services": {"loadBalancerClasses": ["service.k8s.aws/nlb"]}});
+    // The Nodes that class `a` observes are backends of its CCM alone.
+    let listing =
+        json!({"services": {"loadBalancerClasses": ["service.k8s.aws/nlb"]}, "nodes": {"observe": {"classes": ["*"]}}});
     metes.ready_classes(&[("a", with(class("a"), listing)), ("b", class("b"))]).await;
     join_rack(&metes).await;
     let (mut a, b) = tokio::join!(Account::start(&metes, "a"), Account::start(&metes, "b"));
