@@ -13,6 +13,7 @@ spec:
     spec:
       serviceAccountName: kube-vip
       hostNetwork: true
+      tolerations: [{operator: Exists}]
       containers:
       - name: kube-vip
         image: example.com/kube-vip:1

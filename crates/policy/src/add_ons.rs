@@ -41,6 +41,33 @@ pub fn class_pin(class: &ClassName) -> [Vec<Value>; 4] {
     ]
 }
 
+/// The class that the pin of `inject --add-on` names, if the workload has that pin.
+pub fn injected_class(placement: &Placement) -> Option<&str> {
+    placement.keys().filter_map(|key| key.strip_prefix(keys::ALSO_OF_PREFIX)).find(|name| *name != ANY_CLASS)
+}
+
+/// A message, if the pin of `inject --add-on` names a class that does not exist.
+pub fn unknown_class(add_on: &AddOn, placement: &Placement, classes: &Classes) -> Option<String> {
+    let name = injected_class(placement)?;
+    classes.get(classes.current_name(name)).is_none().then(|| {
+        format!(
+            "The add-on {add_on} is pinned to class {name}, which does not exist, so it runs on no class's Nodes. \
+             Create that class, or run `metes inject --add-on` again with the right --class."
+        )
+    })
+}
+
+/// A message, if the pin of `inject --add-on` leaves `add_on` with none of `nodes`, which have their stamps.
+pub fn without_node(add_on: &AddOn, placement: &Placement, nodes: &[Node]) -> Option<String> {
+    let name = injected_class(placement)?;
+    nodes.iter().all(|node| !placement.fits(node)).then(|| {
+        format!(
+            "The add-on {add_on} is pinned to class {name}, and can run on no Node. Add a Node to the class, or \
+             change the workload's nodeSelector, affinity or tolerations."
+        )
+    })
+}
+
 impl Class {
     /// Whether a workload with this placement has one of the two pins for this class.
     pub fn has_pin(&self, add_on: &AddOn, placement: &Placement) -> bool {

@@ -105,9 +105,13 @@ impl Placement {
         self.selects(node) && self.tolerates(node, "NoSchedule") && self.tolerates(node, "NoExecute")
     }
 
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.terms.iter().flat_map(|term| &term.match_expressions).map(|it| it.key.as_str())
+    }
+
     /// Whether the required node affinity reads the label `key`.
     pub fn reads(&self, key: &str) -> bool {
-        self.terms.iter().flat_map(|term| &term.match_expressions).any(|it| it.key == key)
+        self.keys().any(|it| it == key)
     }
 }
 

@@ -22,6 +22,8 @@ const LOOKUP_BACKOFF: (Duration, Duration) = (Duration::from_millis(250), Durati
 struct Inputs {
     uid: String,
     provided_ips: Option<String>,
+    /// The records of the class's taints. If one goes, the machine's own taint of that key may have to replace it.
+    class_taints: Vec<String>,
     refreshes: u64,
 }
 
@@ -55,7 +57,9 @@ impl Controller {
             return Ok(None);
         };
         let provided_ips = node.annotations.get(metes_api::keys::PROVIDED_NODE_IP).cloned();
-        let inputs = Inputs { uid: node.uid.clone(), provided_ips, refreshes: self.runtime.refreshes() };
+        let class_taints =
+            node.labels.keys().filter(|key| key.starts_with(metes_api::keys::ADDED_TAINT_PREFIX)).cloned().collect();
+        let inputs = Inputs { uid: node.uid.clone(), provided_ips, class_taints, refreshes: self.runtime.refreshes() };
         let (subject, must_know) = (node.subject(), scope.must_know(&node));
         let report = |error: &Error| events.failure(subject.clone(), "InitializationFailed", error);
         if node.is_initialized() {

@@ -136,13 +136,16 @@ fn machine(
 fn taints(written: Vec<written::Taint>, place: Place) -> Result<Vec<Taint>, Fault> {
     use TaintEffect::*;
     let effects = [("NoSchedule", NoSchedule), ("PreferNoSchedule", PreferNoSchedule), ("NoExecute", NoExecute)];
-    let (mut taints, mut ids) = (Vec::new(), Unique::with_capacity(written.len()));
+    let (mut taints, mut ids) = (Vec::new(), std::collections::HashSet::new());
     for (item, written::Taint { key, value, effect }) in written.into_iter().enumerate() {
         let at = |keys| place.within(keys, item);
         at("machines.#.taints.#.key").check(names::taint_key(&key))?;
         let value = at("machines.#.taints.#.value").check(names::label_value(value.unwrap_or_default()))?;
         let effect = at("machines.#.taints.#.effect").check(names::one_of(&effect, &effects))?;
-        ids.add(format!("{key}:{effect:?}"), at("machines.#.taints.#.key"))?;
+        let id = format!("{key}:{effect:?}");
+        if !ids.insert(id.clone()) {
+            return Err(at("machines.#.taints.#.key").fault(format!("{id} appears twice; change or remove one")));
+        }
         taints.push(Taint::new(key, value, effect));
     }
     Ok(taints)

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use metes_policy::{
-    Class, Classes,
+    Class, Classes, add_ons,
     findings::{Problem, patch_class},
     list,
     node::{Node, Stamp},
@@ -57,8 +57,14 @@ fn stray(workload: &Value, vendor: &Vendor, nodes: &[Node], classes: &Classes) -
     Some(Problem::new(label(workload), "AddOnOnForeignNode", message).with_fix(fix).in_class(class.map(|it| &it.name)))
 }
 
+/// A class may have no Node for a while, so only a class that does not exist is reported.
+fn pinned_to_nothing(workload: &Value, classes: &Classes) -> Option<Problem> {
+    let message = add_ons::unknown_class(&as_add_on(workload)?, &Placement::read(pod_spec(workload)), classes)?;
+    Some(Problem::new(label(workload), "UnknownClass", message))
+}
+
 pub(super) fn check(workloads: &[Value], nodes: &[Node], classes: &Classes) -> Result<Vec<Problem>> {
     let vendors = presets::all()?;
     let of_workload = |workload| stray(workload, vendors.iter().find(|it| it.has_add_on(workload))?, nodes, classes);
-    Ok(workloads.iter().filter_map(of_workload).collect())
+    Ok(workloads.iter().filter_map(|it| pinned_to_nothing(it, classes).or_else(|| of_workload(it))).collect())
 }

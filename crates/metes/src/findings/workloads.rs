@@ -194,6 +194,8 @@ pub(crate) async fn read(cluster: &Cluster, classes: &Classes) -> Result<Vec<Val
         !ccms(std::slice::from_ref(workload), classes).is_empty()
             || images.iter().any(|image| has_image(workload, image))
             || is_aws_controller(workload)
+            || metes_policy::add_ons::injected_class(&metes_policy::placement::Placement::read(pod_spec(workload)))
+                .is_some()
             || companions::class_of(workload, classes).is_some()
             || vendors.iter().any(|vendor| vendor.has_add_on(workload))
     };

@@ -120,7 +120,7 @@ impl Decision {
             let has_companions =
                 classes.get(stamp.owner.as_str()).map(|owner| !owner.spec.controller.companions.is_empty());
             let is_tracked = |name: &&String| match has_companions {
-                Some(false) if *name == COMPANION_FINALIZER => false,
+                Some(false) if *name == COMPANION_FINALIZER => service.finalizers.contains(name),
                 // A companion has a gateway even if the CCM has none.
                 Some(true) if !CLEANUP_FINALIZERS.iter().any(|known| name.starts_with(known)) => true,
                 _ => !self.direct || (is_wanted && *name == keys::STOCK_FINALIZER),

@@ -107,8 +107,8 @@ impl Stamp {
 pub const CLEANUP_FINALIZERS: [&str; 4] =
     [keys::STOCK_FINALIZER, keys::CLEANUP_FINALIZER, "gke.networking.io/l4-", "service.k8s.alibaba/"];
 
-/// The finalizer of the AWS Load Balancer Controller. It counts only while the Service's owner has a companion, because
-/// metes must not put back a finalizer that a controller without a gateway has removed.
+/// The finalizer of the AWS Load Balancer Controller. It is put back only while the Service's owner has a companion,
+/// because a controller without a gateway may have removed it on purpose.
 const COMPANION_FINALIZER: &str = "service.k8s.aws/resources";
 
 /// The finalizers whose controllers, if they have no gateway, clean up any Service that has them and that they do not

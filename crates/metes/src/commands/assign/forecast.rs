@@ -109,6 +109,19 @@ pub(super) fn for_node(
         Some(owner) => format!("leaves {owner}, and {goes}"),
         None => goes,
     });
+    let upkeep = decision.upkeep(&asked, classes);
+    let taints: Vec<_> = upkeep.taints.marks.iter().filter(|(_, value)| value.is_some()).map(|(id, _)| id).collect();
+    if !taints.is_empty() {
+        let evicts = taints.iter().any(|id| id.ends_with(":NoExecute"));
+        let harm = if evicts { ", and so loses the pods that lack a toleration" } else { "" };
+        effect.text += &format!(". The Node gets the taint {}{harm}", list(taints));
+    }
+    let barred = classes.iter().flat_map(|class| &class.pinned);
+    let barred: Vec<_> =
+        barred.filter(|it| matches!(upkeep.labels.get(&metes_policy::add_ons::label(it)), Some(Some(_)))).collect();
+    if !barred.is_empty() {
+        effect.text += &format!(". The Node can no longer run {}", list(barred));
+    }
     for class in left.iter().filter(|class| !with_backends.contains(*class)) {
         let services = served_by(class, cluster);
         if !services.is_empty() {
@@ -147,7 +160,13 @@ pub(super) fn for_service(
             != Some(name.as_str())
         && !class.lists(given)
     {
-        return Err(format!("the immutable loadBalancerClass {given:?} decides the owner; recreate the Service"));
+        let listing = format!(
+            "if a controller of class {name} serves that value, list it in spec.services.loadBalancerClasses; otherwise "
+        );
+        let listing = if given.starts_with(keys::LOAD_BALANCER_CLASS_PREFIX) { "" } else { &listing };
+        return Err(format!(
+            "the immutable loadBalancerClass {given:?} decides the owner; {listing}recreate the Service"
+        ));
     }
     let asked = assigned(service, name, cluster);
     let decision = cluster.decide(&asked, &cluster.classes);

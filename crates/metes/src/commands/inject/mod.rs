@@ -19,7 +19,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use metes_api::{ClassName, keys};
+use metes_api::ClassName;
+use metes_policy::{add_ons::injected_class, placement::Placement};
 use serde_json::{Value, json};
 
 use crate::{
@@ -140,7 +141,7 @@ fn rewrite(
     others: &others::Others,
     changes_ccm: bool,
 ) -> Result<(Vec<Value>, Rewritten)> {
-    let has_pin = |object: &&Value| pod_spec(object)["affinity"].to_string().contains(keys::ALSO_OF_PREFIX);
+    let has_pin = |object: &&Value| injected_class(&Placement::read(pod_spec(object))).is_some();
     let pins = objects.iter().filter(has_pin).count();
     let (original, mut rewritten) = if changes_ccm {
         inject(objects, settings)?

@@ -15,8 +15,11 @@ use crate::launch::{
     in_place::{add_gateway, add_pull_secrets},
     recognize::own_connection,
     sidecar::{Sidecar, first_port},
-    workload::{Ccm, invocation, items, label, pod_spec},
+    workload::{Ccm, has_image, invocation, items, label, pod_spec},
 };
+
+/// Parts of image names.
+const AUTOSCALERS: [&str; 2] = ["cluster-autoscaler", "karpenter"];
 
 #[derive(Clone, Default, clap::Args)]
 pub(super) struct Others {
@@ -46,7 +49,8 @@ fn select(objects: &[Value], flag: &str, names: &[String], is_usual: fn(&Value) 
         let is_meant =
             |object| if wanted.is_empty() { is_usual(object) || workloads().count() == 1 } else { is_named(object) };
         let found: Vec<_> = workloads().filter(|(_, object)| is_meant(object)).map(|(index, _)| index).collect();
-        let all = if workloads().next().is_none() { "none".into() } else { list(workloads().map(|(_, it)| name(it))) };
+        ensure!(workloads().next().is_some(), "the input has no workload for {flag}; give the manifest with -f FILE");
+        let all = list(workloads().map(|(_, it)| name(it)));
         ensure!(
             !found.is_empty(),
             "{flag} {wanted} selects no workload; give the name of one of the manifest's workloads: {all}"
@@ -99,6 +103,11 @@ fn add_companion_gateway(
     let before = workload.clone();
     let program = Ccm { workload: &before, index: 0, line: invocation(&pod_spec(&before)["containers"][0]).line };
     check(&program)?;
+    ensure!(
+        !AUTOSCALERS.iter().any(|image| has_image(&before, image)),
+        "{} is an autoscaler, which would terminate each machine whose Node the gateway hides; run it without a gateway",
+        program.label()
+    );
     if let Some(setting) = own_connection(program.container()) {
         bail!("{} has {setting}, and so would go round its gateway; remove {setting}", program.label());
     }

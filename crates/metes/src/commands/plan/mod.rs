@@ -268,7 +268,7 @@ async fn differs(args: Args, connection: &Connection) -> Result<bool> {
         let is_known = has_ccm || manifest.objects.iter().any(|it| as_add_on(it).is_some());
         ensure!(
             !classes.is_empty() || is_known || manifest.objects.is_empty(),
-            "{file} has no CloudClass and no CCM, and no other workload with a namespace"
+            "{file} has no CloudClass and no CCM; for another workload, set its metadata.namespace"
         );
         workloads.extend(manifest.objects.iter().cloned());
         for class in classes {

@@ -103,15 +103,19 @@ impl Effects {
         }
     }
 
-    async fn add_pods(&mut self, cluster: &Cluster, nodes: &BTreeMap<&str, (&Node, &Node)>) -> Result<()> {
-        let leaving: BTreeSet<_> =
-            self.workloads_leave.iter().flat_map(|(it, nodes)| nodes.iter().map(move |node| (it, node))).collect();
+    /// `evictions` has each workload with each Node on which its pods may no longer stay.
+    async fn add_pods(
+        &mut self,
+        cluster: &Cluster,
+        evictions: &BTreeSet<(AddOn, String)>,
+        nodes: &BTreeMap<&str, (&Node, &Node)>,
+    ) -> Result<()> {
         let add = |pod: DynamicObject| {
             let spec = &pod.data["spec"];
             let Some((before, after)) = spec["nodeName"].as_str().and_then(|name| nodes.get(name)) else { return };
             let (placement, node) = (Placement::read(spec), after.reference());
             let is_evicted = placement.tolerates(before, "NoExecute") && !placement.tolerates(after, "NoExecute");
-            if is_evicted || workload_of(&pod).is_some_and(|it| leaving.contains(&(&it.to_string(), &node))) {
+            if is_evicted || workload_of(&pod).is_some_and(|it| evictions.contains(&(it, node.clone()))) {
                 self.moved_pods.insert(format!("pod/{}/{}", pod.namespace().unwrap_or_default(), pod.name_any()), node);
             }
         };
@@ -145,11 +149,20 @@ impl Effects {
         effects.warnings.extend(classes.iter().filter_map(|class| class.withholds_foreign_labels()));
         nodes.iter().for_each(|node| effects.add_edits(node, &classes));
         let next = settled(nodes, &classes);
+        let mut evictions = BTreeSet::new();
         for (workload, Change { before, after, barred_by }) in &changes {
+            if is_given(workload) {
+                let unknown = add_ons::unknown_class(workload, after, &classes);
+                effects.warnings.extend(unknown.or_else(|| add_ons::without_node(workload, after, &next)));
+            }
             for (old, new) in nodes.iter().zip(&next) {
                 let is_barred = barred_by.as_ref().is_some_and(|key| new.labels.get(key).is_some());
                 // A new NoSchedule taint keeps new pods away, and leaves the running ones alone.
                 let may_stay = after.selects(new) && after.tolerates(new, "NoExecute") && !is_barred;
+                evictions.extend(
+                    (before.selects(old) && before.tolerates(old, "NoExecute") && !may_stay)
+                        .then(|| (workload.clone(), new.reference())),
+                );
                 let moves = match before.fits(old) {
                     true if !may_stay => &mut effects.workloads_leave,
                     false if may_stay && after.fits(new) => &mut effects.workloads_join,
@@ -158,8 +171,10 @@ impl Effects {
                 moves.entry(workload.to_string()).or_default().push(new.reference());
             }
         }
-        if !effects.workloads_leave.is_empty() || nodes.iter().zip(&next).any(|(old, new)| old.taints != new.taints) {
-            effects.add_pods(cluster, &nodes.iter().zip(&next).map(|both| (&*both.0.name, both)).collect()).await?;
+        if !evictions.is_empty() || nodes.iter().zip(&next).any(|(old, new)| old.taints != new.taints) {
+            effects
+                .add_pods(cluster, &evictions, &nodes.iter().zip(&next).map(|both| (&*both.0.name, both)).collect())
+                .await?;
         }
         Ok(effects)
     }

@@ -75,7 +75,7 @@ async fn an_add_on_follows_its_class_without_drift_and_keeps_its_pods_through_a_
         assert_eq!(stored(&metes, name).await["metadata"]["generation"], pinned);
     }
 
-    metes.ok(&["assign", "node/b-1", "a"]).await;
+    assert_mentions(&metes.ok(&["assign", "node/b-1", "a"]).await, &["daemonset/kube-system/csi-b"]);
     runs_on(&metes, "csi-a", &["a-1", "b-1"]).await;
     runs_on(&metes, "csi-b", &[]).await;
     metes.ok(&["assign", "node/b-1", "b"]).await;
@@ -158,12 +158,27 @@ async fn an_injected_pin_needs_no_admission_policy_and_keeps_its_pod_through_a_h
     apply(&metes, &chart).await;
     let stray = runs_on(&metes, "csi", &["a-1", "b-1", "rack"]).await;
 
+    let plan = async |manifest: &str| {
+        serde_json::from_slice::<Value>(
+            &metes.cli_with_input(&["plan", "-f", "-", "-o", "json"], manifest).await.stdout,
+        )
+        .unwrap()
+    };
+    let misspelled = inject(&metes, &daemon_set("new", json!({})).to_string(), &["--add-on", "--class=typo"]).await;
+    assert_mentions(
+        &plan(&misspelled).await["warnings"].to_string(),
+        &["daemonset/kube-system/new", "typo", "--class"],
+    );
+    apply(&metes, &documents(&misspelled)[0]).await;
+    assert_found(&doctor_findings(&metes).await, "UnknownClass", &["daemonset/kube-system/new", "typo"]);
+    let on_ssd = daemon_set("new", json!({"nodeSelector": {"disk": "ssd"}})).to_string();
+    let on_ssd = inject(&metes, &on_ssd, &["--add-on", "--class=a"]).await;
+    assert_mentions(&plan(&on_ssd).await["warnings"].to_string(), &["daemonset/kube-system/new", "nodeSelector"]);
+
     let pinned = inject(&metes, &chart.to_string(), &["--add-on", "--class=a"]).await;
     assert_eq!(inject(&metes, &pinned, &["--add-on", "--class=a"]).await, pinned);
     assert_eq!(documents(&inject(&metes, &pinned, &["--undo"]).await), [chart]);
-    let plan = metes.cli_with_input(&["plan", "-f", "-", "-o", "json"], &pinned).await;
-    let plan: Value = serde_json::from_slice(&plan.stdout).unwrap();
-    assert_eq!(plan["workloadsLeave"], json!({"daemonset/kube-system/csi": ["node/b-1", "node/rack"]}));
+    assert_eq!(plan(&pinned).await["workloadsLeave"], json!({"daemonset/kube-system/csi": ["node/b-1", "node/rack"]}));
     apply(&metes, &documents(&pinned)[0]).await;
     let pod = runs_on(&metes, "csi", &["a-1"]).await.remove("a-1");
     assert_ne!(pod.as_ref(), stray.get("a-1"));

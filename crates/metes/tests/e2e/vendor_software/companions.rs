@@ -154,7 +154,7 @@ async fn each_accounts_companion_serves_only_its_own_services_nodes_and_pods() {
 async fn a_move_waits_for_the_companions_cleanup_and_a_stripped_finalizer_comes_back() {
     let metes = metes().await;
     metes.ready_classes(&[("a", class("a")), ("b", class("b"))]).await;
-    let (mut a, b) = tokio::join!(Account::start(&metes, "a"), Account::start(&metes, "b"));
+    let (mut a, mut b) = tokio::join!(Account::start(&metes, "a"), Account::start(&metes, "b"));
     metes.create_service(NewService::named("web").label("metes.dev/class", "a").external("instance")).await;
     wait_until_served(&metes, "web", "a", &a.cloud).await;
 
@@ -169,14 +169,24 @@ async fn a_move_waits_for_the_companions_cleanup_and_a_stripped_finalizer_comes_
     wait_until_served(&metes, "web", "b", &b.cloud).await;
     assert_eq!([a.cloud.counts().await, b.cloud.counts().await], [1, 0].map(|deleted| Counts { created: 1, deleted }));
 
-    // A class that no longer lists its companion stops that companion's gateway.
-    metes.apply_class("b", class_for("alpha")).await;
+    // An annotated Service of another type has no owner, and is served as it would be without metes.
+    b.companion = None;
+    metes.create_service(NewService::named("plain").cluster_ip().external("instance")).await;
+    a.cloud.balances("plain", &["a-1"]).await;
+    kubectl(&metes, &["delete", "service", "plain", "--timeout=60s"], None).await;
+    assert_eq!(a.cloud.load_balancers().await, []);
+
+    // A Service that is deleted while its class lists no companion waits for that companion's return.
+    metes.ready_classes(&[("b", class_for("alpha"))]).await;
     let stopped = metes.gateway_client("companion-b").await;
-    wait::for_("the gateway to stop serving", async || {
-        stopped.apiserver_version().await.is_err() || get(&stopped, "/api/v1/services").await.code == 503
-    })
-    .await;
+    wait::for_("the gateway to stop serving", async || get(&stopped, "/api/v1/services").await.code == 503).await;
+    kubectl(&metes, &["delete", "service", "web", "--wait=false"], None).await;
+    metes.service_where("web", "left by the CCM", |it| it.finalizers() == [FINALIZER]).await;
     assert_eq!(b.cloud.load_balancers().await.len(), 1);
+    metes.ready_classes(&[("b", class("b"))]).await;
+    b.companion = Some(b.cloud.run_companion(&metes.gateway_kubeconfig("companion-b"), &[]).await);
+    wait::for_("the Service to go", async || metes.service("default", "web").await.is_none()).await;
+    assert_eq!(b.cloud.load_balancers().await, []);
 }
 
 #[tokio::test]

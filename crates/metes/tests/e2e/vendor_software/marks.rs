@@ -60,7 +60,7 @@ async fn marks_follow_the_owner_and_are_undone_but_those_of_others_stay() {
     has(&metes, "a-1", &own).await;
     metes.ok(&["assign", "node/a-1", "b"]).await;
     has(&metes, "a-1", &["skip=true"]).await;
-    metes.ok(&["assign", "node/a-1", "a"]).await;
+    assert_mentions(&metes.ok(&["assign", "node/a-1", "a"]).await, &["example.com/far:NoSchedule"]);
     patch_class(&metes, "a", json!({"nodes": {"taints": [taint("far", "very", "NoSchedule")]}})).await.ok();
     has(&metes, "a-1", &["far=very:NoSchedule", "site=cloud", "tier=basic"]).await;
 
@@ -179,8 +179,13 @@ async fn the_inventory_keeps_its_taints_and_leaves_those_of_others() {
     mount.write(&file(json!([])));
     has(&metes, "m", &["theirs=x:NoSchedule"]).await;
 
-    mount.write(&file(json!([taint("gpu", "", "NoSchedule")])));
-    has(&metes, "m", &["gpu=:NoSchedule", "theirs=x:NoSchedule"]).await;
+    // A taint passes from the class to the file.
+    patch_class(&metes, "metal", json!({"nodes": {"taints": [taint("gpu", "class", "NoSchedule")]}})).await.ok();
+    has(&metes, "m", &["gpu=class:NoSchedule", "theirs=x:NoSchedule"]).await;
+    mount.write(&file(json!([taint("gpu", "", "NoSchedule"), taint("witness", "", "NoSchedule")])));
+    has(&metes, "m", &["gpu=class:NoSchedule", "theirs=x:NoSchedule", "witness=:NoSchedule"]).await;
+    patch_class(&metes, "metal", json!({"nodes": {"taints": null}})).await.ok();
+    has(&metes, "m", &["gpu=:NoSchedule", "theirs=x:NoSchedule", "witness=:NoSchedule"]).await;
     drop(ccm);
     uninstall(&mut metes).await;
     has(&metes, "m", &["theirs=x:NoSchedule"]).await;

@@ -63,6 +63,11 @@ async fn init_proposes_the_pins_plan_shows_the_pods_and_doctor_reports_what_is_l
         pinning["workloadsLeave"],
         json!({"daemonset/kube-system/cni": ["node/rack"], "daemonset/kube-system/ebs": ["node/rack"]})
     );
+    // The pod was there before the taint, which alone would not remove it.
+    kubectl(&metes, &["taint", "node", "rack", "later:NoSchedule"], None).await;
+    apply(&metes, &with_image("ebs", "aws-ebs-csi-driver", json!({"tolerations": []}))).await;
+    assert_eq!(plan(class.clone()).await["movedPods"], pinning["movedPods"]);
+    kubectl(&metes, &["taint", "node", "rack", "later-"], None).await;
     let taints = json!({"addOns": null, "nodes": {"taints": [{"key": "example.com/far", "effect": "NoExecute"}]}});
     assert_eq!(
         plan(with(class.clone(), json!({"spec": taints}))).await["movedPods"]["pod/kube-system/shop"],
@@ -129,6 +134,12 @@ async fn the_aws_controller_gets_a_gateway_without_a_ccms_flags_and_its_webhook_
     let injected =
         documents(&inject(&metes, &format!("{controller}\n---\n{webhooks}"), &["--companion", "--class=aws"]).await);
     assert_eq!(injected[1]["webhooks"][0]["objectSelector"], json!({"matchLabels": {"metes.dev/class": "aws"}}));
+    let autoscaler = with_image("scaler", "cluster-autoscaler", json!({"serviceAccountName": "scaler"})).to_string();
+    let refused = metes.cli_with_input(&["inject", IMAGE, "--companion", "--class=aws"], &autoscaler).await;
+    assert_mentions(
+        &String::from_utf8_lossy(&refused.stderr),
+        &["error", "daemonset/kube-system/scaler", "autoscaler"],
+    );
     patch_class(&metes, "aws", json!({"controller": {"injection": "Enabled"}})).await.ok();
     kubectl(&metes, &["create", "serviceaccount", "lbc", "--namespace=kube-system"], None).await;
     let new_pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "lbc"}, "spec": controller["spec"]["template"]["spec"]});
