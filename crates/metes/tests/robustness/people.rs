@@ -83,19 +83,21 @@ pub(crate) async fn stir_services(rig: &Rig, mut dice: Rng) {
             }
         }
         3 => drop(patch(rig, &service, to_cluster_ip).await),
-        4 if is_balanced && (is_owed(&service) || service.finalizers().is_empty()) => replace(rig, service).await,
+        4 if is_balanced && (owed(&service) > 0 || service.finalizers().is_empty()) => replace(rig, service).await,
         5..7 => drop(delete(rig, &service).await),
         _ => {}
     }
 }
 
-fn is_owed(service: &Service) -> bool {
-    service.status.iter().flat_map(|it| it.conditions.iter().flatten()).any(|it| it.type_ == "metes.dev/CleanupOwed")
+/// How many finalizers the owner has added.
+fn owed(service: &Service) -> usize {
+    let mut conditions = service.status.iter().flat_map(|it| it.conditions.iter().flatten());
+    conditions.find(|it| it.type_ == "metes.dev/CleanupOwed").map_or(0, |it| it.message.split(' ').count())
 }
 
-/// Deleted now, it would be gone at once, and a CCM that is down would never hear of it.
+/// Deleted now, it would not wait for a CCM or a companion that is down, which would never hear of it.
 fn has_lost_finalizer(service: &Service) -> bool {
-    is_owed(service) && service.finalizers().is_empty()
+    owed(service) > service.finalizers().len()
 }
 
 pub(crate) async fn patch(rig: &Rig, service: &Service, mut patch: Value) -> Option<Service> {
@@ -109,8 +111,12 @@ async fn to_load_balancer(rig: &Rig, service: &Service, choices: &Choices, mut d
     let classed = match (owner, service.finalizers()) {
         (Some(owner), _) if !owner.is_direct() => rig.setup.direct_serves || dice.bool(),
         (None, []) => dice.bool(),
-        // An accident has taken the condition, so the owner is unknown here.
-        (None, _) if rig.damage.lasts_on(service) => return,
+        // An accident or a restore has taken the condition, so the owner is unknown here.
+        (None, _)
+            if rig.damage.lasts_on(service) || service.labels().keys().any(|it| it.starts_with("owner.metes.dev/")) =>
+        {
+            return;
+        }
         _ => false,
     };
     // A new port, since a stock CCM that has missed both changes of type would not put the address back.
