@@ -263,7 +263,8 @@ impl Call<'_> {
     }
 
     fn service_write<'a>(&'a self, stored: &'a Json, manager: &'a str) -> Result<ServiceWrite<'a>> {
-        let facts = mask::service::facts(stored, stored, stored)?;
+        let facts =
+            mask::service::facts(stored, stored, stored)?.with_companion_owed(&self.serving.classes).into_owned();
         Ok(ServiceWrite {
             class: &self.serving.class,
             viewer: self.serving.viewer,

@@ -23,6 +23,7 @@ fn one_of(best: &[&Class], why: Why) -> Option<Decision> {
 
 /// Decides who owns `service`. `namespace` holds its namespace's labels. The first step that applies decides.
 pub fn decide(service: &Service, namespace: &Labels, classes: &Classes) -> Decision {
+    let service = &*service.with_companion_owed(classes);
     if !service.wants_load_balancer() && !service.has_cleanup() {
         return Decision::nobody(Why::NoLoadBalancer);
     }

@@ -125,10 +125,8 @@ impl Decision {
                 Some(true) if !CLEANUP_FINALIZERS.iter().any(|known| name.starts_with(known)) => true,
                 _ => !self.direct || (is_wanted && *name == keys::STOCK_FINALIZER),
             };
-            // The companion may have added its finalizer before it had a gateway.
-            let earlier =
-                service.finalizers.iter().filter(|name| has_companions == Some(true) && *name == COMPANION_FINALIZER);
-            let tracked = service.cleanup().filter(is_tracked).chain(earlier);
+            let with_companion = service.with_companion_owed(classes);
+            let tracked = with_companion.cleanup().filter(is_tracked);
             let has_gateway =
                 |name: &str| if name == COMPANION_FINALIZER { has_companions == Some(true) } else { !self.direct };
             let stored = |name: &str| if has_gateway(name) { service.stored_name(name) } else { name }.to_owned();

@@ -10,6 +10,8 @@ mod record;
 mod view;
 mod write;
 
+use std::borrow::Cow;
+
 pub use copy::names_load_balancer;
 pub use decide::decide;
 pub use decision::{Decision, Why};
@@ -162,6 +164,21 @@ impl Service {
     /// Whether the owner's finalizer is gone although the owner has not finished a cleanup.
     pub fn lost_finalizer(&self) -> bool {
         self.owed.iter().any(|owed| !self.finalizers.contains(owed))
+    }
+
+    /// The Service with its companion's finalizer among the owed ones, if that is missing there. The companion may have
+    /// added it before it had a gateway, or an accident may have taken the condition.
+    pub fn with_companion_owed(&self, classes: &crate::Classes) -> Cow<'_, Self> {
+        let has_companions = || {
+            let owner = self.stamp.clone().map(|it| it.owner).or_else(|| Some(self.record(classes)?.owner))?;
+            Some(!classes.get(owner.as_str())?.spec.controller.companions.is_empty())
+        };
+        let has = |names: &[String]| names.iter().any(|name| name == COMPANION_FINALIZER);
+        let mut service = Cow::Borrowed(self);
+        if has(&self.finalizers) && !has(&self.owed) && has_companions() == Some(true) {
+            service.to_mut().owed.push(COMPANION_FINALIZER.into());
+        }
+        service
     }
 
     fn is_cleanup(&self, finalizer: &str) -> bool {

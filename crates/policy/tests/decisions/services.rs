@@ -146,3 +146,17 @@ fn defaults_that_tie_or_are_overridden_are_reported() {
     assert!(doubt(json!({"controller": {"type": "Direct"}})).unwrap().contains("Direct"));
     assert_eq!(doubt(json!({"priority": 1})), None);
 }
+
+#[test]
+fn a_companions_finalizer_alone_keeps_the_owner_after_the_conditions_are_lost() {
+    let classes = classes(&[class("a", json!({"controller": {"companions": ["lbc"]}})), class("b", json!({}))]);
+    let settle = |service: &Service| decide(service, &Labels::default(), &classes).applied_to(service, &classes);
+    for (owner, is_kept) in [("a", true), ("b", false)] {
+        let stamped = settle(&service(&format!("label={owner}")));
+        for stamp in [stamped.stamp.clone(), None] {
+            let finalizers = vec!["service.k8s.aws/resources".to_owned()];
+            let next = settle(&Service { stamp, finalizers: finalizers.clone(), terminating: true, ..stamped.clone() });
+            assert_eq!((next.stamp.is_some(), next.owed == finalizers), (is_kept, is_kept), "{owner}");
+        }
+    }
+}
