@@ -164,8 +164,10 @@ fn synced(object: &CloudClass, class: &Class, seen: &Observed<'_>) -> Assessment
     }
     // A CCM that starts without one of its running Nodes would remove that Node from its load balancers and routes.
     let needs_all_nodes = seen.tally.has_load_balancer || seen.routes != Err(NoRoutes::Disabled);
-    // A companion may serve Ingresses, of which metes knows nothing.
-    let waits = ((needs_all_nodes && class.is_scoped()) || !class.companions.is_empty()) && !class.is_ready();
+    // A companion may serve Ingresses, of which metes knows nothing. A speaker has no backends to lose.
+    let has_balancer =
+        !class.companions.is_empty() && class.companion_kind() == metes_policy::service::Viewer::Balancer;
+    let waits = ((needs_all_nodes && class.is_scoped()) || has_balancer) && !class.is_ready();
     let Tally { contested, unstampable, .. } = seen.tally;
     match (unstampable.first(), seen.stuck) {
         (Some(node), _) if waits => Assessment::no(

@@ -299,7 +299,8 @@ async fn a_companion_waits_while_its_classs_running_nodes_are_contested() {
     metes.stop_controller().await;
     metes.join(NewNode::named("running").provider_id("alpha://running").untainted().ready()).await;
     metes.apply_class("a", class("a")).await;
-    metes.apply_class("b", class_for("alpha")).await;
+    // The companions of an inventory are speakers, which need not wait.
+    metes.apply_class("b", with(class("b"), json!({"controller": {"provider": "inventory"}}))).await;
     metes.start_controller(&[]).await;
     metes.condition("b", "Ready", "Ready").await;
     metes.condition("a", "Ready", "AdoptionRequired").await;
