@@ -42,14 +42,14 @@ fn reserved(key: &str) -> String {
 }
 
 /// The message for the reserved key that the expression `key` gives.
-fn is_reserved(key: &str) -> Message {
+fn reserved_message(key: &str) -> Message {
     Message::Expression(format!(
         "'the key ' + {key} + ' is reserved for Kubernetes or metes: use a key of your own domain'"
     ))
 }
 
 fn no_reserved_key() -> Rule {
-    Rule::new(format!("!({})", reserved("self"))).message(is_reserved("self"))
+    Rule::new(format!("!({})", reserved("self"))).message(reserved_message("self"))
 }
 
 /// The rule that every key of a map of labels is well formed.
@@ -61,7 +61,7 @@ pub(crate) fn valid_label_keys() -> Rule {
 /// The rule that no key of a map of labels is reserved.
 pub(crate) fn no_reserved_label() -> Rule {
     let first = format!("self.filter(key, {})[0]", reserved("key"));
-    Rule::new(format!("!self.exists(key, {})", reserved("key"))).message(is_reserved(&first))
+    Rule::new(format!("!self.exists(key, {})", reserved("key"))).message(reserved_message(&first))
 }
 
 /// A taint that a class keeps on its Nodes.

@@ -24,7 +24,8 @@ pub(crate) fn also_of(class: &str) -> String {
     format!("{}{class}", keys::ALSO_OF_PREFIX)
 }
 
-/// In place of a class's name in [`also_of`]: the Node is in some cloud, whose class may only be missing.
+/// Stands for every class in [`also_of`]. An `Unclaimed` Node with a providerID gets that label, because the class of
+/// its cloud may not have been created yet.
 pub(crate) const ANY_CLASS: &str = "ANY";
 
 /// The pin of `inject --add-on`: a Node must meet all the requirements of any one entry.
@@ -106,8 +107,12 @@ pub fn check<'a>(
         );
         return Err((PinReason::AddOnMissing, message));
     };
+    // A pin stays in force even if the class has lost its Nodes since.
+    if is_in_force {
+        return Ok(());
+    }
     let mut other = None;
-    for node in nodes.take_while(|_| !is_in_force).filter(|node| placement.fits(node)) {
+    for node in nodes.filter(|node| placement.fits(node)) {
         if node.home(classes).is_some_and(|home| classes.are_one(class, home)) {
             return Ok(());
         }

@@ -86,12 +86,12 @@ impl Placement {
             && (self.terms.is_empty() || self.terms.iter().any(|term| term.selects(node)))
     }
 
-    /// Whether the pod tolerates the Node's taints with this effect. Kubernetes' own taints pass, and so are left out.
+    /// Whether the pod tolerates the Node's taints with this effect. Kubernetes' own taints are temporary, and are ignored.
     pub fn tolerates(&self, node: &Node, effect: &str) -> bool {
         let of_effect =
             node.taints.iter().filter_map(|(id, value)| Some((id.strip_suffix(effect)?.strip_suffix(':')?, value)));
-        let is_passing = |key: &str| key.starts_with("node.") && key.contains(".kubernetes.io/");
-        of_effect.filter(|(key, _)| !is_passing(key)).all(|(key, value)| {
+        let is_temporary = |key: &str| key.starts_with("node.") && key.contains(".kubernetes.io/");
+        of_effect.filter(|(key, _)| !is_temporary(key)).all(|(key, value)| {
             self.tolerations.iter().any(|it| {
                 (it.effect.is_empty() || it.effect == effect)
                     && (it.key.is_empty() || it.key == key)

@@ -233,8 +233,8 @@ impl Metes {
         self.spawn_with_health(&format!("gateway-{class}"), kubeconfig, &args)
     }
 
-    /// Starts a gateway for [`companion`], whose kubeconfig is that of the class `companion-CLASS` for
-    /// [`Self::gateway_kubeconfig`] and [`Self::gateway_client`]. Does not wait for the gateway.
+    /// Starts a gateway for [`companion`], and does not wait for it. To reach that gateway, pass `companion-CLASS` to
+    /// [`Self::gateway_kubeconfig`] or [`Self::gateway_client`].
     pub fn spawn_companion_gateway(&self, class: &str, kubeconfig: &Path) -> Process {
         let file = self.gateway_kubeconfig(&format!("companion-{class}"));
         let args = ["gateway", "--class", class, "--write-kubeconfig", file.to_str().unwrap()];

@@ -18,8 +18,9 @@ use crate::injection::{Kinds, remove_policies};
 
 pub(crate) const POLICY: &str = "add-ons.metes.dev";
 
-/// How often the add-ons are read while all of them are pinned, and at least while one is not.
+/// How often the add-ons are read while all of them are pinned.
 const PERIOD: Duration = Duration::from_secs(30);
+/// The longest wait between two reads while an add-on is not pinned.
 const RETRY_LIMIT: Duration = Duration::from_secs(5);
 
 /// Each add-on that a class lists, and whether it is kept off other Nodes.
@@ -63,7 +64,7 @@ async fn touch(client: &Client, add_on: &AddOn) -> Result<Placement, String> {
 
 struct Keeper {
     client: Client,
-    /// The add-ons for which no workload is left with an outdated pin.
+    /// The listed add-ons at the last search that found no other workload with a pin. A new search follows if they change.
     swept: Option<Vec<AddOn>>,
 }
 

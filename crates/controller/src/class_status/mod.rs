@@ -151,8 +151,10 @@ impl<'a> Survey<'a> {
             let mut fields = serde_json::json!(status);
             // A merge patch removes a field only if it is null.
             let earlier = serde_json::json!(object.status);
-            for list in ["podsWithoutGateway", "addOns"].into_iter().filter(|list| earlier.get(list).is_some()) {
-                fields[list] = fields[list].take();
+            for list in ["podsWithoutGateway", "addOns"] {
+                if earlier.get(list).is_some() && fields.get(list).is_none() {
+                    fields[list] = serde_json::Value::Null;
+                }
             }
             return Some(Write::ClassStatus { name, status: fields, is_progress });
         }

@@ -39,7 +39,10 @@ impl Index {
     }
 
     pub(crate) fn nodes(&self) -> impl Iterator<Item = &Node> {
-        self.entries.keys().filter_map(|key| self.node(key))
+        self.entries.values().filter_map(|entry| match &entry.object {
+            Object::Node(node) => Some(node),
+            Object::Service(_) => None,
+        })
     }
 
     pub(crate) fn services(&self) -> impl Iterator<Item = &Service> {

@@ -60,7 +60,7 @@ fn unlisted(workload: &Value, classes: &Classes) -> Option<Problem> {
     if let Some(class) = class_of(workload, classes) {
         let message = format!(
             "This controller serves the loadBalancerClass {served}, but class {} does not list that value in \
-             spec.services.loadBalancerClasses. So the gateway shows it those Services as another class's, and it \
+             spec.services.loadBalancerClasses. So the gateway shows those Services as foreign, and the controller \
              neither updates nor deletes their load balancers.",
             class.name
         );
@@ -153,10 +153,10 @@ pub(super) async fn check(cluster: &Cluster, workloads: &[Value], classes: &Clas
     problems.extend(workloads.iter().filter(|it| is_aws_controller(it)).filter_map(|it| unlisted(it, classes)));
 
     let controllers: Vec<_> = companions.into_iter().filter(|(workload, _)| is_aws_controller(workload)).collect();
-    for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"]
-        .into_iter()
-        .filter(|_| !controllers.is_empty())
-    {
+    if controllers.is_empty() {
+        return Ok(problems);
+    }
+    for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
         let api = Api::all_with(
             cluster.client.clone(),
             &ApiResource::from_gvk(&GroupVersionKind::gvk(ADMISSION, "v1", kind)),

@@ -69,12 +69,11 @@ fn unsafe_class(storage: &StorageClass, driver: &Driver, nodes: &[Node]) -> Opti
 
 pub(super) async fn check(cluster: &Cluster, nodes: &[Node]) -> Result<Vec<Problem>> {
     let (mut classes, mut drivers) = (Vec::new(), BTreeMap::<String, Driver>::new());
-    let owner = |node: &Node| node.labels.get(keys::OWNER).map(String::from);
-    if nodes.iter().any(|node| owner(node) != owner(&nodes[0])) {
-        for_each(&cluster.all::<StorageClass>(), |it| classes.push(it))
-            .await
-            .context("cannot list the StorageClasses")?;
+    let owners: BTreeSet<_> = nodes.iter().map(|node| node.labels.get(keys::OWNER)).collect();
+    if owners.len() < 2 {
+        return Ok(Vec::new());
     }
+    for_each(&cluster.all::<StorageClass>(), |it| classes.push(it)).await.context("cannot list the StorageClasses")?;
     let register = |node: CSINode| {
         let name = node.name_any();
         for registered in node.spec.drivers {

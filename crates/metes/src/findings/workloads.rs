@@ -21,7 +21,7 @@ use crate::{
         edits,
         presets::{self, Setting},
         recognize::own_connection,
-        workload::{Ccm, ccms, has_image, invocation, items, pod_spec},
+        workload::{Ccm, ccms, has_image, invocation, items, pod_spec, runs_image},
     },
 };
 
@@ -149,7 +149,7 @@ pub(super) fn second_writers(workloads: &[Value], snapshot: &Snapshot) -> Result
         let takes_all = |container: &Value| {
             let started = invocation(container);
             let is_set = |setting: &Setting| started.get(setting).is_some_and(|it| !it.is_empty() && !is_false(it));
-            other.image.iter().any(|image| container["image"].as_str().is_some_and(|name| name.contains(image)))
+            other.image.iter().any(|image| runs_image(container, image))
                 && other.enabled_by.iter().all(is_set)
                 && !other.limited_by.iter().any(is_set)
         };

@@ -33,11 +33,14 @@ pub(crate) fn pod_spec(object: &Value) -> &Value {
     template_path(object).and_then(|path| object.pointer(path)).map_or(&Value::Null, |template| &template["spec"])
 }
 
+/// Whether the name of the container's image has `part` in it.
+pub(crate) fn runs_image(container: &Value, part: &str) -> bool {
+    container["image"].as_str().is_some_and(|name| name.contains(part))
+}
+
 /// Whether the image of one of the workload's containers has `part` in its name.
 pub(crate) fn has_image(workload: &Value, part: &str) -> bool {
-    items(&pod_spec(workload)["containers"])
-        .iter()
-        .any(|it| it["image"].as_str().is_some_and(|name| name.contains(part)))
+    items(&pod_spec(workload)["containers"]).iter().any(|it| runs_image(it, part))
 }
 
 /// The workload as the commands name it: `KIND/NAMESPACE/NAME`.

@@ -21,8 +21,9 @@ pub(crate) fn sentences(spec: &CloudClassSpec, is_new: bool) -> Vec<String> {
         (!nodes.provider_ids.is_empty()).then(|| format!("The class's Nodes have providerIDs such as {patterns}.")),
         (controller.routes == Switch::Enabled).then(|| "The CCM manages the routes to those Nodes.".into()),
         spec.services.default.then(|| "The class serves the Services that ask for no class.".into()),
-        (!controller.companions.is_empty())
-            .then(|| format!("The companions {} are held to the class too.", list(&controller.companions))),
+        (!controller.companions.is_empty()).then(|| {
+            format!("The companions {} may change only the class's Nodes and Services.", list(&controller.companions))
+        }),
         (!spec.add_ons.is_empty())
             .then(|| format!("These add-ons run only on the class's Nodes: {}.", list(&spec.add_ons))),
         (!nodes.kubelet_addresses.is_empty())

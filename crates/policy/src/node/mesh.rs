@@ -8,6 +8,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use metes_api::{ClassName, Duty, keys};
 
+use super::only_observes;
 use crate::{Class, Classes, Labels, list, marks::Changes, rights::Rights};
 
 /// The type of one of a Node's addresses, and the address.
@@ -59,13 +60,15 @@ impl Mesh {
     pub fn of(labels: &Labels, annotations: [Option<&str>; 2], class: &ClassName, classes: &Classes) -> Option<Self> {
         let (mut hidden, [provided, known]) = (labeled(labels), annotations.map(parse));
         hidden.retain(|ip| !known.contains(ip));
-        match labels.get(&keys::rights(class)).and_then(Rights::parse)? {
-            // An observer is in another network, from which the VPN may be the only way to the Node.
-            Rights::Observe if labels.get(keys::OWNER) != Some(class.as_str()) => return None,
-            // The label may be there for the sake of another candidate.
-            Rights::Claim => hidden
-                .retain(|ip| classes.iter().any(|owner| owner.holder(Duty::Initialize) == class && owner.accepts(ip))),
-            _ => {}
+        let rights = labels.get(&keys::rights(class));
+        // An observer is in another network, from which the VPN may be the only way to the Node.
+        if only_observes(class, rights, labels.get(keys::OWNER)) {
+            return None;
+        }
+        // During discovery, the address may be within the ranges of only another candidate class.
+        if Rights::parse(rights?)? == Rights::Claim {
+            hidden
+                .retain(|ip| classes.iter().any(|owner| owner.holder(Duty::Initialize) == class && owner.accepts(ip)));
         }
         (!hidden.is_empty()).then_some(Self { hidden, provided })
     }

@@ -114,8 +114,11 @@ impl Wanted<'_> {
 impl Decision {
     /// The classes that would own the Node if a CCM to which it is offered claimed it.
     pub fn candidates<'a>(&self, classes: &'a Classes) -> Vec<&'a Class> {
+        if self.why != Why::Offered {
+            return Vec::new();
+        }
         let is_asked = |class: &&Class| self.stamp.rights_of(class.holder(Duty::Initialize)) == Some(Rights::Claim);
-        classes.iter().take_while(|_| self.why == Why::Offered).filter(is_asked).collect()
+        classes.iter().filter(is_asked).collect()
     }
 
     /// Whether a Node that has no owner may well be in the cloud of `class`, and so must keep that cloud's add-ons.
@@ -154,9 +157,9 @@ impl Decision {
             wanted.labels.extend(foreign_labels.map(|label| mark(label, class.adds_foreign_labels)));
             for add_on in class.spec.add_ons.iter().filter(|it| own.iter().all(|class| !class.pinned.contains(it))) {
                 let key = add_ons::label(add_on);
-                wanted
-                    .barred_add_ons
-                    .extend((class.pinned.contains(add_on) || labels.get(&key).is_some()).then_some(key));
+                if class.pinned.contains(add_on) || labels.get(&key).is_some() {
+                    wanted.barred_add_ons.push(key);
+                }
             }
         }
         if let Some(home) = home {

@@ -134,8 +134,8 @@ fn next_steps(Pair { old, new, snapshot, .. }: &Pair<'_>, renames: bool, ccms: &
     }
     if !old.spec.controller.companions.is_empty() {
         steps.push(format!(
-            "Restart the companions with gateways of class {name}, because they serve nothing until then. If a \
-             webhook of theirs selects the label {}={was}, make it select {name} too.",
+            "Restart each companion, with a gateway of class {name}. The companions serve nothing until then. If a \
+             companion's webhook selects the label {}={was}, make it select {name} too.",
             metes_api::keys::CLASS
         ));
     }

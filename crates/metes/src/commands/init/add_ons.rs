@@ -31,7 +31,9 @@ pub(super) fn propose(proposal: &mut Proposal<'_>, workloads: &[Value]) -> Resul
         let note = if add_ons.is_empty() {
             continue;
         } else if classes.iter().any(|other| other.name != class.name && other.spec.controller.provider == *provider) {
-            format!("Class {name} shares its vendor with another class. List its own among {names} in spec.addOns.")
+            format!(
+                "Class {name} has the same vendor as another class, so metes cannot tell whose add-ons these are: {names}. List each in spec.addOns of its class."
+            )
         } else if proposal.mode == Mode::Admission {
             proposal.edit(name, &json!({"addOns": add_ons.into_iter().filter_map(as_add_on).collect::<Vec<_>>()}));
             format!(

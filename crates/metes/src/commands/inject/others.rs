@@ -1,4 +1,4 @@
-//! `--add-on` and `--companion`: changes to a vendor's workloads that are no CCMs.
+//! `--add-on` and `--companion`: changes to a vendor's workloads that are not CCMs.
 
 use anyhow::{Context, Result, bail, ensure};
 use metes_api::{ClassName, keys};

@@ -37,7 +37,7 @@ const FAILED: u8 = 2;
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// A file of CloudClasses, or - for standard input. They replace the classes of the same names. If a file has a CCM's
-    /// manifest, the command warns unless a class lists that CCM. Of another workload, it shows which pods would move.
+    /// manifest, the command warns unless a class lists that CCM. For any other workload, the command shows which pods would move.
     /// Can be repeated
     #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
